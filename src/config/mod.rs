@@ -1,0 +1,5 @@
+//! Corefile text to a typed, validated model.
+
+mod endpoints;
+
+pub use endpoints::{ClusterWatch, Kubeconfig, ServiceNames};

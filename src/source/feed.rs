@@ -1,0 +1,116 @@
+//! Where a watcher publishes its records and its condition.
+
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::Name;
+use crate::zone::Records;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SourceKind {
+    Hosts,
+    Endpoints,
+}
+
+/// Everything that a source holds at one moment.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Snapshot {
+    pub records: Records,
+    /// The source has been read whole at least once, so it is ready and a name that it lacks is absent.
+    pub complete: bool,
+    /// Names that an incomplete source is sure to be asked for. They get SERVFAIL even where they
+    /// would otherwise be forwarded, so that nobody caches an upstream's denial.
+    pub expected: Vec<Name>,
+    /// Entries or objects left out as invalid.
+    pub skipped: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct Condition {
+    /// When the records last changed.
+    pub changed: SystemTime,
+    /// Set while the records may be out of date.
+    pub trouble: Option<Trouble>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Trouble {
+    pub cause: String,
+    pub since: SystemTime,
+}
+
+/// Something built from feeds.
+pub trait Subscriber: Send + Sync {
+    fn refresh(&self);
+}
+
+pub struct Feed {
+    pub kind: SourceKind,
+    /// The file's path or the cluster's connection, for logs and metric labels.
+    pub label: String,
+    snapshot: Mutex<Arc<Snapshot>>,
+    condition: Mutex<Condition>,
+    subscribers: Mutex<Vec<Weak<dyn Subscriber>>>,
+}
+
+impl Feed {
+    pub fn new(kind: SourceKind, label: String) -> Arc<Self> {
+        let since = SystemTime::now();
+        let trouble = Some(Trouble { cause: "not read yet".into(), since });
+        Arc::new(Self {
+            kind,
+            label,
+            snapshot: Mutex::default(),
+            condition: Mutex::new(Condition { changed: since, trouble }),
+            subscribers: Mutex::default(),
+        })
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.lock().clone()
+    }
+
+    pub fn condition(&self) -> Condition {
+        self.condition.lock().clone()
+    }
+
+    pub fn subscribe(&self, subscriber: Weak<dyn Subscriber>) {
+        let mut subscribers = self.subscribers.lock();
+        subscribers.retain(|subscriber| subscriber.strong_count() > 0);
+        subscribers.push(subscriber);
+    }
+
+    /// Serves `snapshot` from now on. The tables are rebuilt on the caller's thread, if it differs.
+    pub fn publish(&self, snapshot: Snapshot) {
+        self.publish_as_of(snapshot, SystemTime::now());
+    }
+
+    /// As [`Self::publish`], for records that were stored earlier.
+    pub fn publish_as_of(&self, snapshot: Snapshot, changed: SystemTime) {
+        if *self.snapshot() == snapshot {
+            return;
+        }
+        *self.snapshot.lock() = Arc::new(snapshot);
+        self.condition.lock().changed = changed;
+        let subscribers = self.subscribers.lock().clone();
+        subscribers.iter().filter_map(Weak::upgrade).for_each(|subscriber| subscriber.refresh());
+    }
+
+    /// The records are current. Returns whether that is news.
+    pub fn set_synced(&self) -> bool {
+        self.condition.lock().trouble.take().is_some()
+    }
+
+    /// The records may be out of date. Returns whether the cause is news, and so worth a log line.
+    pub fn set_trouble(&self, cause: &str) -> bool {
+        let mut condition = self.condition.lock();
+        let earlier = condition.trouble.take();
+        let since = earlier.as_ref().map_or_else(SystemTime::now, |trouble| trouble.since);
+        condition.trouble = Some(Trouble { cause: cause.into(), since });
+        earlier.is_none_or(|trouble| trouble.cause != cause)
+    }
+}

@@ -1,0 +1,5 @@
+//! The DNS wire format.
+
+mod name;
+
+pub use name::{Name, NameError, NameRef};
