@@ -1,0 +1,10 @@
+//! The built binary on real sockets.
+//!
+//! A test that needs more than Rust says so as `#[ignore = "needs dig nsd"]`. Each word is a program,
+//! `namespaces` or `root`; `tests/run` reads these to run what it can and to list what it cannot.
+
+use testbed::sidecar::Site;
+
+fn site() -> Site {
+    Site::new(env!("CARGO_BIN_EXE_sidecar-dns"))
+}

@@ -1,0 +1,13 @@
+//! Real servers, clients and namespaces for the tests and benchmarks.
+//!
+//! Everything here panics on failure, with a message that says what was being attempted.
+
+pub mod dns;
+pub mod http;
+pub mod namespace;
+pub mod net;
+pub mod process;
+pub mod scratch;
+pub mod scripted;
+pub mod sidecar;
+pub mod wait;
