@@ -11,17 +11,23 @@ pub struct Response {
     pub body: String,
 }
 
+impl Response {
+    pub(crate) fn parse(text: &str) -> io::Result<Self> {
+        let parsed = text.split_once("\r\n\r\n").and_then(|(head, body)| {
+            let status = head.split(' ').nth(1)?.parse().ok()?;
+            Some(Self { status, body: body.to_owned() })
+        });
+        parsed.ok_or_else(|| io::Error::other(format!("not HTTP: {text:?}")))
+    }
+}
+
 pub fn try_get(server: SocketAddr, path: &str) -> io::Result<Response> {
     let mut stream = TcpStream::connect(server)?;
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {server}\r\n\r\n").as_bytes())?;
     let mut text = String::new();
     stream.read_to_string(&mut text)?;
-    let parsed = text.split_once("\r\n\r\n").and_then(|(head, body)| {
-        let status = head.split(' ').nth(1)?.parse().ok()?;
-        Some(Response { status, body: body.to_owned() })
-    });
-    parsed.ok_or_else(|| io::Error::other(format!("not HTTP: {text:?}")))
+    Response::parse(&text)
 }
 
 #[track_caller]

@@ -2,10 +2,13 @@
 //!
 //! Everything here panics on failure, with a message that says what was being attempted.
 
+pub mod cluster;
 pub mod dns;
 pub mod http;
+pub mod https;
 pub mod namespace;
 pub mod net;
+pub mod pki;
 pub mod process;
 pub mod scratch;
 pub mod scripted;
