@@ -1,28 +1,88 @@
 //! Records from Kubernetes EndpointSlices.
+//!
+//! One `watch` task a `scope` reports to the `publisher`, whose `inventory` turns slices into
+//! records. Requests go through `api`, which asks `login` who we are and `dial` for a connection.
+
+mod api;
+mod backoff;
+mod dial;
+mod discovery;
+mod http;
+mod inventory;
+mod label;
+mod login;
+mod publisher;
+mod scope;
+mod slice;
+pub mod state;
+mod watch;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use tokio::task::JoinSet;
+
+use self::api::Api;
+use self::login::Login;
+use self::publisher::Publisher;
+use self::scope::Scope;
 use super::{Feed, SourceKind};
-use crate::config::ClusterWatch;
+use crate::config::{ClusterWatch, Kubeconfig};
 use crate::wire::NameRef;
 
 /// Looks a name up in the tables that this server serves, so that reaching the API server never
-/// takes a DNS query to ourselves.
+/// takes a DNS query to ourselves. It should give every source's addresses, not only the winner's:
+/// when all the endpoints that we remember are gone, the hosts file is the way back.
 pub type LocalNames = Arc<dyn Fn(NameRef<'_>) -> Vec<IpAddr> + Send + Sync>;
 
 /// Watches one cluster until it is dropped.
 pub struct KubeSource {
     feed: Arc<Feed>,
+    _tasks: JoinSet<()>,
 }
 
 impl KubeSource {
     /// Publishes the state file's records before it returns, and never waits for the network.
-    pub fn start(_settings: &ClusterWatch, _local_names: LocalNames) -> Self {
-        Self { feed: Feed::new(SourceKind::Endpoints, "kubernetes".into()) }
+    pub fn start(settings: &ClusterWatch, local_names: LocalNames) -> Self {
+        let feed = Feed::new(SourceKind::Endpoints, feed_label(settings));
+        let publisher = Arc::new(Publisher::new(settings, feed.clone()));
+        let login = Arc::new(Login::new(settings.kubeconfig.clone()));
+        let api = || Api::new(login.clone(), local_names.clone(), publisher.clone());
+
+        let mut tasks = JoinSet::new();
+        if let Some(path) = &settings.state {
+            tasks.spawn(state::keep_saved(path.clone(), publisher.states()));
+        }
+        if discovery::is_needed(settings) {
+            tasks.spawn(discovery::follow(api(), publisher.clone()));
+        }
+        for scope in Scope::all(settings) {
+            tasks.spawn(watch::follow(scope, api(), publisher.clone()));
+        }
+        Self { feed, _tasks: tasks }
     }
 
     pub fn feed(&self) -> &Arc<Feed> {
         &self.feed
+    }
+}
+
+fn feed_label(settings: &ClusterWatch) -> String {
+    match &settings.kubeconfig {
+        None => "kubernetes".into(),
+        Some(Kubeconfig { path, context: None }) => path.display().to_string(),
+        Some(Kubeconfig { path, context: Some(context) }) => {
+            format!("{} ({context})", path.display())
+        }
+    }
+}
+
+/// Runs work that may block away from the control plane's thread.
+async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller.
+        Err(Err(_)) => std::future::pending().await,
     }
 }

@@ -1,0 +1,100 @@
+//! Learning the cluster's name from its OIDC issuer, which kOps sets to `https://api.internal.<cluster>`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::{StatusCode, Uri};
+use serde::Deserialize;
+use tracing::{info, warn};
+
+use super::api::{Api, ApiError, Call};
+use super::backoff::Backoff;
+use super::publisher::Publisher;
+use crate::config::ClusterWatch;
+use crate::wire::Name;
+
+const PATH: &str = "/.well-known/openid-configuration";
+/// The kubeconfig may come to mean another cluster.
+const RECHECK: Duration = Duration::from_secs(600);
+
+#[derive(Deserialize)]
+struct Document {
+    issuer: String,
+}
+
+pub fn is_needed(settings: &ClusterWatch) -> bool {
+    settings.cluster.is_none() && (settings.apiserver.is_empty() || !settings.namespaces.is_empty())
+}
+
+pub async fn follow(mut api: Api, publisher: Arc<Publisher>) {
+    let call = Call { path: PATH.into(), action: format!("get {PATH}") };
+    let mut backoff = Backoff::default();
+    let mut complaint = String::new();
+    let mut complain = |cause: String| {
+        if complaint != cause {
+            warn!(
+                "cannot learn the cluster's name: {cause}. Set `cluster NAME` in `endpoints`, or \
+                 --cluster; names that need no cluster name are served meanwhile"
+            );
+            complaint = cause;
+        }
+    };
+    loop {
+        match api.get::<Document>(&call).await {
+            Ok(Document { issuer }) => {
+                let cluster = cluster_of(&issuer);
+                match &cluster {
+                    None => complain(format!("the issuer {issuer:?} is not api.internal.NAME")),
+                    Some(name) if cluster != publisher.cluster() => info!("the cluster is {name}"),
+                    Some(_) => {}
+                }
+                publisher.set_cluster(cluster);
+                api.close();
+                backoff = Backoff::default();
+                tokio::time::sleep(RECHECK).await;
+            }
+            Err(error) => {
+                api.hang_up(&error);
+                // The watches report a server that cannot be reached or does not know us.
+                if is_an_answer(&error) && publisher.cluster().is_none() {
+                    complain(error.to_string());
+                    publisher.set_cluster(None);
+                }
+                backoff.pause().await;
+            }
+        }
+    }
+}
+
+fn is_an_answer(error: &ApiError) -> bool {
+    error.is_malformed()
+        || error.status().is_some_and(|status| {
+            ![StatusCode::UNAUTHORIZED, StatusCode::TOO_MANY_REQUESTS].contains(&status)
+                && !status.is_server_error()
+        })
+}
+
+fn cluster_of(issuer: &str) -> Option<Name> {
+    let host: Name = issuer.parse::<Uri>().ok()?.host()?.parse().ok()?;
+    let prefix: Name = "api.internal".parse().ok()?;
+    Some(host.view().strip_prefix(prefix.view())?.to_name())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_kops_issuer_names_the_cluster() {
+        for (issuer, cluster) in [
+            ("https://api.internal.demo.k8s.local", Some("demo.k8s.local")),
+            ("https://API.internal.prod.example:8443/", Some("prod.example")),
+            ("https://kubernetes.default.svc.cluster.local", None),
+            ("https://bucket.example/api.internal.demo.k8s.local", None),
+            ("https://api.internal", None),
+            ("", None),
+        ] {
+            assert_eq!(cluster_of(issuer), cluster.map(|name| name.parse().unwrap()), "{issuer}");
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Slices to records. Nothing here waits, logs or does I/O.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+
+use super::scope::{APISERVER_NAMESPACE, APISERVER_SERVICE, Scope, Selection};
+use super::slice::{KOPS_LABEL, Slice, usable};
+use super::state::{Listing, State};
+use super::{discovery, label};
+use crate::config::ClusterWatch;
+use crate::source::Snapshot;
+use crate::wire::Name;
+use crate::zone::{Origin, Record, Records};
+
+pub enum Change {
+    /// A whole list, which replaces what the scope held.
+    Listed(Vec<Slice>),
+    Applied(Slice),
+    Deleted {
+        name: String,
+    },
+}
+
+pub struct Inventory {
+    settings: ClusterWatch,
+    cluster: Option<Name>,
+    awaits_cluster: bool,
+    /// Slices by name; `None` until the scope's first list.
+    scopes: BTreeMap<Scope, Option<BTreeMap<String, Slice>>>,
+    /// The `default/kubernetes` slices as they last were with addresses.
+    apiserver: Vec<Slice>,
+    /// Likewise the labelled slices that give the API server's names, until there are any of the above.
+    stand_ins: Vec<Slice>,
+}
+
+impl Inventory {
+    pub fn new(settings: &ClusterWatch) -> Self {
+        Self {
+            settings: settings.clone(),
+            cluster: settings.cluster.clone(),
+            awaits_cluster: discovery::is_needed(settings),
+            scopes: Scope::all(settings).into_iter().map(|scope| (scope, None)).collect(),
+            apiserver: Vec::new(),
+            stand_ins: Vec::new(),
+        }
+    }
+
+    /// Takes from `state` what today's settings still ask for.
+    pub fn restore(&mut self, state: State) {
+        self.set_cluster(self.cluster.clone().or(state.cluster));
+        for (scope, slices) in &mut self.scopes {
+            let stored = state.watches.iter().find(|listing| listing.scope.covers(scope));
+            *slices = stored.map(|listing| by_name(listing.slices.clone()));
+        }
+        self.apiserver = state.apiserver;
+        self.stand_ins = state.stand_ins;
+        self.stand_ins.retain(|slice| self.settings.namespaces.contains(&slice.namespace));
+    }
+
+    /// `None` while it is too early to say anything that a later start could use.
+    pub fn state(&self) -> Option<State> {
+        let listings = self.scopes.iter().filter_map(|(scope, slices)| {
+            let slices = slices.as_ref()?.values().cloned().collect();
+            Some(Listing { scope: scope.clone(), slices })
+        });
+        let watches: Vec<_> = listings.collect();
+        (!self.awaits_cluster && !watches.is_empty()).then(|| State {
+            cluster: self.cluster.clone(),
+            apiserver: self.apiserver.clone(),
+            stand_ins: self.stand_ins.clone(),
+            watches,
+        })
+    }
+
+    pub fn cluster(&self) -> Option<&Name> {
+        self.cluster.as_ref()
+    }
+
+    /// `None` says that the name cannot be learnt, so there is no more to wait for.
+    pub fn set_cluster(&mut self, cluster: Option<Name>) {
+        self.cluster = cluster;
+        self.awaits_cluster = false;
+        self.remember_apiserver();
+    }
+
+    pub fn apply(&mut self, scope: &Scope, change: Change) {
+        let Some(slices) = self.scopes.get_mut(scope) else { return };
+        let slices = slices.get_or_insert_default();
+        match change {
+            Change::Listed(listed) => *slices = by_name(listed),
+            Change::Applied(slice) => drop(slices.insert(slice.name.clone(), slice)),
+            Change::Deleted { name } => drop(slices.remove(&name)),
+        }
+        self.remember_apiserver();
+    }
+
+    /// The last API server to stop empties its slice, and that is when its name is needed most.
+    fn remember_apiserver(&mut self) {
+        let current: Vec<_> = self
+            .of_service(APISERVER_NAMESPACE, APISERVER_SERVICE)
+            .filter(|slice| slice.has_addresses())
+            .cloned()
+            .collect();
+        if !current.is_empty() {
+            self.apiserver = current;
+        }
+        if !self.apiserver.is_empty() {
+            return self.stand_ins.clear();
+        }
+        let is_listed = self.scopes.iter().any(|(scope, slices)| {
+            scope.has_service(APISERVER_NAMESPACE, APISERVER_SERVICE) && slices.is_some()
+        });
+        let names = self.apiserver_names();
+        let stand_ins: Vec<_> = self
+            .labelled()
+            .filter(|slice| slice.has_addresses())
+            .filter(|slice| self.label_name(slice).is_some_and(|name| names.contains(&name)))
+            .cloned()
+            .collect();
+        if is_listed && !stand_ins.is_empty() {
+            self.stand_ins = stand_ins;
+        }
+    }
+
+    pub fn apiserver_addresses(&self) -> Vec<SocketAddr> {
+        let addresses = usable(&Vec::from_iter(&self.apiserver)).into_iter();
+        addresses.filter_map(|(address, slice)| Some((address, slice.port?).into())).collect()
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let apiserver_names = self.apiserver_names();
+        let mut sources = BTreeMap::<Name, Vec<&Slice>>::new();
+        for name in &apiserver_names {
+            sources.entry(name.clone()).or_default().extend(&self.apiserver);
+        }
+        for named in &self.settings.services {
+            for name in &named.names {
+                let slices = self.of_service(&named.namespace, &named.service);
+                sources.entry(name.clone()).or_default().extend(slices);
+            }
+        }
+        let complete = !self.awaits_cluster && self.scopes.values().all(Option::is_some);
+        let expected = if complete { Vec::new() } else { sources.keys().cloned().collect() };
+
+        let named = |slice| Some((self.label_name(slice)?, slice));
+        let labelled = self.labelled().filter_map(named);
+        let labelled = labelled.filter(|(name, _)| !apiserver_names.contains(name));
+        for (name, slice) in labelled.chain(self.stand_ins.iter().filter_map(named)) {
+            sources.entry(name).or_default().push(slice);
+        }
+
+        let mut records = Records::default();
+        for (name, slices) in &sources {
+            for (address, slice) in usable(slices) {
+                let origin = Origin { place: &slice.to_string(), line: None };
+                records.push(Record { name: name.view(), address, origin });
+            }
+        }
+        Snapshot { records, complete, expected, skipped: self.faults().len() }
+    }
+
+    /// One sentence for each slice that is left out.
+    pub fn faults(&self) -> BTreeSet<String> {
+        let slices = self.scopes.values().flatten().flat_map(BTreeMap::values);
+        let bad_addresses = slices.filter_map(|slice| Some((slice, slice.fault.clone()?)));
+        let bad_labels =
+            self.labelled().filter(|slice| slice.fault.is_none()).filter_map(|slice| {
+                let value = slice.label.as_ref()?;
+                let error = label::name(value, self.cluster()?).err()?;
+                Some((slice, format!("its label {KOPS_LABEL}={value:?} {error}")))
+            });
+        let faults = bad_addresses.chain(bad_labels);
+        faults.map(|(slice, fault)| format!("skipping {slice}: {fault}")).collect()
+    }
+
+    fn apiserver_names(&self) -> Vec<Name> {
+        if !self.settings.apiserver.is_empty() {
+            return self.settings.apiserver.clone();
+        }
+        self.cluster.iter().flat_map(|name| label::under_cluster("api.internal", name)).collect()
+    }
+
+    fn label_name(&self, slice: &Slice) -> Option<Name> {
+        label::name(slice.label.as_ref()?, self.cluster()?).ok()
+    }
+
+    fn labelled(&self) -> impl Iterator<Item = &Slice> {
+        self.slices(|scope| scope.select == Selection::Labelled)
+    }
+
+    fn of_service(&self, namespace: &str, service: &str) -> impl Iterator<Item = &Slice> {
+        self.slices(move |scope| scope.has_service(namespace, service))
+            .filter(move |slice| slice.service.as_deref() == Some(service))
+    }
+
+    fn slices(&self, wanted: impl Fn(&Scope) -> bool) -> impl Iterator<Item = &Slice> {
+        let scopes = self.scopes.iter().filter(move |(scope, _)| wanted(scope));
+        scopes.flat_map(|(_, slices)| slices).flat_map(BTreeMap::values)
+    }
+}
+
+fn by_name(slices: Vec<Slice>) -> BTreeMap<String, Slice> {
+    slices.into_iter().map(|slice| (slice.name.clone(), slice)).collect()
+}

@@ -1,0 +1,52 @@
+//! A credential that expires.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+/// A credential is renewed this long before it expires.
+const MARGIN: SignedDuration = SignedDuration::from_secs(10);
+
+/// What a plugin or a provider issued.
+#[derive(Default)]
+pub struct Credential {
+    pub token: Option<String>,
+    pub certificate: Option<ClientCertificate>,
+    pub expires: Option<Timestamp>,
+    /// Replaces the kubeconfig's refresh token, which may have been good for one use only.
+    pub refresh_token: Option<String>,
+    pub rejected: AtomicBool,
+}
+
+/// Both as PEM.
+pub struct ClientCertificate {
+    pub chain: String,
+    pub key: String,
+}
+
+impl Credential {
+    pub fn bearer(token: String, expires: Option<Timestamp>) -> Self {
+        Self { token: Some(token), expires, ..Self::default() }
+    }
+
+    pub fn is_usable(&self) -> bool {
+        !self.rejected.load(Ordering::Relaxed)
+            && self.expires.is_none_or(|expires| Timestamp::now() + MARGIN < expires)
+    }
+}
+
+/// What a JSON Web Token says of itself. Checking it is the server's job.
+#[derive(Deserialize)]
+pub struct Claims {
+    pub sub: Option<String>,
+    pub exp: Option<f64>,
+}
+
+impl Claims {
+    pub fn of(token: &str) -> Option<Self> {
+        let payload = token.split('.').nth(1)?.trim_end_matches('=');
+        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()
+    }
+}

@@ -1,0 +1,78 @@
+//! Which slices to ask for. The API server does the filtering, so other Services cost us nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::slice::{KOPS_LABEL, SERVICE_LABEL};
+use crate::config::ClusterWatch;
+
+pub const APISERVER_NAMESPACE: &str = "default";
+pub const APISERVER_SERVICE: &str = "kubernetes";
+
+/// The subject of one watch.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Scope {
+    pub namespace: String,
+    pub select: Selection,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Selection {
+    /// Slices with the kOps label.
+    Labelled,
+    Services(BTreeSet<String>),
+}
+
+impl Scope {
+    pub fn all(settings: &ClusterWatch) -> BTreeSet<Self> {
+        let named = settings.services.iter().map(|named| (&*named.namespace, &*named.service));
+        let mut services = BTreeMap::<&str, BTreeSet<String>>::new();
+        for (namespace, service) in named.chain([(APISERVER_NAMESPACE, APISERVER_SERVICE)]) {
+            services.entry(namespace).or_default().insert(service.into());
+        }
+        let labelled = settings.namespaces.iter().map(|name| (&**name, Selection::Labelled));
+        services
+            .into_iter()
+            .map(|(namespace, services)| (namespace, Selection::Services(services)))
+            .chain(labelled)
+            .map(|(namespace, select)| Self { namespace: namespace.into(), select })
+            .collect()
+    }
+
+    pub fn has_service(&self, namespace: &str, service: &str) -> bool {
+        self.namespace == namespace
+            && matches!(&self.select, Selection::Services(services) if services.contains(service))
+    }
+
+    /// Whether a list of this scope holds everything that a list of `other` would.
+    pub fn covers(&self, other: &Self) -> bool {
+        match &other.select {
+            Selection::Labelled => self == other,
+            Selection::Services(services) => {
+                services.iter().all(|service| self.has_service(&other.namespace, service))
+            }
+        }
+    }
+
+    /// The path and query of a list; a watch appends to it.
+    pub fn path(&self) -> String {
+        let selector = match &self.select {
+            Selection::Labelled => KOPS_LABEL.to_owned(),
+            Selection::Services(services) => {
+                let services: Vec<_> = services.iter().map(String::as_str).collect();
+                format!("{SERVICE_LABEL} in ({})", services.join(","))
+            }
+        };
+        format!(
+            "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices?labelSelector={}",
+            escape(&self.namespace),
+            escape(&selector)
+        )
+    }
+}
+
+pub fn escape(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
