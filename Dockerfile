@@ -1,0 +1,29 @@
+# Any Debian-based image with Rust will do. The binary is built for the builder's own architecture,
+# so `--platform linux/arm64` needs an arm64 machine or emulation.
+ARG BUILDER=rust:1.95-bookworm
+
+FROM ${BUILDER} AS build
+ARG TARGETARCH
+RUN command -v setcap || (apt-get update && apt-get install -y --no-install-recommends libcap2-bin)
+WORKDIR /build
+COPY . .
+# The cache mounts keep the dependencies' downloads and builds. Cargo judges freshness by time, and
+# the cache may be newer than this checkout: hence `touch`. Naming the target keeps the static
+# linking away from procedural macros. src/cli/privilege.rs explains the capabilities.
+RUN --mount=type=cache,id=sidecar-dns-registry-${TARGETARCH},target=/usr/local/cargo/registry,sharing=locked \
+    --mount=type=cache,id=sidecar-dns-target-${TARGETARCH},target=/build/target,sharing=locked \
+    target=$(rustc --print host-tuple) \
+    && touch src/lib.rs src/main.rs \
+    && RUSTFLAGS="-C target-feature=+crt-static" \
+        cargo build --release --locked --package sidecar-dns --target "$target" \
+    && cp "target/$target/release/sidecar-dns" /sidecar-dns \
+    && setcap cap_net_bind_service,cap_net_admin=p /sidecar-dns \
+    && mkdir -p /image/etc/ssl/certs \
+    && cp /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ \
+    && mkdir -m 1777 /image/tmp \
+    && mv /sidecar-dns /image/
+
+FROM scratch
+COPY --from=build /image /
+USER 65532:65532
+ENTRYPOINT ["/sidecar-dns"]
