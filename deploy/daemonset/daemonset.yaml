@@ -1,0 +1,96 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: sidecar-dns
+  namespace: kube-system
+spec:
+  # The old pod stops only once the new one serves beside it.
+  updateStrategy:
+    rollingUpdate: { maxSurge: 10%, maxUnavailable: 0 }
+  selector:
+    matchLabels:
+      k8s-app: sidecar-dns-node
+  template:
+    metadata:
+      labels:
+        k8s-app: sidecar-dns-node
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9254"
+    spec:
+      serviceAccountName: sidecar-dns
+      priorityClassName: system-node-critical
+      # The node's resolvers: the cluster's would lead back here.
+      dnsPolicy: Default
+      nodeSelector:
+        kubernetes.io/os: linux
+      hostNetwork: true
+      tolerations:
+        - operator: Exists
+      initContainers:
+        - name: setup-node
+          image: sidecar-dns
+          args: [setup-node, $(LOCAL_IP)]
+          envFrom:
+            - configMapRef:
+                name: sidecar-dns-settings
+          resources:
+            requests: { cpu: 10m, memory: 16Mi }
+            limits: { cpu: "1", memory: 64Mi }
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [NET_ADMIN]
+            seccompProfile:
+              type: RuntimeDefault
+      containers:
+        # No ports are declared: they would become host ports, and keep the new pod off the node.
+        - name: sidecar-dns
+          image: sidecar-dns
+          args: [-conf, /etc/sidecar-dns/Corefile]
+          envFrom:
+            - configMapRef:
+                name: sidecar-dns-settings
+          env:
+            - name: NODE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
+          # Over HTTP, the old pod could answer for the new one. The control socket is this pod's own.
+          readinessProbe:
+            exec:
+              command: [/sidecar-dns, status]
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: { path: /health, port: 9254 }
+          resources:
+            requests: { cpu: 25m, memory: 24Mi }
+            limits: { cpu: "1", memory: 128Mi }
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [NET_BIND_SERVICE]
+            seccompProfile:
+              type: RuntimeDefault
+          volumeMounts:
+            - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
+            - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
+            - { name: sidecar-dns-tmp, mountPath: /tmp }
+      volumes:
+        - name: sidecar-dns-config
+          configMap:
+            name: sidecar-dns
+        - name: sidecar-dns-hosts
+          hostPath:
+            path: /etc/hosts
+            type: File
+        # For the control socket and the last known endpoints. It outlives a container.
+        - name: sidecar-dns-tmp
+          emptyDir:
+            sizeLimit: 8Mi

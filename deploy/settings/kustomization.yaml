@@ -1,0 +1,22 @@
+# The one file to edit. Every shape reads it.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+images:
+  - name: sidecar-dns
+    newName: registry.example.com/sidecar-dns
+    newTag: 0.1.0
+
+configMapGenerator:
+  - name: sidecar-dns-settings
+    namespace: kube-system
+    literals:
+      # As `kops get clusters` prints it.
+      - CLUSTER_NAME=demo.k8s.local
+
+      # The rest is for the DaemonSet alone.
+      # Its address on every node. NodeLocal DNSCache has 169.254.20.10.
+      - LOCAL_IP=169.254.20.11
+      # The kube-dns Service's address, and the domain that CoreDNS serves.
+      - CLUSTER_DNS=100.64.0.10
+      - CLUSTER_DOMAIN=cluster.local

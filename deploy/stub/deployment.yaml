@@ -1,0 +1,100 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: sidecar-dns
+  namespace: kube-system
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+  selector:
+    matchLabels:
+      k8s-app: sidecar-dns-stub
+  template:
+    metadata:
+      labels:
+        k8s-app: sidecar-dns-stub
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9254"
+    spec:
+      serviceAccountName: sidecar-dns
+      priorityClassName: system-cluster-critical
+      # The node's resolvers: the cluster's would lead back here.
+      dnsPolicy: Default
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - { key: CriticalAddonsOnly, operator: Exists }
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              k8s-app: sidecar-dns-stub
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              k8s-app: sidecar-dns-stub
+      containers:
+        - name: sidecar-dns
+          image: sidecar-dns
+          args: [-conf, /etc/sidecar-dns/Corefile]
+          envFrom:
+            - configMapRef:
+                name: sidecar-dns-settings
+          env:
+            - name: NODE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
+          ports:
+            - { name: dns, containerPort: 1053, protocol: UDP }
+            - { name: dns-tcp, containerPort: 1053 }
+            - { name: metrics, containerPort: 9254 }
+          readinessProbe:
+            httpGet: { path: /ready, port: metrics }
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: { path: /health, port: metrics }
+          resources:
+            requests: { cpu: 10m, memory: 16Mi }
+            limits: { cpu: "1", memory: 64Mi }
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+          volumeMounts:
+            - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
+            - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
+            - { name: sidecar-dns-tmp, mountPath: /tmp }
+      volumes:
+        - name: sidecar-dns-config
+          configMap:
+            name: sidecar-dns
+        - name: sidecar-dns-hosts
+          hostPath:
+            path: /etc/hosts
+            type: File
+        # For the control socket and the last known endpoints. It outlives a container.
+        - name: sidecar-dns-tmp
+          emptyDir:
+            sizeLimit: 8Mi
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: sidecar-dns
+  namespace: kube-system
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      k8s-app: sidecar-dns-stub

@@ -1,0 +1,11 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: sidecar-dns
+  namespace: kube-system
+spec:
+  selector:
+    k8s-app: sidecar-dns-stub
+  ports:
+    - { name: dns, port: 53, targetPort: dns, protocol: UDP }
+    - { name: dns-tcp, port: 53, targetPort: dns-tcp }
