@@ -8,6 +8,7 @@ pub mod http;
 pub mod https;
 pub mod namespace;
 pub mod net;
+pub mod node;
 pub mod pki;
 pub mod process;
 pub mod scratch;

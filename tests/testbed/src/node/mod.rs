@@ -1,0 +1,135 @@
+//! A single-node Kubernetes cluster: a real kubelet, containerd and kube-proxy, in namespaces.
+
+mod cgroup;
+mod daemons;
+pub mod image;
+
+use std::fs::{self, File};
+use std::time::Duration;
+
+pub use daemons::controller_manager;
+use serde_json::Value;
+
+use crate::cluster::{Cluster, Options};
+use crate::namespace::{self, bind_mount};
+use crate::process::{Process, run};
+use crate::scratch::Scratch;
+
+pub const NAME: &str = "node";
+pub const NODE_IP: &str = "192.0.2.10";
+/// The address that the kubelet gives pods as their resolver. Nothing is there at first.
+pub const CLUSTER_DNS: &str = "198.51.100.10";
+/// The node's own resolver.
+pub const UPSTREAM: &str = "192.0.2.53";
+/// Long enough for a pod to start, or to stop, on a loaded machine.
+pub const POD_PATIENCE: Duration = Duration::from_secs(120);
+
+const KUBERNETES_SERVICE: &str = "198.51.100.1";
+const PAUSE_IMAGE: &str = "localhost/pause:test";
+
+/// As [`namespace::isolated`], with cgroups and state folders of its own. One runs at a time.
+pub fn isolated(body: impl FnOnce()) {
+    let _held = (!namespace::is_isolated()).then(|| {
+        let turn = File::create(std::env::temp_dir().join("sidecar-dns-test-node.lock"));
+        let turn = turn.expect("create a lock file");
+        turn.lock().expect("wait for the other nodes");
+        (cgroup::Subtrees::create(), turn)
+    });
+    namespace::isolated(|| {
+        daemons::prepare();
+        body();
+    });
+}
+
+pub struct Node {
+    _kubernetes: [Process; 4],
+    _containerd: Process,
+    _upstream: Process,
+    pub cluster: Cluster,
+    files: Scratch,
+}
+
+impl Node {
+    /// Call within [`isolated`]. The API server also listens on [`NODE_IP`], as on a control-plane node.
+    pub fn start(cluster_name: &str, store: &image::Store, images: &[&str]) -> Self {
+        let files = Scratch::default();
+        bind_mount(&files.write("hosts", "127.0.0.1 localhost\n"), "/etc/hosts");
+        let (upstream, containerd) = (daemons::upstream(&files), daemons::containerd(&files));
+
+        store.build_from_programs(PAUSE_IMAGE, &["busybox"], &["busybox", "sleep", "inf"]);
+        for image in images.iter().chain(&[PAUSE_IMAGE]) {
+            let archive = files.path("image.tar");
+            store.save(image, &archive);
+            run(daemons::ctr().args(["images", "import", "--snapshotter=native"]).arg(&archive));
+            fs::remove_file(archive).expect("remove an archive");
+        }
+
+        let cluster = Cluster::start(Options {
+            name: cluster_name.into(),
+            certificate_names: vec![KUBERNETES_SERVICE.into()],
+            flags: vec![
+                "--bind-address=0.0.0.0".into(),
+                "--kubelet-preferred-address-types=InternalIP".into(),
+            ],
+            ..Options::default()
+        });
+        let node = Self {
+            _kubernetes: daemons::kubernetes(&cluster),
+            _containerd: containerd,
+            _upstream: upstream,
+            cluster,
+            files,
+        };
+        node.kubectl("wait --for create --timeout 120s serviceaccount/default");
+        node
+    }
+
+    /// Runs kubectl with arguments that hold no spaces.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str) -> String {
+        run(self.cluster.kubectl().args(arguments.split_whitespace()))
+    }
+
+    /// Rewrites the node's `/etc/hosts` in place.
+    pub fn write_hosts(&self, content: &str) {
+        self.files.write("hosts", content);
+    }
+
+    /// The pods that match a label selector, those that are stopping included.
+    pub fn pods(&self, selector: &str) -> Vec<Value> {
+        let path = format!("/api/v1/pods?labelSelector={selector}");
+        let mut list = self.cluster.call("GET", &path, &Value::Null);
+        serde_json::from_value(list["items"].take()).expect("a list of pods")
+    }
+
+    /// The process of a pod's running container. This asks containerd, not the API server.
+    pub fn pid(&self, pod: &str, container: &str) -> Option<u32> {
+        let filter = format!(
+            r#"labels."io.kubernetes.pod.name"=={pod},labels."io.kubernetes.container.name"=={container}"#
+        );
+        let ids = run(daemons::ctr().args(["containers", "list", "--quiet", &filter]));
+        let tasks = run(daemons::ctr().args(["tasks", "list"]));
+        tasks.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [id, pid, "RUNNING"] if ids.lines().any(|ours| ours == id) => pid.parse().ok(),
+            _ => None,
+        })
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        for resource in ["events", "pods"] {
+            let arguments = ["get", resource, "--all-namespaces", "--request-timeout=5s"];
+            if let Ok(output) = self.cluster.kubectl().args(arguments).output() {
+                eprintln!("--- {resource} ---\n{}", String::from_utf8_lossy(&output.stdout));
+            }
+        }
+        for log in fs::read_dir("/var/log/containers").into_iter().flatten().flatten() {
+            let text = fs::read_to_string(log.path()).unwrap_or_default();
+            eprintln!("--- {} ---\n{text}", log.file_name().display());
+        }
+    }
+}
