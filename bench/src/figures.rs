@@ -1,0 +1,193 @@
+//! What was measured.
+
+use std::collections::BTreeMap;
+
+use crate::servers::Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Work {
+    Local,
+    Dnsperf,
+    Denial,
+    Search,
+    Cache,
+    Miss,
+    TcpSerial,
+    TcpPipelined,
+    TcpConnect,
+    Stub,
+    Memory,
+    Idle,
+    Flood,
+    Start,
+    Change,
+    Watch,
+    Scale,
+}
+
+impl Work {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Local => "Local name",
+            Self::Dnsperf => "Local name, by dnsperf",
+            Self::Denial => "Local denial",
+            Self::Search => "A pod's search list",
+            Self::Cache => "Cache hit",
+            Self::Miss => "Forwarded miss",
+            Self::TcpSerial => "TCP, one at a time",
+            Self::TcpPipelined => "TCP, pipelined",
+            Self::TcpConnect => "TCP, a connection a query",
+            Self::Stub => "Through a CoreDNS stub",
+            Self::Memory => "1,000 names and 5,000 cached",
+            Self::Idle => "At rest",
+            Self::Flood => "Local names during a flood",
+            Self::Start => "Start",
+            Self::Change => "Hosts file change",
+            Self::Watch => "With a watch running",
+            Self::Scale => "Large hosts files",
+        }
+    }
+
+    /// Queries a second where the rate is fixed: one that the slowest server can still meet.
+    pub fn offered_rate(self) -> u32 {
+        match self {
+            Self::Miss | Self::Flood => 2_500,
+            Self::Stub | Self::Scale => 5_000,
+            _ => 10_000,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Percentile {
+    P50,
+    P99,
+    P999,
+}
+
+impl Percentile {
+    pub fn share(self) -> f64 {
+        [0.5, 0.99, 0.999][self as usize]
+    }
+
+    fn name(self) -> &'static str {
+        ["p50", "p99", "p99.9"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Metric {
+    Cpu,
+    Rate,
+    /// Near 100 when the server, and not the load generator, set the rate.
+    Busy,
+    Latency(Percentile),
+    Serial(Percentile),
+    Paced(Percentile),
+    PacedCpu,
+    Lost,
+    Start,
+    Change,
+    ApiWrite,
+    LostInReload,
+    Memory,
+    PeakMemory,
+    Idle,
+}
+
+impl Metric {
+    pub fn name(self) -> String {
+        match self {
+            Self::Cpu => "CPU a query",
+            Self::Rate => "Queries a second",
+            Self::Busy => "Busy",
+            Self::Latency(percentile) => percentile.name(),
+            Self::Serial(percentile) => return format!("Serial {}", percentile.name()),
+            Self::Paced(percentile) => return format!("Paced {}", percentile.name()),
+            Self::PacedCpu => "Paced CPU a query",
+            Self::Lost => "Lost",
+            Self::Start => "Start to answer",
+            Self::Change => "Change to answer",
+            Self::ApiWrite => "The API call alone",
+            Self::LostInReload => "Lost in a reload",
+            Self::Memory => "Memory",
+            Self::PeakMemory => "Peak memory",
+            Self::Idle => "Idle CPU",
+        }
+        .to_owned()
+    }
+
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Cpu | Self::PacedCpu | Self::Latency(_) | Self::Serial(_) | Self::Paced(_) => {
+                "µs"
+            }
+            Self::Rate | Self::Lost | Self::LostInReload => "",
+            Self::Busy | Self::Idle => "%",
+            Self::Start | Self::Change | Self::ApiWrite => "ms",
+            Self::Memory | Self::PeakMemory => "MiB",
+        }
+    }
+
+    /// Losses add up over the rounds, because a median would hide them.
+    pub fn is_total(self) -> bool {
+        matches!(self, Self::Lost | Self::LostInReload)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Row {
+    pub work: Work,
+    pub names: u32,
+    pub server: Kind,
+}
+
+#[derive(Default)]
+pub struct Figures {
+    /// The machine, the rounds and the versions.
+    pub conditions: String,
+    /// One sample a round, in the order taken.
+    pub rows: BTreeMap<Row, BTreeMap<Metric, Vec<f64>>>,
+    pub skipped: Vec<String>,
+    pub failures: Vec<String>,
+}
+
+impl Figures {
+    /// A round without replies has no figure a query, and is reported as a failure instead.
+    pub fn add(&mut self, row: Row, metric: Metric, value: f64) {
+        if value.is_finite() {
+            self.rows.entry(row).or_default().entry(metric).or_default().push(value);
+        }
+    }
+
+    pub fn skip(&mut self, reason: String) {
+        eprintln!("    skipped: {reason}");
+        self.skipped.push(reason);
+    }
+
+    pub fn fail(&mut self, reason: String) {
+        eprintln!("    FAILED: {reason}");
+        self.failures.push(reason);
+    }
+
+    pub fn samples(&self, row: Row, metric: Metric) -> Option<&[f64]> {
+        Some(self.rows.get(&row)?.get(&metric)?)
+    }
+
+    pub fn summary(&self, row: Row, metric: Metric) -> Option<Summary> {
+        let mut sorted = self.samples(row, metric)?.to_vec();
+        sorted.sort_by(f64::total_cmp);
+        let last = sorted.len() - 1;
+        let median = sorted[last / 2].midpoint(sorted[last.div_ceil(2)]);
+        let value = if metric.is_total() { sorted.iter().sum() } else { median };
+        Some(Summary { value, least: sorted[0], most: sorted[last] })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Summary {
+    /// The median of the rounds, or their total.
+    pub value: f64,
+    pub least: f64,
+    pub most: f64,
+}

@@ -1,0 +1,99 @@
+//! The command behind `bench/run`.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use bench::{measure, report, responder, sys};
+use clap::{Parser, Subcommand};
+use testbed::namespace;
+use testbed::process::{command, run};
+
+/// Covered with a file system of our own, so that even a killed run leaves nothing behind.
+const SCRATCH: &str = "/dev/shm";
+
+/// Compares sidecar-dns with other DNS servers. `bench/run micro` runs the micro-benchmarks.
+#[derive(Parser)]
+#[command(bin_name = "bench/run", args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(subcommand)]
+    task: Option<Task>,
+    /// The sidecar-dns to run [default: build the release binary]
+    #[arg(long, global = true, value_name = "PATH")]
+    binary: Option<PathBuf>,
+    #[command(flatten)]
+    options: measure::Options,
+    /// Where results.md, results.json and chart.svg go
+    #[arg(long, value_name = "FOLDER", default_value = "target/bench")]
+    out: PathBuf,
+    /// Also put the tables and the chart into this page, such as docs/performance.md
+    #[arg(long, value_name = "PAGE")]
+    publish: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Task {
+    #[command(hide = true)]
+    Echo { listen: SocketAddr },
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    if let Some(Task::Echo { listen }) = arguments.task {
+        responder::echo(listen);
+    }
+    let result = if namespace::is_isolated() { work(&arguments) } else { isolate(&arguments) };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+/// Runs this program again, in namespaces of its own.
+fn isolate(arguments: &Arguments) -> Result<ExitCode, String> {
+    let mut inner = namespace::isolated_self();
+    inner.args(std::env::args_os().skip(1)).env("TMPDIR", SCRATCH);
+    if arguments.binary.is_none() {
+        inner.arg("--binary").arg(build_release()?);
+    }
+    let status = sys::end_with_this_process(&mut inner).status();
+    let status = status.map_err(|error| format!("cannot run unshare: {error}"))?;
+    Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Builds the static binary that the image holds.
+fn build_release() -> Result<PathBuf, String> {
+    let target = run(command("rustc").args(["--print", "host-tuple"]));
+    let mut cargo = command("cargo");
+    cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    cargo.env("RUSTFLAGS", "-C target-feature=+crt-static").stderr(std::io::stderr());
+    cargo.args(["build", "--release", "--locked", "--target", target.trim()]);
+    run(cargo.arg("--message-format=json-render-diagnostics"))
+        .lines()
+        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .ok_or("cargo built no binary".into())
+}
+
+fn work(arguments: &Arguments) -> Result<ExitCode, String> {
+    namespace::prepare();
+    run(command("mount").args(["-t", "tmpfs", "tmpfs", SCRATCH]));
+    let binary = arguments.binary.as_deref().ok_or("--binary is missing")?;
+    let binary = binary.canonicalize().map_err(about(binary))?;
+
+    let figures = measure::run(&arguments.options, &binary);
+    println!("{}", report::markdown(&figures));
+    report::save(&figures, &arguments.out).map_err(about(&arguments.out))?;
+    eprintln!("The tables, every round as JSON, and the chart are in {}", arguments.out.display());
+    if !figures.failures.is_empty() {
+        return Err("the figures do not hold: see \"Failures\" above".into());
+    }
+    if let Some(page) = &arguments.publish {
+        report::publish(&figures, page).map_err(about(page))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn about(path: &Path) -> impl Fn(std::io::Error) -> String {
+    move |error| format!("{}: {error}", path.display())
+}

@@ -1,0 +1,171 @@
+//! The targets, and whether a run met them.
+
+use std::fmt;
+
+use Bound::{AtMost, Under};
+use Kind::{Coredns, Echo, Sidecar, Unbound};
+
+use super::{heading, number};
+use crate::figures::{Figures, Metric, Percentile, Row, Work};
+use crate::measure::SIZES;
+use crate::servers::Kind;
+
+#[derive(Clone, Copy)]
+pub enum Bound {
+    AtMost(f64),
+    Under(f64),
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            AtMost(bound) => write!(formatter, "≤ {bound}"),
+            Under(bound) => write!(formatter, "< {bound}"),
+        }
+    }
+}
+
+pub struct Target {
+    pub name: String,
+    /// None unless every server that it depends on was measured.
+    pub figure: Option<f64>,
+    pub bound: Bound,
+}
+
+impl Target {
+    pub fn verdict(&self) -> &'static str {
+        match (self.figure, self.bound) {
+            (None, _) => "not measured",
+            (Some(figure), AtMost(bound)) if figure <= bound => "met",
+            (Some(figure), Under(bound)) if figure < bound => "met",
+            _ => "MISSED",
+        }
+    }
+}
+
+pub fn judge(figures: &Figures) -> Vec<Target> {
+    let of = |work| Subject { figures, work, names: SIZES[0] };
+    let local = of(Work::Local);
+    let mut targets = vec![
+        local.against(&[Echo], Metric::Cpu, AtMost(1.15)),
+        local.against(&Kind::PEERS, Metric::Cpu, Under(1.0)),
+        local.against(&[Coredns], Metric::Cpu, AtMost(0.2)),
+    ];
+    for latency in [Metric::Serial, Metric::Paced] {
+        for percentile in [Percentile::P50, Percentile::P99] {
+            targets.push(local.against(&Kind::PEERS, latency(percentile), AtMost(1.0)));
+        }
+    }
+    targets.extend([
+        of(Work::Cache).against(&[Echo], Metric::Cpu, AtMost(1.25)),
+        of(Work::Cache).against(&[Unbound], Metric::Cpu, AtMost(0.65)),
+        of(Work::Miss).against(&[Unbound, Coredns], Metric::Cpu, AtMost(0.4)),
+        of(Work::TcpSerial).against(&[Coredns], Metric::Cpu, AtMost(0.5)),
+        of(Work::TcpPipelined).against(&[Coredns], Metric::Cpu, AtMost(0.5)),
+        of(Work::TcpConnect).against(&[Coredns], Metric::Cpu, AtMost(0.5)),
+        of(Work::Memory).against(&[Coredns], Metric::Memory, AtMost(0.2)),
+        of(Work::Watch).alone(Metric::Memory, AtMost(12.0)),
+        of(Work::Idle).alone(Metric::Idle, Under(0.1)),
+        of(Work::Watch).alone(Metric::Idle, Under(0.1)),
+        of(Work::Flood).alone(Metric::PeakMemory, Under(32.0)),
+        of(Work::Flood).alone(Metric::Lost, AtMost(0.0)),
+        of(Work::Start).alone(Metric::Start, Under(50.0)),
+        of(Work::Change).alone(Metric::Change, Under(50.0)),
+        of(Work::Watch).alone(Metric::Change, Under(50.0)),
+    ]);
+    let [small, medium, large] = SIZES.map(|names| Subject { figures, work: Work::Scale, names });
+    for size in [medium, large] {
+        targets.extend([
+            size.against(&[Coredns], Metric::Start, Under(1.0)),
+            size.against(&[Coredns], Metric::Memory, Under(1.0)),
+            Target {
+                name: format!("{} ÷ that with 1,000 names", size.name(&Metric::Cpu.name())),
+                figure: ratio(size.ours(Metric::Cpu), small.ours(Metric::Cpu)),
+                bound: AtMost(1.3),
+            },
+            size.alone(Metric::LostInReload, AtMost(0.0)),
+        ]);
+    }
+    for metric in [Metric::Start, Metric::Memory] {
+        let each = |size: Subject| {
+            Some((size.ours(metric)? - small.ours(metric)?) / f64::from(size.names - small.names))
+        };
+        targets.push(Target {
+            name: format!("{} for each added name ÷ that at 100,000", large.name(&metric.name())),
+            figure: ratio(each(large), each(medium)),
+            // Linear growth is 1 and quadratic 10. Hash tables grow in steps, and outgrow caches.
+            bound: AtMost(1.5),
+        });
+    }
+    targets
+}
+
+fn ratio(ours: Option<f64>, theirs: Option<f64>) -> Option<f64> {
+    Some(ours? / theirs.filter(|&theirs| theirs > 0.0)?)
+}
+
+#[derive(Clone, Copy)]
+struct Subject<'a> {
+    figures: &'a Figures,
+    work: Work,
+    names: u32,
+}
+
+impl Subject<'_> {
+    fn value(self, server: Kind, metric: Metric) -> Option<f64> {
+        let row = Row { work: self.work, names: self.names, server };
+        Some(self.figures.summary(row, metric)?.value)
+    }
+
+    fn ours(self, metric: Metric) -> Option<f64> {
+        self.value(Sidecar, metric)
+    }
+
+    fn name(self, what: &str) -> String {
+        match self.work {
+            Work::Scale => format!("{} names: {what}", number(self.names.into())),
+            work => format!("{}: {what}", work.title()),
+        }
+    }
+
+    fn alone(self, metric: Metric, bound: Bound) -> Target {
+        Target { name: self.name(&heading(metric)), figure: self.ours(metric), bound }
+    }
+
+    /// Our figure over the lowest among the rivals.
+    fn against(self, rivals: &[Kind], metric: Metric, bound: Bound) -> Target {
+        let values: Option<Vec<_>> =
+            rivals.iter().map(|&rival| Some((self.value(rival, metric)?, rival))).collect();
+        let best = values.and_then(|values| values.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)));
+        let rival = match rivals {
+            [only] => only.name().to_owned(),
+            [one, other] => format!("the better of {} and {}", one.name(), other.name()),
+            _ => format!("the best peer ({})", best.map_or("?", |(_, rival)| rival.name())),
+        };
+        Target {
+            name: format!("{} ÷ {rival}", self.name(&metric.name())),
+            figure: ratio(self.ours(metric), best.map(|(value, _)| value)),
+            bound,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_takes_medians_and_needs_every_rival() {
+        let mut figures = Figures::default();
+        for (server, rounds) in
+            [(Sidecar, [5.0, 90.0, 4.0]), (Echo, [4.0; 3]), (Coredns, [25.0; 3])]
+        {
+            let row = Row { work: Work::Local, names: SIZES[0], server };
+            rounds.into_iter().for_each(|cpu| figures.add(row, Metric::Cpu, cpu));
+        }
+        let targets = judge(&figures);
+        let results: Vec<_> = targets.iter().map(|one| (one.figure, one.verdict())).collect();
+        let expected = [(Some(1.25), "MISSED"), (None, "not measured"), (Some(0.2), "met")];
+        assert_eq!(results[..3], expected);
+    }
+}

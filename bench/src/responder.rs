@@ -1,0 +1,120 @@
+//! Two servers that do next to nothing: the echo server, which is the limit, and the upstream.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+
+use crate::question::{A, HEADER, NOERROR, NXDOMAIN, address, append, index_of, name_length};
+use crate::sys::{Batch, Buffer};
+
+/// An A record of the question's name with a TTL of an hour, up to its address.
+const ADDRESS_RECORD: &[u8] = b"\xc0\x0c\0\x01\0\x01\0\0\x0e\x10\0\x04";
+const ROOT_SOA: &[u8] = b"\0\0\x06\0\x01\0\0\x0e\x10\0\x16\0\0\
+    \0\0\0\x01\0\0\x0e\x10\0\0\x0e\x10\0\0\x0e\x10\0\0\x0e\x10";
+const OPT: &[u8] = b"\0\0\x29\x04\xd0\0\0\0\0\0\0";
+/// Longer packets leave no room for the answer, and no client here sends them.
+const LONGEST_QUERY: usize = 400;
+
+fn serve(socket: &UdpSocket, mut answer: impl FnMut(&mut Buffer, usize) -> usize) -> ! {
+    let mut batch = Batch::new();
+    loop {
+        if batch.receive(socket).is_ok() {
+            batch.rewrite(|packet, length| answer(packet, length.min(LONGEST_QUERY)));
+            // A reply that cannot be sent shows as loss at the client.
+            let _ = batch.reply(socket);
+        }
+    }
+}
+
+/// Sends each query back with three constant records behind it, without reading it.
+pub fn echo(listen: SocketAddr) -> ! {
+    let records = [0, 1, 2].map(|nth| [ADDRESS_RECORD, &address(0, nth).octets()].concat());
+    let records = records.concat();
+    serve(&UdpSocket::bind(listen).expect("bind the echo server"), |packet, length| {
+        packet[2] |= 0x84;
+        packet[7] = 3;
+        append(packet, length, &[&records])
+    })
+}
+
+/// A thread that answers any name over UDP, for as long as this process lives.
+pub struct Upstream {
+    pub address: SocketAddr,
+    queries: Arc<AtomicU64>,
+}
+
+impl Upstream {
+    pub fn start() -> Self {
+        let socket = UdpSocket::bind("127.0.0.1:0").expect("bind the upstream");
+        crate::load::enlarge_queue(&socket);
+        let address = socket.local_addr().expect("a bound socket");
+        let queries = Arc::new(AtomicU64::new(0));
+        let counter = queries.clone();
+        thread::spawn(move || {
+            serve(&socket, |packet, length| {
+                counter.fetch_add(1, Ordering::Relaxed);
+                resolve(packet, length).unwrap_or(0)
+            })
+        });
+        Self { address, queries }
+    }
+
+    pub fn queries(&self) -> u64 {
+        self.queries.load(Ordering::Relaxed)
+    }
+}
+
+/// Nothing exists under `cluster.local`, our names have three addresses, and the rest has no data.
+fn resolve(packet: &mut Buffer, length: usize) -> Option<usize> {
+    let question = packet.get(HEADER..length)?;
+    let (name, rest) = question.split_at_checked(name_length(question)?)?;
+    let wants_address = rest.get(..4)?.starts_with(&A.to_be_bytes());
+    let exists = !name.ends_with(b"\x07cluster\x05local\0");
+    let index = index_of(name).filter(|_| exists && wants_address);
+    let mut end = HEADER + name.len() + 4;
+    let has_edns = packet[11] > 0;
+
+    packet[2] |= 0x80;
+    packet[3] = 0x80 | if exists { NOERROR } else { NXDOMAIN };
+    packet[6..HEADER].fill(0);
+    if let Some(index) = index {
+        packet[7] = 3;
+        for nth in 0..3 {
+            end = append(packet, end, &[ADDRESS_RECORD, &address(index, nth).octets()]);
+        }
+    } else {
+        packet[9] = 1;
+        end = append(packet, end, &[ROOT_SOA]);
+    }
+    if has_edns {
+        packet[11] = 1;
+        end = append(packet, end, &[OPT]);
+    }
+    Some(end)
+}
+
+#[cfg(test)]
+mod tests {
+    use testbed::dns::{self, RecordType, ResponseCode};
+
+    use super::*;
+
+    #[test]
+    fn the_upstream_answers_any_question_with_a_well_formed_reply() {
+        let upstream = Upstream::start();
+        for (name, record_type, code, answers) in [
+            ("api-00000001.x.example", RecordType::A, ResponseCode::NoError, 3),
+            ("api-00000001.x.example", RecordType::AAAA, ResponseCode::NoError, 0),
+            ("api-00000001.svc.cluster.local", RecordType::A, ResponseCode::NXDomain, 0),
+            (".", RecordType::NS, ResponseCode::NoError, 0),
+            ("123.456", RecordType::HINFO, ResponseCode::NoError, 0),
+        ] {
+            let query = dns::with_edns(dns::query(name, record_type), 1232, false);
+            let reply = dns::udp(upstream.address, &query);
+            assert_eq!((reply.metadata.response_code, reply.answers.len()), (code, answers));
+            assert_eq!(reply.authorities.len(), usize::from(answers == 0), "{name}");
+            assert!(reply.edns.is_some());
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Each server's configuration: the same names, one worker, no query log, no rate limit, no DNSSEC.
+
+use std::fmt::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use testbed::scratch::Scratch;
+
+use super::{Kind, free_address};
+use crate::question::{address, local_name};
+
+/// Alone in its folder, which is how dnsmasq can watch it.
+pub const HOSTS: &str = "hosts.d/hosts";
+const SOA: &str = "k8s.local. 30 IN SOA ns.k8s.local. hostmaster.k8s.local. 1 7200 1800 86400 5";
+
+#[derive(Clone)]
+pub struct Setup {
+    pub names: u32,
+    pub addresses_a_name: u32,
+    pub upstream: SocketAddr,
+    /// More directives for the Corefile's local block.
+    pub directives: String,
+}
+
+impl Setup {
+    pub fn hosts(&self) -> String {
+        self.lines(|text, name, address| writeln!(text, "{address}\t{name}"))
+    }
+
+    fn zone(&self) -> String {
+        let records = self.lines(|text, name, address| writeln!(text, "{name}. 30 IN A {address}"));
+        format!("{SOA}\nk8s.local. 30 IN NS ns.k8s.local.\nns.k8s.local. 30 IN A 127.0.0.1\n")
+            + &records
+    }
+
+    fn lines(&self, line: impl Fn(&mut String, &str, Ipv4Addr) -> std::fmt::Result) -> String {
+        let mut text = String::new();
+        for index in 0..self.names {
+            for nth in 0..self.addresses_a_name {
+                line(&mut text, &local_name(index), address(index, nth)).expect("write a string");
+            }
+        }
+        text
+    }
+}
+
+/// Writes the server's files, and gives its arguments.
+pub fn write(kind: Kind, listen: SocketAddr, setup: &Setup, files: &Scratch) -> Vec<String> {
+    let (ip, port, folder) = (listen.ip(), listen.port(), files.root().display());
+    let (upstream_ip, upstream_port) = (setup.upstream.ip(), setup.upstream.port());
+    let arguments: &[&str] = match kind {
+        Kind::Echo => &["echo", &listen.to_string()],
+        Kind::Sidecar | Kind::Coredns => {
+            files.write(HOSTS, setup.hosts());
+            files.write("Corefile", corefile(listen, setup));
+            match kind {
+                Kind::Sidecar => &["-conf", "Corefile", "--control", "control.sock"],
+                _ => &["-conf", "Corefile"],
+            }
+        }
+        Kind::Dnsmasq => {
+            files.write(HOSTS, setup.hosts());
+            let config = format!(
+                "listen-address={ip}\nport={port}\nbind-interfaces\nno-resolv\nno-hosts
+                hostsdir={folder}/hosts.d\nlocal=/k8s.local/\nlocal-ttl=30
+                server={upstream_ip}#{upstream_port}\ncache-size=20000\ndns-forward-max=1024\n"
+            );
+            files.write("config", config);
+            // In this mode it also serves TCP without a fork for each connection.
+            &["--no-daemon", "--log-facility=-", "--conf-file=config"]
+        }
+        Kind::Unbound => {
+            let records =
+                setup.lines(|text, name, ip| writeln!(text, "local-data: '{name}. 30 A {ip}'"));
+            let config = format!(
+                "server:\ninterface: {ip}@{port}\nnum-threads: 1\ndo-ip6: no
+                username: ''\nchroot: ''\npidfile: ''\ndirectory: '{folder}'\nuse-syslog: no
+                module-config: iterator\ndo-not-query-localhost: no\nqname-minimisation: no
+                msg-cache-size: 16m\nrrset-cache-size: 32m
+                local-zone: k8s.local. static\nlocal-data: '{SOA}'\n{records}
+                forward-zone:\nname: .\nforward-addr: {upstream_ip}@{upstream_port}\n"
+            );
+            files.write("config", config);
+            &["-d", "-c", &format!("{folder}/config")]
+        }
+        Kind::Nsd => {
+            files.write("zone", setup.zone());
+            let config = format!(
+                r#"server:
+                ip-address: {ip}@{port}
+                server-count: 1
+                minimal-responses: yes
+                rrl-ratelimit: 0
+                rrl-whitelist-ratelimit: 0
+                username: ""
+                database: ""
+                pidfile: ""
+                zonesdir: "{folder}"
+                xfrdir: "{folder}"
+                xfrdfile: xfrd.state
+                zonelistfile: zone.list
+                remote-control:
+                control-enable: no
+                zone:
+                name: k8s.local
+                zonefile: zone
+                "#
+            );
+            files.write("config", config);
+            &["-d", "-c", &format!("{folder}/config")]
+        }
+        Kind::Knot => {
+            files.write("zone", setup.zone());
+            let config = format!(
+                "server:\n  listen: {ip}@{port}\n  rundir: {folder}\n  \
+                udp-workers: 1\n  tcp-workers: 1\n  background-workers: 1\n\
+                database:\n  storage: {folder}\n\
+                zone:\n  - domain: k8s.local\n    file: {folder}/zone\n"
+            );
+            files.write("config", config);
+            &["-c", "config"]
+        }
+        Kind::Gdnsd => {
+            files.write("zones/k8s.local", setup.zone());
+            let config = format!(
+                "options => {{ listen => {listen}, udp_threads => 1, tcp_threads => 1,
+                run_dir => {folder}/run, state_dir => {folder}/state }}\n"
+            );
+            files.write("config", config);
+            &["-c", &folder.to_string(), "start"]
+        }
+    };
+    arguments.iter().map(|&argument| argument.to_owned()).collect()
+}
+
+/// Local names have a block of their own, which spares CoreDNS its cache on the way to `hosts`.
+fn corefile(listen: SocketAddr, Setup { upstream, directives, .. }: &Setup) -> String {
+    let port = listen.port();
+    let common = format!("bind {}\nerrors\nprometheus {}", listen.ip(), free_address());
+    format!(
+        "k8s.local:{port} {{\n{common}\nhosts {HOSTS} {{\nttl 30\n}}\n{directives}\n}}\n\
+        .:{port} {{\n{common}\ncache\nloop\nforward . {upstream}\n}}\n"
+    )
+}
