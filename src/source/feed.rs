@@ -4,17 +4,9 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use crate::wire::Name;
-use crate::zone::Records;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum SourceKind {
-    Hosts,
-    Endpoints,
-}
+use crate::zone::{Records, SourceKind};
 
 /// Everything that a source holds at one moment.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]

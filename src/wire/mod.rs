@@ -1,5 +1,48 @@
-//! The DNS wire format.
+//! The DNS wire format: a view of a query, answers encoded ahead of time, and the one reply writer.
 
+mod answer;
+mod codes;
+mod edns;
 mod name;
+mod query;
+mod question;
+mod record;
+mod upstream_reply;
+mod writer;
 
-pub use name::{Name, NameError, NameRef};
+pub use answer::{Answer, Counts, StoredAnswer};
+pub use codes::{Flags, Rcode, RecordType};
+pub use edns::Edns;
+pub use name::{MAX_NAME, Name, NameError, NameRef};
+pub use query::{Protocol, Query};
+pub use question::Question;
+pub use record::{append_address, append_record};
+pub use upstream_reply::{ReplyError, parse_reply};
+pub use writer::{Style, Ttl, Written, write_reply};
+
+pub const HEADER_SIZE: usize = 12;
+/// The largest query that we read and the largest reply that we send over UDP.
+pub const MAX_DATAGRAM: usize = 4096;
+/// What every client can take (RFC 1035 section 2.3.4).
+pub const MIN_DATAGRAM: u16 = 512;
+/// The EDNS size that avoids fragmentation on nearly every path.
+pub const DEFAULT_DATAGRAM: u16 = 1232;
+
+const CLASS_IN: u16 = 1;
+
+pub fn read_u16(bytes: &[u8], at: usize) -> Option<u16> {
+    Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+fn read_u32(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+fn header(id: u16, flags: u16, counts: Counts) -> [u8; HEADER_SIZE] {
+    let mut header = [0; HEADER_SIZE];
+    let fields = [id, flags, 1, counts.answer, counts.authority, counts.additional];
+    for (bytes, field) in header.chunks_exact_mut(2).zip(fields) {
+        bytes.copy_from_slice(&field.to_be_bytes());
+    }
+    header
+}

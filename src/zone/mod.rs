@@ -1,5 +1,11 @@
-//! The names that we answer for.
+//! The names that we answer for: records, the immutable tables made of them, and the rules of authority.
 
+mod apex;
+mod authority;
+mod layer;
 mod records;
+mod table;
 
+pub use authority::{Authority, Finding, Reason};
+pub use layer::{Input, Layer, SourceKind};
 pub use records::{Origin, Record, Records};

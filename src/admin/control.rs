@@ -1,0 +1,154 @@
+//! The control socket: one JSON request a connection, and one JSON reply.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::http::{PAUSE_AFTER_ERROR, Sessions};
+use super::report::{Flushed, Request};
+use super::{Instance, explain, inventory};
+use crate::wire::RecordType;
+
+const MAX_REQUEST_SIZE: u64 = 4096;
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+
+fn user() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// It depends on the user alone, so that a service and a login shell agree on it.
+pub fn default_path() -> PathBuf {
+    format!("/tmp/sidecar-dns-{}/control.sock", user()).into()
+}
+
+/// Removes the socket file when dropped, unless another server has taken the path since.
+struct Socket {
+    listener: UnixListener,
+    path: PathBuf,
+    inode: u64,
+}
+
+impl Socket {
+    fn bind(path: &Path) -> io::Result<Self> {
+        if let Some(folder) = path.parent().filter(|_| path == default_path()) {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            let meta = fs::symlink_metadata(folder)?;
+            if !meta.is_dir() || meta.uid() != user() || meta.mode() & 0o022 != 0 {
+                return Err(io::Error::other("its folder is not this user's alone"));
+            }
+        }
+        if fs::symlink_metadata(path).is_ok_and(|meta| meta.file_type().is_socket()) {
+            match std::os::unix::net::UnixStream::connect(path) {
+                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                    fs::remove_file(path)?
+                }
+                _ => return Err(io::Error::other("another server has it")),
+            }
+        }
+        let listener = UnixListener::bind(path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        Ok(Self { listener, path: path.to_owned(), inode: fs::metadata(path)?.ino() })
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if fs::metadata(&self.path).is_ok_and(|meta| meta.ino() == self.inode) {
+            // The next server would remove it too.
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// Binds at once if it can. If not, the future keeps trying: in an upgrade the old server soon lets go.
+pub fn serve(path: PathBuf, instance: Arc<Instance>) -> impl Future<Output = ()> {
+    let mut bound = Socket::bind(&path).inspect_err(|error| {
+        warn!(
+            "cannot open the control socket {}: {error}. DNS is served without it; see --control",
+            path.display()
+        );
+    });
+    async move {
+        let socket = loop {
+            if let Ok(socket) = bound {
+                break socket;
+            }
+            sleep(RETRY_INTERVAL).await;
+            bound = Socket::bind(&path)
+                .inspect(|_| info!("the control socket {} is open now", path.display()));
+        };
+        let mut sessions = Sessions::default();
+        loop {
+            match socket.listener.accept().await {
+                // The file's mode is set only after binding, so it is not enough.
+                Ok((stream, _))
+                    if stream.peer_cred().is_ok_and(|peer| [0, user()].contains(&peer.uid())) =>
+                {
+                    let session = timeout(TIME_LIMIT, session(stream, instance.clone()));
+                    sessions.add(async move { drop(session.await) });
+                }
+                Ok(_) => {}
+                Err(_) => sleep(PAUSE_AFTER_ERROR).await,
+            }
+        }
+    }
+}
+
+async fn session(mut stream: UnixStream, instance: Arc<Instance>) -> io::Result<()> {
+    let mut line = Vec::new();
+    BufReader::new(&mut stream).take(MAX_REQUEST_SIZE).read_until(b'\n', &mut line).await?;
+    let reply = match serde_json::from_slice(&line) {
+        Ok(Request::Status) => answer(Request::Status, &instance),
+        // These may go through a million records, which must not hold up the probes.
+        Ok(request) => tokio::task::spawn_blocking(move || answer(request, &instance)).await?,
+        Err(error) => serde_json::to_vec(&Err::<(), _>(format!(
+            "not a request of at most {MAX_REQUEST_SIZE} bytes: {error}"
+        ))),
+    };
+    stream.write_all(&reply?).await
+}
+
+fn answer(request: Request, instance: &Instance) -> serde_json::Result<Vec<u8>> {
+    fn success(reply: impl Serialize) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec(&Ok::<_, ()>(reply))
+    }
+    let service = instance.service.load_full();
+    match request {
+        Request::Status => success(inventory::status(instance)),
+        Request::Records { zone } => success(inventory::served_records(&service, zone.view())),
+        Request::Explain { name, record_type, client } => {
+            success(explain::explain(&service, &name, RecordType(record_type), client))
+        }
+        Request::Flush { zone } => {
+            let caches = service.blocks.iter().filter_map(|block| block.resolver.cache.as_ref());
+            success(Flushed { flushed: caches.map(|cache| cache.flush(zone.view())).sum() })
+        }
+    }
+}
+
+/// The client's side.
+pub fn ask<T: DeserializeOwned>(path: &Path, request: &Request) -> io::Result<T> {
+    let mut stream = std::os::unix::net::UnixStream::connect(path)?;
+    // Anyone can make a folder in /tmp before we do.
+    if path == default_path()
+        && rustix::net::sockopt::socket_peercred(&stream)?.uid.as_raw() != user()
+    {
+        return Err(io::Error::other("the socket belongs to another user"));
+    }
+    stream.set_read_timeout(Some(TIME_LIMIT))?;
+    stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
+    let mut reply = Vec::new();
+    stream.read_to_end(&mut reply)?;
+    serde_json::from_slice::<Result<T, String>>(&reply)?.map_err(io::Error::other)
+}

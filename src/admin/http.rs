@@ -1,0 +1,129 @@
+//! `/health`, `/ready` and `/metrics`.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
+
+use super::{Instance, scrape};
+use crate::config::Ready;
+use crate::logging::Escaped;
+
+const MAX_CONNECTIONS: usize = 64;
+const MAX_REQUEST_SIZE: usize = 16 << 10;
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+pub(super) const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+/// What one address serves.
+#[derive(Debug, Default, Clone)]
+pub struct Routes {
+    pub health: bool,
+    pub ready: Option<Ready>,
+    pub metrics: bool,
+}
+
+/// Listens until it is dropped.
+pub struct HttpServer {
+    routes: Arc<ArcSwap<Routes>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl HttpServer {
+    pub fn start(
+        listener: std::net::TcpListener,
+        routes: Routes,
+        instance: Arc<Instance>,
+    ) -> io::Result<Self> {
+        let routes = Arc::new(ArcSwap::from_pointee(routes));
+        let task = tokio::spawn(accept(TcpListener::from_std(listener)?, routes.clone(), instance));
+        Ok(Self { routes, _task: AbortOnDropHandle::new(task) })
+    }
+
+    pub fn set_routes(&self, routes: Routes) {
+        self.routes.store(Arc::new(routes));
+    }
+}
+
+/// The requests under way on one socket. At the cap the oldest goes, so idle clients cannot lock a probe out.
+#[derive(Default)]
+pub(super) struct Sessions(VecDeque<AbortOnDropHandle<()>>);
+
+impl Sessions {
+    pub fn add(&mut self, session: impl Future<Output = ()> + Send + 'static) {
+        self.0.retain(|session| !session.is_finished());
+        if self.0.len() == MAX_CONNECTIONS {
+            self.0.pop_front();
+        }
+        self.0.push_back(AbortOnDropHandle::new(tokio::spawn(session)));
+    }
+}
+
+async fn accept(listener: TcpListener, routes: Arc<ArcSwap<Routes>>, instance: Arc<Instance>) {
+    let mut sessions = Sessions::default();
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => sessions.add(serve(stream, routes.load_full(), instance.clone())),
+            Err(error) => {
+                warn!("cannot accept an HTTP connection: {error}");
+                sleep(PAUSE_AFTER_ERROR).await;
+            }
+        }
+    }
+}
+
+async fn serve(stream: TcpStream, routes: Arc<Routes>, instance: Arc<Instance>) {
+    let service = service_fn(|request| {
+        std::future::ready(Ok::<_, Infallible>(respond(&request, &routes, &instance)))
+    });
+    let mut builder = http1::Builder::new();
+    builder.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_SIZE);
+    // hyper has answered a bad request itself, and a slow client is owed nothing.
+    let _ = timeout(TIME_LIMIT, builder.serve_connection(TokioIo::new(stream), service)).await;
+}
+
+fn respond(
+    request: &Request<Incoming>,
+    routes: &Routes,
+    instance: &Instance,
+) -> Response<Full<Bytes>> {
+    let probe = |causes: Vec<String>| match causes.is_empty() {
+        true => (StatusCode::OK, "OK".to_owned()),
+        false => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            causes.iter().map(|cause| format!("{}\n", Escaped(cause))).collect(),
+        ),
+    };
+    let mut content_type = "text/plain; charset=utf-8";
+    let (status, body) = match (request.uri().path(), &routes.ready) {
+        _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
+            (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
+        }
+        ("/health", _) if routes.health => {
+            probe(Vec::from_iter((!instance.is_alive()).then(|| "a DNS worker has died".into())))
+        }
+        ("/ready", Some(ready)) => probe(instance.unready(ready.continuously)),
+        ("/metrics", _) if routes.metrics => {
+            content_type = "text/plain; version=0.0.4; charset=utf-8";
+            (StatusCode::OK, scrape::render(instance))
+        }
+        _ => (StatusCode::NOT_FOUND, "not found\n".into()),
+    };
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

@@ -1,0 +1,108 @@
+//! What operators and probes see: HTTP routes and the control socket.
+
+pub mod control;
+mod explain;
+pub mod http;
+mod inventory;
+pub mod report;
+mod scrape;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use arc_swap::ArcSwap;
+
+use crate::pipeline::{Block, Router};
+use crate::server::Environment;
+use crate::source::{Binding, Feed};
+
+/// One configuration, running.
+#[derive(Default)]
+pub struct Service {
+    pub blocks: Vec<Arc<Block>>,
+    pub routers: Vec<Arc<Router>>,
+}
+
+impl Service {
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.blocks.iter().flat_map(|block| block.sources.bindings())
+    }
+
+    /// Each once, though several blocks may use it.
+    fn feeds(&self) -> Vec<&Arc<Feed>> {
+        let mut feeds: Vec<&Arc<Feed>> = Vec::new();
+        for feed in self.bindings().map(Binding::feed) {
+            if !feeds.iter().any(|known| Arc::ptr_eq(known, feed)) {
+                feeds.push(feed);
+            }
+        }
+        feeds
+    }
+}
+
+/// The process, across reloads.
+pub struct Instance {
+    pub service: ArcSwap<Service>,
+    pub environment: Arc<Environment>,
+    pub is_draining: AtomicBool,
+    started: Instant,
+}
+
+impl Instance {
+    pub fn new(environment: Arc<Environment>) -> Arc<Self> {
+        Arc::new(Self {
+            service: ArcSwap::default(),
+            environment,
+            is_draining: false.into(),
+            started: Instant::now(),
+        })
+    }
+
+    /// Depends on nothing outside the process: a restart would not cure that.
+    pub fn is_alive(&self) -> bool {
+        !self.environment.has_lost_worker.load(Ordering::Relaxed)
+    }
+
+    /// What keeps us from being ready. A source that has started counts only if it must be `in_sync` too.
+    pub fn unready(&self, in_sync: bool) -> Vec<String> {
+        let mut causes = Vec::new();
+        if self.is_draining.load(Ordering::Relaxed) {
+            causes.push("shutting down".to_owned());
+        }
+        if !self.is_alive() {
+            causes.push("a DNS worker has died".to_owned());
+        }
+        for binding in self.service.load().bindings() {
+            let feed = binding.feed();
+            let trouble = feed.condition().trouble;
+            if !binding.has_started() || in_sync && trouble.is_some() {
+                let cause =
+                    trouble.map_or_else(|| "not read whole yet".into(), |trouble| trouble.cause);
+                causes.push(format!("{} {}: {cause}", feed.kind.as_str(), feed.label));
+            }
+        }
+        causes.dedup();
+        causes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_dead_worker_fails_liveness_and_a_finished_one_does_not() {
+        let instance = Instance::new(Environment::new(tokio::runtime::Handle::current()));
+        instance.environment.vigil().finished();
+        assert!(instance.is_alive());
+        let vigil = instance.environment.vigil();
+        let worker = std::thread::spawn(move || {
+            let _vigil = vigil;
+            std::panic::resume_unwind(Box::new(()));
+        });
+        assert!(worker.join().is_err());
+        assert!(!instance.is_alive());
+        assert_eq!(instance.unready(false), ["a DNS worker has died"]);
+    }
+}

@@ -1,0 +1,103 @@
+//! The control socket's messages. The replies are also what `--json` prints.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::forward::Standing;
+use crate::wire::Name;
+use crate::zone::SourceKind;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "lowercase")]
+pub enum Request {
+    Status,
+    Records { zone: Name },
+    Explain { name: Name, record_type: u16, client: IpAddr },
+    Flush { zone: Name },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub pid: u32,
+    pub uptime_seconds: u64,
+    pub ready: bool,
+    pub unready: Vec<String>,
+    pub listening: Vec<SocketAddr>,
+    pub sources: Vec<SourceStatus>,
+    pub upstreams: Vec<UpstreamStatus>,
+    pub caches: Vec<CacheStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SourceStatus {
+    pub kind: SourceKind,
+    pub source: String,
+    pub records: usize,
+    pub skipped: usize,
+    pub age_seconds: u64,
+    /// Why the records may be out of date.
+    pub trouble: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct UpstreamStatus {
+    pub directive: String,
+    pub address: String,
+    pub standing: Standing,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CacheStatus {
+    pub block: String,
+    pub entries: usize,
+    pub bytes: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RecordReport {
+    pub name: Name,
+    pub address: IpAddr,
+    pub ttl: u32,
+    pub kind: SourceKind,
+    /// `FILE:LINE`, or the EndpointSlice.
+    pub origin: String,
+    /// Since the source last changed.
+    pub age_seconds: u64,
+    /// A source that comes first has the same name, so this record is not served.
+    pub overridden: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub name: Name,
+    #[serde(rename = "type")]
+    pub record_type: String,
+    /// The zone and place of the server block, if any takes the name.
+    pub block: Option<String>,
+    pub listening: Vec<SocketAddr>,
+    pub outcome: Resolution,
+    pub reason: String,
+    /// Absent if it takes an upstream to know.
+    pub rcode: Option<String>,
+    pub answer: Vec<String>,
+    pub records: Vec<RecordReport>,
+    pub upstreams: Vec<UpstreamStatus>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Resolution {
+    Local,
+    Cached,
+    Forwarded,
+    Refused,
+    Failed,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Flushed {
+    pub flushed: usize,
+}

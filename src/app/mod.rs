@@ -1,0 +1,250 @@
+//! The serving process: start, reload and drain.
+
+mod assembly;
+mod banner;
+mod ports;
+mod signals;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+pub use assembly::assemble;
+use parking_lot::Mutex;
+use ports::Ports;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signals::{Order, Signals};
+use tokio::runtime::Builder;
+use tokio::time::{sleep, timeout};
+use tracing::{error, info, warn};
+
+use crate::admin::{Instance, Service, control};
+use crate::config::{Config, Context, Problem, Problems, Reload, Severity};
+use crate::logging;
+use crate::metrics::GLOBAL;
+use crate::server::Environment;
+use crate::source::Pool;
+
+/// Longer than a forwarded query can take with the default timeouts.
+const DRAIN_LIMIT: Duration = Duration::from_secs(7);
+/// Beyond this, more threads would cost memory on large nodes and find nothing to do.
+const MAX_RUNTIME_THREADS: usize = 4;
+
+pub struct Options {
+    /// Absent if the configuration came from flags, which cannot change.
+    pub corefile: Option<PathBuf>,
+    pub default_port: u16,
+    pub control: PathBuf,
+    pub pidfile: Option<PathBuf>,
+    pub quiet: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Directive(#[from] Problem),
+    #[error("cannot write the pid file {0}: {1}")]
+    Pidfile(PathBuf, io::Error),
+    #[error("cannot start: {0}")]
+    System(#[from] io::Error),
+}
+
+/// As many as the CPU quota and affinity allow.
+fn cpu_count() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Serves until a signal says to stop.
+pub fn run(config: Config, options: Options) -> Result<(), StartError> {
+    let most_files = getrlimit(Resource::Nofile).maximum;
+    // If this is refused, the connection cap adapts to the limit that we have.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
+
+    // Two runtimes, so that neither a relist nor a scrape can delay a query, nor a flood of queries a probe.
+    let threads = cpu_count().min(MAX_RUNTIME_THREADS);
+    let data = Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name("dns")
+        .enable_all()
+        .build()?;
+    let control = Builder::new_current_thread().thread_name("control").enable_all().build()?;
+    let instance = Instance::new(Environment::new(data.handle().clone()));
+    let result =
+        control.block_on(Box::pin(async { App::start(config, options, instance)?.run().await }));
+    // Whatever still runs, such as a credential plugin that hangs, must not keep us.
+    control.shutdown_background();
+    data.shutdown_background();
+    result
+}
+
+pub fn log_problems(problems: &Problems) {
+    for problem in problems.iter() {
+        match problem.severity {
+            Severity::Error => error!("{problem}"),
+            Severity::Warning => warn!("{problem}"),
+        }
+    }
+}
+
+struct App {
+    options: Options,
+    config: Config,
+    /// What the last reload that failed said, so that polling does not say it again.
+    rejected: Option<Problems>,
+    instance: Arc<Instance>,
+    pool: Arc<Mutex<Pool>>,
+    ports: Ports,
+    signals: Signals,
+}
+
+impl App {
+    fn start(
+        config: Config,
+        options: Options,
+        instance: Arc<Instance>,
+    ) -> Result<Self, StartError> {
+        let signals = Signals::catch()?;
+        let mut pool = Pool::new(assembly::local_names(&instance));
+        // Records first and sockets last, so that no query waits in a socket that another process could serve.
+        let service =
+            assemble(&config, &mut pool, &Service::default(), &instance.environment.runtime)?;
+        let mut ports = Ports::default();
+        ports.open(&config, &service, &instance)?;
+        instance.service.store(Arc::new(service));
+        Ok(Self {
+            options,
+            config,
+            rejected: None,
+            instance,
+            pool: Arc::new(Mutex::new(pool)),
+            ports,
+            signals,
+        })
+    }
+
+    /// What follows once a configuration is listening.
+    fn announce(&self) {
+        logging::set_debug(self.config.blocks.iter().any(|block| block.debug));
+        let service = self.instance.service.load();
+        service
+            .blocks
+            .iter()
+            .flat_map(|block| &block.resolver.forwarders)
+            .for_each(|forwarder| forwarder.check_for_loops());
+        if !self.options.quiet {
+            service.blocks.iter().for_each(|block| info!("{}", banner::describe(block)));
+        }
+    }
+
+    async fn run(mut self) -> Result<(), StartError> {
+        if let Some(path) = &self.options.pidfile {
+            std::fs::write(path, format!("{}\n", std::process::id()))
+                .map_err(|error| StartError::Pidfile(path.clone(), error))?;
+        }
+        let control =
+            tokio::spawn(control::serve(self.options.control.clone(), self.instance.clone()));
+        self.announce();
+        loop {
+            let asked = tokio::select! {
+                order = self.signals.next() => match order {
+                    Order::Stop => break,
+                    Order::Reload => true,
+                },
+                () = next_poll(self.config.reload()) => false,
+            };
+            self.reload(asked).await;
+        }
+        self.drain().await;
+        control.abort();
+        // Only once the task has ended is its socket file gone.
+        let _ = control.await;
+        if let Some(path) = &self.options.pidfile {
+            // A successor may have written its own.
+            if std::fs::read_to_string(path)
+                .is_ok_and(|pid| pid.trim() == std::process::id().to_string())
+            {
+                let _ = std::fs::remove_file(path);
+            }
+        }
+        Ok(())
+    }
+
+    /// A poll acts only on a change, where a signal always acts.
+    async fn reload(&mut self, asked: bool) {
+        let Some(path) = &self.options.corefile else {
+            return info!(
+                "nothing to reload: the configuration comes from flags, and its files are watched"
+            );
+        };
+        let loaded = Config::from_file(path, &Context::of_process(self.options.default_port));
+        let mut problems = loaded.problems;
+        match loaded.config {
+            Some(config) if !asked && config == self.config => return self.rejected = None,
+            Some(config) => match self.replace(config).await {
+                Ok(()) => {
+                    self.rejected = None;
+                    GLOBAL.reloads.inc();
+                    log_problems(&problems);
+                    self.announce();
+                    return info!("reloaded the Corefile");
+                }
+                Err(problem) => problems.add(problem),
+            },
+            None => {}
+        }
+        if self.rejected.replace(problems.clone()).is_none_or(|before| asked || before != problems)
+        {
+            GLOBAL.failed_reloads.inc();
+            log_problems(&problems);
+            error!("the Corefile was not reloaded; the old configuration stays in service");
+        }
+    }
+
+    async fn replace(&mut self, config: Config) -> Result<(), Problem> {
+        let (pool, instance, wanted) = (self.pool.clone(), self.instance.clone(), config.clone());
+        // A large hosts file takes a while, and the probes run on this thread.
+        let building = tokio::task::spawn_blocking(move || {
+            assemble(
+                &wanted,
+                &mut pool.lock(),
+                &instance.service.load_full(),
+                &instance.environment.runtime,
+            )
+        });
+        let service =
+            building.await.map_err(|panic| config.blocks[0].at.error(panic.to_string()))??;
+        self.ports.open(&config, &service, &self.instance)?;
+        self.instance.service.store(Arc::new(service));
+        self.config = config;
+        Ok(())
+    }
+
+    /// A second signal cuts a step short.
+    async fn drain(&mut self) {
+        self.instance.is_draining.store(true, Ordering::Relaxed);
+        let lameduck = self.config.lameduck();
+        if !lameduck.is_zero() {
+            info!("not ready from now on; still serving for the lameduck of {lameduck:?}");
+            let _ = timeout(lameduck, self.signals.stop()).await;
+        }
+        self.ports.close_dns();
+        let in_flight = &self.instance.environment.in_flight;
+        in_flight.close();
+        tokio::select! {
+            () = in_flight.wait() => info!("stopped"),
+            _ = timeout(DRAIN_LIMIT, self.signals.stop()) => warn!("stopped with queries still in flight"),
+        }
+    }
+}
+
+async fn next_poll(reload: Option<Reload>) {
+    match reload {
+        // The jitter keeps the pods of one ConfigMap from all reloading at once.
+        Some(Reload { interval, jitter }) => {
+            sleep(interval - jitter / 2 + jitter.mul_f64(rand::random())).await
+        }
+        None => std::future::pending().await,
+    }
+}

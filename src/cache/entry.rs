@@ -1,0 +1,88 @@
+//! One stored answer, and what is known of its use.
+//!
+//! Workers share entries, so a hit writes to one only when that tells something new: about once a second.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::{Duration, Instant};
+
+use crate::config::Prefetch;
+use crate::wire::{Question, StoredAnswer};
+
+/// How long after a failed refresh clients get the stale answer without waiting (RFC 8767 section 5).
+const FAILURE_MEMORY_SECONDS: u32 = 30;
+/// The allocator's share, and the reference counts.
+const OVERHEAD: usize = 64;
+
+/// The atomic times are the entry's age in seconds.
+pub struct Entry {
+    pub question: Question,
+    pub answer: StoredAnswer,
+    pub stored: Instant,
+    pub ttl: u32,
+    used: AtomicBool,
+    hits: AtomicU32,
+    last_hit: AtomicU32,
+    next_refresh: AtomicU32,
+    failing_until: AtomicU32,
+}
+
+impl Entry {
+    pub(super) fn new(question: Question, answer: StoredAnswer, ttl: u32, stored: Instant) -> Self {
+        Self {
+            question,
+            answer,
+            stored,
+            ttl,
+            used: AtomicBool::new(false),
+            hits: AtomicU32::new(1),
+            last_hit: AtomicU32::new(0),
+            next_refresh: AtomicU32::new(0),
+            failing_until: AtomicU32::new(0),
+        }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        size_of::<Self>() + OVERHEAD + self.question.heap_size() + self.answer.heap_size()
+    }
+
+    pub fn mark_used(&self) {
+        if !self.used.load(Relaxed) {
+            self.used.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn take_used(&self) -> bool {
+        self.used.swap(false, Relaxed)
+    }
+
+    /// Counts a hit, and tells whether the entry is popular and close to its end.
+    pub fn is_due(&self, prefetch: Prefetch, age: Duration) -> bool {
+        let now = age.as_secs() as u32;
+        let last = self.last_hit.load(Relaxed);
+        if now > last {
+            self.last_hit.store(now, Relaxed);
+            if u64::from(now - last) > prefetch.gap.as_secs() {
+                self.hits.store(0, Relaxed);
+            }
+        }
+        let is_popular = self.hits.load(Relaxed) >= prefetch.amount
+            || self.hits.fetch_add(1, Relaxed) + 1 >= prefetch.amount;
+        let threshold = (u64::from(self.ttl) * u64::from(prefetch.percent)).div_ceil(100);
+        is_popular && u64::from(self.ttl.saturating_sub(now)) <= threshold
+    }
+
+    /// True for one caller a second, and never in the entry's first second.
+    pub fn claim_refresh(&self, age: Duration) -> bool {
+        let now = age.as_secs() as u32;
+        self.next_refresh.load(Relaxed) < now && self.next_refresh.fetch_max(now, Relaxed) < now
+    }
+
+    pub fn refresh_failed(&self, age: Duration) {
+        self.failing_until.store(age.as_secs() as u32 + FAILURE_MEMORY_SECONDS, Relaxed);
+    }
+
+    pub fn is_failing(&self, age: Duration) -> bool {
+        age.as_secs() < self.failing_until.load(Relaxed).into()
+    }
+}

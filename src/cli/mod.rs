@@ -1,0 +1,124 @@
+//! The command line.
+
+mod check;
+mod flags;
+mod remote;
+mod serve;
+mod stub;
+mod table;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::logging::Escaped;
+
+/// CoreDNS's flags, which Go lets people write with one dash.
+const GO_FLAGS: [&str; 7] = ["conf", "dns.port", "quiet", "pidfile", "version", "plugins", "help"];
+
+const EXAMPLES: &str = "\
+Examples:
+  sidecar-dns                                    ./Corefile if there is one, else the defaults
+  sidecar-dns --hosts ./hosts --upstream 192.0.2.53
+  sidecar-dns --cluster demo.k8s.local --http :8080
+  sidecar-dns -conf /etc/coredns/Corefile
+  dig @127.0.0.1 -p 1053 api.internal.demo.k8s.local";
+
+/// A small DNS server for the internal API names of Kubernetes clusters.
+#[derive(Parser)]
+#[command(name = "sidecar-dns", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Serve,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the Corefile that the flags stand for
+    #[command(
+        after_help = "Example:\n  sidecar-dns config --hosts ./hosts --http :8080 > Corefile"
+    )]
+    Config(flags::Flags),
+    /// Validate a Corefile without binding anything
+    #[command(after_help = "Example:\n  sidecar-dns check -conf Corefile")]
+    Check(check::Check),
+    /// Print the server block that sends CoreDNS's queries for a cluster's names here
+    #[command(
+        after_help = "Example:\n  sidecar-dns stub --cluster demo.k8s.local --to 127.0.0.1:1053"
+    )]
+    Stub(stub::Stub),
+    /// Show a running server's sources, upstreams and caches; exit 1 unless it is ready
+    #[command(after_help = "Example:\n  sidecar-dns status --json")]
+    Status(remote::Status),
+    /// List the records that a running server holds, and where each came from
+    #[command(after_help = "Example:\n  sidecar-dns records internal.demo.k8s.local")]
+    Records(remote::Records),
+    /// Show what a running server would answer, and why
+    #[command(
+        after_help = "Examples:\n  sidecar-dns explain api.internal.demo.k8s.local AAAA\n  sidecar-dns explain 192.0.2.5"
+    )]
+    Explain(remote::Explain),
+    /// Empty a running server's caches
+    #[command(after_help = "Example:\n  sidecar-dns flush example.com")]
+    Flush(remote::Flush),
+}
+
+/// Why a subcommand could not do its job.
+type Failure = Box<dyn std::error::Error>;
+
+/// What a subcommand prints, and whether it then exits with zero.
+struct Output {
+    text: String,
+    success: bool,
+}
+
+impl From<String> for Output {
+    fn from(text: String) -> Self {
+        Self { text, success: true }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse_from(std::env::args_os().map(with_two_dashes));
+    let result = match cli.command {
+        None => cli.serve.run(),
+        Some(Command::Config(flags)) => flags.checked_corefile().map(Output::from),
+        Some(Command::Check(check)) => check.run(),
+        Some(Command::Stub(stub)) => stub.run(),
+        Some(Command::Status(status)) => status.run(),
+        Some(Command::Records(records)) => records.run(),
+        Some(Command::Explain(explain)) => explain.run(),
+        Some(Command::Flush(flush)) => flush.run(),
+    };
+    let printed = result.and_then(|Output { text, success }| match print(&text) {
+        // A reader such as `head` may leave early.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(success),
+    });
+    let success = printed.unwrap_or_else(|failure| {
+        eprintln!("error: {}", Escaped(&failure.to_string()));
+        false
+    });
+    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn print(text: &str) -> io::Result<()> {
+    // After serving there is nothing to print, and the query log may be stuck with the lock on the stream.
+    if text.is_empty() { Ok(()) } else { io::stdout().write_all(text.as_bytes()) }
+}
+
+fn with_two_dashes(argument: OsString) -> OsString {
+    let name = argument.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
+    match name {
+        Some(name) if GO_FLAGS.contains(&name) => ["-".into(), argument].into_iter().collect(),
+        _ => argument,
+    }
+}
+
+fn json(value: &impl serde::Serialize) -> Result<String, Failure> {
+    Ok(serde_json::to_string_pretty(value)? + "\n")
+}

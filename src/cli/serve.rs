@@ -1,0 +1,97 @@
+//! `sidecar-dns` without a subcommand.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use tracing::error;
+
+use super::flags::Flags;
+use super::{Failure, Output};
+use crate::admin::control;
+use crate::config::{Config, Context, DIRECTIVES};
+use crate::{app, logging, sys};
+
+#[derive(Args)]
+#[group(skip)]
+pub(super) struct Serve {
+    #[command(flatten)]
+    flags: Flags,
+    /// Serve this Corefile, in place of the flags above
+    #[arg(long, value_name = "FILE", conflicts_with = "flags")]
+    conf: Option<PathBuf>,
+    #[command(flatten)]
+    port: DefaultPort,
+    /// The socket for status, records, explain and flush [default: /tmp/sidecar-dns-UID/control.sock]
+    #[arg(long, value_name = "PATH")]
+    control: Option<PathBuf>,
+    /// How log lines are written
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    log_format: logging::Format,
+    /// Write the process ID to this file
+    #[arg(long, value_name = "FILE")]
+    pidfile: Option<PathBuf>,
+    /// Leave out the lines that say what is served
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
+    quiet: Option<bool>,
+    /// List the directives and exit
+    #[arg(long)]
+    plugins: bool,
+}
+
+#[derive(Args)]
+pub(super) struct DefaultPort {
+    /// The port of server blocks that name none [default: 53]
+    #[arg(long = "dns.port", short = 'p', alias = "p", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    dns_port: Option<u16>,
+}
+
+impl DefaultPort {
+    pub fn get(&self) -> u16 {
+        self.dns_port.unwrap_or(53)
+    }
+}
+
+impl Serve {
+    pub fn run(mut self) -> Result<Output, Failure> {
+        if self.plugins {
+            return Ok(DIRECTIVES
+                .iter()
+                .map(|name| format!("{name}\n"))
+                .collect::<String>()
+                .into());
+        }
+        let nearby = Path::new("Corefile");
+        let corefile = self
+            .conf
+            .or_else(|| (self.flags == Flags::default() && nearby.exists()).then(|| nearby.into()));
+        if let (None, Some(port)) = (&corefile, self.port.dns_port) {
+            if !self.flags.listen.is_empty() {
+                return Err("-dns.port and --listen both set the port; give only --listen".into());
+            }
+            self.flags.listen.push((Ipv4Addr::LOCALHOST, port).into());
+        }
+
+        sys::tune_allocator();
+        logging::start(self.log_format);
+        let default_port = self.port.get();
+        let loaded = match &corefile {
+            Some(path) => Config::from_file(path, &Context::of_process(default_port)),
+            None => self.flags.load(),
+        };
+        app::log_problems(&loaded.problems);
+        let control = self.control.unwrap_or_else(control::default_path);
+        let options = app::Options {
+            corefile,
+            default_port,
+            control,
+            pidfile: self.pidfile,
+            quiet: self.quiet == Some(true),
+        };
+        let success = loaded.config.is_some_and(|config| {
+            app::run(config, options).inspect_err(|cause| error!("{cause}")).is_ok()
+        });
+        logging::flush();
+        Ok(Output { text: String::new(), success })
+    }
+}

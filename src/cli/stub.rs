@@ -1,0 +1,60 @@
+//! `sidecar-dns stub`.
+
+use std::net::IpAddr;
+
+use clap::{Args, ValueEnum};
+
+use super::{Failure, Output};
+use crate::config::{Target, UpstreamAddress};
+use crate::wire::Name;
+
+#[derive(Args)]
+pub(super) struct Stub {
+    /// The cluster's name
+    #[arg(long, value_name = "NAME")]
+    cluster: Name,
+    /// Where sidecar-dns listens, as IP[:PORT]; may repeat
+    #[arg(long, value_name = "ADDR", required = true, value_parser = plain_address)]
+    to: Vec<UpstreamAddress>,
+    /// Whose Corefile the block goes into
+    #[arg(long = "for", value_name = "SERVER", value_enum, default_value_t = Server::Coredns)]
+    server: Server,
+    /// The address that NodeLocal DNSCache listens on
+    #[arg(long, value_name = "IP", default_value = "169.254.20.10")]
+    nodelocal_address: Vec<IpAddr>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Server {
+    Coredns,
+    Nodelocal,
+}
+
+fn plain_address(text: &str) -> Result<UpstreamAddress, &'static str> {
+    match text.parse() {
+        Ok(Target::Address(address)) if !address.tls => Ok(address),
+        _ => Err("expected an IP address, with or without a port"),
+    }
+}
+
+fn words<T: ToString>(items: &[T]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+}
+
+impl Stub {
+    /// The block has no `cache`, which would only make changes late, and no port, so that it takes the server's own.
+    pub fn run(self) -> Result<Output, Failure> {
+        if self.cluster.view().is_root() || self.cluster.view().is_wildcard() {
+            return Err("--cluster needs a cluster's name, such as demo.k8s.local".into());
+        }
+        let zone = "internal"
+            .parse::<Name>()?
+            .under(self.cluster.view())
+            .map_err(|error| format!("--cluster: {error}"))?;
+        let bind = match self.server {
+            Server::Coredns => String::new(),
+            Server::Nodelocal => format!("    bind {}\n", words(&self.nodelocal_address)),
+        };
+        Ok(format!("{zone} {{\n    errors\n{bind}    forward . {}\n}}\n", words(&self.to)).into())
+    }
+}

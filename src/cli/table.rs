@@ -1,0 +1,37 @@
+//! Text for people.
+
+use crate::logging::Escaped;
+
+/// Aligned columns, or nothing if there are no rows.
+pub(super) fn table<const N: usize>(
+    heads: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let escaped = rows.into_iter().map(|row| row.map(|cell| Escaped(&cell).to_string()));
+    let rows: Vec<_> = [heads.map(str::to_owned)].into_iter().chain(escaped).collect();
+    if rows.len() == 1 {
+        return String::new();
+    }
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+}
+
+/// The parts that have text, with blank lines between them.
+pub(super) fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+/// In one unit, as kubectl shows ages.
+pub(super) fn age(seconds: u64) -> String {
+    match seconds {
+        0..120 => format!("{seconds}s"),
+        120..7200 => format!("{}m", seconds / 60),
+        7200..172_800 => format!("{}h", seconds / 3600),
+        _ => format!("{}d", seconds / 86_400),
+    }
+}

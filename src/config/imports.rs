@@ -1,0 +1,130 @@
+//! Expands `import` and snippets.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::problem::suggestion;
+use super::syntax::{self, Node};
+use super::{Environment, Problem, Problems, lexer};
+use crate::files;
+
+/// For one file, and for everything after imports are expanded.
+const MAX_SIZE: usize = 1 << 20;
+const MAX_IMPORT_DEPTH: usize = 10;
+
+pub(super) fn read_corefile(path: &Path) -> io::Result<String> {
+    Ok(files::decode(&files::read_limited(path, MAX_SIZE)?).into_owned())
+}
+
+/// The server blocks, with no import or snippet left in them.
+pub(super) fn expand(
+    text: &str,
+    file: &str,
+    environment: Environment<'_>,
+    problems: &mut Problems,
+) -> Vec<Node> {
+    let mut expander =
+        Expander { environment, problems, snippets: HashMap::new(), budget: Some(MAX_SIZE) };
+    let nodes = expander.parse(text, file);
+    expander.expand(braced(nodes), true, 0)
+}
+
+/// A file with one server block may leave the braces out.
+fn braced(mut nodes: Vec<Node>) -> Vec<Node> {
+    if nodes.first().is_some_and(|first| first.body.is_none() && first.name() != "import") {
+        nodes[0].body = Some(nodes.split_off(1));
+    }
+    nodes
+}
+
+struct Expander<'a> {
+    environment: Environment<'a>,
+    problems: &'a mut Problems,
+    snippets: HashMap<String, Vec<Node>>,
+    /// Bytes that imports may still add. Gone once a limit was passed.
+    budget: Option<usize>,
+}
+
+impl Expander<'_> {
+    fn parse(&mut self, text: &str, file: &str) -> Vec<Node> {
+        let lines = lexer::lex(text, file, self.environment, self.problems);
+        syntax::parse(lines, self.problems)
+    }
+
+    fn expand(&mut self, nodes: Vec<Node>, top_level: bool, depth: usize) -> Vec<Node> {
+        let mut expanded = Vec::new();
+        for mut node in nodes {
+            let snippet = node.name().strip_prefix('(').and_then(|name| name.strip_suffix(')'));
+            if let Some(name) = snippet.filter(|_| top_level && node.words.len() == 1) {
+                if self.snippets.insert(name.to_owned(), node.children().to_vec()).is_some() {
+                    self.problems.add(node.error("this snippet is defined twice"));
+                }
+            } else if node.name() != "import" {
+                node.body = node.body.map(|body| self.expand(body, false, depth));
+                expanded.push(node);
+            } else if self.budget.is_some() {
+                let imported = self.import(&node, depth);
+                let imported = self.problems.keep(imported).unwrap_or_default();
+                expanded.extend(self.expand(imported, top_level, depth + 1));
+            }
+        }
+        expanded
+    }
+
+    fn import(&mut self, node: &Node, depth: usize) -> Result<Vec<Node>, Problem> {
+        let pattern = node.single("SNIPPET|FILE|GLOB")?;
+        node.no_options()?;
+        if depth == MAX_IMPORT_DEPTH {
+            self.budget = None;
+            return Err(node.error(format!(
+                "imports go more than {MAX_IMPORT_DEPTH} deep; does one import itself?"
+            )));
+        }
+        if let Some(snippet) = self.snippets.get(pattern).cloned() {
+            self.spend(node, size(&snippet))?;
+            return Ok(snippet);
+        }
+        let mut nodes = Vec::new();
+        for path in matching_files(node, pattern)? {
+            let text = read_corefile(&path).map_err(|error| {
+                let snippets: Vec<_> = self.snippets.keys().map(String::as_str).collect();
+                let hint = suggestion(pattern, &snippets);
+                node.error(format!(
+                    "no snippet has that name, and {} cannot be read: {error}{hint}",
+                    path.display()
+                ))
+            })?;
+            self.spend(node, text.len())?;
+            nodes.extend(self.parse(&text, &path.display().to_string()));
+        }
+        Ok(nodes)
+    }
+
+    fn spend(&mut self, node: &Node, bytes: usize) -> Result<(), Problem> {
+        self.budget = self.budget.and_then(|budget| budget.checked_sub(bytes + 1));
+        self.budget.map(drop).ok_or_else(|| node.error("imports add more than 1 MiB"))
+    }
+}
+
+fn size(nodes: &[Node]) -> usize {
+    let words = |node: &Node| node.words.iter().map(|word| word.len() + 1).sum::<usize>();
+    nodes.iter().map(|node| words(node) + size(node.children())).sum()
+}
+
+/// Relative to the importing file. A glob may match nothing, as with an optional ConfigMap.
+fn matching_files(node: &Node, pattern: &str) -> Result<Vec<PathBuf>, Problem> {
+    let folder = Path::new(&*node.at.file).parent().unwrap_or(Path::new(""));
+    let path = folder.join(pattern);
+    match pattern.matches(['*', '?', '[']).count() {
+        0 => return Ok(vec![path]),
+        1 => {}
+        _ => return Err(node.error("a glob may have only one wildcard")),
+    }
+    let escaped = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
+    let options =
+        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let matches =
+        glob::glob_with(&escaped.to_string_lossy(), options).map_err(|error| node.error(error))?;
+    Ok(matches.flatten().filter(|path| !path.is_dir()).collect())
+}

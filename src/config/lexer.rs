@@ -1,0 +1,126 @@
+//! Corefile text to lines of words.
+
+use std::sync::Arc;
+
+use super::{Location, Problems};
+
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Token {
+    Word(String),
+    Open,
+    Close,
+}
+
+/// A line that has tokens. A quoted word may carry it on over further lines of the file.
+pub(super) struct Line {
+    pub at: Location,
+    pub tokens: Vec<Token>,
+}
+
+pub(super) fn lex(
+    text: &str,
+    file: &str,
+    environment: Environment<'_>,
+    problems: &mut Problems,
+) -> Vec<Line> {
+    let file: Arc<str> = file.into();
+    let mut lines = Vec::new();
+    let mut rest = text;
+    let mut number = 1;
+    while !rest.is_empty() {
+        let start = rest;
+        let shown = rest.lines().next().unwrap_or_default();
+        let at = Location { file: file.clone(), line: number, text: shown.into() };
+        let mut tokens = Vec::new();
+        loop {
+            rest = rest.trim_start_matches(|c: char| c.is_whitespace() && c != '\n');
+            if rest.is_empty() || rest.starts_with(['\n', '#']) {
+                rest = rest.split_once('\n').map_or("", |(_, next)| next);
+                break;
+            }
+            if let Some(inside) = rest.strip_prefix('"') {
+                let Some((word, after)) = quoted(inside) else {
+                    problems.add(at.error("this quote is never closed"));
+                    return lines;
+                };
+                tokens.push(Token::Word(substitute(&word, environment)));
+                rest = after;
+                continue;
+            }
+            let word;
+            (word, rest) = rest
+                .split_at(rest.find(|c: char| c.is_whitespace() || c == '#').unwrap_or(rest.len()));
+            match word {
+                "{" => tokens.push(Token::Open),
+                "}" => tokens.push(Token::Close),
+                "{}" => tokens.extend([Token::Open, Token::Close]),
+                // An unset variable leaves no word behind, and a value is one word whatever it holds.
+                _ => tokens.extend(
+                    Some(substitute(word, environment))
+                        .filter(|word| !word.is_empty())
+                        .map(Token::Word),
+                ),
+            }
+        }
+        number += start[..start.len() - rest.len()].matches('\n').count() as u32;
+        if !tokens.is_empty() {
+            lines.push(Line { at, tokens });
+        }
+    }
+    lines
+}
+
+/// The word up to the closing quote, and the text after it. Only a quote can be escaped, as in CoreDNS.
+fn quoted(text: &str) -> Option<(String, &str)> {
+    let mut word = String::new();
+    let mut characters = text.chars();
+    loop {
+        match characters.next()? {
+            '"' => return Some((word, characters.as_str())),
+            '\\' => match characters.next()? {
+                '"' => word.push('"'),
+                other => word.extend(['\\', other]),
+            },
+            other => word.push(other),
+        }
+    }
+}
+
+/// Replaces `{$NAME}` and `{%NAME%}`.
+fn substitute(word: &str, environment: Environment<'_>) -> String {
+    let mut result = String::new();
+    let mut rest = word;
+    while let Some(open) = rest.find('{') {
+        result += &rest[..open];
+        rest = &rest[open + 1..];
+        let reference = rest.split_once('}').and_then(|(inside, after)| {
+            let name =
+                inside.strip_prefix('$').or_else(|| inside.strip_prefix('%')?.strip_suffix('%'))?;
+            Some((name, after))
+        });
+        match reference {
+            Some((name, after)) if !name.is_empty() => {
+                result += &environment(name).unwrap_or_default();
+                rest = after;
+            }
+            // With no brace left to close a reference, the rest is plain text.
+            None if !rest.contains('}') => return result + "{" + rest,
+            _ => result.push('{'),
+        }
+    }
+    result + rest
+}
+
+/// `text` as one word of a Corefile, or `None` if the syntax has no way to write it.
+pub fn quote(text: &str) -> Option<String> {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./:*[]%@+=~".contains(c);
+    let word = match !text.is_empty() && text.chars().all(is_plain) {
+        true => text.to_owned(),
+        false => format!("\"{}\"", text.replace('"', "\\\"")),
+    };
+    let lines = lex(&word, "", &|_| None, &mut Problems::default());
+    let reads_back = matches!(&lines[..], [line] if line.tokens == [Token::Word(text.to_owned())]);
+    (reads_back && !text.contains(char::is_control)).then_some(word)
+}

@@ -1,0 +1,114 @@
+//! Where something stands in a Corefile, and what is wrong with it.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+/// More would only bury the first ones.
+const MAX_PROBLEMS: usize = 200;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    pub file: Arc<str>,
+    /// Zero stands for the whole file.
+    pub line: u32,
+    pub text: Arc<str>,
+}
+
+impl Location {
+    pub fn whole_file(file: &str) -> Self {
+        Self { file: file.into(), line: 0, text: "".into() }
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> Problem {
+        Problem { severity: Severity::Error, at: self.clone(), message: message.into() }
+    }
+
+    pub fn warning(&self, message: impl Into<String>) -> Problem {
+        Problem { severity: Severity::Warning, ..self.error(message) }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            0 => out.write_str(&self.file),
+            line => write!(out, "{}:{line}", self.file),
+        }
+    }
+}
+
+/// A directive's settings and its place. A reload compares only `value`, so moving a line changes nothing.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Located<T> {
+    pub value: T,
+    pub at: Location,
+}
+
+impl<T> Deref for Located<T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{at}: {message}")]
+pub struct Problem {
+    pub severity: Severity,
+    pub at: Location,
+    pub message: String,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Problems(Vec<Problem>);
+
+impl Problems {
+    /// A snippet's problem is listed once, however often the snippet is imported.
+    pub fn add(&mut self, problem: Problem) {
+        let is_first_error = problem.severity == Severity::Error && !self.has_errors();
+        if (self.0.len() < MAX_PROBLEMS || is_first_error) && !self.0.contains(&problem) {
+            self.0.push(problem);
+        }
+    }
+
+    /// Notes the error, if it is one, so that the caller can go on.
+    pub fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.add(problem)).ok()
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.0.iter().any(|problem| problem.severity == Severity::Error)
+    }
+
+    pub(super) fn sort(&mut self) {
+        self.0.sort_by(|a, b| (&a.at.file, a.at.line).cmp(&(&b.at.file, b.at.line)));
+    }
+}
+
+impl Deref for Problems {
+    type Target = [Problem];
+    fn deref(&self) -> &[Problem] {
+        &self.0
+    }
+}
+
+/// "; did you mean `x`?" if one of `known` is close to `word`, else nothing.
+pub(super) fn suggestion(word: &str, known: &[&str]) -> String {
+    let word: String = word.chars().take(40).flat_map(char::to_lowercase).collect();
+    let distances =
+        known.iter().map(|candidate| (strsim::osa_distance(&word, candidate), candidate));
+    match distances.min() {
+        Some((distance, candidate)) if distance <= (word.len() / 3).max(1) => {
+            format!("; did you mean `{candidate}`?")
+        }
+        _ => String::new(),
+    }
+}

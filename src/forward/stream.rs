@@ -1,0 +1,207 @@
+//! Pooled, pipelined TCP and TLS connections to one upstream (RFC 7766 section 6.2).
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout};
+use tokio_rustls::TlsConnector;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Plan;
+use super::pending::{Fault, Outcome, Pending, Request};
+use crate::metrics::PoolMetrics;
+
+/// Many servers, CoreDNS among them, answer a connection's queries one by one. So queries are spread
+/// over this many connections before any has to queue behind another.
+const SPREAD: usize = 8;
+/// With stalled connections, which take no more queries.
+const MAX_CONNECTIONS: usize = 32;
+const MIN_EXPIRY: Duration = Duration::from_millis(10);
+
+pub(super) struct StreamPool {
+    dialer: Arc<Dialer>,
+    connections: Mutex<Vec<Arc<Connection>>>,
+    metrics: PoolMetrics,
+}
+
+struct Dialer {
+    upstream: SocketAddr,
+    tls: Option<TlsConnector>,
+    plan: Arc<Plan>,
+}
+
+/// The pool holds one reference and each query another. It closes when they have all let go.
+struct Connection {
+    pending: Arc<Pending>,
+    /// Queries queue here while the connection is being made.
+    outgoing: mpsc::UnboundedSender<Vec<u8>>,
+    opened: Instant,
+    _task: AbortOnDropHandle<()>,
+}
+
+fn load(connection: &Arc<Connection>) -> usize {
+    Arc::strong_count(connection) - 1
+}
+
+impl StreamPool {
+    pub fn new(
+        upstream: SocketAddr,
+        tls: Option<TlsConnector>,
+        plan: Arc<Plan>,
+        metrics: PoolMetrics,
+    ) -> Self {
+        Self {
+            dialer: Arc::new(Dialer { upstream, tls, plan }),
+            connections: Mutex::default(),
+            metrics,
+        }
+    }
+
+    pub async fn exchange(&self, request: Request<'_>) -> Outcome {
+        loop {
+            let connection = self.pick()?;
+            let outcome = connection.exchange(request).await;
+            // A server may close a connection that has worked at any time, and that is no failure.
+            let was_closed =
+                matches!(outcome, Err(Fault::Closed)) && connection.pending.has_answered();
+            drop(connection);
+            if let Some(allowed) = self.dialer.plan.settings.max_idle_connections {
+                let mut idle = 0;
+                self.connections.lock().retain(|connection| {
+                    idle += usize::from(load(connection) == 0);
+                    load(connection) > 0 || idle <= allowed
+                });
+            }
+            if !was_closed {
+                return outcome;
+            }
+        }
+    }
+
+    fn pick(&self) -> Result<Arc<Connection>, Fault> {
+        let max_age = self.dialer.plan.settings.max_age;
+        let mut connections = self.connections.lock();
+        connections.retain(|connection| {
+            let is_too_old = max_age.is_some_and(|age| connection.opened.elapsed() >= age);
+            // Silence may mean that the peer vanished without a word.
+            let is_given_up = load(connection) == 0 && connection.pending.is_stalled();
+            !(is_too_old || is_given_up || connection.pending.is_closed())
+        });
+        let usable = || connections.iter().filter(|connection| !connection.pending.is_stalled());
+        let has_room = connections.len() < MAX_CONNECTIONS;
+        match usable().min_by_key(|connection| load(connection)) {
+            Some(best) if load(best) == 0 || usable().count() >= SPREAD || !has_room => {
+                self.metrics.hits.inc();
+                Ok(best.clone())
+            }
+            _ if has_room => {
+                self.metrics.misses.inc();
+                let connection = Arc::new(Connection::open(self.dialer.clone()));
+                connections.push(connection.clone());
+                Ok(connection)
+            }
+            _ => Err(Fault::Busy),
+        }
+    }
+}
+
+impl Connection {
+    fn open(dialer: Arc<Dialer>) -> Self {
+        let (outgoing, queue) = mpsc::unbounded_channel();
+        let pending = Arc::new(Pending::default());
+        let waiting = pending.clone();
+        let task = tokio::spawn(async move {
+            match dialer.connect().await {
+                Ok(stream) => {
+                    relay(stream, queue, &waiting, dialer.plan.settings.expire.max(MIN_EXPIRY))
+                        .await;
+                    waiting.close(Fault::Closed);
+                }
+                Err(fault) => waiting.close(fault),
+            }
+        });
+        Self { pending, outgoing, opened: Instant::now(), _task: AbortOnDropHandle::new(task) }
+    }
+
+    async fn exchange(&self, request: Request<'_>) -> Outcome {
+        let (ticket, packet) = self.pending.register(request)?;
+        // If the task has ended, the ticket tells why.
+        let _ = self.outgoing.send(packet);
+        ticket.reply().await
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+impl Dialer {
+    async fn connect(&self) -> Result<Box<dyn Stream>, Fault> {
+        let connect = async {
+            let stream = TcpStream::connect(self.upstream).await?;
+            stream.set_nodelay(true)?;
+            let Some(tls) = &self.tls else { return Ok(Box::new(stream) as Box<dyn Stream>) };
+            let name = self
+                .plan
+                .settings
+                .tls
+                .server_name
+                .clone()
+                .unwrap_or(ServerName::from(self.upstream.ip()));
+            io::Result::Ok(Box::new(Box::pin(tls.connect(name, stream)).await?))
+        };
+        Ok(timeout(self.plan.settings.read_timeout, connect)
+            .await
+            .map_err(|_| Fault::Timeout)??)
+    }
+}
+
+/// Runs until the peer closes the connection or it has been idle for `expire`.
+async fn relay(
+    stream: Box<dyn Stream>,
+    mut queue: mpsc::UnboundedReceiver<Vec<u8>>,
+    pending: &Pending,
+    expire: Duration,
+) {
+    let (reader, mut writer) = tokio::io::split(stream);
+    let read = async {
+        let mut reader = BufReader::with_capacity(4096, reader);
+        while let Ok(length) = reader.read_u16().await {
+            let mut packet = vec![0; length.into()];
+            if reader.read_exact(&mut packet).await.is_err() {
+                break;
+            }
+            pending.deliver(&packet);
+        }
+    };
+    let write = async {
+        let mut packets = Vec::new();
+        loop {
+            match timeout(expire, queue.recv_many(&mut packets, 64)).await {
+                Ok(0) => return,
+                Err(_) if pending.close_if_idle() => return,
+                Err(_) => continue,
+                Ok(_) => {}
+            }
+            let mut frames = Vec::new();
+            for packet in packets.drain(..) {
+                frames.extend((packet.len() as u16).to_be_bytes());
+                frames.extend(packet);
+            }
+            // After a failed write, replies may still wait to be read. The reader then sees the end.
+            if writer.write_all(&frames).await.is_ok() {
+                let _ = writer.flush().await;
+            }
+        }
+    };
+    tokio::select! {
+        () = read => {}
+        () = write => {}
+    }
+}

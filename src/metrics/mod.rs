@@ -1,0 +1,196 @@
+//! Counters, and the page that shows them.
+//!
+//! What every query counts is kept for each thread (`route`). What is rare, or off the hit path, is an
+//! ordinary shared counter (here). What is a state rather than an event is read when the page is made.
+
+mod page;
+mod route;
+
+use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
+
+pub use page::{Family, Page};
+use prometheus::core::Collector;
+use prometheus::process_collector::ProcessCollector;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
+};
+pub use route::{Event, Plugin, RouteLabels, RouteMetrics};
+
+use crate::wire::Rcode;
+
+/// CoreDNS's buckets: from this, doubling.
+const FIRST_BUCKET: Duration = Duration::from_micros(250);
+const DURATION_BUCKETS: usize = 16;
+
+pub static GLOBAL: LazyLock<Global> = LazyLock::new(Global::new);
+
+pub struct Global {
+    registry: Registry,
+    pub panics: IntCounter,
+    pub failed_reloads: IntCounter,
+    pub reloads: IntCounter,
+    pub all_upstreams_down: IntCounter,
+    pub concurrency_rejects: IntCounter,
+    pub dropped_log_lines: IntCounter,
+    pub evicted_connections: IntCounter,
+    dropped_packets: [IntCounter; Dropped::LABELS.len()],
+    pub rejected_queries: IntCounterVec,
+    upstream_durations: HistogramVec,
+    health_failures: IntCounterVec,
+    connection_hits: IntCounterVec,
+    connection_misses: IntCounterVec,
+    loops: IntCounterVec,
+}
+
+/// Why a packet got no reply, or was not used.
+#[derive(Debug, Clone, Copy)]
+pub enum Dropped {
+    TooShort,
+    Response,
+    SendFailed,
+    UnexpectedReply,
+}
+
+impl Dropped {
+    const LABELS: [&str; 4] = ["too_short", "response", "send_failed", "unexpected_reply"];
+
+    pub fn count(self) {
+        GLOBAL.dropped_packets[self as usize].inc();
+    }
+}
+
+fn duration_bounds() -> Vec<f64> {
+    (0..DURATION_BUCKETS).map(|step| (FIRST_BUCKET * (1 << step)).as_secs_f64()).collect()
+}
+
+impl Global {
+    fn new() -> Self {
+        let registry = Registry::new();
+        fn add<T: Collector + Clone + 'static>(
+            registry: &Registry,
+            metric: prometheus::Result<T>,
+        ) -> T {
+            let metric = metric.expect("a valid name");
+            registry.register(Box::new(metric.clone())).expect("a unique name");
+            metric
+        }
+        let counter = |name, help| add(&registry, IntCounter::new(name, help));
+        let counters = |name, help, labels: &[&str]| {
+            add(&registry, IntCounterVec::new(Opts::new(name, help), labels))
+        };
+        registry.register(Box::new(ProcessCollector::for_self())).expect("a unique name");
+        let dropped = counters(
+            "sidecar_dns_dropped_packets_total",
+            "Packets that were dropped.",
+            &["reason"],
+        );
+        let durations = HistogramOpts::new(
+            "coredns_proxy_request_duration_seconds",
+            "Time that upstreams took to reply.",
+        );
+        let by_proto = ["proxy_name", "to", "proto"];
+        Self {
+            panics: counter("coredns_panics_total", "Panics, each of which is a bug."),
+            failed_reloads: counter(
+                "coredns_reload_failed_total",
+                "Reloads that left the old configuration in place.",
+            ),
+            reloads: counter("sidecar_dns_reloads_total", "Reloads that took effect."),
+            all_upstreams_down: counter(
+                "coredns_forward_healthcheck_broken_total",
+                "Queries that found every upstream down.",
+            ),
+            concurrency_rejects: counter(
+                "coredns_forward_max_concurrent_rejects_total",
+                "Queries past max_concurrent.",
+            ),
+            dropped_log_lines: counter(
+                "sidecar_dns_dropped_log_lines_total",
+                "Log lines that the reader was too slow for.",
+            ),
+            evicted_connections: counter(
+                "sidecar_dns_tcp_evictions_total",
+                "TCP connections closed to make room.",
+            ),
+            dropped_packets: Dropped::LABELS.map(|reason| dropped.with_label_values(&[reason])),
+            rejected_queries: counters(
+                "sidecar_dns_rejected_queries_total",
+                "Malformed or unsupported queries.",
+                &["rcode"],
+            ),
+            upstream_durations: add(
+                &registry,
+                HistogramVec::new(
+                    durations.buckets(duration_bounds()),
+                    &["proxy_name", "to", "rcode"],
+                ),
+            ),
+            health_failures: counters(
+                "coredns_proxy_healthcheck_failures_total",
+                "Failed health checks.",
+                &["proxy_name", "to"],
+            ),
+            connection_hits: counters(
+                "coredns_proxy_conn_cache_hits_total",
+                "Upstream queries on an open socket.",
+                &by_proto,
+            ),
+            connection_misses: counters(
+                "coredns_proxy_conn_cache_misses_total",
+                "Upstream queries that opened a socket.",
+                &by_proto,
+            ),
+            loops: counters(
+                "sidecar_dns_loops_total",
+                "Forwarding loops that were found.",
+                &["to"],
+            ),
+            registry,
+        }
+    }
+}
+
+/// One upstream's handles, resolved once.
+pub struct UpstreamMetrics {
+    to: String,
+    durations: [OnceLock<Histogram>; Rcode::BUCKETS],
+    pub health_failures: IntCounter,
+    pub loops: IntCounter,
+}
+
+pub struct PoolMetrics {
+    pub hits: IntCounter,
+    pub misses: IntCounter,
+}
+
+impl UpstreamMetrics {
+    pub fn new(to: String) -> Self {
+        Self {
+            durations: Default::default(),
+            health_failures: GLOBAL.health_failures.with_label_values(&["forward", &to]),
+            loops: GLOBAL.loops.with_label_values(&[&to]),
+            to,
+        }
+    }
+
+    pub fn pool(&self, proto: &str) -> PoolMetrics {
+        let labels = ["forward", &self.to, proto];
+        PoolMetrics {
+            hits: GLOBAL.connection_hits.with_label_values(&labels),
+            misses: GLOBAL.connection_misses.with_label_values(&labels),
+        }
+    }
+
+    pub fn replied(&self, rcode: Rcode, took: Duration) {
+        let bucket = rcode.bucket();
+        let resolve = || {
+            GLOBAL.upstream_durations.with_label_values(&[
+                "forward",
+                &self.to,
+                Rcode::bucket_name(bucket),
+            ])
+        };
+        self.durations[bucket].get_or_init(resolve).observe(took.as_secs_f64());
+    }
+}

@@ -1,0 +1,214 @@
+//! DNS over TCP (RFC 7766): pipelined queries, and each reply as soon as it is ready.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::Environment;
+use super::connections::Seat;
+use crate::pipeline::{Arrival, Outcome, Router};
+use crate::wire::{MAX_DATAGRAM, Protocol, read_u16};
+
+/// Longer than the 10 s for which CoreDNS pools a connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a closing listener's connections are still read, for queries that were already on their way.
+const LAST_CALL: Duration = Duration::from_millis(200);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
+/// Past this many forwarded queries, a connection is not read until one is answered.
+const MAX_WAITING: usize = 128;
+const READ_SIZE: usize = 2048;
+const FLUSH_SIZE: usize = 8192;
+
+struct Acceptor {
+    router: Arc<ArcSwap<Router>>,
+    closing: CancellationToken,
+    environment: Arc<Environment>,
+}
+
+pub(super) fn start(
+    listener: std::net::TcpListener,
+    router: Arc<ArcSwap<Router>>,
+    closing: CancellationToken,
+    environment: &Arc<Environment>,
+) -> io::Result<()> {
+    let _context = environment.runtime.enter();
+    let acceptor = Arc::new(Acceptor { router, closing, environment: environment.clone() });
+    environment.in_flight.spawn(acceptor.accept(TcpListener::from_std(listener)?));
+    Ok(())
+}
+
+impl Acceptor {
+    async fn accept(self: Arc<Self>, listener: TcpListener) {
+        let vigil = self.environment.vigil();
+        while let Some(accepted) = self.closing.run_until_cancelled(listener.accept()).await {
+            match accepted {
+                Ok((stream, client)) => {
+                    drop(self.environment.in_flight.spawn(self.clone().serve(stream, client)))
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                // Most likely we are out of descriptors. The connection stays queued, so make room for it.
+                Err(error) => {
+                    warn!("cannot accept a TCP connection: {error}");
+                    self.environment.connections.evict_idlest();
+                    sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+        }
+        // Closing the listener would reset the connections in its queue.
+        if let Ok(listener) = listener.into_std() {
+            while let Ok((stream, client)) = listener.accept() {
+                if let Ok(stream) =
+                    stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream))
+                {
+                    self.environment.in_flight.spawn(self.clone().serve(stream, client));
+                }
+            }
+        }
+        vigil.finished();
+    }
+
+    async fn serve(self: Arc<Self>, stream: TcpStream, client: SocketAddr) {
+        let seat = self.environment.connections.admit();
+        let bound = self.router.load().address;
+        let local =
+            if bound.ip().is_unspecified() { stream.local_addr().unwrap_or(bound) } else { bound }
+                .ip();
+        let connection = Connection {
+            stream,
+            client,
+            local,
+            input: Vec::new(),
+            output: Vec::new(),
+            waiting: FuturesUnordered::new(),
+        };
+        tokio::select! {
+            biased;
+            // An error here is the client's doing, and there is nobody left to tell.
+            _ = connection.run(&self, &seat) => {}
+            () = seat.evicted() => {}
+        }
+    }
+}
+
+struct Connection {
+    stream: TcpStream,
+    client: SocketAddr,
+    local: IpAddr,
+    input: Vec<u8>,
+    output: Vec<u8>,
+    /// Tasks of their own, so that a client who does not read cannot hold places among the queries in flight.
+    waiting: FuturesUnordered<JoinHandle<Vec<u8>>>,
+}
+
+impl Connection {
+    async fn run(mut self, acceptor: &Acceptor, seat: &Seat<'_>) -> io::Result<()> {
+        let mut closing = pin!(acceptor.closing.cancelled());
+        let mut is_closing = false;
+        let mut is_reading = true;
+        // The timer is moved only when it fires, since to move it for each query would cost more.
+        let mut deadline = Instant::now() + IDLE_TIMEOUT;
+        let mut timer = pin!(sleep_until(deadline));
+        while is_reading || !self.waiting.is_empty() {
+            self.input.reserve(READ_SIZE);
+            tokio::select! {
+                biased;
+                () = &mut closing, if !is_closing => {
+                    (is_closing, deadline) = (true, Instant::now() + LAST_CALL);
+                    timer.as_mut().reset(deadline);
+                }
+                () = &mut timer, if is_reading => {
+                    is_reading = Instant::now() < deadline;
+                    timer.as_mut().reset(deadline);
+                }
+                Some(reply) = self.waiting.next() => {
+                    let reply = reply?;
+                    self.output.extend((reply.len() as u16).to_be_bytes());
+                    self.output.extend(reply);
+                }
+                count = self.stream.read_buf(&mut self.input), if is_reading && self.waiting.len() < MAX_WAITING => {
+                    is_reading = count? > 0;
+                }
+            }
+            let now = Instant::now();
+            while self.answer_input(acceptor, now)? {
+                seat.note_query();
+                deadline = if is_closing { deadline } else { now + IDLE_TIMEOUT };
+                self.flush().await?;
+            }
+            self.flush().await?;
+        }
+        if is_closing {
+            // To close with unread data sends a reset, which can destroy replies that are on their way.
+            self.stream.shutdown().await?;
+            let _ =
+                timeout(LAST_CALL, tokio::io::copy(&mut self.stream, &mut tokio::io::sink())).await;
+        }
+        Ok(())
+    }
+
+    /// Handles the whole queries that have been read, until the output is due. Returns whether there were any.
+    fn answer_input(&mut self, acceptor: &Acceptor, now: Instant) -> io::Result<bool> {
+        let mut used = 0;
+        while self.output.len() < FLUSH_SIZE
+            && self.waiting.len() < MAX_WAITING
+            && let Some(length) = read_u16(&self.input, used).map(usize::from)
+        {
+            if length > MAX_DATAGRAM {
+                // The queries before it get their replies first.
+                return if used == 0 {
+                    Err(io::ErrorKind::InvalidData.into())
+                } else {
+                    Ok(self.consume(used))
+                };
+            }
+            let Some(packet) = self.input.get(used + 2..used + 2 + length) else { break };
+            used += 2 + length;
+            let arrival = Arrival {
+                client: self.client,
+                local: self.local,
+                protocol: Protocol::Tcp,
+                time: now.into_std(),
+            };
+            let start = self.output.len();
+            self.output.extend([0; 2]);
+            match acceptor.router.load().handle(packet, &arrival, &mut self.output) {
+                Outcome::Replied => {
+                    let length = (self.output.len() - start - 2) as u16;
+                    self.output[start..start + 2].copy_from_slice(&length.to_be_bytes());
+                    continue;
+                }
+                Outcome::Wait(miss) => self.waiting.push(tokio::spawn(miss.resolve())),
+                Outcome::Silence => {}
+            }
+            self.output.truncate(start);
+        }
+        Ok(self.consume(used))
+    }
+
+    fn consume(&mut self, used: usize) -> bool {
+        self.input.drain(..used);
+        used > 0
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        if !self.output.is_empty() {
+            timeout(WRITE_TIMEOUT, self.stream.write_all(&self.output)).await??;
+            self.output.clear();
+            self.output.shrink_to(2 * FLUSH_SIZE);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! A UDP worker: one thread and one socket, in batches.
+
+use std::io;
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, UdpSocket};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use socket2::SockRef;
+use tracing::warn;
+
+use super::Environment;
+use crate::metrics::Dropped;
+use crate::pipeline::{Arrival, Miss, Outcome, Router};
+use crate::sys::{self, BATCH, Ends, Inbox};
+use crate::wire::{MAX_DATAGRAM, Protocol};
+
+/// For packets that the kernel had already chosen our socket for when it left the group.
+const STRAGGLERS: Duration = Duration::from_millis(50);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
+
+/// When dropped, the worker answers what its socket has queued and ends.
+pub(super) struct Worker {
+    socket: Arc<UdpSocket>,
+    environment: Arc<Environment>,
+}
+
+impl Worker {
+    pub fn start(
+        socket: UdpSocket,
+        router: Arc<ArcSwap<Router>>,
+        environment: Arc<Environment>,
+    ) -> io::Result<Self> {
+        let worker = Self { socket: Arc::new(socket), environment: environment.clone() };
+        let socket = worker.socket.clone();
+        let working = environment.in_flight.token();
+        std::thread::Builder::new().name("udp".into()).spawn(move || {
+            let vigil = environment.vigil();
+            serve(&socket, &router, &environment);
+            vigil.finished();
+            drop(working);
+        })?;
+        Ok(worker)
+    }
+}
+
+impl Drop for Worker {
+    /// To close the socket would lose its queue. But the kernel gives a connected socket only what its peer
+    /// sends, so connecting it to itself sends all new queries to the rest of the SO_REUSEPORT group.
+    fn drop(&mut self) {
+        if let Err(error) =
+            self.socket.local_addr().and_then(|address| self.socket.connect(reachable(address)))
+        {
+            warn!("cannot leave the UDP socket group, so queued queries may be lost: {error}");
+        }
+        let socket = self.socket.clone();
+        self.environment.runtime.spawn(async move {
+            tokio::time::sleep(STRAGGLERS).await;
+            // The reader gets what is queued and then an empty message, even if this reports an error.
+            let _ = SockRef::from(&*socket).shutdown(Shutdown::Read);
+        });
+    }
+}
+
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    match address {
+        _ if !address.ip().is_unspecified() => {}
+        SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        // The mapped form works where loopback has no IPv6 address, as in many pods.
+        SocketAddr::V6(_) => address.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()),
+    }
+    address
+}
+
+fn serve(socket: &Arc<UdpSocket>, router: &ArcSwap<Router>, environment: &Environment) {
+    let mut inbox = Inbox::default();
+    let mut out = Vec::with_capacity(BATCH * MAX_DATAGRAM);
+    let mut replies: Vec<(Range<usize>, Ends)> = Vec::with_capacity(BATCH);
+    let mut misses = Vec::with_capacity(BATCH);
+    let mut is_open = true;
+    while is_open {
+        let datagrams = match inbox.receive(socket) {
+            Ok(datagrams) => datagrams,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            Err(error) => {
+                warn!("cannot receive on UDP: {error}");
+                std::thread::sleep(PAUSE_AFTER_ERROR);
+                continue;
+            }
+        };
+        let router = router.load();
+        let time = Instant::now();
+        for datagram in datagrams {
+            let Some((packet, ends)) = datagram else {
+                is_open = false;
+                continue;
+            };
+            let local = ends.local.unwrap_or(router.address.ip());
+            let start = out.len();
+            match router.handle(
+                packet,
+                &Arrival { client: ends.peer, local, protocol: Protocol::Udp, time },
+                &mut out,
+            ) {
+                Outcome::Replied => replies.push((start..out.len(), ends)),
+                Outcome::Wait(miss) => misses.push((miss, ends)),
+                Outcome::Silence => {}
+            }
+        }
+        send(socket, replies.drain(..).map(|(range, ends)| (&out[range], ends)));
+        out.clear();
+        // Only now, so that waking the runtime does not delay the replies that were ready.
+        for (miss, ends) in misses.drain(..) {
+            environment
+                .in_flight
+                .spawn_on(reply_later(miss, socket.clone(), ends), &environment.runtime);
+        }
+    }
+}
+
+async fn reply_later(miss: Box<Miss>, socket: Arc<UdpSocket>, ends: Ends) {
+    let reply = miss.resolve().await;
+    send(&socket, [(&reply[..], ends)]);
+}
+
+fn send<'a>(socket: &UdpSocket, replies: impl IntoIterator<Item = (&'a [u8], Ends)>) {
+    (0..sys::send_batch(socket, replies)).for_each(|_| Dropped::SendFailed.count());
+}

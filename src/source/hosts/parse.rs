@@ -1,0 +1,49 @@
+//! Hosts file text to records.
+
+use std::num::NonZeroU32;
+
+use crate::config::hosts_line;
+use crate::zone::{Origin, Record, Records};
+
+const MAX_RECORDS: usize = 2_000_000;
+const MAX_COMPLAINTS: usize = 10;
+
+#[derive(Debug, Default)]
+pub struct Parsed {
+    pub records: Records,
+    pub skipped: usize,
+    /// File, line and cause of the first few entries that were skipped.
+    pub complaints: Vec<String>,
+}
+
+/// A bad entry is skipped. Only a file that passes the limit is an error.
+pub fn parse(text: &str, path: &str) -> Result<Parsed, String> {
+    let mut parsed = Parsed::default();
+    // A carriage return alone also ends a line, as in files from old Macs.
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    for (number, line) in (1..).zip(lines) {
+        let origin = Origin { place: path, line: NonZeroU32::new(number) };
+        let content = line.split('#').next().unwrap_or_default();
+        // Files joined with `cat` may have byte order marks in the middle.
+        let words = content.trim_start_matches('\u{feff}').split_whitespace();
+        for entry in hosts_line(words) {
+            match entry {
+                Ok(_) if parsed.records.len() == MAX_RECORDS => {
+                    return Err(format!("has more than the limit of {MAX_RECORDS} records"));
+                }
+                Ok(entry) => parsed.records.push(Record {
+                    name: entry.name.view(),
+                    address: entry.address,
+                    origin,
+                }),
+                Err(cause) => {
+                    parsed.skipped += 1;
+                    if parsed.complaints.len() < MAX_COMPLAINTS {
+                        parsed.complaints.push(format!("{origin}: entry skipped: {cause}"));
+                    }
+                }
+            }
+        }
+    }
+    Ok(parsed)
+}

@@ -1,0 +1,71 @@
+//! Hands out watchers, so that blocks with equal settings share one and a reload keeps it.
+
+use std::sync::{Arc, Weak};
+
+use super::Feed;
+use super::hosts::HostsSource;
+use super::kube::{KubeSource, LocalNames};
+use crate::config::{ClusterWatch, HostsFile};
+
+/// Keeps a watcher running.
+pub enum Watcher {
+    Hosts(HostsSource),
+    Kube(KubeSource),
+}
+
+impl Watcher {
+    pub fn feed(&self) -> &Arc<Feed> {
+        match self {
+            Self::Hosts(source) => source.feed(),
+            Self::Kube(source) => source.feed(),
+        }
+    }
+}
+
+#[derive(PartialEq)]
+enum Watched {
+    Hosts(HostsFile),
+    Cluster(ClusterWatch),
+}
+
+/// Holds no watcher itself: one stops when the last block that uses it is gone.
+pub struct Pool {
+    watchers: Vec<(Watched, Weak<Watcher>)>,
+    local_names: LocalNames,
+}
+
+impl Pool {
+    pub fn new(local_names: LocalNames) -> Self {
+        Self { watchers: Vec::new(), local_names }
+    }
+
+    pub(super) fn hosts(&mut self, file: &HostsFile) -> std::io::Result<Arc<Watcher>> {
+        let watched = Watched::Hosts(file.clone());
+        // A file that is not watched is read again at each reload.
+        match self.running(&watched).filter(|_| file.reload.is_some()) {
+            Some(watcher) => Ok(watcher),
+            None => Ok(self.add(watched, Watcher::Hosts(HostsSource::start(file)?))),
+        }
+    }
+
+    pub(super) fn cluster(&mut self, settings: &ClusterWatch) -> Arc<Watcher> {
+        let watched = Watched::Cluster(settings.clone());
+        self.running(&watched).unwrap_or_else(|| {
+            self.add(watched, Watcher::Kube(KubeSource::start(settings, self.local_names.clone())))
+        })
+    }
+
+    fn running(&self, wanted: &Watched) -> Option<Arc<Watcher>> {
+        self.watchers
+            .iter()
+            .filter(|(watched, _)| watched == wanted)
+            .find_map(|(_, watcher)| watcher.upgrade())
+    }
+
+    fn add(&mut self, watched: Watched, watcher: Watcher) -> Arc<Watcher> {
+        let watcher = Arc::new(watcher);
+        self.watchers.retain(|(_, watcher)| watcher.strong_count() > 0);
+        self.watchers.push((watched, Arc::downgrade(&watcher)));
+        watcher
+    }
+}

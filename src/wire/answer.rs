@@ -1,0 +1,113 @@
+//! The one answer type that zones, the cache and upstreams all give.
+
+use std::sync::Arc;
+
+use super::record::spans;
+use super::{Flags, Rcode, RecordType, read_u32};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Counts {
+    pub answer: u16,
+    pub authority: u16,
+    pub additional: u16,
+}
+
+impl Counts {
+    pub const NONE: Self = Self { answer: 0, authority: 0, additional: 0 };
+
+    pub(super) fn total(self) -> usize {
+        usize::from(self.answer) + usize::from(self.authority) + usize::from(self.additional)
+    }
+
+    /// The counts of the first `records` records.
+    pub(super) fn first(self, records: usize) -> Self {
+        let mut left = records;
+        let [answer, authority, additional] =
+            [self.answer, self.authority, self.additional].map(|count| {
+                let kept = left.min(count.into());
+                left -= kept;
+                kept as u16
+            });
+        Self { answer, authority, additional }
+    }
+}
+
+/// A reply, less all that depends on who asks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Answer<'a> {
+    pub rcode: Rcode,
+    /// Any of AA, TC, RA and AD.
+    pub flags: Flags,
+    pub counts: Counts,
+    /// Encoded to follow a header and the question, which compression pointers may point into. No OPT.
+    pub records: &'a [u8],
+    /// Encoded EDNS options, for clients that speak EDNS.
+    pub options: &'a [u8],
+}
+
+impl<'a> Answer<'a> {
+    pub const fn empty(rcode: Rcode) -> Self {
+        Self { rcode, flags: Flags::NONE, counts: Counts::NONE, records: &[], options: &[] }
+    }
+
+    pub const fn authoritative(count: u16, records: &'a [u8]) -> Self {
+        let counts = Counts { answer: count, ..Counts::NONE };
+        Self { flags: Flags::AA, counts, records, ..Self::empty(Rcode::NOERROR) }
+    }
+
+    pub const fn denial(rcode: Rcode, soa: &'a [u8]) -> Self {
+        let counts = Counts { authority: 1, ..Counts::NONE };
+        Self { rcode, flags: Flags::AA, counts, records: soa, options: &[] }
+    }
+
+    /// Whether the answer section holds what was asked for, and not just a chain of aliases.
+    pub fn has_type(self, asked: RecordType) -> bool {
+        let mut answers = spans(self.records, 0).take(self.counts.answer.into());
+        answers.any(|span| span.record_type == asked || asked == RecordType::ANY)
+    }
+
+    pub fn least_ttl(self) -> Option<u32> {
+        spans(self.records, 0).map(|span| span.ttl(self.records)).min()
+    }
+
+    /// How long absence may be remembered, if the authority section says (RFC 2308 section 5).
+    pub fn negative_ttl(self) -> Option<u32> {
+        let authorities = spans(self.records, 0).skip(self.counts.answer.into());
+        let soa = authorities
+            .take(self.counts.authority.into())
+            .find(|span| span.record_type == RecordType::SOA)?;
+        Some(read_u32(self.records, soa.end - 4)?.min(self.least_ttl()?))
+    }
+}
+
+/// An [`Answer`] that owns its bytes. Clones share them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StoredAnswer {
+    rcode: Rcode,
+    flags: Flags,
+    counts: Counts,
+    options_start: u16,
+    bytes: Arc<[u8]>,
+}
+
+impl StoredAnswer {
+    pub(super) fn new(answer: Answer<'_>) -> Self {
+        let Answer { rcode, flags, counts, records, options } = answer;
+        Self {
+            rcode,
+            flags,
+            counts,
+            options_start: records.len() as u16,
+            bytes: [records, options].concat().into(),
+        }
+    }
+
+    pub fn view(&self) -> Answer<'_> {
+        let (records, options) = self.bytes.split_at(self.options_start.into());
+        Answer { rcode: self.rcode, flags: self.flags, counts: self.counts, records, options }
+    }
+
+    pub fn heap_size(&self) -> usize {
+        self.bytes.len()
+    }
+}

@@ -1,0 +1,103 @@
+//! The fast parser: a view of an ordinary query.
+
+use std::fmt;
+
+use super::name::{MAX_LABEL, MAX_NAME};
+use super::{CLASS_IN, Edns, Flags, HEADER_SIZE, NameRef, RecordType, read_u16};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Udp,
+    Tcp,
+}
+
+impl Protocol {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Udp => "udp",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.as_str())
+    }
+}
+
+pub struct Query<'a> {
+    pub packet: &'a [u8],
+    pub id: u16,
+    pub flags: Flags,
+    pub record_type: RecordType,
+    pub class: u16,
+    pub edns: Option<Edns<'a>>,
+    name_length: usize,
+    lower_name: [u8; MAX_NAME],
+}
+
+impl<'a> Query<'a> {
+    /// Accepts one uncompressed question with at most an OPT record after it, and declines all else.
+    /// To decline is not to reject: the general path decides what such a packet gets.
+    #[inline]
+    pub fn parse(packet: &'a [u8]) -> Option<Self> {
+        let (header, body) = packet.split_first_chunk::<HEADER_SIZE>()?;
+        let [_, _, _, _, 0, 1, 0, 0, 0, 0, 0, additional @ (0 | 1)] = *header else { return None };
+        let flags = Flags(read_u16(header, 2)?);
+        if flags.has(Flags::QR | Flags::OPCODE) {
+            return None;
+        }
+        let name_length = plain_name_length(body)?;
+        let rest = body.get(name_length + 4..)?;
+        let edns = match additional {
+            0 if rest.is_empty() => None,
+            0 => return None,
+            _ => Some(Edns::parse(rest)?.0),
+        };
+        let mut query = Self {
+            packet,
+            id: read_u16(header, 0)?,
+            flags,
+            record_type: RecordType(read_u16(body, name_length)?),
+            class: read_u16(body, name_length + 2)?,
+            edns,
+            name_length,
+            lower_name: [0; MAX_NAME],
+        };
+        // A length byte is below `A`, so lower-casing leaves it alone.
+        for (lower, byte) in query.lower_name.iter_mut().zip(&body[..name_length]) {
+            *lower = byte.to_ascii_lowercase();
+        }
+        Some(query)
+    }
+
+    pub fn name(&self) -> NameRef<'_> {
+        NameRef::from_canonical(&self.lower_name[..self.name_length])
+    }
+
+    /// The question section, in the client's letter case.
+    pub fn question_bytes(&self) -> &'a [u8] {
+        &self.packet[HEADER_SIZE..HEADER_SIZE + self.name_length + 4]
+    }
+
+    pub fn is_internet_class(&self) -> bool {
+        self.class == CLASS_IN
+    }
+
+    pub fn dnssec_ok(&self) -> bool {
+        self.edns.is_some_and(|edns| edns.dnssec_ok)
+    }
+}
+
+fn plain_name_length(bytes: &[u8]) -> Option<usize> {
+    let mut at = 0;
+    while at < MAX_NAME {
+        match usize::from(*bytes.get(at)?) {
+            0 => return Some(at + 1),
+            length @ 1..=MAX_LABEL => at += length + 1,
+            _ => break,
+        }
+    }
+    None
+}

@@ -1,0 +1,100 @@
+//! What we ask an upstream.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::LazyLock;
+
+use foldhash::quality::RandomState;
+
+use super::{CLASS_IN, Counts, Edns, Flags, Name, Query, Rcode, RecordType, header};
+
+/// Seeded at random, so that clients cannot choose names that collide.
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+
+/// Everything in a query that can change its answer. An upstream is sent this and nothing else, which
+/// is what makes it a complete key for the cache and for sharing a query in flight.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Question {
+    hash: u64,
+    pub name: Name,
+    pub record_type: RecordType,
+    flags: Flags,
+    dnssec_ok: bool,
+    options: Box<[u8]>,
+}
+
+impl Question {
+    /// A query of our own, such as a health check.
+    pub fn probe(name: Name, record_type: RecordType, recursive: bool) -> Self {
+        let flags = if recursive { Flags::RD } else { Flags::NONE };
+        Self { hash: 0, name, record_type, flags, dnssec_ok: false, options: Box::default() }
+    }
+
+    pub fn of(query: &Query<'_>) -> Self {
+        Self {
+            hash: Self::hash_of(query),
+            name: query.name().to_name(),
+            record_type: query.record_type,
+            flags: passed_flags(query),
+            dnssec_ok: query.dnssec_ok(),
+            options: passed_options(query).flatten().copied().collect(),
+        }
+    }
+
+    /// The hash that [`Self::of`] would have, without allocating.
+    pub fn hash_of(query: &Query<'_>) -> u64 {
+        let mut hasher = HASHER.build_hasher();
+        hasher.write(query.name().wire());
+        (query.record_type, passed_flags(query), query.dnssec_ok()).hash(&mut hasher);
+        passed_options(query).for_each(|option| hasher.write(option));
+        hasher.finish()
+    }
+
+    pub fn hash_value(&self) -> u64 {
+        self.hash
+    }
+
+    /// Whether [`Self::of`] would equal this, without allocating.
+    pub fn is_asked_by(&self, query: &Query<'_>) -> bool {
+        self.name.view() == query.name()
+            && self.record_type == query.record_type
+            && self.flags == passed_flags(query)
+            && self.dnssec_ok == query.dnssec_ok()
+            && passed_options(query)
+                .try_fold(&*self.options, |rest, option| rest.strip_prefix(option))
+                .is_some_and(<[u8]>::is_empty)
+    }
+
+    pub fn heap_size(&self) -> usize {
+        self.name.view().wire().len() + self.options.len()
+    }
+
+    /// Without `edns_size` the query has no OPT record, for upstreams that know nothing of EDNS.
+    pub fn encode(&self, id: u16, edns_size: Option<u16>) -> Vec<u8> {
+        let mut out = Vec::with_capacity(32 + self.heap_size());
+        let counts = Counts { additional: edns_size.is_some().into(), ..Counts::NONE };
+        // AD is always asked for, and the writer hides it from clients that did not ask.
+        out.extend(header(id, (self.flags | Flags::AD).0, counts));
+        out.extend(self.name.view().wire());
+        out.extend(self.record_type.0.to_be_bytes());
+        out.extend(CLASS_IN.to_be_bytes());
+        if let Some(udp_size) = edns_size {
+            Edns { udp_size, dnssec_ok: self.dnssec_ok, options: &self.options }
+                .append(Rcode::NOERROR, &mut out);
+        }
+        out
+    }
+}
+
+impl Hash for Question {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+fn passed_flags(query: &Query<'_>) -> Flags {
+    query.flags & (Flags::RD | Flags::CD)
+}
+
+fn passed_options<'a>(query: &Query<'a>) -> impl Iterator<Item = &'a [u8]> {
+    query.edns.into_iter().flat_map(Edns::end_to_end_options)
+}

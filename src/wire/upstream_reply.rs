@@ -1,0 +1,188 @@
+//! Checks an upstream's reply and keeps its bytes. Record data stays opaque, apart from finding the
+//! names in it that may be compressed.
+
+use std::ops::Range;
+
+use super::record::{POINTER, Span, name_tail, pointer_target, walk_name};
+use super::{
+    Answer, CLASS_IN, Counts, Edns, Flags, HEADER_SIZE, Question, Rcode, RecordType, StoredAnswer,
+    read_u16,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum ReplyError {
+    /// To be ignored: it may be forged (RFC 5452 section 9.1).
+    #[error("a reply to another question")]
+    Mismatch,
+    /// FORMERR or NOTIMP without an OPT record, which is how servers without EDNS meet it.
+    #[error("{0} without EDNS")]
+    NoEdns(Rcode),
+    #[error("{0} without the question")]
+    Bare(Rcode),
+    #[error("a malformed reply")]
+    Malformed,
+}
+
+/// The caller has matched the ID and the source. `used_edns` is whether the query had an OPT record.
+pub fn parse_reply(
+    packet: &[u8],
+    asked: &Question,
+    used_edns: bool,
+) -> Result<StoredAnswer, ReplyError> {
+    let word = |index: usize| read_u16(packet, 2 * index).ok_or(ReplyError::Mismatch);
+    let flags = Flags(word(1)?);
+    let counts = Counts { answer: word(3)?, authority: word(4)?, additional: word(5)? };
+    let rcode = Rcode(flags.0 & 0xf);
+    if !flags.has(Flags::QR) || flags.has(Flags::OPCODE) {
+        return Err(ReplyError::Mismatch);
+    }
+    let rejects_edns =
+        used_edns && counts.additional == 0 && matches!(rcode, Rcode::FORMERR | Rcode::NOTIMP);
+    let start = match (word(2)?, question_end(packet, asked)) {
+        (0, _) | (1, Some(_)) if rejects_edns => return Err(ReplyError::NoEdns(rcode)),
+        (0, _) if !rcode.is_conclusive() => return Err(ReplyError::Bare(rcode)),
+        (1, Some(end)) => end,
+        _ => return Err(ReplyError::Mismatch),
+    };
+    let flags = flags & (Flags::AA | Flags::TC | Flags::RA | Flags::AD);
+    let head = Answer { flags, counts, ..Answer::empty(rcode) };
+    match store(packet, start, head) {
+        Some(answer) => Ok(answer),
+        // Some servers cut a long reply anywhere. All that counts then is the flag.
+        None if flags.has(Flags::TC) => {
+            Ok(StoredAnswer::new(Answer { counts: Counts::NONE, ..head }))
+        }
+        None => Err(ReplyError::Malformed),
+    }
+}
+
+fn question_end(packet: &[u8], asked: &Question) -> Option<usize> {
+    let name = asked.name.view().wire();
+    let name_end = HEADER_SIZE + name.len();
+    let matches = packet.get(HEADER_SIZE..name_end)?.eq_ignore_ascii_case(name)
+        && read_u16(packet, name_end)? == asked.record_type.0
+        && read_u16(packet, name_end + 2)? == CLASS_IN;
+    matches.then_some(name_end + 4)
+}
+
+/// Checks every record, and takes the OPT record out.
+fn store(packet: &[u8], start: usize, mut answer: Answer<'_>) -> Option<StoredAnswer> {
+    let first_additional = answer.counts.total() - usize::from(answer.counts.additional);
+    let mut names = Names::new(packet)?;
+    let mut opt: Option<Range<usize>> = None;
+    let mut end = start;
+    for index in 0..answer.counts.total() {
+        let span = Span::at(packet, end)?;
+        end = span.end;
+        if span.record_type != RecordType::OPT {
+            names.check_record(span)?;
+        } else if index < first_additional || opt.replace(span.start..end).is_some() {
+            return None;
+        }
+    }
+    let Some(opt) = opt else {
+        return Some(StoredAnswer::new(Answer { records: &packet[start..end], ..answer }));
+    };
+    let (edns, rcode_high) = Edns::parse(&packet[opt.clone()])?;
+    let options: Vec<u8> = edns.end_to_end_options().flatten().copied().collect();
+    answer.rcode.0 |= u16::from(rcode_high) << 4;
+    answer.counts.additional -= 1;
+    if opt.end == end {
+        return Some(StoredAnswer::new(Answer {
+            records: &packet[start..opt.start],
+            options: &options,
+            ..answer
+        }));
+    }
+    // The records after the OPT move up, and so must the pointers to them.
+    let mut message = packet[..end].to_vec();
+    for at in names.pointers {
+        let target = pointer_target(packet, at)?;
+        if target >= opt.end {
+            let moved = u16::from(POINTER) << 8 | (target - opt.len()) as u16;
+            message[at..at + 2].copy_from_slice(&moved.to_be_bytes());
+        }
+    }
+    message.drain(opt);
+    Some(StoredAnswer::new(Answer { records: &message[start..], options: &options, ..answer }))
+}
+
+/// The names seen so far in a message.
+struct Names<'a> {
+    packet: &'a [u8],
+    /// One bit for each offset that is part of a name. A pointer to anywhere else, such as into a TTL,
+    /// would mean something new once the writer has been at it.
+    in_name: Vec<u64>,
+    pointers: Vec<usize>,
+}
+
+impl<'a> Names<'a> {
+    fn new(packet: &'a [u8]) -> Option<Self> {
+        let mut names =
+            Self { packet, in_name: vec![0; packet.len() / 64 + 1], pointers: Vec::new() };
+        names.check_name(HEADER_SIZE, packet.len())?;
+        Some(names)
+    }
+
+    fn check_record(&mut self, span: Span) -> Option<()> {
+        let data = span.data();
+        self.check_name(span.start, data.start)?;
+        // The types whose names a sender may compress (RFC 3597 section 4), and those that some do anyway.
+        let (before, names, after) = match span.record_type.0 {
+            1 if span.is_internet_class(self.packet) => (4, 0, Some(0)), // A
+            28 => (16, 0, Some(0)),                                      // AAAA
+            2..=5 | 7..=9 | 12 | 39 => (0, 1, Some(0)), // NS to CNAME, MB to MR, PTR, DNAME
+            6 => (0, 2, Some(20)),                      // SOA
+            14 | 17 => (0, 2, Some(0)),                 // MINFO, RP
+            15 | 18 | 21 | 36 => (2, 1, Some(0)),       // MX, AFSDB, RT, KX
+            26 => (2, 2, Some(0)),                      // PX
+            33 => (6, 1, Some(0)),                      // SRV
+            35 => (self.naptr_name_offset(data.start)?, 1, Some(0)),
+            24 => (18, 1, None), // SIG
+            30 => (0, 1, None),  // NXT
+            _ => {
+                // Opaque data may hold an uncompressed name, such as an NSEC's, that later names point to.
+                self.mark(data);
+                return Some(());
+            }
+        };
+        let mut at = data.start + before;
+        for _ in 0..names {
+            at = self.check_name(at, data.end)?;
+        }
+        after.is_none_or(|after| at + after == data.end).then_some(())
+    }
+
+    /// Past two numbers and three strings (RFC 3403 section 4.1).
+    fn naptr_name_offset(&self, data: usize) -> Option<usize> {
+        (0..3).try_fold(4, |offset, _| {
+            Some(offset + 1 + usize::from(*self.packet.get(data + offset)?))
+        })
+    }
+
+    /// Gives the offset after the name.
+    fn check_name(&mut self, start: usize, limit: usize) -> Option<usize> {
+        let tail = name_tail(self.packet, start).filter(|tail| tail.end <= limit)?;
+        self.mark(start..tail.end);
+        let mut within_names = true;
+        walk_name(self.packet, start, |label| {
+            // The label's bytes, and the length or pointer that follows them.
+            let length = usize::from(self.packet[label]);
+            let mut bytes = label..=label + length + usize::from(length > 0);
+            within_names &= bytes.all(|at| self.is_marked(at));
+        })?;
+        if let Some(target) = pointer_target(self.packet, tail.start) {
+            within_names &= self.is_marked(target);
+            self.pointers.push(tail.start);
+        }
+        within_names.then_some(tail.end)
+    }
+
+    fn mark(&mut self, offsets: Range<usize>) {
+        offsets.for_each(|at| self.in_name[at / 64] |= 1 << (at % 64));
+    }
+
+    fn is_marked(&self, at: usize) -> bool {
+        self.in_name[at / 64] & 1 << (at % 64) != 0
+    }
+}

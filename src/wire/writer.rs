@@ -1,0 +1,143 @@
+//! The one place that turns an answer into a reply.
+
+use super::edns::OPT_SIZE;
+use super::record::{Span, same_owner, spans};
+use super::{
+    Answer, DEFAULT_DATAGRAM, Edns, Flags, HEADER_SIZE, MAX_DATAGRAM, MIN_DATAGRAM, Protocol,
+    Query, Rcode, RecordType, header,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ttl {
+    Keep,
+    AtMost(u32),
+    Exactly(u32),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Style {
+    pub protocol: Protocol,
+    /// Lowers the client's EDNS size, and is the size that we advertise.
+    pub bufsize: Option<u16>,
+    pub ttl: Ttl,
+    /// A random number that chooses the order of addresses.
+    pub shuffle: Option<u64>,
+}
+
+/// What a reply said, for metrics and logs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Written {
+    pub rcode: Rcode,
+    pub flags: Flags,
+    pub answers: u16,
+    pub size: usize,
+}
+
+/// Appends the reply to `out`, which allocates only if `out` has no room for it.
+pub fn write_reply(
+    query: &Query<'_>,
+    mut answer: Answer<'_>,
+    style: Style,
+    out: &mut Vec<u8>,
+) -> Written {
+    if answer.rcode.0 > 0xf && query.edns.is_none() {
+        // The code's upper bits have nowhere to go.
+        answer = Answer { flags: answer.flags & Flags::RA, ..Answer::empty(Rcode::SERVFAIL) };
+    }
+    let mut flags = Flags::QR | answer.flags | query.flags & (Flags::RD | Flags::CD);
+    if !query.flags.has(Flags::AD) && !query.dnssec_ok() {
+        // RFC 6840 section 5.8.
+        flags = flags.without(Flags::AD);
+    }
+
+    let question = query.question_bytes();
+    let records_start = HEADER_SIZE + question.len();
+    let opt_size = query.edns.map_or(0, |_| OPT_SIZE);
+    let room = size_limit(query, style) - records_start - opt_size;
+    if answer.records.len() > room {
+        let fitting = spans(answer.records, 0).take_while(|span| span.end <= room);
+        let (kept, end) = fitting.fold((0, 0), |(kept, _), span| (kept + 1, span.end));
+        answer.records = &answer.records[..end];
+        answer.counts = answer.counts.first(kept);
+        flags = flags | Flags::TC;
+    }
+    if answer.records.len() + answer.options.len() > room {
+        answer.options = &[];
+    }
+
+    let start = out.len();
+    let mut counts = answer.counts;
+    counts.additional += u16::from(query.edns.is_some());
+    out.extend_from_slice(&header(query.id, flags.0 | answer.rcode.0 & 0xf, counts));
+    out.extend_from_slice(question);
+    out.extend_from_slice(answer.records);
+    let message = &mut out[start..];
+    set_ttls(message, records_start, style.ttl);
+    if let Some(random) = style.shuffle {
+        shuffle_addresses(message, records_start, counts.answer.into(), random);
+    }
+    if let Some(edns) = query.edns {
+        let udp_size = style.bufsize.unwrap_or(DEFAULT_DATAGRAM);
+        Edns { udp_size, dnssec_ok: edns.dnssec_ok, options: answer.options }
+            .append(answer.rcode, out);
+    }
+    Written { rcode: answer.rcode, flags, answers: counts.answer, size: out.len() - start }
+}
+
+fn size_limit(query: &Query<'_>, style: Style) -> usize {
+    let limit = match (style.protocol, query.edns) {
+        (Protocol::Tcp, _) => u16::MAX,
+        (Protocol::Udp, None) => MIN_DATAGRAM,
+        (Protocol::Udp, Some(edns)) => {
+            edns.udp_size.min(style.bufsize.unwrap_or(MAX_DATAGRAM as u16))
+        }
+    };
+    limit.into()
+}
+
+fn set_ttls(message: &mut [u8], mut at: usize, ttl: Ttl) {
+    let (least, most) = match ttl {
+        Ttl::Keep => return,
+        Ttl::AtMost(most) => (0, most),
+        Ttl::Exactly(ttl) => (ttl, ttl),
+    };
+    while let Some(span) = Span::at(message, at) {
+        span.set_ttl(message, span.ttl(message).clamp(least, most));
+        at = span.end;
+    }
+}
+
+/// Shuffles the data within each run of addresses of one name. Nothing moves that a pointer may point to.
+fn shuffle_addresses(message: &mut [u8], mut at: usize, mut left: usize, mut random: u64) {
+    while left > 0
+        && let Some(first) = Span::at(message, at)
+    {
+        let mut run = 1;
+        let mut stride = 0;
+        at = first.end;
+        let is_address = |span: Span| {
+            matches!(span.record_type, RecordType::A | RecordType::AAAA)
+                && span.is_internet_class(message)
+        };
+        while run < left
+            && let Some(next) = Span::at(message, at)
+            && next.record_type == first.record_type
+            && is_address(first)
+            && is_address(next)
+            && same_owner(message, first, next)
+            && (run == 1 || next.end - next.start == stride)
+        {
+            (run, stride, at) = (run + 1, next.end - next.start, next.end);
+        }
+        let data = first.data();
+        for last in (1..run).rev() {
+            // A linear congruential step (Knuth's constants); its high bits are the good ones.
+            random = random
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1_442_695_040_888_963_407);
+            let other = (random >> 33) as usize % (last + 1);
+            data.clone().for_each(|byte| message.swap(byte + last * stride, byte + other * stride));
+        }
+        left -= run;
+    }
+}
