@@ -2,8 +2,11 @@
 
 mod check;
 mod flags;
+mod netlink;
+mod privilege;
 mod remote;
 mod serve;
+mod setup_node;
 mod stub;
 mod table;
 
@@ -65,6 +68,9 @@ enum Command {
     /// Empty a running server's caches
     #[command(after_help = "Example:\n  sidecar-dns flush example.com")]
     Flush(remote::Flush),
+    /// Put the DaemonSet's address on this node, or take it off
+    #[command(after_help = "Example:\n  sidecar-dns setup-node 169.254.20.11")]
+    SetupNode(setup_node::SetupNode),
 }
 
 /// Why a subcommand could not do its job.
@@ -93,6 +99,7 @@ pub fn main() -> ExitCode {
         Some(Command::Records(records)) => records.run(),
         Some(Command::Explain(explain)) => explain.run(),
         Some(Command::Flush(flush)) => flush.run(),
+        Some(Command::SetupNode(setup)) => setup.run(),
     };
     let printed = result.and_then(|Output { text, success }| match print(&text) {
         // A reader such as `head` may leave early.

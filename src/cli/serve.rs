@@ -7,6 +7,7 @@ use clap::Args;
 use tracing::error;
 
 use super::flags::Flags;
+use super::privilege::{self, CapabilitySet};
 use super::{Failure, Output};
 use crate::admin::control;
 use crate::config::{Config, Context, DIRECTIVES};
@@ -72,6 +73,7 @@ impl Serve {
             self.flags.listen.push((Ipv4Addr::LOCALHOST, port).into());
         }
 
+        privilege::raise(CapabilitySet::NET_BIND_SERVICE);
         sys::tune_allocator();
         logging::start(self.log_format);
         let default_port = self.port.get();

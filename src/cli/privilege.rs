@@ -1,0 +1,19 @@
+//! Capabilities for a process that is not root.
+//!
+//! Kubernetes gives such a process a capability only if its binary is marked with it. The image marks
+//! ours as permitted but not effective: with the effective bit, the kernel would refuse to start the
+//! binary in any container that drops them. So each subcommand switches on the one that it uses.
+
+pub use rustix::thread::CapabilitySet;
+use rustix::thread::{capabilities, set_capabilities};
+
+/// Makes `wanted` effective, if it is permitted, in this thread and in those that it starts later.
+pub fn raise(wanted: CapabilitySet) {
+    if let Ok(mut sets) = capabilities(None)
+        && sets.permitted.contains(wanted)
+    {
+        sets.effective |= wanted;
+        // The call that needs the capability reports its absence, and knows what it was for.
+        let _ = set_capabilities(None, sets);
+    }
+}
