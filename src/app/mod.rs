@@ -4,6 +4,7 @@ mod assembly;
 mod banner;
 mod ports;
 mod signals;
+mod successor;
 
 use std::io;
 use std::path::PathBuf;
@@ -71,8 +72,12 @@ pub fn run(config: Config, options: Options) -> Result<(), StartError> {
         .build()?;
     let control = Builder::new_current_thread().thread_name("control").enable_all().build()?;
     let instance = Instance::new(Environment::new(data.handle().clone()));
-    let result =
-        control.block_on(Box::pin(async { App::start(config, options, instance)?.run().await }));
+    let result = control.block_on(Box::pin(async {
+        match App::start(config, options, instance).await? {
+            Some(app) => app.run().await,
+            None => Ok(()),
+        }
+    }));
     // Whatever still runs, such as a credential plugin that hangs, must not keep us.
     control.shutdown_background();
     data.shutdown_background();
@@ -100,20 +105,28 @@ struct App {
 }
 
 impl App {
-    fn start(
+    /// Gives nothing if a signal stops us before we listen.
+    async fn start(
         config: Config,
         options: Options,
         instance: Arc<Instance>,
-    ) -> Result<Self, StartError> {
-        let signals = Signals::catch()?;
+    ) -> Result<Option<Self>, StartError> {
+        let mut signals = Signals::catch()?;
         let mut pool = Pool::new(assembly::local_names(&instance));
         // Records first and sockets last, so that no query waits in a socket that another process could serve.
         let service =
             assemble(&config, &mut pool, &Service::default(), &instance.environment.runtime)?;
+        let service = Arc::new(service);
+        instance.service.store(service.clone());
+        if config.shares_ports() {
+            tokio::select! {
+                () = successor::wait_for_records(&instance) => {}
+                () = signals.stop() => return Ok(None),
+            }
+        }
         let mut ports = Ports::default();
         ports.open(&config, &service, &instance)?;
-        instance.service.store(Arc::new(service));
-        Ok(Self {
+        Ok(Some(Self {
             options,
             config,
             rejected: None,
@@ -121,7 +134,7 @@ impl App {
             pool: Arc::new(Mutex::new(pool)),
             ports,
             signals,
-        })
+        }))
     }
 
     /// What follows once a configuration is listening.
