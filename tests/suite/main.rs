@@ -3,6 +3,8 @@
 //! A test that needs more than Rust says so as `#[ignore = "needs dig nsd"]`. Each word is a program,
 //! `namespaces` or `root`; `tests/run` reads these to run what it can and to list what it cannot.
 
+mod alerts;
+mod outside;
 mod setup_node;
 mod successor;
 
