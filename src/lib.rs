@@ -7,7 +7,7 @@ pub mod app;
 pub mod cache;
 pub mod cli;
 pub mod config;
-mod crypto;
+pub mod crypto;
 pub mod files;
 pub mod forward;
 mod logging;

@@ -135,8 +135,12 @@ impl Api {
     /// Ends the connection after `error`, and prefers another address if the fault may be this one's.
     pub fn hang_up(&mut self, error: &ApiError) {
         let Some(connection) = self.connection.take() else { return };
-        let is_at_fault = matches!(error, ApiError::Broken { .. })
-            || error.status().is_some_and(|status| status.is_server_error());
+        let is_at_fault = match error {
+            // Load balancers and restarts end sound connections all the time.
+            ApiError::Broken { cause: HttpError::Lost(_), .. } => !connection.has_answered,
+            ApiError::Broken { .. } => true,
+            _ => error.status().is_some_and(|status| status.is_server_error()),
+        };
         self.suspect = connection.peer.filter(|_| is_at_fault);
     }
 

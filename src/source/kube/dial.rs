@@ -205,16 +205,9 @@ async fn within_deadline<T>(
     }
 }
 
-pub fn crypto() -> &'static rustls::crypto::CryptoProvider {
-    // This fails only if a provider is installed already.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    rustls::crypto::CryptoProvider::get_default().expect("installed above")
-}
-
 fn tls_connector(config: &Config) -> Result<TlsConnector, HttpError> {
     use kube::client::RustlsTlsError::InvalidIdentityPem;
-    crypto();
+    crate::crypto::provider();
     match config.rustls_client_config() {
         Ok(tls) => Ok(Arc::new(tls).into()),
         // The PEM parser's message would quote the key.

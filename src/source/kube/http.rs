@@ -74,6 +74,7 @@ pub fn origin(url: &Uri) -> String {
 pub struct Connection {
     /// Unknown behind a proxy.
     pub peer: Option<SocketAddr>,
+    pub has_answered: bool,
     host: HeaderValue,
     sender: http1::SendRequest<String>,
     _driver: AbortOnDropHandle<hyper::Result<()>>,
@@ -87,7 +88,8 @@ impl Connection {
     ) -> Result<Self, HttpError> {
         let host = HeaderValue::from_str(authority(url)).map_err(hyper::http::Error::from)?;
         let (sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
-        Ok(Self { peer, host, sender, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
+        let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
+        Ok(Self { peer, has_answered: false, host, sender, _driver })
     }
 
     pub fn is_open(&self) -> bool {
@@ -106,7 +108,9 @@ impl Connection {
             self.sender.ready().await?;
             self.sender.send_request(request).await
         };
-        Ok(timeout(DEADLINE, exchange).await.map_err(|_| HttpError::Silent)??)
+        let response = timeout(DEADLINE, exchange).await.map_err(|_| HttpError::Silent)??;
+        self.has_answered = true;
+        Ok(response)
     }
 }
 

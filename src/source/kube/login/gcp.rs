@@ -21,7 +21,7 @@ use super::kubeconfig::{file_error, read};
 use super::oauth::Client;
 use super::program::json_output;
 use super::{LoginError, read_files};
-use crate::source::kube::dial;
+use crate::crypto;
 
 const SCOPES: &str =
     "https://www.googleapis.com/auth/cloud-platform,https://www.googleapis.com/auth/userinfo.email";
@@ -123,7 +123,7 @@ fn read_credentials() -> Result<CredentialsFile, LoginError> {
 /// A JSON Web Token signed with RS256.
 fn sign(claims: &Value, key: &str) -> Option<String> {
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok()?;
-    let key = dial::crypto().key_provider.load_private_key(key).ok()?;
+    let key = crypto::provider().key_provider.load_private_key(key).ok()?;
     let signer = key.choose_scheme(&[SignatureScheme::RSA_PKCS1_SHA256])?;
     let encode = |bytes: &[u8]| BASE64_URL_SAFE_NO_PAD.encode(bytes);
     let header = encode(br#"{"alg":"RS256","typ":"JWT"}"#);

@@ -1,6 +1,7 @@
 //! Running a program that prints a credential.
 
 use std::io;
+use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -9,8 +10,11 @@ use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
+use tracing::warn;
 
 const DEADLINE: Duration = Duration::from_secs(30);
+/// After this long, the log says what we are waiting for.
+const SLOW: Duration = Duration::from_secs(5);
 const OUTPUT_LIMIT: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -57,7 +61,13 @@ pub async fn json_output<T: DeserializeOwned>(command: &mut Command) -> Result<T
         }
         serde_json::from_slice(&output).map_err(|_| ProgramError::Garbage)
     };
-    timeout(DEADLINE, run).await.map_err(|_| ProgramError::Hung)?
+    let mut run = pin!(run);
+    if let Ok(outcome) = timeout(SLOW, &mut run).await {
+        return outcome;
+    }
+    let program = command.as_std().get_program();
+    warn!("the credential plugin {program:?} is still running after {SLOW:?}");
+    timeout(DEADLINE - SLOW, run).await.map_err(|_| ProgramError::Hung)?
 }
 
 #[cfg(test)]
