@@ -4,6 +4,7 @@
 //! `namespaces` or `root`; `tests/run` reads these to run what it can and to list what it cannot.
 
 mod alerts;
+mod kubernetes;
 mod outside;
 mod setup_node;
 mod successor;

@@ -1,0 +1,11 @@
+//! `endpoints` against a real etcd and kube-apiserver.
+//!
+//! An API server takes seconds to start, so each test tells one story in several steps.
+
+mod fixture;
+mod login;
+mod outages;
+mod peers;
+mod protocol;
+mod providers;
+mod records;

@@ -1,0 +1,82 @@
+//! Replies that a real API server will not give on demand.
+
+use std::io::{BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc::{self, Receiver};
+
+use serde_json::{Value, json};
+use testbed::wait::PATIENCE;
+
+use super::fixture::*;
+use super::peers::read_head;
+
+/// Hands over the requests for `default`, and plays an empty kube-system itself.
+fn start_server() -> (String, Receiver<(String, TcpStream)>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let (sender, requests) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut open_watches = Vec::new();
+        for stream in listener.incoming().flatten() {
+            let head = read_head(&mut BufReader::new(&stream)).unwrap();
+            if !head.contains("kube-system") {
+                let _ = sender.send((head, stream));
+            } else if head.contains("watch=true") {
+                reply(&stream, 200, &[]);
+                open_watches.push(stream);
+            } else {
+                reply(stream, 200, &[json!({ "metadata": {} })]);
+            }
+        }
+    });
+    (url, requests)
+}
+
+/// The next request, which must have `query` at the end of its URL.
+#[track_caller]
+fn expect(requests: &Receiver<(String, TcpStream)>, query: &str) -> TcpStream {
+    let (head, stream) = requests.recv_timeout(PATIENCE).unwrap();
+    assert!(head.contains(&format!("{query} HTTP/1.1")), "{head}");
+    assert!(!head.contains("s3cret"), "a token was sent in the clear");
+    stream
+}
+
+fn reply(mut stream: impl Write, status: u16, lines: &[Value]) {
+    let body: String = lines.iter().map(|line| format!("{line}\n")).collect();
+    write!(stream, "HTTP/1.1 {status} \r\nConnection: close\r\n\r\n{body}").unwrap();
+}
+
+fn list(version: &str, address: &str) -> Value {
+    let labels = json!({ "kubernetes.io/service-name": "kubernetes" });
+    let metadata = json!({ "namespace": "default", "name": "kubernetes", "labels": labels });
+    let slice = json!({ "metadata": metadata, "endpoints": [ready(address)] });
+    json!({ "metadata": { "resourceVersion": version }, "items": [slice] })
+}
+
+#[test]
+fn a_watch_resumes_from_its_bookmark_and_lists_again_when_it_cannot() {
+    const LIST: &str = "%28kubernetes%29";
+    let (url, requests) = start_server();
+    let kubeconfig = kubeconfig_without_cluster(&url, json!({ "token": "s3cret" }));
+    let sidecar = serve(site_with(&kubeconfig), NAMED);
+    let gone = json!({ "kind": "Status", "code": 410, "message": "too old resource version" });
+    let bookmark =
+        json!({ "type": "BOOKMARK", "object": { "metadata": { "resourceVersion": "2" } } });
+
+    reply(expect(&requests, LIST), 200, &[list("1", "192.0.2.1")]);
+    reply(expect(&requests, "resourceVersion=1"), 200, &[bookmark]);
+    reply(expect(&requests, "resourceVersion=2"), 410, std::slice::from_ref(&gone));
+    reply(expect(&requests, LIST), 200, &[list("3", "192.0.2.3")]);
+    reply(
+        expect(&requests, "resourceVersion=3"),
+        200,
+        &[json!({ "type": "ERROR", "object": gone })],
+    );
+    reply(expect(&requests, LIST), 200, &[list("4", "192.0.2.4")]);
+    let watch = expect(&requests, "resourceVersion=4");
+    assert_not_logged(&sidecar, &["[WARN"]);
+
+    reply(watch, 200, &[json!("not an event")]);
+    sidecar.process.wait_for_log("the reply is not the expected JSON");
+    assert_eq!(sidecar.addresses(API), ["192.0.2.4"]);
+}
