@@ -8,5 +8,14 @@ pub mod report;
 pub mod responder;
 pub mod servers;
 mod slice;
+pub mod soak;
 pub mod sys;
 mod usage;
+
+/// The testbed panics on failure. This gives the message instead.
+fn catch<T>(step: impl FnOnce() -> T) -> Result<T, String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(step)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_owned()
+    })
+}

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use bench::{measure, report, responder, sys};
+use bench::{measure, report, responder, soak, sys};
 use clap::{Parser, Subcommand};
 use testbed::namespace;
 use testbed::process::{command, run};
@@ -33,6 +33,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Task {
+    /// Causes faults under load, and checks every reply against a model
+    Soak(soak::Options),
     #[command(hide = true)]
     Echo { listen: SocketAddr },
 }
@@ -80,6 +82,10 @@ fn work(arguments: &Arguments) -> Result<ExitCode, String> {
     run(command("mount").args(["-t", "tmpfs", "tmpfs", SCRATCH]));
     let binary = arguments.binary.as_deref().ok_or("--binary is missing")?;
     let binary = binary.canonicalize().map_err(about(binary))?;
+    if let Some(Task::Soak(options)) = &arguments.task {
+        println!("{}", soak::run(options, &binary)?);
+        return Ok(ExitCode::SUCCESS);
+    }
 
     let figures = measure::run(&arguments.options, &binary);
     println!("{}", report::markdown(&figures));

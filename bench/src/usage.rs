@@ -48,6 +48,15 @@ pub fn peak_resident_mib(pid: u32) -> f64 {
     status_mib(pid, "VmHWM:")
 }
 
+/// Without the mapped binary, whose pages come in as code first runs.
+pub fn anonymous_mib(pid: u32) -> f64 {
+    status_mib(pid, "RssAnon:")
+}
+
+pub fn descriptors(pid: u32) -> usize {
+    fs::read_dir(format!("/proc/{pid}/fd")).expect("a running process").count()
+}
+
 fn status_mib(pid: u32, key: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let value = status.lines().find_map(|line| line.strip_prefix(key)?.strip_suffix("kB"));

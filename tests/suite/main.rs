@@ -7,6 +7,7 @@ mod alerts;
 mod kubernetes;
 mod outside;
 mod setup_node;
+mod soak;
 mod successor;
 
 use testbed::sidecar::Site;

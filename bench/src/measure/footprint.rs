@@ -12,11 +12,11 @@ use crate::usage;
 
 const CACHED: u32 = 5_000;
 /// Idle and flood last this many rounds: 10 s by default, twice the time that a forward may take.
-const LONG: u32 = 25;
+const LONG: u32 = 40;
 const FLOOD_RATE: u32 = 20_000;
 
 pub fn memory(lab: &mut Lab) {
-    for _ in lab.turns(1) {
+    for _ in 0..lab.few_rounds() {
         for server in lab.start(&lab.setup(), Kind::forwards) {
             fill_and_weigh(lab, &server);
         }

@@ -6,7 +6,6 @@ mod reaction;
 mod scale;
 mod watch;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -30,10 +29,10 @@ pub struct Options {
     #[arg(long, value_delimiter = ',')]
     servers: Vec<Kind>,
     /// How often each figure is taken
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..=1000))]
     rounds: u32,
     /// The length of one round, in milliseconds
-    #[arg(long, default_value_t = 400, value_parser = clap::value_parser!(u64).range(10..=60_000))]
+    #[arg(long, default_value_t = 250, value_parser = clap::value_parser!(u64).range(10..=60_000))]
     round_ms: u64,
 }
 
@@ -130,15 +129,10 @@ impl Lab {
         }
     }
 
-    /// The testbed panics on failure. That costs one figure, and not the run.
+    /// A failure costs one figure, and not the run.
     fn attempt<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        let result = catch_unwind(AssertUnwindSafe(|| step(self)));
-        if let Err(panic) = &result {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
-            self.figures.fail(format!("{}: {text}", self.work.title()));
-        }
-        result.ok()
+        let result = crate::catch(|| step(self));
+        result.map_err(|text| self.figures.fail(format!("{}: {text}", self.work.title()))).ok()
     }
 
     fn setup(&self) -> Setup {
@@ -162,6 +156,11 @@ impl Lab {
             self.figures.skip(format!("{}: {name} is not installed", self.work.title()));
         }
         missing.is_none()
+    }
+
+    /// For figures that take seconds a round.
+    fn few_rounds(&self) -> u32 {
+        self.rounds.min(3)
     }
 
     /// Every index below `count` once a round, with another one first in each round.

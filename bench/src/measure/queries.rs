@@ -31,9 +31,9 @@ pub fn run(lab: &mut Lab) {
         _ => Mix::Local(NAMES),
     };
     let servers = lab.start(&lab.setup(), |kind| match work {
-        Work::Local | Work::Stub => true,
+        Work::Local => true,
         Work::Search | Work::Miss => kind.forwards(),
-        Work::Cache => kind.forwards() || kind == Kind::Echo,
+        Work::Cache | Work::Stub => kind.forwards() || kind == Kind::Echo,
         _ => kind != Kind::Echo,
     });
     let stubs: Vec<_> =

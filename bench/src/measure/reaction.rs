@@ -23,10 +23,11 @@ pub fn change(lab: &mut Lab) {
     for kind in [Kind::Sidecar, Kind::Coredns, Kind::Dnsmasq] {
         for mut server in lab.start(&lab.setup(), |other| other == kind) {
             let mut setup = server.setup.clone();
-            for round in 0..lab.rounds {
+            let rounds = if kind == Kind::Coredns { lab.few_rounds() } else { lab.rounds };
+            for round in 0..rounds {
                 // Each change shows just after a poll, so these pauses cover the interval evenly.
                 sleep(match kind {
-                    Kind::Coredns => COREDNS_POLL * (2 * round + 1) / (2 * lab.rounds),
+                    Kind::Coredns => COREDNS_POLL * (2 * round + 1) / (2 * rounds),
                     _ => lab.round,
                 });
                 setup.names += 1;

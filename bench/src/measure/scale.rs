@@ -12,12 +12,10 @@ use crate::servers::{HOSTS, Kind, Server, Setup};
 use crate::usage;
 
 pub const SIZES: [u32; 3] = [NAMES, 100_000, 1_000_000];
-/// CoreDNS takes seconds for each load of the largest file.
-const MOST_LOADS: u32 = 3;
 
 pub fn run(lab: &mut Lab) {
     let mut servers = Vec::new();
-    for _ in 0..lab.rounds.min(MOST_LOADS) {
+    for _ in 0..lab.few_rounds() {
         servers.clear();
         for names in SIZES {
             eprintln!("    loading {names} names");

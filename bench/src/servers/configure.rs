@@ -84,28 +84,7 @@ pub fn write(kind: Kind, listen: SocketAddr, setup: &Setup, files: &Scratch) -> 
         }
         Kind::Nsd => {
             files.write("zone", setup.zone());
-            let config = format!(
-                r#"server:
-                ip-address: {ip}@{port}
-                server-count: 1
-                minimal-responses: yes
-                rrl-ratelimit: 0
-                rrl-whitelist-ratelimit: 0
-                username: ""
-                database: ""
-                pidfile: ""
-                zonesdir: "{folder}"
-                xfrdir: "{folder}"
-                xfrdfile: xfrd.state
-                zonelistfile: zone.list
-                remote-control:
-                control-enable: no
-                zone:
-                name: k8s.local
-                zonefile: zone
-                "#
-            );
-            files.write("config", config);
+            files.write("config", nsd_config(listen, "k8s.local", files));
             &["-d", "-c", &format!("{folder}/config")]
         }
         Kind::Knot => {
@@ -130,6 +109,32 @@ pub fn write(kind: Kind, listen: SocketAddr, setup: &Setup, files: &Scratch) -> 
         }
     };
     arguments.iter().map(|&argument| argument.to_owned()).collect()
+}
+
+/// Serves the file `zone`.
+pub fn nsd_config(listen: SocketAddr, zone: &str, files: &Scratch) -> String {
+    let (ip, port, folder) = (listen.ip(), listen.port(), files.root().display());
+    format!(
+        r#"server:
+        ip-address: {ip}@{port}
+        server-count: 1
+        minimal-responses: yes
+        rrl-ratelimit: 0
+        rrl-whitelist-ratelimit: 0
+        username: ""
+        database: ""
+        pidfile: ""
+        zonesdir: "{folder}"
+        xfrdir: "{folder}"
+        xfrdfile: xfrd.state
+        zonelistfile: zone.list
+        remote-control:
+        control-enable: no
+        zone:
+        name: {zone}
+        zonefile: zone
+        "#
+    )
 }
 
 /// Local names have a block of their own, which spares CoreDNS its cache on the way to `hosts`.

@@ -9,7 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-pub use configure::{HOSTS, Setup};
+pub use configure::{HOSTS, Setup, nsd_config};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use testbed::dns;
@@ -164,10 +164,14 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // NSD's children would outlive it.
-        for &child in &usage::family(self.pid())[1..] {
-            let _ = Pid::from_raw(child as i32).map(|pid| kill_process(pid, Signal::KILL));
-        }
+        kill_descendants(self.pid());
+    }
+}
+
+/// NSD's children would outlive it.
+pub fn kill_descendants(pid: u32) {
+    for &child in &usage::family(pid)[1..] {
+        let _ = Pid::from_raw(child as i32).map(|pid| kill_process(pid, Signal::KILL));
     }
 }
 
