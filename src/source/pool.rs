@@ -51,7 +51,14 @@ impl Pool {
     pub(super) fn cluster(&mut self, settings: &ClusterWatch) -> Arc<Watcher> {
         let watched = Watched::Cluster(settings.clone());
         self.running(&watched).unwrap_or_else(|| {
-            self.add(watched, Watcher::Kube(KubeSource::start(settings, self.local_names.clone())))
+            let others: Vec<_> =
+                self.watchers.iter().flat_map(|(_, other)| other.upgrade()).collect();
+            let others = others.iter().filter_map(|other| match &**other {
+                Watcher::Kube(source) => Some(source),
+                Watcher::Hosts(_) => None,
+            });
+            let source = KubeSource::start(settings, self.local_names.clone(), others);
+            self.add(watched, Watcher::Kube(source))
         })
     }
 

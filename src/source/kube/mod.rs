@@ -38,14 +38,23 @@ pub type LocalNames = Arc<dyn Fn(NameRef<'_>) -> Vec<IpAddr> + Send + Sync>;
 /// Watches one cluster until it is dropped.
 pub struct KubeSource {
     feed: Arc<Feed>,
+    publisher: Arc<Publisher>,
     _tasks: JoinSet<()>,
 }
 
 impl KubeSource {
     /// Publishes the state file's records before it returns, and never waits for the network.
-    pub fn start(settings: &ClusterWatch, local_names: LocalNames) -> Self {
+    ///
+    /// If one of the `running` sources watches the same cluster, its records are taken instead, so
+    /// that a reload which changes the settings leaves no gap.
+    pub fn start<'a>(
+        settings: &ClusterWatch,
+        local_names: LocalNames,
+        mut running: impl Iterator<Item = &'a Self>,
+    ) -> Self {
+        let inherited = running.find_map(|source| source.publisher.state_for(settings));
         let feed = Feed::new(SourceKind::Endpoints, feed_label(settings));
-        let publisher = Arc::new(Publisher::new(settings, feed.clone()));
+        let publisher = Arc::new(Publisher::new(settings, feed.clone(), inherited));
         let login = Arc::new(Login::new(settings.kubeconfig.clone()));
         let api = || Api::new(login.clone(), local_names.clone(), publisher.clone());
 
@@ -59,7 +68,7 @@ impl KubeSource {
         for scope in Scope::all(settings) {
             tasks.spawn(watch::follow(scope, api(), publisher.clone()));
         }
-        Self { feed, _tasks: tasks }
+        Self { feed, publisher, _tasks: tasks }
     }
 
     pub fn feed(&self) -> &Arc<Feed> {

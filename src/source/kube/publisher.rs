@@ -32,11 +32,13 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(settings: &ClusterWatch, feed: Arc<Feed>) -> Self {
+    pub fn new(settings: &ClusterWatch, feed: Arc<Feed>, inherited: Option<State>) -> Self {
         let mut inventory = Inventory::new(settings);
         let mut changed = SystemTime::now();
         feed.set_trouble("waiting for the API server");
-        if let Some(path) = &settings.state {
+        if let Some(state) = inherited {
+            inventory.restore(state);
+        } else if let Some(path) = &settings.state {
             match state::load(path, settings.cluster.as_ref()) {
                 Ok(Some((state, written))) => {
                     info!("serving the state file {} until the API server answers", path.display());
@@ -56,6 +58,11 @@ impl Publisher {
             logged_faults: Mutex::default(),
             states: watch::Sender::new(None),
         }
+    }
+
+    pub fn state_for(&self, settings: &ClusterWatch) -> Option<State> {
+        let inventory = self.inventory.lock();
+        inventory.state().filter(|_| inventory.is_same_cluster(settings))
     }
 
     pub fn states(&self) -> watch::Receiver<Option<State>> {

@@ -46,6 +46,12 @@ impl Scope {
             && matches!(&self.select, Selection::Services(services) if services.contains(service))
     }
 
+    /// The same watch, perhaps for more or fewer Services.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.namespace == other.namespace
+            && (self.select == Selection::Labelled) == (other.select == Selection::Labelled)
+    }
+
     /// Whether a list of this scope holds everything that a list of `other` would.
     pub fn covers(&self, other: &Self) -> bool {
         match &other.select {

@@ -13,7 +13,7 @@ use testbed::http;
 use testbed::namespace::isolated;
 use testbed::process::Signal;
 use testbed::scripted::Scripted;
-use testbed::sidecar::Sidecar;
+use testbed::sidecar::{Sidecar, Site};
 use testbed::wait::{wait_for, wait_until};
 
 use super::fixture::*;
@@ -35,7 +35,7 @@ fn wait_for_state(sidecar: &Sidecar, texts: &[&str]) {
 
 #[test]
 #[ignore = "needs etcd kube-apiserver namespaces"]
-fn no_answer_is_wrong_or_missing_across_a_crash_and_a_shutdown() {
+fn no_answer_is_wrong_or_missing_across_a_crash_a_reload_and_a_shutdown() {
     isolated(|| {
         let (mut cluster, token) = start_cluster(Options::default());
         create_labelled(&cluster, "old", "etcd", &[ready("192.0.2.10")]);
@@ -49,6 +49,12 @@ fn no_answer_is_wrong_or_missing_across_a_crash_and_a_shutdown() {
         sidecar.process.wait_for_log("192.0.2.1:443: Connection refused");
         wait_for_sync(&sidecar, false);
         assert_eq!(http::get(sidecar.site.http, "/ready").status, 200);
+        let changed =
+            "endpoints k8s.local {\nkubeconfig kubeconfig\napiserver new.k8s.local $API\n}";
+        sidecar.site.write_corefile(&Site::root_block(&changed.replace("$API", API)));
+        sidecar.process.signal(Signal::USR1);
+        sidecar.wait_for_addresses("new.k8s.local", &[API_ADDRESS]);
+
         // Locked out, it misses these events and must learn of both from one list.
         sidecar.site.files.replace("token", "locked-out");
         cluster.start_apiserver();

@@ -24,12 +24,18 @@ pub enum Change {
     },
 }
 
+#[derive(Default)]
+struct Held {
+    slices: BTreeMap<String, Slice>,
+    /// The scope has been listed, so a slice that is not here does not exist.
+    is_whole: bool,
+}
+
 pub struct Inventory {
     settings: ClusterWatch,
     cluster: Option<Name>,
     awaits_cluster: bool,
-    /// Slices by name; `None` until the scope's first list.
-    scopes: BTreeMap<Scope, Option<BTreeMap<String, Slice>>>,
+    scopes: BTreeMap<Scope, Held>,
     /// The `default/kubernetes` slices as they last were with addresses.
     apiserver: Vec<Slice>,
     /// Likewise the labelled slices that give the API server's names, until there are any of the above.
@@ -42,7 +48,10 @@ impl Inventory {
             settings: settings.clone(),
             cluster: settings.cluster.clone(),
             awaits_cluster: discovery::is_needed(settings),
-            scopes: Scope::all(settings).into_iter().map(|scope| (scope, None)).collect(),
+            scopes: Scope::all(settings)
+                .into_iter()
+                .map(|scope| (scope, Held::default()))
+                .collect(),
             apiserver: Vec::new(),
             stand_ins: Vec::new(),
         }
@@ -51,9 +60,11 @@ impl Inventory {
     /// Takes from `state` what today's settings still ask for.
     pub fn restore(&mut self, state: State) {
         self.set_cluster(self.cluster.clone().or(state.cluster));
-        for (scope, slices) in &mut self.scopes {
-            let stored = state.watches.iter().find(|listing| listing.scope.covers(scope));
-            *slices = stored.map(|listing| by_name(listing.slices.clone()));
+        for (scope, held) in &mut self.scopes {
+            if let Some(stored) = state.watches.iter().find(|stored| stored.scope.is_like(scope)) {
+                let slices = by_name(stored.slices.clone());
+                *held = Held { slices, is_whole: stored.scope.covers(scope) };
+            }
         }
         self.apiserver = state.apiserver;
         self.stand_ins = state.stand_ins;
@@ -62,9 +73,8 @@ impl Inventory {
 
     /// `None` while it is too early to say anything that a later start could use.
     pub fn state(&self) -> Option<State> {
-        let listings = self.scopes.iter().filter_map(|(scope, slices)| {
-            let slices = slices.as_ref()?.values().cloned().collect();
-            Some(Listing { scope: scope.clone(), slices })
+        let listings = self.scopes.iter().filter(|(_, held)| held.is_whole).map(|(scope, held)| {
+            Listing { scope: scope.clone(), slices: held.slices.values().cloned().collect() }
         });
         let watches: Vec<_> = listings.collect();
         (!self.awaits_cluster && !watches.is_empty()).then(|| State {
@@ -73,6 +83,11 @@ impl Inventory {
             stand_ins: self.stand_ins.clone(),
             watches,
         })
+    }
+
+    pub fn is_same_cluster(&self, settings: &ClusterWatch) -> bool {
+        settings.kubeconfig == self.settings.kubeconfig
+            && settings.cluster.as_ref().zip(self.cluster()).is_none_or(|(new, old)| new == old)
     }
 
     pub fn cluster(&self) -> Option<&Name> {
@@ -87,12 +102,11 @@ impl Inventory {
     }
 
     pub fn apply(&mut self, scope: &Scope, change: Change) {
-        let Some(slices) = self.scopes.get_mut(scope) else { return };
-        let slices = slices.get_or_insert_default();
+        let Some(held) = self.scopes.get_mut(scope) else { return };
         match change {
-            Change::Listed(listed) => *slices = by_name(listed),
-            Change::Applied(slice) => drop(slices.insert(slice.name.clone(), slice)),
-            Change::Deleted { name } => drop(slices.remove(&name)),
+            Change::Listed(listed) => *held = Held { slices: by_name(listed), is_whole: true },
+            Change::Applied(slice) => drop(held.slices.insert(slice.name.clone(), slice)),
+            Change::Deleted { name } => drop(held.slices.remove(&name)),
         }
         self.remember_apiserver();
     }
@@ -110,8 +124,8 @@ impl Inventory {
         if !self.apiserver.is_empty() {
             return self.stand_ins.clear();
         }
-        let is_listed = self.scopes.iter().any(|(scope, slices)| {
-            scope.has_service(APISERVER_NAMESPACE, APISERVER_SERVICE) && slices.is_some()
+        let is_listed = self.scopes.iter().any(|(scope, held)| {
+            scope.has_service(APISERVER_NAMESPACE, APISERVER_SERVICE) && held.is_whole
         });
         let names = self.apiserver_names();
         let stand_ins: Vec<_> = self
@@ -142,7 +156,7 @@ impl Inventory {
                 sources.entry(name.clone()).or_default().extend(slices);
             }
         }
-        let complete = !self.awaits_cluster && self.scopes.values().all(Option::is_some);
+        let complete = !self.awaits_cluster && self.scopes.values().all(|held| held.is_whole);
         let expected = if complete { Vec::new() } else { sources.keys().cloned().collect() };
 
         let named = |slice| Some((self.label_name(slice)?, slice));
@@ -164,7 +178,7 @@ impl Inventory {
 
     /// One sentence for each slice that is left out.
     pub fn faults(&self) -> BTreeSet<String> {
-        let slices = self.scopes.values().flatten().flat_map(BTreeMap::values);
+        let slices = self.slices(|_| true);
         let bad_addresses = slices.filter_map(|slice| Some((slice, slice.fault.clone()?)));
         let bad_labels =
             self.labelled().filter(|slice| slice.fault.is_none()).filter_map(|slice| {
@@ -198,7 +212,7 @@ impl Inventory {
 
     fn slices(&self, wanted: impl Fn(&Scope) -> bool) -> impl Iterator<Item = &Slice> {
         let scopes = self.scopes.iter().filter(move |(scope, _)| wanted(scope));
-        scopes.flat_map(|(_, slices)| slices).flat_map(BTreeMap::values)
+        scopes.flat_map(|(_, held)| held.slices.values())
     }
 }
 

@@ -148,7 +148,10 @@ fn a_state_is_read_by_the_settings_of_today() {
     assert_eq!(fewer.snapshot().records.len(), 2);
     assert!(fewer.snapshot().complete);
 
-    let more = restored(&with_service("never-seen"));
+    let mut more = with_service("never-seen");
+    more.services.extend(with_service("registry").services);
+    let more = restored(&more);
+    assert_eq!(more.addresses("named.example"), ["2001:db8::7"]);
     assert_eq!(more.addresses(API), ["192.0.2.5", "192.0.2.6"]);
     assert!(!more.snapshot().complete, "the new Service is unknown, not absent");
 }
