@@ -1,1 +1,210 @@
+use std::net::Ipv4Addr;
 
+use hickory_proto::op::{Message, OpCode, ResponseCode};
+use hickory_proto::rr::rdata::{A, CNAME, NULL, SOA};
+use hickory_proto::rr::{Name, RData, Record, RecordType};
+
+use super::*;
+use crate::config::{Config, Context};
+use crate::wire::parse_reply;
+
+fn cache(options: &str) -> Cache {
+    let loaded = Config::from_text(
+        &format!(". {{\ncache {{\n{options}\n}}\n}}"),
+        "test",
+        &Context::of_process(53),
+    );
+    Cache::new(loaded.config.unwrap().blocks.remove(0).cache.unwrap().value)
+}
+
+struct Reply {
+    question: Question,
+    message: Message,
+}
+
+impl Reply {
+    fn new(name: &str, code: ResponseCode) -> Self {
+        let mut message = Message::error_msg(0, OpCode::Query, code);
+        message.add_query(hickory_proto::op::Query::query(
+            Name::from_ascii(name).unwrap(),
+            RecordType::A,
+        ));
+        let packet = Question::probe(name.parse().unwrap(), crate::wire::RecordType::A, true)
+            .encode(0, None);
+        Self { question: Question::of(&Query::parse(&packet).unwrap()), message }
+    }
+
+    fn address(name: &str, ttl: u32) -> Self {
+        Self::new(name, ResponseCode::NoError).answer(ttl, RData::A(A(Ipv4Addr::LOCALHOST)))
+    }
+
+    fn answer(mut self, ttl: u32, data: RData) -> Self {
+        self.message.add_answer(Record::from_rdata(Name::root(), ttl, data));
+        self
+    }
+
+    fn soa(mut self, ttl: u32, minimum: u32) -> Self {
+        let soa = SOA::new(Name::root(), Name::root(), 1, 1, 1, 1, minimum);
+        self.message.add_authority(Record::from_rdata(Name::root(), ttl, RData::SOA(soa)));
+        self
+    }
+
+    fn truncated(mut self) -> Self {
+        self.message.metadata.truncation = true;
+        self
+    }
+
+    fn insert(&self, cache: &Cache, now: Instant) -> Option<u32> {
+        cache.insert(
+            &self.question,
+            &parse_reply(&self.message.to_vec().unwrap(), &self.question, false).unwrap(),
+            now,
+        )
+    }
+}
+
+fn after(start: Instant, seconds: u64) -> Instant {
+    start + Duration::from_secs(seconds)
+}
+
+#[test]
+fn what_is_kept_and_for_how_long() {
+    use ResponseCode::{NXDomain, NoError, Refused, ServFail};
+    let empty = |code| Reply::new("a.test", code);
+    let alias = || empty(NoError).answer(40, RData::CNAME(CNAME(Name::root())));
+    let cases = [
+        ("", Reply::address("a.test", 60), Some((Kind::Success, 60))),
+        ("", Reply::address("a.test", 1), Some((Kind::Success, 5))),
+        ("", Reply::address("a.test", 99_999), Some((Kind::Success, 3600))),
+        ("", Reply::address("a.test", u32::MAX), Some((Kind::Success, 5))),
+        ("", alias().answer(90, RData::A(A(Ipv4Addr::LOCALHOST))), Some((Kind::Success, 40))),
+        ("success 10 20 0", Reply::address("a.test", 0), None),
+        ("", Reply::address("a.test", 60).truncated(), None),
+        ("disable success test", Reply::address("a.test", 60), None),
+        (
+            "disable success other\ndisable denial",
+            Reply::address("a.test", 60),
+            Some((Kind::Success, 60)),
+        ),
+        ("", empty(NXDomain).soa(300, 30), Some((Kind::Denial, 30))),
+        ("", empty(NoError).soa(20, 30), Some((Kind::Denial, 20))),
+        ("", empty(NXDomain).soa(9999, 9999), Some((Kind::Denial, 1800))),
+        ("", alias().soa(300, 300), Some((Kind::Denial, 40))),
+        ("", alias(), None),
+        ("", empty(NXDomain), None),
+        ("", empty(NoError), None),
+        ("", empty(ServFail), Some((Kind::Denial, 5))),
+        ("servfail 0", empty(ServFail), None),
+        ("", empty(Refused).soa(60, 60), None),
+    ];
+    for (index, (options, reply, expected)) in cases.into_iter().enumerate() {
+        let (cache, now) = (cache(options), Instant::now());
+        assert_eq!(reply.insert(&cache, now), expected.map(|(_, ttl)| ttl), "case {index}");
+        assert_eq!(
+            cache.lookup_question(&reply.question, now).map(|hit| (hit.kind, hit.remaining())),
+            expected,
+            "case {index}"
+        );
+    }
+}
+
+#[test]
+fn the_ttl_counts_down_and_stale_answers_have_none() {
+    let reply = Reply::address("a.test", 60);
+    for (options, expected) in [
+        ("", [Some(60), Some(1), None, None, None]),
+        ("keepttl", [Some(60), Some(60), None, None, None]),
+        ("serve_stale 40s", [Some(60), Some(1), Some(0), Some(0), None]),
+    ] {
+        let (cache, start) = (cache(options), Instant::now());
+        reply.insert(&cache, start);
+        let ttls = [0, 59, 60, 99, 100].map(|age| {
+            cache.lookup_question(&reply.question, after(start, age)).map(|hit| cache.ttl(&hit))
+        });
+        assert_eq!(ttls, expected.map(|ttl| ttl.map(Ttl::Exactly)), "{options}");
+    }
+}
+
+#[test]
+fn an_error_displaces_nothing_but_any_real_answer_does() {
+    let (cache, start) = (cache("serve_stale 1h"), Instant::now());
+    let good = Reply::address("a.test", 10);
+    let served = |age| {
+        cache
+            .lookup_question(&good.question, after(start, age))
+            .map(|hit| hit.entry.answer.view().rcode)
+    };
+    good.insert(&cache, start);
+    for code in [ResponseCode::ServFail, ResponseCode::Refused] {
+        Reply::new("a.test", code).insert(&cache, after(start, 20));
+        assert_eq!(served(20), Some(Rcode::NOERROR));
+    }
+    Reply::new("a.test", ResponseCode::NXDomain).soa(10, 10).insert(&cache, after(start, 20));
+    assert_eq!(served(40), Some(Rcode::NXDOMAIN));
+    Reply::new("a.test", ResponseCode::NoError).insert(&cache, after(start, 40));
+    assert_eq!(served(40), None);
+    Reply::new("a.test", ResponseCode::ServFail).insert(&cache, after(start, 40));
+    assert_eq!(
+        [served(44), served(45)],
+        [Some(Rcode::SERVFAIL), None],
+        "an error is never served stale"
+    );
+}
+
+#[test]
+fn a_flood_of_new_names_evicts_itself_and_not_what_is_in_use() {
+    let (cache, now) = (cache("success 100\ndenial 50"), Instant::now());
+    let popular = Reply::address("popular.test", 60);
+    popular.insert(&cache, now);
+    for number in 0..5000 {
+        cache.lookup_question(&popular.question, now).expect("still there").entry.mark_used();
+        Reply::address(&format!("a{number}.test"), 60).insert(&cache, now);
+        Reply::new(&format!("n{number}.test"), ResponseCode::NXDomain)
+            .soa(60, 60)
+            .insert(&cache, now);
+    }
+    let usage = Kind::ALL.map(|kind| cache.store(kind).usage());
+    assert_eq!(usage.map(|usage| (usage.entries, usage.evictions)), [(100, 4901), (50, 4950)]);
+    assert_eq!(cache.flush("popular.test".parse::<crate::wire::Name>().unwrap().view()), 1);
+    assert_eq!(cache.flush(NameRef::ROOT), 149);
+    assert_eq!(Kind::ALL.map(|kind| cache.store(kind).usage().bytes), [0, 0]);
+}
+
+#[test]
+fn nearly_the_whole_capacity_is_usable() {
+    let (cache, now) = (cache("success 5000"), Instant::now());
+    (0..5000)
+        .for_each(|number| _ = Reply::address(&format!("a{number}.test"), 60).insert(&cache, now));
+    assert!(cache.store(Kind::Success).usage().entries > 4990);
+}
+
+#[test]
+fn large_answers_are_bounded_in_bytes() {
+    let (cache, now) = (cache("success 1000"), Instant::now());
+    for number in 0..100 {
+        Reply::address(&format!("a{number}.test"), 60)
+            .answer(60, RData::NULL(NULL::with(vec![0; 50_000])))
+            .insert(&cache, now);
+    }
+    let usage = cache.store(Kind::Success).usage();
+    assert!(usage.bytes <= 512_000 && usage.entries == 10, "{usage:?}");
+}
+
+#[test]
+fn only_popular_entries_are_prefetched_and_only_once_a_second() {
+    let (cache, start) = (cache("prefetch 3 10s 20%"), Instant::now());
+    let reply = Reply::address("a.test", 100);
+    let due = |ages: &[u64]| {
+        reply.insert(&cache, start);
+        let hits = ages
+            .iter()
+            .map(|age| cache.lookup_question(&reply.question, after(start, *age)).unwrap());
+        let due = hits.filter(|hit| {
+            hit.entry.is_due(cache.settings.prefetch.unwrap(), hit.age)
+                && hit.entry.claim_refresh(hit.age)
+        });
+        due.map(|hit| hit.age.as_secs()).collect::<Vec<_>>()
+    };
+    assert_eq!(due(&[70, 75, 79, 80, 80, 81]), [80, 81]);
+    assert_eq!(due(&[1, 2, 3, 85, 86, 87]), [87], "a long pause starts the count again");
+}

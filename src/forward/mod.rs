@@ -125,3 +125,6 @@ impl Forwarder {
         self.loop_guard.as_ref().is_some_and(|guard| guard.catch(query))
     }
 }
+
+#[cfg(test)]
+mod tests;

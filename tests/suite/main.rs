@@ -4,8 +4,10 @@
 //! `namespaces` or `root`; `tests/run` reads these to run what it can and to list what it cannot.
 
 mod alerts;
+mod forwarding;
 mod kubernetes;
 mod outside;
+mod serving;
 mod setup_node;
 mod soak;
 mod successor;
