@@ -84,7 +84,7 @@ pub fn write(kind: Kind, listen: SocketAddr, setup: &Setup, files: &Scratch) -> 
         }
         Kind::Nsd => {
             files.write("zone", setup.zone());
-            files.write("config", nsd_config(listen, "k8s.local", files));
+            files.write("config", nsd_config(listen, files));
             &["-d", "-c", &format!("{folder}/config")]
         }
         Kind::Knot => {
@@ -111,8 +111,7 @@ pub fn write(kind: Kind, listen: SocketAddr, setup: &Setup, files: &Scratch) -> 
     arguments.iter().map(|&argument| argument.to_owned()).collect()
 }
 
-/// Serves the file `zone`.
-pub fn nsd_config(listen: SocketAddr, zone: &str, files: &Scratch) -> String {
+fn nsd_config(listen: SocketAddr, files: &Scratch) -> String {
     let (ip, port, folder) = (listen.ip(), listen.port(), files.root().display());
     format!(
         r#"server:
@@ -131,7 +130,7 @@ pub fn nsd_config(listen: SocketAddr, zone: &str, files: &Scratch) -> String {
         remote-control:
         control-enable: no
         zone:
-        name: {zone}
+        name: k8s.local
         zonefile: zone
         "#
     )

@@ -9,7 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-pub use configure::{HOSTS, Setup, nsd_config};
+pub use configure::{HOSTS, Setup};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use testbed::dns;

@@ -12,6 +12,9 @@ const SAMPLES_A_PROGRESS_LINE: usize = 40;
 /// What the allocator and the pools of upstream sockets swing by without any leak.
 const MEMORY_ALLOWANCE_MIB: f64 = 1.5;
 const DESCRIPTOR_ALLOWANCE: f64 = 12.0;
+/// In a run of under five minutes, a whole quarter may pass with the pools empty, or full.
+const SHORT_RUN_SAMPLES: usize = 1200;
+const SHORT_RUN_DESCRIPTOR_ALLOWANCE: f64 = 40.0;
 
 #[derive(Default)]
 pub struct Samples {
@@ -44,9 +47,11 @@ pub fn judge(samples: &Samples, journal: &Journal) -> String {
     if journal.has_violations() {
         return "The run was cut short, so growth is not judged.\n".into();
     }
+    let is_short = samples.descriptors.len() < SHORT_RUN_SAMPLES;
+    let pools = if is_short { SHORT_RUN_DESCRIPTOR_ALLOWANCE } else { DESCRIPTOR_ALLOWANCE };
     let measures = [
         ("MiB of heap and stacks", &samples.memory, MEMORY_ALLOWANCE_MIB),
-        ("descriptors", &samples.descriptors, DESCRIPTOR_ALLOWANCE),
+        ("descriptors", &samples.descriptors, pools),
     ];
     let lines = measures.map(|(what, series, allowance)| {
         let [early, late] = levels(series);

@@ -14,8 +14,9 @@ use super::{World, upstreams};
 
 /// Well past the time that a forward may take.
 const LOST_AFTER: Duration = Duration::from_secs(10);
-/// Keeps us from overflowing the server's socket while a busy machine has it descheduled.
-const MOST_LOCAL_IN_FLIGHT: usize = 32;
+/// On a busy machine the load slows down, where it would else overflow the server's socket or
+/// outrun its forwarder. The kinds count apart, so that an outage does not stop local queries.
+const MOST_IN_FLIGHT: usize = 32;
 
 /// Queries that await their replies, by ID.
 struct Pending<'a> {
@@ -30,15 +31,22 @@ impl<'a> Pending<'a> {
         Self { world, rng, next_id: 0, asked: HashMap::new() }
     }
 
-    /// Two local queries and one to forward.
-    fn next_queries(&mut self) -> [Vec<u8>; 3] {
+    /// Two local queries and one to forward, as far as there is room.
+    fn next_queries(&mut self) -> Vec<Vec<u8>> {
+        let local = self.asked.values().filter(|one| matches!(one.truth, Truth::Local(_))).count();
+        if local >= MOST_IN_FLIGHT {
+            return Vec::new();
+        }
         let source = Source::ALL[self.rng.usize(..Source::ALL.len())];
-        let [first, second] = [Source::Hosts, source].map(|source| {
+        let mut questions = Vec::from([Source::Hosts, source].map(|source| {
             let name = self.rng.choice(self.world.model().latest(source).keys()).cloned();
             (name.expect("a source has names"), Truth::Local(source))
-        });
-        let (name, addresses) = upstreams::some_name(&mut self.rng);
-        [first, (name, Truth::Remote(addresses)), second].map(|(name, truth)| self.ask(name, truth))
+        }));
+        if self.asked.len() - local < MOST_IN_FLIGHT {
+            let (name, addresses) = upstreams::some_name(&mut self.rng);
+            questions.insert(1, (name, Truth::Remote(addresses)));
+        }
+        questions.into_iter().map(|(name, truth)| self.ask(name, truth)).collect()
     }
 
     fn ask(&mut self, name: String, truth: Truth) -> Vec<u8> {
@@ -86,10 +94,6 @@ impl<'a> Pending<'a> {
             }
         }
     }
-
-    fn local_in_flight(&self) -> usize {
-        self.asked.values().filter(|asked| matches!(asked.truth, Truth::Local(_))).count()
-    }
 }
 
 pub fn udp(world: &World, rng: Rng, is_over: &AtomicBool) {
@@ -102,7 +106,7 @@ pub fn udp(world: &World, rng: Rng, is_over: &AtomicBool) {
             if pending.asked.is_empty() {
                 return;
             }
-        } else if pending.local_in_flight() < MOST_LOCAL_IN_FLIGHT {
+        } else {
             for query in pending.next_queries() {
                 socket.send(&query).expect("send to a server that is still there");
             }

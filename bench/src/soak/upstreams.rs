@@ -5,18 +5,15 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use fastrand::Rng;
-use testbed::dns;
-use testbed::net::unique_address;
-use testbed::process::{Process, command, run};
-use testbed::scratch::Scratch;
+use testbed::peers::{Peer, ZONE};
+use testbed::process::{command, run};
 use testbed::wait::wait_until;
 
 use super::model::{Addresses, FORWARD_LIMIT};
 use super::{Fault, World, pause};
 use crate::question::address;
-use crate::servers::{kill_descendants, nsd_config};
+use crate::servers::kill_descendants;
 
-const ZONE: &str = "soak.example";
 const NAMES: u32 = 5_000;
 const POPULAR_NAMES: u32 = 50;
 
@@ -24,16 +21,16 @@ pub const FAULTS: &[Fault<Upstreams>] = &[
     // This is no outage: the other one must take over without a failed query.
     ("upstreams: kill one", |upstreams, world, rng| {
         let victim = &mut upstreams.0[rng.usize(..2)];
-        victim.kill();
+        kill(victim);
         endure(rng);
-        victim.start();
+        revive(victim);
         await_health(world);
     }),
     ("upstreams: kill both", |upstreams, world, rng| {
         outage(world, || {
-            upstreams.0.iter_mut().for_each(Nsd::kill);
+            upstreams.0.iter_mut().for_each(kill);
             endure(rng);
-            upstreams.0.iter_mut().for_each(Nsd::start);
+            upstreams.0.iter_mut().for_each(revive);
         });
     }),
     ("upstreams: drop packets, the API server's too", |upstreams, world, rng| {
@@ -66,23 +63,11 @@ pub fn some_name(rng: &mut Rng) -> (String, Addresses) {
     (format!("n{index}.{ZONE}"), (index < NAMES).then(|| address(index, 0)).into_iter().collect())
 }
 
-pub struct Upstreams([Nsd; 2]);
+pub struct Upstreams([Peer; 2]);
 
 impl Upstreams {
     pub fn start() -> Self {
-        let mut zone = format!("{ZONE}. 2 IN SOA ns.example. admin.example. 1 7200 1800 86400 2\n");
-        zone += &format!("{ZONE}. 2 IN NS ns.example.\n");
-        zone.extend(
-            (0..NAMES).map(|index| format!("n{index}.{ZONE}. 2 IN A {}\n", address(index, 0))),
-        );
-        Self([(); 2].map(|()| {
-            let mut nsd =
-                Nsd { address: unique_address(), process: None, files: Scratch::default() };
-            nsd.files.write("zone", &zone);
-            nsd.files.write("config", nsd_config(nsd.address, ZONE, &nsd.files));
-            nsd.start();
-            nsd
-        }))
+        Self([(); 2].map(|()| Peer::nsd(&records())))
     }
 
     pub fn addresses(&self) -> [SocketAddr; 2] {
@@ -90,23 +75,17 @@ impl Upstreams {
     }
 }
 
-struct Nsd {
-    address: SocketAddr,
-    process: Option<Process>,
-    files: Scratch,
+fn records() -> String {
+    (0..NAMES).map(|index| format!("n{index} A {}\n", address(index, 0))).collect()
 }
 
-impl Nsd {
-    fn start(&mut self) {
-        let config = self.files.path("config");
-        self.process = Some(Process::spawn(command("nsd").args(["-d", "-c"]).arg(config)));
-        wait_until("NSD to answer", || dns::is_answering(self.address));
-    }
+fn kill(nsd: &mut Peer) {
+    kill_descendants(nsd.process.pid());
+    nsd.process.kill();
+}
 
-    fn kill(&mut self) {
-        let process = self.process.take().expect("a running NSD");
-        kill_descendants(process.pid());
-    }
+fn revive(nsd: &mut Peer) {
+    *nsd = Peer::nsd_at(nsd.address, &records());
 }
 
 fn endure(rng: &mut Rng) {
