@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 
-/// Also makes it the process's default, which kube relies on.
+/// Also makes it the process's default.
 pub fn provider() -> &'static Arc<CryptoProvider> {
     // This fails only if a provider is installed already.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small")]

@@ -4,7 +4,6 @@
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -14,7 +13,6 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::Matcher;
 use kube::Config;
-use kube::client::ConfigExt;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
@@ -23,7 +21,7 @@ use tokio_rustls::TlsConnector;
 use tower::ServiceExt;
 
 use super::http::{Connection, HttpError, origin, root_cause};
-use super::unblock;
+use super::{tls, unblock};
 
 /// For a name lookup, or for one address's TCP and TLS handshakes.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -149,7 +147,7 @@ impl<'a> Server<'a> {
         let name = ServerName::try_from(name.to_owned())
             .map_err(|_| HttpError::Settings(format!("{name:?} is not a host name")))?;
         let config = config.clone();
-        let tls = timeout(DEADLINE, unblock(move || tls_connector(&config))).await;
+        let tls = timeout(DEADLINE, unblock(move || tls::connector(&config))).await;
         let tls = tls.map_err(|_| HttpError::Settings("reading the CA bundle hangs".into()))??;
         Ok(Self { url, host, port: url.port_u16().unwrap_or(443), tls: Some((tls, name)) })
     }
@@ -202,19 +200,6 @@ async fn within_deadline<T>(
     match timeout(DEADLINE, work).await {
         Ok(result) => result.map_err(|error| root_cause(&*error)),
         Err(_) => Err(format!("nothing within {DEADLINE:?}")),
-    }
-}
-
-fn tls_connector(config: &Config) -> Result<TlsConnector, HttpError> {
-    use kube::client::RustlsTlsError::InvalidIdentityPem;
-    crate::crypto::provider();
-    match config.rustls_client_config() {
-        Ok(tls) => Ok(Arc::new(tls).into()),
-        // The PEM parser's message would quote the key.
-        Err(kube::Error::RustlsTls(InvalidIdentityPem(_))) => {
-            Err(HttpError::Settings("the client certificate or its key is not valid PEM".into()))
-        }
-        Err(error) => Err(HttpError::Settings(error.to_string())),
     }
 }
 

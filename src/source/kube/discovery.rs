@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hyper::{StatusCode, Uri};
 use serde::Deserialize;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::api::{Api, ApiError, Call};
@@ -16,6 +17,9 @@ use crate::wire::Name;
 const PATH: &str = "/.well-known/openid-configuration";
 /// The kubeconfig may come to mean another cluster.
 const RECHECK: Duration = Duration::from_secs(600);
+/// An API server that is starting forbids everything until it has read its roles. A refusal is
+/// believed only when it lasts this long while a watch is let in.
+const LASTING: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize)]
 struct Document {
@@ -29,6 +33,7 @@ pub fn is_needed(settings: &ClusterWatch) -> bool {
 pub async fn follow(mut api: Api, publisher: Arc<Publisher>) {
     let call = Call { path: PATH.into(), action: format!("get {PATH}") };
     let mut backoff = Backoff::default();
+    let mut refused_since: Option<Instant> = None;
     let mut complaint = String::new();
     let mut complain = |cause: String| {
         if complaint != cause {
@@ -50,13 +55,16 @@ pub async fn follow(mut api: Api, publisher: Arc<Publisher>) {
                 }
                 publisher.set_cluster(cluster);
                 api.close();
-                backoff = Backoff::default();
+                (backoff, refused_since) = (Backoff::default(), None);
                 tokio::time::sleep(RECHECK).await;
             }
             Err(error) => {
                 api.hang_up(&error);
                 // The watches report a server that cannot be reached or does not know us.
-                if is_an_answer(&error) && publisher.cluster().is_none() {
+                refused_since = (is_an_answer(&error) && publisher.is_watching())
+                    .then(|| refused_since.unwrap_or_else(Instant::now));
+                let has_lasted = refused_since.is_some_and(|since| since.elapsed() >= LASTING);
+                if has_lasted && publisher.cluster().is_none() {
                     complain(error.to_string());
                     publisher.set_cluster(None);
                 }

@@ -15,6 +15,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::tls::TlsError;
+
 /// For a response's head, and again for a body that is not a stream.
 const DEADLINE: Duration = Duration::from_secs(15);
 const SIZE_LIMIT: usize = 32 << 20;
@@ -27,6 +29,8 @@ pub enum HttpError {
     Unreachable(Vec<String>),
     #[error("{0}")]
     Settings(String),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
     #[error("the connection went silent")]
     Silent,
     #[error("the connection broke: {0}")]

@@ -15,6 +15,7 @@ mod publisher;
 mod scope;
 mod slice;
 pub mod state;
+mod tls;
 mod watch;
 
 use std::net::IpAddr;

@@ -101,6 +101,10 @@ impl Publisher {
         }
     }
 
+    pub fn is_watching(&self) -> bool {
+        self.health.lock().values().any(|health| *health == Health::Watching)
+    }
+
     pub fn set_health(&self, scope: &Scope, health: Health) {
         let mut all = self.health.lock();
         // An outage fails every watch in the same words, again and again: say them once.

@@ -54,6 +54,7 @@ fn kubeconfigs_log_in_and_refusals_are_explained() {
         let (cluster, token) = start_cluster(Options::default());
         tokens_and_certificates(&cluster, &token);
         contexts_and_default_paths(&cluster, &token);
+        certificate_checks_follow_the_kubeconfig(&cluster, &token);
         through_a_proxy(&cluster, &token);
         list_without_watch(&cluster, &token);
     });
@@ -120,6 +121,28 @@ fn contexts_and_default_paths(cluster: &Cluster, token: &str) {
     assert_serves_api(&sidecar);
 }
 
+fn certificate_checks_follow_the_kubeconfig(cluster: &Cluster, token: &str) {
+    let start = |mut settings: Value| {
+        let text = cluster.kubeconfig(json!({ "token": token }));
+        let mut kubeconfig: Value = serde_json::from_str(&text).unwrap();
+        settings["server"] = format!("https://{API_ADDRESS}").into();
+        kubeconfig["clusters"][0]["cluster"] = settings;
+        serve(site_with(&kubeconfig.to_string()), NAMED)
+    };
+    let ours = BASE64_STANDARD.encode(cluster.authority.certificate());
+    let other = BASE64_STANDARD.encode(Authority::default().certificate());
+    assert_serves_api(&start(
+        json!({ "certificate-authority-data": ours, "tls-server-name": API }),
+    ));
+    assert_serves_api(&start(json!({ "insecure-skip-tls-verify": true })));
+    for settings in [
+        json!({ "certificate-authority-data": other }),
+        json!({ "certificate-authority-data": ours, "tls-server-name": "other.example" }),
+    ] {
+        start(settings).process.wait_for_log("invalid peer certificate");
+    }
+}
+
 fn through_a_proxy(cluster: &Cluster, token: &str) {
     let proxy = Relay::start(cluster.address());
     let kubeconfig = cluster.kubeconfig_for(&format!("https://{API}"), json!({ "token": token }));
@@ -159,7 +182,7 @@ fn a_broken_kubeconfig_is_named_and_never_quoted() {
     let with_user = |user: &str| {
         format!(
             "current-context: c\ncontexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
-             clusters: [{{name: c, cluster: {{server: 'https://{}'}}}}]\n\
+             clusters: [{{name: c, cluster: {{server: 'https://{}', insecure-skip-tls-verify: true}}}}]\n\
              users: [{{name: u, user: {user}}}]\n",
             testbed::net::unique_address()
         )

@@ -5,12 +5,13 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver};
 
 use serde_json::{Value, json};
+use testbed::dns::{RecordType, ResponseCode};
 use testbed::wait::PATIENCE;
 
 use super::fixture::*;
 use super::peers::read_head;
 
-/// Hands over the requests for `default`, and plays an empty kube-system itself.
+/// Plays an empty kube-system itself, and hands over every other request.
 fn start_server() -> (String, Receiver<(String, TcpStream)>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -79,4 +80,29 @@ fn a_watch_resumes_from_its_bookmark_and_lists_again_when_it_cannot() {
     reply(watch, 200, &[json!("not an event")]);
     sidecar.process.wait_for_log("the reply is not the expected JSON");
     assert_eq!(sidecar.addresses(API), ["192.0.2.4"]);
+}
+
+#[test]
+fn a_passing_refusal_of_discovery_does_not_make_the_api_name_absent() {
+    let (url, requests) = start_server();
+    let sidecar = serve(site_with(&kubeconfig_without_cluster(&url, json!({}))), ENDPOINTS);
+    let (mut refusals, mut open_watches) = (0, Vec::new());
+    loop {
+        let (head, stream) = requests.recv_timeout(PATIENCE).unwrap();
+        if head.contains("watch=true") {
+            reply(&stream, 200, &[]);
+            open_watches.push(stream);
+        } else if head.contains("endpointslices") {
+            reply(stream, 200, &[list("1", API_ADDRESS)]);
+        } else if refusals < 2 {
+            refusals += usize::from(!open_watches.is_empty());
+            reply(stream, 403, &[]);
+        } else {
+            let code = sidecar.ask(API, RecordType::A).metadata.response_code;
+            assert_eq!(code, ResponseCode::ServFail);
+            reply(stream, 200, &[json!({ "issuer": format!("https://{API}") })]);
+            break;
+        }
+    }
+    assert_serves_api(&sidecar);
 }

@@ -20,7 +20,6 @@ pub fn load(choice: Option<&Kubeconfig>) -> Result<(Config, String), LoginError>
         }
         None => from_environment()?,
     };
-    config.root_cert_file = None;
     inline_files(&mut config.auth_info)?;
     Ok((config, origin))
 }
