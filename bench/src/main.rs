@@ -68,6 +68,13 @@ fn build_release() -> Result<PathBuf, String> {
     let target = run(command("rustc").args(["--print", "host-tuple"]));
     let mut cargo = command("cargo");
     cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    // `cargo run` set these. Build scripts watch them, and would discard a build made by hand.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
     cargo.env("RUSTFLAGS", "-C target-feature=+crt-static").stderr(std::io::stderr());
     cargo.args(["build", "--release", "--locked", "--target", target.trim()]);
     run(cargo.arg("--message-format=json-render-diagnostics"))
