@@ -45,6 +45,8 @@ pub struct Block {
     pub keys: Vec<BlockKey>,
     /// The names of the directives that the block has.
     pub directives: BTreeSet<&'static str>,
+    /// Whether a directive or option is missing because it failed to parse.
+    pub(super) is_incomplete: bool,
     pub acls: Vec<Acl>,
     /// With port 0. Empty for every address.
     pub bind: Vec<Located<SocketAddr>>,
@@ -101,6 +103,7 @@ impl Block {
             at: node.at.clone(),
             keys: Vec::new(),
             directives: BTreeSet::new(),
+            is_incomplete: false,
             acls: Vec::new(),
             bind: Vec::new(),
             bufsize: None,
@@ -141,10 +144,13 @@ impl Block {
             block.keys.extend(problems.keep(keys).unwrap_or_default());
         }
         let zones = block.zones();
+        let mut own = Problems::default();
         for directive in node.children() {
-            let result = block.apply(directive, &zones, problems);
-            problems.keep(result);
+            let result = block.apply(directive, &zones, &mut own);
+            own.keep(result);
         }
+        block.is_incomplete = own.has_errors();
+        own.iter().for_each(|problem| problems.add(problem.clone()));
         block
     }
 

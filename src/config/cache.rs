@@ -59,7 +59,9 @@ impl CacheSettings {
                 && !word.contains(['.', '/'])
         };
         let (ttl, zones) = match arguments.split_first() {
-            Some((ttl, zones)) if is_ttl(ttl) => (Some(node.number(ttl, 1..=MAX_TTL)?), zones),
+            Some((ttl, zones)) if is_ttl(ttl) => {
+                (problems.keep(node.number(ttl, 1..=MAX_TTL)), zones)
+            }
             _ => (None, &arguments[..]),
         };
         let store = |max_ttl| StoreSettings {
@@ -69,7 +71,7 @@ impl CacheSettings {
             disabled: Zones::default(),
         };
         let mut cache = Self {
-            zones: Zones::parse(node, zones, block_zones)?,
+            zones: problems.keep(Zones::parse(node, zones, block_zones)).unwrap_or_default(),
             success: store(3600),
             denial: store(1800),
             prefetch: None,

@@ -49,7 +49,7 @@ impl Endpoints {
         block_zones: &Zones,
         problems: &mut Problems,
     ) -> Result<Self, Problem> {
-        let mut scope = Scope::parse(node, &node.arguments(), block_zones, 30)?;
+        let mut scope = Scope::parse(node, &node.arguments(), block_zones, 30, problems);
         let mut watch = ClusterWatch {
             cluster: None,
             apiserver: Vec::new(),

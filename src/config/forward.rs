@@ -118,7 +118,7 @@ impl Forward {
         let targets = targets.iter().map(|text| text.parse().map_err(|cause| node.error(cause)));
         let mut forward = Self {
             targets: targets.filter_map(|target| problems.keep(target)).collect(),
-            from: Zones::parse(node, &[from], &Zones::default())?,
+            from: problems.keep(Zones::parse(node, &[from], &Zones::default())).unwrap_or_default(),
             except: Zones::default(),
             transport: Transport::Follow,
             selection: Selection::Random,
@@ -141,7 +141,7 @@ impl Forward {
         };
         node.each_option(problems, |option| forward.apply(node, option));
         if node.children().iter().any(|option| option.name().starts_with("tls"))
-            && !forward.uses_tls()
+            && !arguments.iter().any(|target| target.starts_with("tls://"))
         {
             problems.add(
                 node.at.warning("no upstream begins with tls://, so queries go out unencrypted"),

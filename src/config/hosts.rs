@@ -56,7 +56,7 @@ impl Hosts {
         let (path, zones) = arguments.split_first().unwrap_or((&"/etc/hosts", &[]));
         let mut hosts = Self {
             file: HostsFile { path: path.into(), reload: Some(Duration::from_secs(5)) },
-            scope: Scope::parse(node, zones, block_zones, 3600)?,
+            scope: Scope::parse(node, zones, block_zones, 3600, problems),
             inline: Vec::new(),
             loopback: Loopback::Keep,
         };

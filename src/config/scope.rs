@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-use super::Problem;
 use super::syntax::Node;
+use super::{Problem, Problems};
 use crate::wire::{Name, NameRef};
 
 /// A set of zones, with everything below them.
@@ -135,21 +135,23 @@ impl Scope {
         texts: &[&str],
         block_zones: &Zones,
         ttl: u32,
-    ) -> Result<Self, Problem> {
+        problems: &mut Problems,
+    ) -> Self {
         let mut patterns = Vec::new();
         for text in texts {
-            patterns.extend(ZonePattern::parse_all(text).map_err(|cause| node.error(cause))?);
+            let parsed = ZonePattern::parse_all(text).map_err(|cause| node.error(cause));
+            patterns.extend(problems.keep(parsed).unwrap_or_default());
         }
         if texts.is_empty() {
             patterns.extend(block_zones.0.iter().cloned().map(ZonePattern::Zone));
         }
-        Ok(Self {
+        Self {
             patterns,
             fallthrough: Zones::default(),
             fallthrough_unsupported: false,
             reverse: true,
             ttl,
-        })
+        }
     }
 
     pub(super) fn set_ttl(&mut self, option: &Node) -> Result<(), Problem> {

@@ -9,8 +9,8 @@ use crate::wire::Name;
 pub(super) fn inspect(config: &Config, problems: &mut Problems) {
     duplicate_zones(config, problems);
     shared_state_files(config, problems);
-    // A directive that failed to parse is missing from its block, which would set off false alarms.
-    for block in config.blocks.iter().filter(|block| !block.keys.is_empty()) {
+    // What failed to parse is missing from its block, which would set off false alarms.
+    for block in config.blocks.iter().filter(|it| !it.keys.is_empty() && !it.is_incomplete) {
         let has = |directive| block.directives.contains(directive);
         if !has("hosts") && !has("endpoints") && !has("forward") && !has("acl") {
             problems.add(block.at.warning(

@@ -36,7 +36,7 @@ pub(super) fn explain(node: &Node) -> Problem {
         }
         _ => {
             let mut hint = suggestion(name, DIRECTIVES);
-            if hint.is_empty() && name.ends_with('{') {
+            if name.ends_with('{') {
                 hint = "; `{` needs a space before it".into();
             } else if hint.is_empty() {
                 hint = "; `sidecar-dns -plugins` lists the directives".into();
