@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::cpu_count;
 use crate::admin::http::{HttpServer, Routes};
 use crate::admin::{Instance, Service};
-use crate::config::{Config, Located, Location, Problem};
+use crate::config::{Config, Located, Location, Problem, overlap};
 use crate::server::{Listener, sockets};
 
 /// Without `multisocket N`. One worker answers some hundred thousand queries a second.
@@ -32,13 +32,6 @@ impl Ports {
         instance: &Arc<Instance>,
     ) -> Result<(), Problem> {
         let (workers, routes) = (wanted_workers(config), wanted_routes(config));
-        if let Some((address, routes)) =
-            routes.iter().find(|(address, _)| workers.keys().any(|dns| overlap(*dns, **address)))
-        {
-            return Err(routes
-                .at
-                .error(format!("cannot serve HTTP on {address}: DNS has that port")));
-        }
         if !config.shares_ports() {
             let dns = workers.iter().map(|(address, workers)| (*address, &workers.at, true));
             for (address, at, is_dns) in
@@ -104,10 +97,6 @@ impl Ports {
     pub fn close_dns(&mut self) {
         self.dns.clear();
     }
-}
-
-fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
-    a.port() == b.port() && (a.ip() == b.ip() || a.ip().is_unspecified() || b.ip().is_unspecified())
 }
 
 fn wanted_workers(config: &Config) -> Wanted<usize> {

@@ -37,7 +37,7 @@ pub use logging::{Consolidate, Errors, LogClass, LogField, LogPart, QueryLog};
 pub use problem::{Located, Location, Problem, Problems, Severity};
 pub use scope::{Scope, ZonePattern, Zones};
 pub use tls::{ClientIdentity, Tls};
-pub use values::listen_address;
+pub use values::{listen_address, overlap};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {

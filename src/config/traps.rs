@@ -1,13 +1,14 @@
 //! Looks at a whole configuration for conflicts, and for what is valid but cannot do what it seems to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
-use super::{Block, Config, Problems, Target, Zones};
+use super::{Block, Config, Problems, Target, Zones, overlap};
 use crate::wire::Name;
 
 pub(super) fn inspect(config: &Config, problems: &mut Problems) {
     duplicate_zones(config, problems);
+    http_on_dns_ports(config, problems);
     shared_state_files(config, problems);
     // What failed to parse is missing from its block, which would set off false alarms.
     for block in config.blocks.iter().filter(|it| !it.keys.is_empty() && !it.is_incomplete) {
@@ -42,6 +43,24 @@ fn duplicate_zones(config: &Config, problems: &mut Problems) {
     }
 }
 
+fn http_on_dns_ports(config: &Config, problems: &mut Problems) {
+    let mut dns = HashSet::new();
+    for block in &config.blocks {
+        dns.extend(block.keys.iter().flat_map(|key| block.addresses(key)).map(|it| it.value));
+    }
+    for block in &config.blocks {
+        let health = block.health.iter().map(|health| (health.address, &health.at));
+        let ready = block.ready.iter().map(|ready| (ready.address, &ready.at));
+        let metrics = block.prometheus.iter().map(|metrics| (metrics.value, &metrics.at));
+        for (address, at) in health.chain(ready).chain(metrics) {
+            if dns.iter().any(|dns| overlap(*dns, address)) {
+                problems
+                    .add(at.error(format!("cannot serve HTTP on {address}: DNS has that port")));
+            }
+        }
+    }
+}
+
 fn shared_state_files(config: &Config, problems: &mut Problems) {
     let mut users = HashMap::new();
     for endpoints in config.blocks.iter().filter_map(|block| block.endpoints.as_ref()) {
@@ -59,11 +78,12 @@ fn shared_state_files(config: &Config, problems: &mut Problems) {
 
 fn sources(block: &Block, problems: &mut Problems) {
     let zones = block.zones();
+    let has_reverse_zone = zones.0.iter().any(|zone| zone.view().is_reverse());
     for (scope, at) in block.scopes() {
-        for zone in scope
-            .zones()
-            .filter(|zone| zones.intersection(&Zones(vec![(*zone).clone()])).0.is_empty())
-        {
+        // A reverse zone's block must list the zones of the names that its PTR records give.
+        let is_for_ptr = |zone: &Name| has_reverse_zone && !zone.view().is_reverse();
+        let is_outside = |zone: &Name| zones.intersection(&Zones(vec![zone.clone()])).0.is_empty();
+        for zone in scope.zones().filter(|zone| is_outside(zone) && !is_for_ptr(zone)) {
             problems.add(at.warning(format!(
                 "`{zone}` is outside this block's zones, so no query for it comes here"
             )));

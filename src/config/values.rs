@@ -106,3 +106,8 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
         format!("`{text}` is not an address such as 127.0.0.1:1053, [::1]:1053 or :1053")
     })
 }
+
+/// Whether sockets at the two addresses would compete for the same packets.
+pub fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    a.port() == b.port() && (a.ip() == b.ip() || a.ip().is_unspecified() || b.ip().is_unspecified())
+}

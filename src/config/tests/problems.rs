@@ -147,6 +147,7 @@ fn bad_options() {
 
 #[test]
 fn conflicts() {
+    assert_one(Severity::Error, &in_block("bind ::1\nready :53"), 3, "DNS has that port");
     assert_one(Severity::Error, &in_block("cache\ncache"), 3, "only once in a server block");
     let text = "a {\nendpoints { state s }\n}\nb {\nendpoints {\nstate s\ncluster b\n}\n}";
     assert_one(Severity::Error, text, 5, "at Corefile:2 watches something else");
@@ -187,6 +188,7 @@ fn sound_blocks_draw_no_warning() {
     ] {
         assert_eq!(load(&in_block(directives)).problems[..], [], "{directives}");
     }
+    assert_eq!(load("192.0.2.0/24 {\nhosts /etc/hosts a 192.0.2.0/24\n}").problems[..], []);
 }
 
 #[test]
