@@ -169,7 +169,7 @@ impl Explain {
         let request = Request::Explain {
             name,
             record_type: self.record_type.unwrap_or(usual_type).0,
-            client: self.from,
+            client: self.from.to_canonical(),
         };
         let explanations: Vec<Explanation> = self.connection.ask(&request)?;
         self.connection.render(&explanations, |explanations| {
