@@ -4,6 +4,10 @@
 //! `namespaces` or `root`; `tests/run` reads these to run what it can and to list what it cannot.
 
 mod alerts;
+mod cli;
+mod coredns;
+mod directives;
+mod docs;
 mod forwarding;
 mod kubernetes;
 mod outside;

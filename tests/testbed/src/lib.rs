@@ -3,9 +3,11 @@
 //! Everything here panics on failure, with a message that says what was being attempted.
 
 pub mod cluster;
+pub mod coredns;
 pub mod dns;
 pub mod http;
 pub mod https;
+pub mod jail;
 pub mod namespace;
 pub mod net;
 pub mod node;
