@@ -107,19 +107,29 @@ fn store(packet: &[u8], start: usize, mut answer: Answer<'_>) -> Option<StoredAn
     Some(StoredAnswer::new(Answer { records: &message[start..], options: &options, ..answer }))
 }
 
+/// What a byte of a message is to a compression pointer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Target {
+    /// Such as a TTL or the inside of a label, which may be something else once the writer has been at it.
+    Forbidden,
+    /// The start of a label or a pointer, in a name that has been checked.
+    Name,
+    /// Record data that we do not read. It may hold an uncompressed name, such as an NSEC's.
+    Opaque,
+}
+
 /// The names seen so far in a message.
 struct Names<'a> {
     packet: &'a [u8],
-    /// One bit for each offset that is part of a name. A pointer to anywhere else, such as into a TTL,
-    /// would mean something new once the writer has been at it.
-    in_name: Vec<u64>,
+    /// One for each byte.
+    targets: Vec<Target>,
     pointers: Vec<usize>,
 }
 
 impl<'a> Names<'a> {
     fn new(packet: &'a [u8]) -> Option<Self> {
-        let mut names =
-            Self { packet, in_name: vec![0; packet.len() / 64 + 1], pointers: Vec::new() };
+        let targets = vec![Target::Forbidden; packet.len()];
+        let mut names = Self { packet, targets, pointers: Vec::new() };
         names.check_name(HEADER_SIZE, packet.len())?;
         Some(names)
     }
@@ -141,8 +151,7 @@ impl<'a> Names<'a> {
             24 => (18, 1, None), // SIG
             30 => (0, 1, None),  // NXT
             _ => {
-                // Opaque data may hold an uncompressed name, such as an NSEC's, that later names point to.
-                self.mark(data);
+                self.targets[data].fill(Target::Opaque);
                 return Some(());
             }
         };
@@ -163,26 +172,24 @@ impl<'a> Names<'a> {
     /// Gives the offset after the name.
     fn check_name(&mut self, start: usize, limit: usize) -> Option<usize> {
         let tail = name_tail(self.packet, start).filter(|tail| tail.end <= limit)?;
-        self.mark(start..tail.end);
-        let mut within_names = true;
         walk_name(self.packet, start, |label| {
-            // The label's bytes, and the length or pointer that follows them.
-            let length = usize::from(self.packet[label]);
-            let mut bytes = label..=label + length + usize::from(length > 0);
-            within_names &= bytes.all(|at| self.is_marked(at));
+            if label >= start {
+                self.targets[label] = Target::Name;
+            }
         })?;
         if let Some(target) = pointer_target(self.packet, tail.start) {
-            within_names &= self.is_marked(target);
+            (self.targets[target] == Target::Name || self.is_opaque_name(target)).then_some(())?;
+            self.targets[tail.start] = Target::Name;
             self.pointers.push(tail.start);
         }
-        within_names.then_some(tail.end)
+        Some(tail.end)
     }
 
-    fn mark(&mut self, offsets: Range<usize>) {
-        offsets.for_each(|at| self.in_name[at / 64] |= 1 << (at % 64));
-    }
-
-    fn is_marked(&self, at: usize) -> bool {
-        self.in_name[at / 64] & 1 << (at % 64) != 0
+    /// It must have no pointer, since we would not know to move one.
+    fn is_opaque_name(&self, start: usize) -> bool {
+        let tail = name_tail(self.packet, start).filter(|tail| tail.len() == 1);
+        tail.is_some_and(|tail| {
+            self.targets[start..tail.end].iter().all(|at| *at == Target::Opaque)
+        })
     }
 }
