@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::lexer::MAX_WORDS;
 use super::problem::suggestion;
 use super::syntax::{self, Node};
 use super::{Environment, Problem, Problems, lexer};
 use crate::files;
 
-/// For one file, and for everything after imports are expanded.
+/// For one file, and for all that imports add.
 const MAX_SIZE: usize = 1 << 20;
 const MAX_IMPORT_DEPTH: usize = 10;
 
@@ -24,9 +25,9 @@ pub(super) fn expand(
     environment: Environment<'_>,
     problems: &mut Problems,
 ) -> Vec<Node> {
-    let mut expander =
-        Expander { environment, problems, snippets: HashMap::new(), budget: Some(MAX_SIZE) };
+    let mut expander = Expander { environment, problems, snippets: HashMap::new(), budget: None };
     let nodes = expander.parse(text, file);
+    expander.budget = Some(Size { bytes: MAX_SIZE, words: MAX_WORDS - Size::of(&nodes).words });
     expander.expand(braced(nodes), true, 0)
 }
 
@@ -42,8 +43,8 @@ struct Expander<'a> {
     environment: Environment<'a>,
     problems: &'a mut Problems,
     snippets: HashMap<String, Vec<Node>>,
-    /// Bytes that imports may still add. Gone once a limit was passed.
-    budget: Option<usize>,
+    /// What imports may still add. Gone once a limit was passed.
+    budget: Option<Size>,
 }
 
 impl Expander<'_> {
@@ -82,12 +83,13 @@ impl Expander<'_> {
             )));
         }
         if let Some(snippet) = self.snippets.get(pattern).cloned() {
-            self.spend(node, size(&snippet))?;
+            self.spend(node, Size::of(&snippet))?;
             return Ok(snippet);
         }
         let mut nodes = Vec::new();
         for path in matching_files(node, pattern)? {
-            let text = read_corefile(&path).map_err(|error| {
+            // A pipe would hold up a reload for ever.
+            let bytes = files::read_regular(&path, MAX_SIZE).map_err(|error| {
                 let snippets: Vec<_> = self.snippets.keys().map(String::as_str).collect();
                 let hint = suggestion(pattern, &snippets);
                 node.error(format!(
@@ -95,21 +97,43 @@ impl Expander<'_> {
                     path.display()
                 ))
             })?;
-            self.spend(node, text.len())?;
-            nodes.extend(self.parse(&text, &path.display().to_string()));
+            let parsed = self.parse(&files::decode(&bytes), &path.display().to_string());
+            self.spend(node, Size { bytes: bytes.len(), ..Size::of(&parsed) })?;
+            nodes.extend(parsed);
         }
         Ok(nodes)
     }
 
-    fn spend(&mut self, node: &Node, bytes: usize) -> Result<(), Problem> {
-        self.budget = self.budget.and_then(|budget| budget.checked_sub(bytes + 1));
-        self.budget.map(drop).ok_or_else(|| node.error("imports add more than 1 MiB"))
+    fn spend(&mut self, node: &Node, size: Size) -> Result<(), Problem> {
+        let left = self.budget.take().unwrap_or_default();
+        let bytes = left.bytes.checked_sub(size.bytes + 1);
+        let words = left.words.checked_sub(size.words);
+        self.budget = Some(Size {
+            bytes: bytes.ok_or_else(|| node.error("imports add more than 1 MiB"))?,
+            words: words.ok_or_else(|| {
+                node.error(format!("with its imports the Corefile has more than {MAX_WORDS} words"))
+            })?,
+        });
+        Ok(())
     }
 }
 
-fn size(nodes: &[Node]) -> usize {
-    let words = |node: &Node| node.words.iter().map(|word| word.len() + 1).sum::<usize>();
-    nodes.iter().map(|node| words(node) + size(node.children())).sum()
+#[derive(Default)]
+struct Size {
+    bytes: usize,
+    words: usize,
+}
+
+impl Size {
+    fn of(nodes: &[Node]) -> Self {
+        let mut size = Self::default();
+        for node in nodes {
+            let body = Self::of(node.children());
+            size.bytes += body.bytes + node.words.iter().map(|word| word.len() + 1).sum::<usize>();
+            size.words += body.words + node.words.len();
+        }
+        size
+    }
 }
 
 /// Relative to the importing file. A glob may match nothing, as with an optional ConfigMap.

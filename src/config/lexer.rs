@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use super::{Location, Problems};
 
+/// Once parsed, a short word can cost a kilobyte, so a limit on bytes would not bound memory.
+pub(super) const MAX_WORDS: usize = 30_000;
+
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,12 +32,17 @@ pub(super) fn lex(
     let mut lines = Vec::new();
     let mut rest = text;
     let mut number = 1;
+    let mut earlier_words = 0;
     while !rest.is_empty() {
         let start = rest;
         let shown = rest.lines().next().unwrap_or_default();
         let at = Location { file: file.clone(), line: number, text: shown.into() };
         let mut tokens = Vec::new();
         loop {
+            if earlier_words + tokens.len() > MAX_WORDS {
+                problems.add(at.error(format!("the file has more than {MAX_WORDS} words")));
+                return Vec::new();
+            }
             rest = rest.trim_start_matches(|c: char| c.is_whitespace() && c != '\n');
             if rest.is_empty() || rest.starts_with(['\n', '#']) {
                 rest = rest.split_once('\n').map_or("", |(_, next)| next);
@@ -65,6 +73,7 @@ pub(super) fn lex(
             }
         }
         number += start[..start.len() - rest.len()].matches('\n').count() as u32;
+        earlier_words += tokens.len();
         if !tokens.is_empty() {
             lines.push(Line { at, tokens });
         }
@@ -91,26 +100,19 @@ fn quoted(text: &str) -> Option<(String, &str)> {
 /// Replaces `{$NAME}` and `{%NAME%}`.
 fn substitute(word: &str, environment: Environment<'_>) -> String {
     let mut result = String::new();
-    let mut rest = word;
-    while let Some(open) = rest.find('{') {
-        result += &rest[..open];
-        rest = &rest[open + 1..];
-        let reference = rest.split_once('}').and_then(|(inside, after)| {
+    for piece in word.split_inclusive('}') {
+        let reference = piece.strip_suffix('}').and_then(|piece| {
+            let (before, inside) = piece.rsplit_once('{')?;
             let name =
                 inside.strip_prefix('$').or_else(|| inside.strip_prefix('%')?.strip_suffix('%'))?;
-            Some((name, after))
+            Some((before, name)).filter(|_| !name.is_empty())
         });
         match reference {
-            Some((name, after)) if !name.is_empty() => {
-                result += &environment(name).unwrap_or_default();
-                rest = after;
-            }
-            // With no brace left to close a reference, the rest is plain text.
-            None if !rest.contains('}') => return result + "{" + rest,
-            _ => result.push('{'),
+            Some((before, name)) => result.extend([before, &environment(name).unwrap_or_default()]),
+            None => result += piece,
         }
     }
-    result + rest
+    result
 }
 
 /// `text` as one word of a Corefile, or `None` if the syntax has no way to write it.
