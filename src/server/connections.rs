@@ -52,23 +52,27 @@ impl Connections {
     }
 
     pub(super) fn admit(&self) -> Seat<'_> {
-        if self.count() >= self.limit {
-            self.evict_idlest();
+        let mut open = self.open.lock();
+        if open.len() >= self.limit {
+            evict_idlest(&mut open);
         }
         let id = self.clock.fetch_add(1, Relaxed);
         let activity = Arc::new(Activity { last: AtomicU64::new(id), evicted: Notify::new() });
-        self.open.lock().insert(id, activity.clone());
+        open.insert(id, activity.clone());
         Seat { connections: self, id, activity }
     }
 
     pub(super) fn evict_idlest(&self) {
-        let mut open = self.open.lock();
-        let idlest =
-            open.iter().min_by_key(|(_, activity)| activity.last.load(Relaxed)).map(|(id, _)| *id);
-        if let Some(activity) = idlest.and_then(|id| open.remove(&id)) {
-            activity.evicted.notify_one();
-            GLOBAL.evicted_connections.inc();
-        }
+        evict_idlest(&mut self.open.lock());
+    }
+}
+
+fn evict_idlest(open: &mut HashMap<u64, Arc<Activity>>) {
+    let idlest =
+        open.iter().min_by_key(|(_, activity)| activity.last.load(Relaxed)).map(|(id, _)| *id);
+    if let Some(activity) = idlest.and_then(|id| open.remove(&id)) {
+        activity.evicted.notify_one();
+        GLOBAL.evicted_connections.inc();
     }
 }
 

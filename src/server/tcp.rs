@@ -9,6 +9,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
@@ -31,6 +32,8 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
 const MAX_WAITING: usize = 128;
 const READ_SIZE: usize = 2048;
 const FLUSH_SIZE: usize = 8192;
+/// Left alone, the kernel would queue megabytes, charged to us, for each client that does not read.
+const MAX_UNSENT: u32 = 128 << 10;
 
 struct Acceptor {
     router: Arc<ArcSwap<Router>>,
@@ -44,6 +47,8 @@ pub(super) fn start(
     closing: CancellationToken,
     environment: &Arc<Environment>,
 ) -> io::Result<()> {
+    // Connections inherit it. Sandboxes that lack the option must do without.
+    let _ = SockRef::from(&listener).set_tcp_notsent_lowat(MAX_UNSENT);
     let _context = environment.runtime.enter();
     let acceptor = Arc::new(Acceptor { router, closing, environment: environment.clone() });
     environment.in_flight.spawn(acceptor.accept(TcpListener::from_std(listener)?));
