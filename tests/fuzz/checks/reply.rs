@@ -1,0 +1,161 @@
+//! An upstream's reply: what goes out to the client must decode to the records that came in.
+
+use hickory_proto::op::Query as HickoryQuery;
+use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
+use sidecar_dns::wire::{
+    Answer, Flags, HEADER_SIZE, Protocol, Query, Question, Rcode, RecordType, Style, Ttl,
+    parse_reply, read_u16, write_reply,
+};
+
+use super::message::{Message, Record, canonical};
+
+const OPT_SIZE: usize = 11;
+
+/// A client, and the size that its replies must keep to.
+#[derive(Debug, Clone, Copy)]
+pub struct Client {
+    pub edns_size: Option<u16>,
+    pub style: Style,
+    pub limit: usize,
+}
+
+/// Returns whether the reply was accepted.
+pub fn check(packet: &[u8]) -> bool {
+    let transports = [
+        (Protocol::Tcp, Some(512), None, 65535),
+        (Protocol::Udp, None, None, 512),
+        (Protocol::Udp, Some(u16::MAX), None, 4096),
+        (Protocol::Udp, Some(4096), Some(600), 600),
+    ];
+    let ttls = [Ttl::Keep, Ttl::AtMost(30), Ttl::Exactly(5)];
+    // Every TTL mode, shuffled and not, while the transports take turns.
+    let styles = ttls.into_iter().flat_map(|ttl| [(ttl, None), (ttl, Some(packet.len() as u64))]);
+    let turns = transports.into_iter().cycle().skip(packet.len() % transports.len());
+    let clients =
+        styles.zip(turns).map(|((ttl, shuffle), (protocol, edns_size, bufsize, limit))| Client {
+            edns_size,
+            style: Style { protocol, bufsize, ttl, shuffle },
+            limit,
+        });
+    relay(packet, clients).is_some()
+}
+
+/// Takes `packet` as the reply to the question that it holds, and gives what each client is sent.
+pub fn relay(packet: &[u8], clients: impl IntoIterator<Item = Client>) -> Option<Vec<Vec<u8>>> {
+    let question = question_in(packet);
+    let query = query_for(&question, None);
+    let asked = Question::of(&Query::parse(&query).expect("a plain query"));
+    let stored = parse_reply(packet, &asked, packet.len().is_multiple_of(2)).ok()?;
+    let answer = stored.view();
+    assert_ne!(packet[2] & 0x80, 0, "a query passed for a reply");
+    let came = match Message::read(packet) {
+        // Of a reply that the upstream cut, the flag alone may be kept.
+        _ if answer.flags.has(Flags::TC) && answer.records.is_empty() => Message {
+            records: Vec::new(),
+            sizes: Vec::new(),
+            opt: None,
+            rcode: answer.rcode.0,
+            trailing: 0,
+        },
+        came => came.expect("what we accept, hickory can read"),
+    };
+    let ttls = came.records.iter().map(|record| usable(record.ttl));
+    assert_eq!(answer.least_ttl(), ttls.min());
+    assert!(answer.negative_ttl() <= answer.least_ttl());
+    let was_cut = Flags(read_u16(packet, 2)?).has(Flags::TC);
+    Some(
+        clients.into_iter().map(|client| send(&question, answer, &came, was_cut, client)).collect(),
+    )
+}
+
+/// In upper case, since a client's spelling replaces the upstream's.
+fn question_in(packet: &[u8]) -> Vec<u8> {
+    let mut decoder = BinDecoder::new(packet);
+    let question = decoder.read_slice(HEADER_SIZE).and_then(|_| HickoryQuery::read(&mut decoder));
+    let question = question.unwrap_or_default();
+    let record_type = u16::from(question.query_type).to_be_bytes();
+    [&canonical(&question.name).to_ascii_uppercase()[..], &record_type, &[0, 1]].concat()
+}
+
+fn query_for(question: &[u8], edns_size: Option<u16>) -> Vec<u8> {
+    let header = [0xab, 0xcd, 1, 0, 0, 1, 0, 0, 0, 0, 0, edns_size.is_some().into()];
+    let mut query = [&header, question].concat();
+    if let Some([high, low]) = edns_size.map(u16::to_be_bytes) {
+        query.extend([0, 0, 41, high, low, 0, 0, 0, 0, 0, 0]);
+    }
+    query
+}
+
+fn send(
+    question: &[u8],
+    answer: Answer<'_>,
+    came: &Message,
+    was_cut: bool,
+    client: Client,
+) -> Vec<u8> {
+    let query = query_for(question, client.edns_size);
+    let mut out = b"earlier".to_vec();
+    let written = write_reply(&Query::parse(&query).unwrap(), answer, client.style, &mut out);
+    let reply = out.strip_prefix(b"earlier").expect("earlier replies are left alone");
+    assert_eq!(written.size, reply.len());
+    assert!(reply.len() <= client.limit, "{} bytes for {client:?}", reply.len());
+    assert_eq!(reply[..2], query[..2]);
+    assert!(reply[HEADER_SIZE..].starts_with(question));
+
+    let went = Message::read(reply).expect("what we send, hickory can read");
+    assert_eq!(went.trailing, 0);
+    assert_eq!(went.opt.is_some(), client.edns_size.is_some());
+    if came.rcode > 0xf && client.edns_size.is_none() {
+        assert_eq!((went.rcode, went.records.len()), (Rcode::SERVFAIL.0, 0));
+        return reply.to_vec();
+    }
+    assert_eq!(went.rcode, came.rcode);
+
+    let mut size = HEADER_SIZE + question.len() + went.opt.as_ref().map_or(0, |_| OPT_SIZE);
+    let fits = |record: &&usize| {
+        size += **record;
+        size <= client.limit
+    };
+    let fitting = came.sizes.iter().take_while(fits).count();
+    let is_cut = Flags(read_u16(reply, 2).unwrap()).has(Flags::TC);
+    assert_eq!(is_cut, was_cut || fitting < came.records.len(), "TC for {client:?}");
+    same_records(&came.records[..fitting], went.records, client.style);
+    reply.to_vec()
+}
+
+fn same_records(came: &[Record], mut went: Vec<Record>, style: Style) {
+    let mut expected = came.to_vec();
+    for record in &mut expected {
+        record.ttl = match style.ttl {
+            Ttl::Keep => record.ttl,
+            Ttl::AtMost(most) => usable(record.ttl).min(most),
+            Ttl::Exactly(ttl) => ttl,
+        };
+    }
+    if style.shuffle.is_some() {
+        sort_addresses(&mut expected);
+        sort_addresses(&mut went);
+    }
+    assert_eq!(went, expected, "{style:?}");
+}
+
+/// Sorts the data of each run of addresses in the answer section, and moves nothing else.
+fn sort_addresses(records: &mut [Record]) {
+    let is_address = |record: &Record| {
+        matches!(RecordType(record.record_type), RecordType::A | RecordType::AAAA)
+            && (record.section, record.class) == (0, 1)
+    };
+    let is_run = |a: &Record, b: &Record| {
+        is_address(a) && is_address(b) && a.owner == b.owner && a.record_type == b.record_type
+    };
+    for run in records.chunk_by_mut(is_run) {
+        let mut data: Vec<_> = run.iter().map(|record| record.data.clone()).collect();
+        data.sort();
+        run.iter_mut().zip(data).for_each(|(record, data)| record.data = data);
+    }
+}
+
+/// RFC 2181 section 8.
+fn usable(ttl: u32) -> u32 {
+    if ttl >> 31 == 0 { ttl } else { 0 }
+}
