@@ -110,6 +110,8 @@ fn conditions_choose_the_endpoints(cluster: &Cluster, sidecar: &Sidecar) {
     assert_eq!(dns::answers(&sidecar.ask(ETCD, RecordType::AAAA)), ["2001:db8::10"]);
     let explanation = String::from_utf8(sidecar.control(&["explain", ETCD]).stdout).unwrap();
     assert!(explanation.contains("EndpointSlice kube-system/full"), "{explanation}");
+    let from_hosts = explanation.lines().find(|line| line.contains("192.0.2.200"));
+    assert!(from_hosts.unwrap().ends_with("(overridden by endpoints)"), "{explanation}");
 
     set_endpoints(cluster, "short", &[]);
     delete_slice(cluster, "six");
