@@ -131,7 +131,7 @@ fn snippets_cannot_multiply_without_bound() {
         text += &format!("(s{level}) {{\n{}}}\n", format!("import s{}\n", level - 1).repeat(10));
     }
     let problems = load(&(text + ". {\nimport s8\n}")).problems;
-    assert!(problems.iter().any(|problem| problem.message.contains("more than 1 MiB")));
+    assert!(problems.iter().any(|problem| problem.message.contains("more than 30000 words")));
 }
 
 #[test]
