@@ -67,7 +67,7 @@ spec:
           livenessProbe:
             httpGet: { path: /health, port: 9254 }
           resources:
-            requests: { cpu: 25m, memory: 24Mi }
+            requests: { cpu: 25m, memory: 32Mi }
             limits: { cpu: "1", memory: 128Mi }
           securityContext:
             runAsNonRoot: true

@@ -42,12 +42,22 @@ pub fn prepare() {
     }
 }
 
-/// The resolver of the node's network: it knows `www.example.com` and denies every other name.
+/// The resolver of the node's network: it knows `www.example.com` and the names below it, and denies the rest.
 pub fn upstream(files: &Scratch) -> Process {
     add_address(UPSTREAM);
     let corefile = format!(
-        "www.example.com {{\nbind {UPSTREAM}\nhosts /dev/null {{\n192.0.2.80 www.example.com\n}}\n}}\n\
-         . {{\nbind {UPSTREAM}\ntemplate ANY ANY {{\nrcode NXDOMAIN\n}}\n}}\n"
+        r#"
+        . {{
+            bind {UPSTREAM}
+            template IN A www.example.com {{
+                answer "{{{{ .Name }}}} 60 IN A 192.0.2.80"
+            }}
+            template ANY ANY {{
+                rcode NXDOMAIN
+                authority ". 60 IN SOA ns.example.com. admin.example.com. 1 60 60 60 60"
+            }}
+        }}
+        "#
     );
     Process::spawn(command("coredns").arg("-conf").arg(files.write("upstream.conf", corefile)))
 }

@@ -1,0 +1,6 @@
+//! The image and the manifests, on a real kubelet.
+
+mod daemonset;
+mod image;
+mod shapes;
+mod world;

@@ -1,0 +1,214 @@
+//! A running cluster, and a copy of `deploy/` to edit and apply as its operator would.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::json;
+use testbed::node::image::Store;
+use testbed::node::{self, Node, POD_PATIENCE};
+use testbed::process::{command, run};
+use testbed::scratch::Scratch;
+use testbed::wait::wait_for;
+
+pub const IMAGE: &str = "localhost/sidecar-dns:test";
+pub const LOCAL_IP: &str = "169.254.20.11";
+
+const COREFILE: &str = "\
+.:53 {
+    errors
+    health
+    ready
+    kubernetes cluster.local in-addr.arpa ip6.arpa {
+        pods insecure
+        fallthrough in-addr.arpa ip6.arpa
+    }
+    prometheus :9153
+    forward . /etc/resolv.conf
+    cache 30
+    loop
+    reload
+}
+";
+
+/// Builds the real Dockerfile. Later calls find every layer in the cache.
+pub fn build_image() -> Store {
+    let store = Store::open(&Path::new(env!("CARGO_TARGET_TMPDIR")).join("images"));
+    store.build_product(env!("CARGO_MANIFEST_DIR").as_ref(), IMAGE);
+    store
+}
+
+pub struct World {
+    pub node: Node,
+    pub files: Scratch,
+}
+
+impl World {
+    pub fn start(cluster_name: &str) -> Self {
+        let store = build_image();
+        let (coredns, client) = ("localhost/coredns:test", "localhost/client:test");
+        store.build_from_programs(coredns, &["coredns"], &["coredns"]);
+        store.build_from_programs(client, &["busybox", "kubectl"], &["busybox", "sleep", "inf"]);
+        let node = Node::start(cluster_name, &store, &[IMAGE, coredns, client]);
+        let world = Self { node, files: Scratch::default() };
+
+        let deploy = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
+        run(command("cp").args(["-r", deploy]).arg(world.files.root()));
+        world.edit("settings/kustomization.yaml", |settings| {
+            let changes = [
+                ("newName: ", "localhost/sidecar-dns"),
+                ("newTag: ", "test"),
+                ("CLUSTER_NAME=", cluster_name),
+                ("CLUSTER_DNS=", node::CLUSTER_DNS),
+            ];
+            changes.iter().fold(settings, |text, (key, value)| {
+                let (before, rest) = text.split_once(key).expect("a setting");
+                format!("{before}{key}{value}\n{}", rest.split_once('\n').expect("a line").1)
+            })
+        });
+
+        world.set_coredns_extra("");
+        world.files.write("cluster.yaml", include_str!("cluster.yaml"));
+        world.kubectl("apply -f cluster.yaml --server-side --field-manager kops");
+        world.wait_for_rollout("deployment/coredns", "kube-dns");
+        world.kubectl("wait --for condition=Ready --timeout 120s pod/ordinary pod/node-local");
+        world
+    }
+
+    /// Runs kubectl beside the copy of `deploy/`.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str) -> String {
+        let mut kubectl = self.node.cluster.kubectl();
+        run(kubectl.current_dir(self.files.root()).args(arguments.split_whitespace()))
+    }
+
+    /// Changes a file under `deploy/`, and gives its former text.
+    pub fn edit(&self, name: &str, change: impl FnOnce(String) -> String) -> String {
+        let name = format!("deploy/{name}");
+        let former = fs::read_to_string(self.files.path(&name)).expect("read a manifest");
+        self.files.write(&name, change(former.clone()));
+        former
+    }
+
+    /// Gives CoreDNS's ConfigMap its usual block and `extra`.
+    pub fn set_coredns_extra(&self, extra: &str) {
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": { "name": "coredns", "namespace": "kube-system" },
+            "data": { "Corefile": format!("{COREFILE}{extra}") },
+        });
+        self.files.write("coredns.json", config.to_string());
+        self.kubectl("apply -f coredns.json --server-side --field-manager kops");
+    }
+
+    /// Quicker than waiting for CoreDNS to reload and for its cache to expire.
+    pub fn restart_coredns(&self) {
+        self.kubectl("-n kube-system rollout restart deployment/coredns");
+        self.wait_for_rollout("deployment/coredns", "kube-dns");
+    }
+
+    /// Waits until the new pods are ready and the old ones are gone. None may have crashed.
+    #[track_caller]
+    pub fn wait_for_rollout(&self, workload: &str, app: &str) {
+        self.kubectl(&format!("-n kube-system rollout status --timeout 120s {workload}"));
+        let pods = wait_for("the old pods to go", POD_PATIENCE, || {
+            let pods = self.node.pods(&format!("k8s-app={app}"));
+            pods.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_null()).then_some(pods)
+        });
+        for pod in pods {
+            for container in pod["status"]["containerStatuses"].as_array().expect("containers") {
+                assert_eq!(container["restartCount"], 0, "{container}");
+            }
+        }
+    }
+
+    pub fn deploy_daemonset(&self) {
+        self.kubectl("apply -k deploy/daemonset");
+        self.wait_for_rollout("daemonset/sidecar-dns-node", "sidecar-dns-node");
+    }
+
+    /// Asks the kernel how our container in an app's pod runs. `capabilities` is a bit mask.
+    #[track_caller]
+    pub fn assert_confined(&self, app: &str, capabilities: u64) {
+        let pid = self.node.pid(&self.pod(app), "sidecar-dns").expect("a running container");
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let bounding = format!("CapBnd:\t{capabilities:016x}\n");
+        for expected in ["Uid:\t65532\t", "NoNewPrivs:\t1\n", "Seccomp:\t2\n", &bounding] {
+            assert!(status.contains(expected), "no {expected:?} in {status}");
+        }
+        let mounts = fs::read_to_string(format!("/proc/{pid}/mounts")).unwrap();
+        for target in ["/", "/node/etc/hosts"] {
+            let mut rows = mounts.lines().map(|row| row.split(' ').collect::<Vec<_>>());
+            assert!(rows.any(|row| row[1] == target && row[3].starts_with("ro,")), "{mounts}");
+        }
+        let resolvers = fs::read_to_string(format!("/proc/{pid}/root/etc/resolv.conf")).unwrap();
+        assert_eq!(resolvers.trim(), format!("nameserver {}", node::UPSTREAM));
+    }
+
+    /// The name of one of an app's pods.
+    pub fn pod(&self, app: &str) -> String {
+        let pods = self.node.pods(&format!("k8s-app={app}"));
+        pods[0]["metadata"]["name"].as_str().expect("a name").to_owned()
+    }
+
+    /// Writes the node's hosts file as kOps does, with or without an entry for the API server.
+    pub fn write_hosts(&self, address: Option<&str>) {
+        let entry = address.map(|address| format!("{address}\t{}\n", self.node.cluster.host()));
+        self.node.write_hosts(&format!(
+            "127.0.0.1 localhost\n\n# Begin host entries managed by kops - do not edit\n\
+             {}# End host entries managed by kops\n",
+            entry.unwrap_or_default()
+        ));
+    }
+
+    /// Fetches the issuer's discovery document, and then the keys that it points to, from within a
+    /// pod. The client is kubectl: Go's resolver and TLS, with the pod's own token and authority.
+    pub fn discover(&self, pod: &str) -> Result<(), String> {
+        let issuer = format!("https://{}", self.node.cluster.host());
+        let get = |path: &str| {
+            let account = "/var/run/secrets/kubernetes.io/serviceaccount";
+            let script = format!(
+                "kubectl --server {issuer} --certificate-authority {account}/ca.crt \
+                 --token $(busybox cat {account}/token) --request-timeout 10s get --raw {path}"
+            );
+            let mut exec = self.node.cluster.kubectl();
+            let output = exec.args(["exec", pod, "--", "busybox", "sh", "-c", &script]).output();
+            let output = output.expect("run kubectl");
+            serde_json::from_slice::<serde_json::Value>(&output.stdout)
+                .map_err(|_| String::from_utf8_lossy(&output.stderr).into_owned())
+        };
+        let document = get("/.well-known/openid-configuration")?;
+        assert_eq!(document["issuer"], issuer);
+        let keys = document["jwks_uri"].as_str().and_then(|uri| uri.strip_prefix(&issuer));
+        assert!(get(keys.expect("keys at the issuer"))?["keys"][0].is_object());
+        Ok(())
+    }
+
+    #[track_caller]
+    pub fn assert_no_such_host(&self, pod: &str) {
+        let error = self.discover(pod).expect_err("discovery should fail");
+        assert!(error.contains("no such host"), "{error}");
+    }
+
+    /// Runs one of this machine's programs in a client pod's network. It needs no API server.
+    pub fn beside(&self, pod: &str, program: &str) -> Command {
+        let pid = self.node.pid(pod, "client").expect("a running client");
+        let mut nsenter = command("nsenter");
+        nsenter.args(["--net", "--target", &pid.to_string(), program]);
+        nsenter
+    }
+
+    /// Waits for a pod to get just this address from `server`, over UDP and then over TCP.
+    #[track_caller]
+    pub fn wait_for_answer(&self, pod: &str, server: &str, name: &str, address: &str) {
+        for transport in ["+notcp", "+tcp"] {
+            let mut dig = self.beside(pod, "dig");
+            dig.args([&format!("@{server}"), name, transport, "+short", "+tries=1", "+time=1"]);
+            wait_for(&format!("{name} to be {address} ({transport})"), POD_PATIENCE, || {
+                (dig.output().expect("run dig").stdout.trim_ascii() == address.as_bytes())
+                    .then_some(())
+            });
+        }
+    }
+}
