@@ -1,6 +1,7 @@
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -157,12 +158,12 @@ fn without_descriptors_the_listeners_neither_spin_nor_end() {
     let allow = |count| {
         prlimit(pid, Resource::Nofile, Rlimit { current: Some(count), maximum: Some(256) }).unwrap()
     };
-    assert!(server.control(&["status"]).status.success());
+    wait_until("the control socket", || server.control(&["status"]).status.success());
     allow(0);
     let mut queued = dns::connect(server.site.dns);
     queued.write_all(&framed("a.test")).unwrap();
     let _probe = dns::connect(server.site.http);
-    let _control = std::os::unix::net::UnixStream::connect(server.site.files.path("control.sock"));
+    let _control = UnixStream::connect(server.site.files.path("control.sock")).unwrap();
     server.process.wait_for_log("cannot accept a TCP connection: Too many open files");
     server.process.wait_for_log("cannot accept an HTTP connection: Too many open files");
 
@@ -176,4 +177,5 @@ fn without_descriptors_the_listeners_neither_spin_nor_end() {
     assert_answered(&mut queued);
     assert_serving(&server);
     assert_eq!(testbed::http::get(server.site.http, "/health").status, 200);
+    assert!(server.control(&["status"]).status.success());
 }
