@@ -13,6 +13,7 @@ mod kubernetes;
 mod limits;
 mod node;
 mod outside;
+mod packaging;
 mod packets;
 mod parsers;
 mod serving;

@@ -1,0 +1,66 @@
+//! `cargo install`, both ways, gives a binary that works away from the checkout.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use testbed::process::{command, run};
+use testbed::scratch::Scratch;
+use testbed::sidecar::Site;
+
+const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// Both tests build here, so the dependencies are compiled once.
+fn target() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("install")
+}
+
+fn install_and_serve(source: &[&str]) {
+    let home = Scratch::default();
+    run(command("cargo")
+        .current_dir(home.root())
+        .env("CARGO_TARGET_DIR", target())
+        .env("CARGO_INCREMENTAL", "0")
+        .args(["install", "--locked", "--debug", "--root", "."])
+        .args(source));
+
+    let site = Site::new(home.path("bin/sidecar-dns"));
+    site.files.write("hosts", "192.0.2.5\tapi.internal.demo.k8s.local\n");
+    let unused = testbed::net::unique_address().to_string();
+    let mut serve = site.command();
+    serve.args(["--listen", &site.dns.to_string(), "--hosts", "hosts", "--upstream", &unused]);
+    let server = site.start_with(serve.args(["--control", "control.sock"]));
+    assert_eq!(server.addresses("api.internal.demo.k8s.local"), ["192.0.2.5"]);
+}
+
+#[test]
+#[ignore = "needs cargo git"]
+fn installs_from_a_git_url() {
+    // A repository of the files as they are now, committed or not.
+    let repository = target().join("sidecar-dns.git");
+    let _ = fs::remove_dir_all(&repository);
+    run(command("git").args(["init", "--bare"]).arg(&repository));
+    for step in ["add --all", "-c user.name=test -c user.email= commit --no-verify -m snapshot"] {
+        let mut git = command("git");
+        git.current_dir(CHECKOUT).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        run(git.arg("--git-dir").arg(&repository).arg("--work-tree=.").args(step.split(' ')));
+    }
+    install_and_serve(&["--git", &format!("file://{}", repository.display()), "sidecar-dns"]);
+}
+
+#[test]
+#[ignore = "needs cargo tar"]
+fn installs_from_its_package() {
+    run(command("cargo").current_dir(CHECKOUT).env("CARGO_TARGET_DIR", target()).args([
+        "package",
+        "--package",
+        "sidecar-dns",
+        "--locked",
+        "--no-verify",
+        "--allow-dirty",
+    ]));
+    let name = concat!("sidecar-dns-", env!("CARGO_PKG_VERSION"));
+    let unpacked = Scratch::default();
+    let archive = target().join(format!("package/{name}.crate"));
+    run(command("tar").current_dir(unpacked.root()).args(["--touch", "-xzf"]).arg(archive));
+    install_and_serve(&["--path", unpacked.path(name).to_str().unwrap()]);
+}
