@@ -183,14 +183,15 @@ impl Envelope {
 
 /// Buffers for one batch of received datagrams.
 pub struct Inbox {
-    buffers: Box<[[u8; MAX_DATAGRAM]]>,
+    buffers: Box<[u8]>,
     envelopes: Box<[Envelope]>,
     headers: Vec<libc::mmsghdr>,
 }
 
 impl Default for Inbox {
     fn default() -> Self {
-        let buffers = vec![[0; MAX_DATAGRAM]; BATCH].into();
+        // Zeroed bytes come untouched from the kernel, so a quiet server never pays for most of them.
+        let buffers = vec![0; BATCH * MAX_DATAGRAM].into();
         Self {
             buffers,
             envelopes: vec![Envelope::empty(); BATCH].into(),
@@ -206,13 +207,15 @@ impl Inbox {
         socket: &UdpSocket,
     ) -> io::Result<impl Iterator<Item = Option<(&[u8], Ends)>>> {
         self.headers.clear();
-        self.headers.extend(self.buffers.iter_mut().zip(&mut self.envelopes).map(
-            |(buffer, envelope)| {
-                envelope.data =
-                    libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-                envelope.header(size_of::<Address>(), size_of::<Control>())
-            },
-        ));
+        self.headers.extend(
+            self.buffers.chunks_exact_mut(MAX_DATAGRAM).zip(&mut self.envelopes).map(
+                |(buffer, envelope)| {
+                    envelope.data =
+                        libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+                    envelope.header(size_of::<Address>(), size_of::<Control>())
+                },
+            ),
+        );
         let (headers, flags) = (self.headers.as_mut_ptr(), libc::MSG_WAITFORONE);
         // SAFETY: each of the BATCH headers points to an envelope and a buffer of the sizes that it states,
         // and `self` is borrowed for the whole call.
@@ -220,7 +223,10 @@ impl Inbox {
             libc::recvmmsg(socket.as_raw_fd(), headers, BATCH as _, flags as _, ptr::null_mut())
         };
         let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
-        let messages = self.headers[..count].iter().zip(&self.envelopes).zip(&self.buffers);
+        let messages = self.headers[..count]
+            .iter()
+            .zip(&self.envelopes)
+            .zip(self.buffers.chunks_exact(MAX_DATAGRAM));
         Ok(messages.map(|((header, envelope), buffer)| {
             Some((&buffer[..header.msg_len as usize], envelope.ends(&header.msg_hdr)?))
         }))

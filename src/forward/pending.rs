@@ -25,7 +25,7 @@ pub enum Fault {
     Io(Arc<io::Error>),
     #[error("the connection was closed")]
     Closed,
-    #[error("every connection is stalled or full")]
+    #[error("too many queries wait on one socket")]
     Busy,
     #[error(transparent)]
     Reply(#[from] ReplyError),

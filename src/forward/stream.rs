@@ -21,8 +21,6 @@ use crate::metrics::PoolMetrics;
 /// Many servers, CoreDNS among them, answer a connection's queries one by one. So queries are spread
 /// over this many connections before any has to queue behind another.
 const SPREAD: usize = 8;
-/// With stalled connections, which take no more queries.
-const MAX_CONNECTIONS: usize = 32;
 const MIN_EXPIRY: Duration = Duration::from_millis(10);
 
 pub(super) struct StreamPool {
@@ -66,7 +64,7 @@ impl StreamPool {
 
     pub async fn exchange(&self, request: Request<'_>) -> Outcome {
         loop {
-            let connection = self.pick()?;
+            let connection = self.pick();
             let outcome = connection.exchange(request).await;
             // A server may close a connection that has worked at any time, and that is no failure.
             let was_closed =
@@ -85,30 +83,24 @@ impl StreamPool {
         }
     }
 
-    fn pick(&self) -> Result<Arc<Connection>, Fault> {
+    fn pick(&self) -> Arc<Connection> {
         let max_age = self.dialer.plan.settings.max_age;
         let mut connections = self.connections.lock();
+        // Silence may mean that the peer has vanished. Such a connection gets no more queries, and
+        // ends with those that it has.
         connections.retain(|connection| {
             let is_too_old = max_age.is_some_and(|age| connection.opened.elapsed() >= age);
-            // Silence may mean that the peer vanished without a word.
-            let is_given_up = load(connection) == 0 && connection.pending.is_stalled();
-            !(is_too_old || is_given_up || connection.pending.is_closed())
+            !(is_too_old || connection.pending.is_stalled() || connection.pending.is_closed())
         });
-        let usable = || connections.iter().filter(|connection| !connection.pending.is_stalled());
-        let has_room = connections.len() < MAX_CONNECTIONS;
-        match usable().min_by_key(|connection| load(connection)) {
-            Some(best) if load(best) == 0 || usable().count() >= SPREAD || !has_room => {
-                self.metrics.hits.inc();
-                Ok(best.clone())
-            }
-            _ if has_room => {
-                self.metrics.misses.inc();
-                let connection = Arc::new(Connection::open(self.dialer.clone()));
-                connections.push(connection.clone());
-                Ok(connection)
-            }
-            _ => Err(Fault::Busy),
+        let best = connections.iter().min_by_key(|connection| load(connection));
+        if let Some(best) = best.filter(|best| load(best) == 0 || connections.len() >= SPREAD) {
+            self.metrics.hits.inc();
+            return best.clone();
         }
+        self.metrics.misses.inc();
+        let connection = Arc::new(Connection::open(self.dialer.clone()));
+        connections.push(connection.clone());
+        connection
     }
 }
 

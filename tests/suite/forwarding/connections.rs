@@ -67,7 +67,8 @@ fn connections_are_reused_and_pipelined() {
     wait_until("all to be asked before any is answered", || {
         (0..100).all(|number| !upstream.received_for(&name(number)).is_empty())
     });
-    assert!(connections(&upstream).len() <= 32);
+    // Eight at a time, and eight more whenever those have been silent for a while.
+    assert!(connections(&upstream).len() <= 40);
     (0..100)
         .rev()
         .for_each(|number| answer_with(number, 60)(&upstream.received_for(&name(number))[0]));
