@@ -98,7 +98,11 @@ impl StoredAnswer {
             flags,
             counts,
             options_start: records.len() as u16,
-            bytes: [records, options].concat().into(),
+            bytes: if options.is_empty() {
+                records.into()
+            } else {
+                [records, options].concat().into()
+            },
         }
     }
 

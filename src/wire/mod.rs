@@ -2,6 +2,7 @@
 
 mod answer;
 mod codes;
+mod compress;
 mod edns;
 mod name;
 mod query;

@@ -1,12 +1,15 @@
 //! Checks an upstream's reply and keeps its bytes. Record data stays opaque, apart from finding the
 //! names in it that may be compressed.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
+use super::compress::compress;
+use super::edns::OPT_SIZE;
 use super::record::{POINTER, Span, name_tail, pointer_target, walk_name};
 use super::{
-    Answer, CLASS_IN, Counts, Edns, Flags, HEADER_SIZE, Question, Rcode, RecordType, StoredAnswer,
-    read_u16,
+    Answer, CLASS_IN, Counts, Edns, Flags, HEADER_SIZE, MIN_DATAGRAM, Question, Rcode, RecordType,
+    StoredAnswer, read_u16,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -80,31 +83,37 @@ fn store(packet: &[u8], start: usize, mut answer: Answer<'_>) -> Option<StoredAn
             return None;
         }
     }
-    let Some(opt) = opt else {
-        return Some(StoredAnswer::new(Answer { records: &packet[start..end], ..answer }));
-    };
-    let (edns, rcode_high) = Edns::parse(&packet[opt.clone()])?;
-    let options: Vec<u8> = edns.end_to_end_options().flatten().copied().collect();
-    answer.rcode.0 |= u16::from(rcode_high) << 4;
-    answer.counts.additional -= 1;
-    if opt.end == end {
-        return Some(StoredAnswer::new(Answer {
-            records: &packet[start..opt.start],
-            options: &options,
-            ..answer
-        }));
+    let mut message = Cow::Borrowed(&packet[..end]);
+    let mut options = Vec::new();
+    if let Some(opt) = opt {
+        let (edns, rcode_high) = Edns::parse(&packet[opt.clone()])?;
+        options.extend(edns.end_to_end_options().flatten());
+        answer.rcode.0 |= u16::from(rcode_high) << 4;
+        answer.counts.additional -= 1;
+        message = without(&packet[..end], opt, &names.pointers)?;
     }
-    // The records after the OPT move up, and so must the pointers to them.
-    let mut message = packet[..end].to_vec();
-    for at in names.pointers {
-        let target = pointer_target(packet, at)?;
-        if target >= opt.end {
-            let moved = u16::from(POINTER) << 8 | (target - opt.len()) as u16;
-            message[at..at + 2].copy_from_slice(&moved.to_be_bytes());
+    // A reply that fits every client is left as it is.
+    if names.pointers.is_empty() && message.len() + OPT_SIZE > MIN_DATAGRAM.into() {
+        message = compress(&message, start)?.into();
+    }
+    Some(StoredAnswer::new(Answer { records: &message[start..], options: &options, ..answer }))
+}
+
+/// The records after `cut` move up, and so must the pointers to them.
+fn without<'a>(message: &'a [u8], cut: Range<usize>, pointers: &[usize]) -> Option<Cow<'a, [u8]>> {
+    if cut.end == message.len() {
+        return Some(message[..cut.start].into());
+    }
+    let mut moved = message.to_vec();
+    for &at in pointers {
+        let target = pointer_target(message, at)?;
+        if target >= cut.end {
+            let pointer = u16::from(POINTER) << 8 | (target - cut.len()) as u16;
+            moved[at..at + 2].copy_from_slice(&pointer.to_be_bytes());
         }
     }
-    message.drain(opt);
-    Some(StoredAnswer::new(Answer { records: &message[start..], options: &options, ..answer }))
+    moved.drain(cut);
+    Some(moved.into())
 }
 
 /// What a byte of a message is to a compression pointer.

@@ -117,9 +117,12 @@ fn send(
         size <= client.limit
     };
     let fitting = came.sizes.iter().take_while(fits).count();
+    // More may fit than did as they came, since a reply without compression gets it from us.
+    let kept = went.records.len();
+    assert!(kept >= fitting, "{kept} records where {fitting} fit, for {client:?}");
     let is_cut = Flags(read_u16(reply, 2).unwrap()).has(Flags::TC);
-    assert_eq!(is_cut, was_cut || fitting < came.records.len(), "TC for {client:?}");
-    same_records(&came.records[..fitting], went.records, client.style);
+    assert_eq!(is_cut, was_cut || kept < came.records.len(), "TC for {client:?}");
+    same_records(&came.records[..kept], went.records, client.style);
     reply.to_vec()
 }
 

@@ -101,14 +101,6 @@ pub const DIFFERENCES: &[Difference] = &[
             reply.answers.iter_mut().chain(&mut reply.authorities).for_each(|line| line.ttl = 300);
         }
     }),
-    ("Compression of relayed replies", |case, reply, ours| {
-        let is_long = case.name == "many.example." && ours.flags["tc"] && !ours.answers.is_empty();
-        if is_long && case.corefile.contains("force_tcp") {
-            reply.flags.insert("tc", true);
-            reply.answers.truncate(ours.answers.len());
-            reply.authorities.clear();
-        }
-    }),
 ];
 
 /// Later releases agree with us here.

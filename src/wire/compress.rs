@@ -1,0 +1,69 @@
+//! Compresses the names of a reply that came without compression (RFC 1035 section 4.1.4).
+//!
+//! CoreDNS sends such replies whenever they fit, and over TCP all do. Our client may have less room.
+
+use foldhash::HashMap;
+
+use super::HEADER_SIZE;
+use super::record::{POINTER, name_tail, spans};
+
+const MAX_TARGET: usize = 0x3fff;
+
+/// `message` is checked, has no pointers, and ends with its last record. The first begins at `start`.
+pub(super) fn compress(message: &[u8], start: usize) -> Option<Vec<u8>> {
+    let mut compressor =
+        Compressor { message, out: message[..HEADER_SIZE].to_vec(), suffixes: HashMap::default() };
+    let question_end = compressor.name(HEADER_SIZE)?;
+    compressor.copy(question_end, start);
+    for span in spans(message, start) {
+        let data = span.data();
+        // Only the types of RFC 1035 may have pointers in their data (RFC 3597 section 4).
+        let (before, names) = match span.record_type.0 {
+            2 | 5 | 12 => (0, 1), // NS, CNAME, PTR
+            6 => (0, 2),          // SOA
+            15 => (2, 1),         // MX
+            _ => (0, 0),
+        };
+        let owner_end = compressor.name(span.start)?;
+        compressor.copy(owner_end, data.start + before);
+        let data_start = compressor.out.len() - before;
+        let rest = (0..names).try_fold(data.start + before, |at, _| compressor.name(at))?;
+        compressor.copy(rest, data.end);
+        let length = (compressor.out.len() - data_start) as u16;
+        compressor.out[data_start - 2..data_start].copy_from_slice(&length.to_be_bytes());
+    }
+    Some(compressor.out)
+}
+
+struct Compressor<'a> {
+    message: &'a [u8],
+    out: Vec<u8>,
+    /// Where in `out` each name that has been written begins.
+    suffixes: HashMap<&'a [u8], u16>,
+}
+
+impl Compressor<'_> {
+    fn copy(&mut self, from: usize, to: usize) {
+        self.out.extend(&self.message[from..to]);
+    }
+
+    /// Writes the name at `at`, and gives the offset after it.
+    fn name(&mut self, mut at: usize) -> Option<usize> {
+        let end = name_tail(self.message, at)?.end;
+        while at + 1 < end {
+            let suffix = &self.message[at..end];
+            if let Some(target) = self.suffixes.get(suffix) {
+                self.out.extend((u16::from(POINTER) << 8 | target).to_be_bytes());
+                return Some(end);
+            }
+            if self.out.len() <= MAX_TARGET {
+                self.suffixes.insert(suffix, self.out.len() as u16);
+            }
+            let next = at + 1 + usize::from(suffix[0]);
+            self.copy(at, next);
+            at = next;
+        }
+        self.out.push(0);
+        Some(end)
+    }
+}
