@@ -16,5 +16,6 @@ pub mod pipeline;
 pub mod server;
 pub mod source;
 mod sys;
+mod timers;
 pub mod wire;
 pub mod zone;

@@ -1,15 +1,17 @@
 //! Failover: whom one query asks, and when it gives up.
 
-use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::FutureExt;
 use tokio::time::{Instant, timeout};
 
 use super::{Failure, Fault, Forwarder, STALL, Standing, Upstream};
 use crate::metrics::GLOBAL;
+use crate::timers;
 use crate::wire::{Protocol, Question, StoredAnswer};
 
 /// When to ask everyone once more, in case a packet was lost. It is within CoreDNS's two seconds.
@@ -26,22 +28,25 @@ impl Forwarder {
         let settings = &self.plan.settings;
         let upstreams = self.roster.current();
         let candidates = self.candidates(&upstreams)?;
-        let mut queue = VecDeque::from(candidates.clone());
+        let mut queue = candidates.iter().copied();
         let mut attempts_left = settings.max_attempts.unwrap_or(usize::MAX);
-        let mut running = FuturesUnordered::new();
+        let mut running = Vec::new();
         let mut newest = None;
         let mut has_resent = false;
         let mut result = Err(Failure::NoUpstream);
         let start = Instant::now();
+        timers::keep_ticking();
         loop {
             if attempts_left > 0
-                && let Some(upstream) = queue.pop_front()
+                && let Some(upstream) = queue.next()
             {
                 attempts_left -= 1;
                 newest = Some((upstream, upstream.health.replies()));
-                running.push(async move { (upstream, upstream.attempt(question, client).await) });
+                running.push(Box::pin(
+                    upstream.attempt(question, client).map(move |outcome| (upstream, outcome)),
+                ));
             }
-            let (upstream, fault) = match timeout(STALL, running.next()).await {
+            let (upstream, fault) = match timeout(STALL, first_to_end(&mut running)).await {
                 Ok(None) => return result,
                 Ok(Some((_, Ok(answer)))) if !settings.failover.contains(&answer.view().rcode) => {
                     return Ok(answer);
@@ -56,9 +61,9 @@ impl Forwarder {
                     upstream.doubt(replies);
                     // A query that loops joins its own flight, and so shows as a stall.
                     self.check_for_loops();
-                    if !has_resent && queue.is_empty() && start.elapsed() >= RESEND_AFTER {
+                    if !has_resent && queue.len() == 0 && start.elapsed() >= RESEND_AFTER {
                         (has_resent, client) = (true, Protocol::Udp);
-                        queue.extend(&candidates);
+                        queue = candidates.iter().copied();
                     }
                     (upstream, Fault::Timeout)
                 }
@@ -90,4 +95,18 @@ impl Forwarder {
         GLOBAL.all_upstreams_down.inc();
         if self.plan.settings.fail_fast { Err(Failure::AllDown) } else { Ok(vec![best]) }
     }
+}
+
+/// Nearly always there is one, for which `FuturesUnordered` would cost two large allocations.
+async fn first_to_end<F: Future>(running: &mut Vec<Pin<Box<F>>>) -> Option<F::Output> {
+    poll_fn(|context| {
+        for index in 0..running.len() {
+            if let Poll::Ready(output) = running[index].as_mut().poll(context) {
+                running.swap_remove(index);
+                return Poll::Ready(Some(output));
+            }
+        }
+        if running.is_empty() { Poll::Ready(None) } else { Poll::Pending }
+    })
+    .await
 }

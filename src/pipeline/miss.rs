@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::timeout_at;
 
-use super::resolver::Flight;
+use super::resolver::{Errand, Resolved};
 use super::route::Reply;
 use super::{Arrival, Route};
 use crate::forward::{Permit, STALL};
@@ -19,9 +19,9 @@ const STALE_PATIENCE: Duration = Duration::from_millis(900);
 pub struct Miss {
     route: Arc<Route>,
     packet: Box<[u8]>,
-    flight: Flight,
+    permit: Permit,
     arrival: Arrival,
-    /// After this the client gets what we have, and the flight goes on without it.
+    /// After this the client gets what we have, and the upstream query goes on without it.
     patience: Option<Duration>,
 }
 
@@ -29,7 +29,6 @@ impl Miss {
     pub(super) fn new(
         route: Arc<Route>,
         query: &Query<'_>,
-        question: Question,
         arrival: Arrival,
         permit: Permit,
         has_stale: bool,
@@ -39,42 +38,52 @@ impl Miss {
             query.record_type == RecordType::NS && query.name().is_root() && query.edns.is_none();
         let patience =
             if is_health_probe { Some(STALL) } else { has_stale.then_some(STALE_PATIENCE) };
-        let flight = Flight {
-            question: Arc::new(question),
-            client: arrival.protocol,
-            since: arrival.time,
-            _permit: Arc::new(permit),
-        };
-        Self { route, packet: query.packet.into(), flight, arrival, patience }
+        Self { route, packet: query.packet.into(), permit, arrival, patience }
     }
 
-    /// Gives the reply.
-    pub async fn resolve(self: Box<Self>) -> Vec<u8> {
-        let Self { route, packet, flight, arrival, patience } = &*self;
+    /// Gives the reply. It must be run to its end, since other queries may be waiting on it.
+    pub async fn resolve(self) -> Vec<u8> {
+        let Self { route, packet, permit, arrival, patience } = self;
+        let question = Arc::new(Question::of(&parsed(&packet)));
+        let errand =
+            Errand { question, client: arrival.protocol, since: arrival.time, _permit: permit };
         let resolver = &route.block.resolver;
-        let landing = resolver.join(flight);
         let resolved = match patience {
-            Some(patience) => timeout_at((arrival.time + *patience).into(), landing)
-                .await
-                .ok()
-                .and_then(Result::ok),
-            None => landing.await.ok(),
+            None => resolver.resolve(errand).await,
+            Some(patience) => {
+                let task =
+                    timeout_at((arrival.time + patience).into(), resolver.resolve_apart(errand));
+                task.await.ok().and_then(Result::ok).flatten()
+            }
         };
+        route.reply_to_miss(&parsed(&packet), &arrival, resolved)
+    }
+}
 
-        let query = Query::parse(packet).expect("it parsed before");
-        let cache = resolver.cache_for(query.name());
+fn parsed(packet: &[u8]) -> Query<'_> {
+    Query::parse(packet).expect("it parsed before")
+}
+
+impl Route {
+    fn reply_to_miss(
+        &self,
+        query: &Query<'_>,
+        arrival: &Arrival,
+        resolved: Option<Resolved>,
+    ) -> Vec<u8> {
+        let cache = self.block.resolver.cache_for(query.name());
         let has_failed =
             resolved.as_ref().is_none_or(|resolved| !resolved.answer.view().rcode.is_conclusive());
         let fallback = cache
             .filter(|_| has_failed)
-            .and_then(|cache| Some((cache, cache.lookup(&query, Instant::now())?)));
+            .and_then(|cache| Some((cache, cache.lookup(query, Instant::now())?)));
         let reply = match (&fallback, &resolved) {
             (Some((cache, hit)), _) if hit.entry.answer.view().rcode.is_conclusive() => {
-                route.cached_reply(cache, hit)
+                self.cached_reply(cache, hit)
             }
             (_, Some(resolved)) => {
                 if cache.is_some() && resolved.cached_for.is_none() {
-                    route.sender.count(Event::CacheDrop);
+                    self.sender.count(Event::CacheDrop);
                 }
                 let ttl = resolved.cached_for.map_or(Ttl::Keep, Ttl::Exactly);
                 Reply {
@@ -86,8 +95,8 @@ impl Miss {
             }
             (_, None) => Reply::error(Rcode::SERVFAIL, Plugin::Forward),
         };
-        let mut out = Vec::with_capacity(packet.len() + reply.answer.records.len());
-        route.sender.send(&query, arrival, reply, &mut out);
+        let mut out = Vec::with_capacity(query.packet.len() + reply.answer.records.len());
+        self.sender.send(query, arrival, reply, &mut out);
         out
     }
 }

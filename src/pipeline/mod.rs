@@ -5,6 +5,7 @@
 
 mod block;
 mod error_log;
+mod flights;
 mod general;
 mod miss;
 mod query_log;
@@ -44,5 +45,5 @@ pub enum Outcome {
     /// The reply has been appended to the caller's buffer.
     Replied,
     Silence,
-    Wait(Box<Miss>),
+    Wait(Miss),
 }

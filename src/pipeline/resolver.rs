@@ -1,15 +1,13 @@
-//! A block's cache and forwarders, and the upstream queries that are in flight between them.
+//! A block's cache and forwarders, and how a miss passes between them.
 
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Instant;
 
-use foldhash::HashMap;
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 
 use super::error_log::ErrorLog;
+use super::flights::{Flights, Role};
 use crate::cache::Cache;
 use crate::config::{self, Located, Problem};
 use crate::forward::{Failure, Forwarder, Permit, Plan};
@@ -19,19 +17,17 @@ pub struct Resolver {
     pub cache: Option<Arc<Cache>>,
     pub forwarders: Vec<Arc<Forwarder>>,
     pub(super) errors: ErrorLog,
-    flights: Mutex<HashMap<Arc<Question>, Vec<oneshot::Sender<Resolved>>>>,
+    flights: Flights<Resolved>,
     runtime: Handle,
 }
 
-/// One upstream query, which all who have the same question share.
-#[derive(Clone)]
-pub(super) struct Flight {
+/// One query's turn at the upstreams.
+pub(super) struct Errand {
     pub question: Arc<Question>,
     pub client: Protocol,
     /// When the cache was found to lack the answer.
     pub since: Instant,
-    /// Held by the client and the flight, since either may outlast the other.
-    pub _permit: Arc<Permit>,
+    pub _permit: Permit,
 }
 
 #[derive(Clone)]
@@ -70,7 +66,13 @@ impl Resolver {
                 .unwrap_or_else(|| Arc::new(Cache::new(settings.value.clone())))
         });
         let errors = ErrorLog::new(block.errors.as_ref(), runtime);
-        Ok(Self { cache, forwarders, errors, flights: Mutex::default(), runtime: runtime.clone() })
+        Ok(Self {
+            cache,
+            forwarders,
+            errors,
+            flights: Flights::default(),
+            runtime: runtime.clone(),
+        })
     }
 
     #[inline]
@@ -89,48 +91,40 @@ impl Resolver {
             .forwarders_for(question.name.view())
             .next()
             .and_then(|forwarder| forwarder.admit());
-        let Some(permit) = permit.map(Arc::new) else { return false };
-        drop(self.join(&Flight {
-            question: Arc::new(question.clone()),
-            client: Protocol::Udp,
-            since,
-            _permit: permit,
-        }));
+        let Some(permit) = permit else { return false };
+        let question = Arc::new(question.clone());
+        self.resolve_apart(Errand { question, client: Protocol::Udp, since, _permit: permit });
         true
     }
 
-    /// Starts the flight unless its like is under way. The channel closes if there is no answer.
-    pub(super) fn join(self: &Arc<Self>, flight: &Flight) -> oneshot::Receiver<Resolved> {
-        let (sender, receiver) = oneshot::channel();
-        match self.flights.lock().entry(flight.question.clone()) {
-            Entry::Occupied(mut waiters) => {
-                waiters.get_mut().push(sender);
-                return receiver;
-            }
-            Entry::Vacant(slot) => drop(slot.insert(vec![sender])),
-        }
-        let mut landing =
-            Landing { resolver: self.clone(), flight: flight.clone(), resolved: None };
-        self.runtime.spawn(async move {
-            landing.resolved = landing.resolver.fetch(&landing.flight).await;
-            drop(landing);
-        });
-        receiver
+    /// As [`Self::resolve`], in a task that goes on if the caller stops waiting.
+    pub(super) fn resolve_apart(self: &Arc<Self>, errand: Errand) -> JoinHandle<Option<Resolved>> {
+        let resolver = self.clone();
+        self.runtime.spawn(async move { resolver.resolve(errand).await })
     }
 
-    async fn fetch(&self, flight: &Flight) -> Option<Resolved> {
-        let question = &flight.question;
+    /// Asks the upstreams, unless someone else is asking the same. Others may come to depend on
+    /// this future, so it must be run to its end.
+    pub(super) async fn resolve(&self, errand: Errand) -> Option<Resolved> {
+        match self.flights.board(&errand.question) {
+            Role::Follow(landing) => landing.await.ok(),
+            Role::Lead(lead) => self.fetch(&errand).await.inspect(|resolved| lead.land(resolved)),
+        }
+    }
+
+    async fn fetch(&self, errand: &Errand) -> Option<Resolved> {
+        let question = &errand.question;
         let cache = self.cache_for(question.name.view());
         // The flight that this one just missed may have filled the cache.
-        if let Some(hit) = cache.and_then(|cache| cache.lookup_question(question, flight.since))
-            && hit.entry.stored >= flight.since
+        if let Some(hit) = cache.and_then(|cache| cache.lookup_question(question, errand.since))
+            && hit.entry.stored >= errand.since
         {
             return Some(Resolved {
                 answer: hit.entry.answer.clone(),
                 cached_for: Some(hit.remaining()),
             });
         }
-        let result = self.ask(flight).await;
+        let result = self.ask(errand).await;
         let now = Instant::now();
         if !result.as_ref().is_ok_and(|answer| answer.view().rcode.is_conclusive())
             && let Some(hit) = cache.and_then(|cache| cache.lookup_question(question, now))
@@ -148,10 +142,10 @@ impl Resolver {
         })
     }
 
-    async fn ask(&self, flight: &Flight) -> Result<StoredAnswer, Failure> {
+    async fn ask(&self, errand: &Errand) -> Result<StoredAnswer, Failure> {
         let mut result = Err(Failure::NoUpstream);
-        for forwarder in self.forwarders_for(flight.question.name.view()) {
-            result = forwarder.ask(&flight.question, flight.client).await;
+        for forwarder in self.forwarders_for(errand.question.name.view()) {
+            result = forwarder.ask(&errand.question, errand.client).await;
             if !result
                 .as_ref()
                 .is_ok_and(|answer| forwarder.plan.settings.next.contains(&answer.view().rcode))
@@ -160,23 +154,5 @@ impl Resolver {
             }
         }
         result
-    }
-}
-
-/// Ends a flight when dropped, so that not even a panic leaves its waiters behind.
-struct Landing {
-    resolver: Arc<Resolver>,
-    flight: Flight,
-    resolved: Option<Resolved>,
-}
-
-impl Drop for Landing {
-    fn drop(&mut self) {
-        let waiters =
-            self.resolver.flights.lock().remove(&self.flight.question).unwrap_or_default();
-        if let Some(resolved) = &self.resolved {
-            // A waiter may have run out of patience.
-            waiters.into_iter().for_each(|waiter| drop(waiter.send(resolved.clone())));
-        }
     }
 }

@@ -7,7 +7,7 @@ use super::{Arrival, Block, Decision, Miss, Outcome, query_log};
 use crate::cache::{Cache, Hit, Kind};
 use crate::config::Action;
 use crate::metrics::{Event, Plugin, RouteLabels, RouteMetrics};
-use crate::wire::{Answer, Flags, Name, Query, Question, Rcode, Style, Ttl, write_reply};
+use crate::wire::{Answer, Flags, Name, Query, Rcode, Style, Ttl, write_reply};
 use crate::zone::{Finding, SourceKind};
 
 // Extended errors (RFC 8914), as encoded EDNS options.
@@ -180,15 +180,13 @@ impl Route {
             }
             Some(forwarder) => match (forwarder.admit(), stale) {
                 (Some(permit), _) => {
-                    let miss = Miss::new(
+                    return Outcome::Wait(Miss::new(
                         self.clone(),
                         query,
-                        Question::of(query),
                         *arrival,
                         permit,
                         stale.is_some(),
-                    );
-                    return Outcome::Wait(Box::new(miss));
+                    ));
                 }
                 (None, Some((cache, hit))) => self.cached_reply(cache, hit),
                 (None, None) => Reply::error(Rcode::REFUSED, Plugin::Forward),

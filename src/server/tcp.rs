@@ -20,6 +20,7 @@ use tracing::warn;
 use super::Environment;
 use super::connections::Seat;
 use crate::pipeline::{Arrival, Outcome, Router};
+use crate::timers;
 use crate::wire::{MAX_DATAGRAM, Protocol, read_u16};
 
 /// Longer than the 10 s for which CoreDNS pools a connection.
@@ -125,6 +126,7 @@ impl Connection {
         let mut is_reading = true;
         // The timer is moved only when it fires, since to move it for each query would cost more.
         let mut deadline = Instant::now() + IDLE_TIMEOUT;
+        timers::keep_ticking();
         let mut timer = pin!(sleep_until(deadline));
         while is_reading || !self.waiting.is_empty() {
             self.input.reserve(READ_SIZE);

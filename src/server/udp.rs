@@ -3,11 +3,15 @@
 use std::io;
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, UdpSocket};
 use std::ops::Range;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use socket2::SockRef;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tracing::warn;
 
 use super::Environment;
@@ -34,10 +38,12 @@ impl Worker {
     ) -> io::Result<Self> {
         let worker = Self { socket: Arc::new(socket), environment: environment.clone() };
         let socket = worker.socket.clone();
+        let (waiting_room, queue) = unbounded_channel();
+        environment.in_flight.spawn_on(finish_misses(queue, socket.clone()), &environment.runtime);
         let working = environment.in_flight.token();
         std::thread::Builder::new().name("udp".into()).spawn(move || {
             let vigil = environment.vigil();
-            serve(&socket, &router, &environment);
+            serve(&socket, &router, &waiting_room);
             vigil.finished();
             drop(working);
         })?;
@@ -73,7 +79,11 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-fn serve(socket: &Arc<UdpSocket>, router: &ArcSwap<Router>, environment: &Environment) {
+fn serve(
+    socket: &UdpSocket,
+    router: &ArcSwap<Router>,
+    waiting_room: &UnboundedSender<(Miss, Ends)>,
+) {
     let mut inbox = Inbox::default();
     let mut out = Vec::with_capacity(BATCH * MAX_DATAGRAM);
     let mut replies: Vec<(Range<usize>, Ends)> = Vec::with_capacity(BATCH);
@@ -111,17 +121,39 @@ fn serve(socket: &Arc<UdpSocket>, router: &ArcSwap<Router>, environment: &Enviro
         send(socket, replies.drain(..).map(|(range, ends)| (&out[range], ends)));
         out.clear();
         // Only now, so that waking the runtime does not delay the replies that were ready.
-        for (miss, ends) in misses.drain(..) {
-            environment
-                .in_flight
-                .spawn_on(reply_later(miss, socket.clone(), ends), &environment.runtime);
+        for miss in misses.drain(..) {
+            // This fails only once the runtime is gone, and the process with it.
+            let _ = waiting_room.send(miss);
         }
     }
 }
 
-async fn reply_later(miss: Box<Miss>, socket: Arc<UdpSocket>, ends: Ends) {
-    let reply = miss.resolve().await;
-    send(&socket, [(&reply[..], ends)]);
+/// Runs one worker's misses, and sends the replies that are ready together. The queue is bounded by
+/// the permits that misses hold.
+async fn finish_misses(mut queue: UnboundedReceiver<(Miss, Ends)>, socket: Arc<UdpSocket>) {
+    let resolve = |(miss, ends): (Miss, Ends)| {
+        AssertUnwindSafe(miss.resolve()).catch_unwind().map(move |reply| (reply, ends))
+    };
+    let mut waiting = FuturesUnordered::new();
+    let mut arrived = Vec::new();
+    let mut ready: Vec<(std::thread::Result<Vec<u8>>, Ends)> = Vec::new();
+    let mut is_open = true;
+    loop {
+        tokio::select! {
+            biased;
+            Some(first) = waiting.next() => {
+                let others = std::iter::from_fn(|| waiting.next().now_or_never().flatten());
+                ready.extend([first].into_iter().chain(others).take(BATCH));
+                send(&socket, ready.iter().filter_map(|(reply, ends)| Some((&reply.as_ref().ok()?[..], *ends))));
+                ready.clear();
+            }
+            count = queue.recv_many(&mut arrived, BATCH), if is_open => {
+                is_open = count > 0;
+                waiting.extend(arrived.drain(..).map(resolve));
+            }
+            else => return,
+        }
+    }
 }
 
 fn send<'a>(socket: &UdpSocket, replies: impl IntoIterator<Item = (&'a [u8], Ends)>) {
