@@ -1,5 +1,6 @@
 use std::collections::HashSet;
 
+use hickory_proto::serialize::binary::{BinEncodable, BinEncoder, NameEncoding};
 use proptest::prelude::*;
 use sidecar_dns::wire::{Protocol, Style, Ttl};
 use testbed::dns::{self, Message};
@@ -37,6 +38,20 @@ proptest! {
         let mut end_to_end = options(came);
         end_to_end.retain(|(code, _)| !(10..=12).contains(&u16::from(*code)));
         prop_assert_eq!(options(went), end_to_end);
+    }
+
+    #[test]
+    fn long_replies_without_compression_get_it(reply in generate::reply(32..36)) {
+        let mut packet = Vec::new();
+        let mut encoder = BinEncoder::new(&mut packet);
+        encoder.set_name_encoding(NameEncoding::Uncompressed);
+        reply.emit(&mut encoder).unwrap();
+        prop_assert!(check(&packet));
+        let went = relay(&packet, [over_tcp(PLAIN)]).expect("a valid reply is accepted").remove(0);
+        prop_assert!(dns::decode(&went).all_sections().eq(dns::decode(&packet).all_sections()));
+        // Each address but the first can at least point to the owner before it. The root has no shorter form.
+        let owner = reply.answers[10].name.iter().map(|label| label.len() + 1).sum::<usize>();
+        prop_assert!(went.len() + 31 * owner.saturating_sub(1) <= packet.len() + 11);
     }
 
     #[test]
