@@ -42,10 +42,16 @@ impl Pool {
     pub(super) fn hosts(&mut self, file: &HostsFile) -> std::io::Result<Arc<Watcher>> {
         let watched = Watched::Hosts(file.clone());
         // A file that is not watched is read again at each reload.
-        match self.running(&watched).filter(|_| file.reload.is_some()) {
-            Some(watcher) => Ok(watcher),
-            None => Ok(self.add(watched, Watcher::Hosts(HostsSource::start(file)?))),
+        if let Some(watcher) = self.running(&watched).filter(|_| file.reload.is_some()) {
+            return Ok(watcher);
         }
+        let predecessor = self.watchers.iter().rev().find_map(|(watched, watcher)| match watched {
+            Watched::Hosts(other) if other.path == file.path => watcher.upgrade(),
+            _ => None,
+        });
+        let source =
+            HostsSource::start(file, predecessor.map(|watcher| watcher.feed().snapshot()))?;
+        Ok(self.add(watched, Watcher::Hosts(source)))
     }
 
     pub(super) fn cluster(&mut self, settings: &ClusterWatch) -> Arc<Watcher> {

@@ -5,7 +5,7 @@ mod parse;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use linger::Lingering;
 pub use parse::{Parsed, parse};
@@ -17,6 +17,7 @@ use crate::files::{self, FileWatch, Observer, Reading};
 use crate::zone::Records;
 
 const MAX_FILE_SIZE: usize = 64 << 20;
+const WRITER_PATIENCE: Duration = Duration::from_secs(1);
 pub const ORPHANED: &str = "is a mount of a file that was deleted or replaced outside, so it will never change; mount its folder, or restart the pod";
 
 /// Watches one file until it is dropped.
@@ -26,11 +27,21 @@ pub struct HostsSource {
 }
 
 impl HostsSource {
-    /// Publishes the file's records, if it can be read, before it returns.
-    pub fn start(file: &HostsFile) -> std::io::Result<Self> {
+    /// Publishes the file's records, if it can be read, before it returns. `inherited` is what an
+    /// earlier watcher of the file serves, which an empty or missing file must not take away.
+    pub fn start(file: &HostsFile, inherited: Option<Arc<Snapshot>>) -> std::io::Result<Self> {
         let feed = Feed::new(SourceKind::Hosts, file.path.display().to_string());
-        let publisher =
-            Publisher { feed: feed.clone(), lingering: Lingering::default(), reported: Vec::new() };
+        match inherited {
+            Some(snapshot) => feed.publish(Arc::unwrap_or_clone(snapshot)),
+            None => wait_for_writer(&file.path),
+        }
+        let publisher = Publisher {
+            feed: feed.clone(),
+            is_watched: file.reload.is_some(),
+            has_warned: false,
+            lingering: Lingering::default(),
+            reported: Vec::new(),
+        };
         Ok(Self {
             _watch: FileWatch::start(&file.path, MAX_FILE_SIZE, file.reload, publisher)?,
             feed,
@@ -39,6 +50,18 @@ impl HostsSource {
 
     pub fn feed(&self) -> &Arc<Feed> {
         &self.feed
+    }
+}
+
+/// At a start there are no earlier records to linger, so a file that was just emptied gets a moment.
+fn wait_for_writer(path: &Path) {
+    let was_just_emptied = |meta: std::fs::Metadata| {
+        let age = meta.modified().ok().and_then(|time| time.elapsed().ok());
+        meta.is_file() && meta.len() == 0 && age.is_some_and(|age| age < WRITER_PATIENCE)
+    };
+    let start = Instant::now();
+    while path.metadata().is_ok_and(was_just_emptied) && start.elapsed() < WRITER_PATIENCE {
+        std::thread::sleep(WRITER_PATIENCE / 100);
     }
 }
 
@@ -61,6 +84,8 @@ fn interpret(reading: Reading, path: &str) -> Result<Parsed, String> {
 
 struct Publisher {
     feed: Arc<Feed>,
+    is_watched: bool,
+    has_warned: bool,
     lingering: Lingering,
     /// The last reading's complaints, which need not be repeated when another line changes.
     reported: Vec<String>,
@@ -72,6 +97,7 @@ impl Observer for Publisher {
         match interpret(reading, path) {
             Ok(parsed) => self.accept(parsed),
             Err(cause) if self.feed.set_trouble(&cause) => {
+                self.has_warned = true;
                 warn!(
                     "hosts file {path} {cause}; keeping its {} records",
                     self.feed.snapshot().records.len()
@@ -112,13 +138,18 @@ impl Publisher {
             warn!("{}: {} entries are skipped in all", self.feed.label, parsed.skipped);
         }
         self.reported = parsed.complaints;
-        let is_first = !self.feed.snapshot().complete;
         let count = parsed.records.len();
-        let records =
-            self.lingering.merge(&self.feed.snapshot().records, parsed.records, Instant::now());
+        // Without a watch, nothing would ever end the lingering.
+        let records = match self.is_watched || count == 0 {
+            true => {
+                self.lingering.merge(&self.feed.snapshot().records, parsed.records, Instant::now())
+            }
+            false => parsed.records,
+        };
         self.publish(records, parsed.skipped);
-        if self.feed.set_synced() && !is_first {
-            info!("hosts file {} is readable again, with {count} records", self.feed.label);
+        self.feed.set_synced();
+        if std::mem::take(&mut self.has_warned) {
+            info!("hosts file {} can be read now, and has {count} records", self.feed.label);
         }
     }
 

@@ -49,6 +49,18 @@ fn a_file_caught_empty_or_half_written_denies_nothing() {
 }
 
 #[test]
+fn a_start_that_finds_the_file_just_emptied_waits_for_the_writer() {
+    let site = crate::site();
+    let path = site.files.write("hosts", "");
+    let writer = std::thread::spawn(|| {
+        std::thread::sleep(Duration::from_millis(300));
+        fs::write(path, HOSTS).unwrap();
+    });
+    assert_eq!(site.start_block("hosts hosts k8s.local").addresses(API), ADDRESSES);
+    writer.join().unwrap();
+}
+
+#[test]
 fn additions_changes_and_removals_are_served() {
     let server = serve(HOSTS, "cache");
     let code = |name| server.ask(name, RecordType::A).metadata.response_code;
