@@ -11,7 +11,6 @@ use tracing::{info, warn};
 use super::api::{Api, ApiError, Call};
 use super::backoff::Backoff;
 use super::publisher::Publisher;
-use crate::config::ClusterWatch;
 use crate::wire::Name;
 
 const PATH: &str = "/.well-known/openid-configuration";
@@ -24,10 +23,6 @@ const LASTING: Duration = Duration::from_secs(3);
 #[derive(Deserialize)]
 struct Document {
     issuer: String,
-}
-
-pub fn is_needed(settings: &ClusterWatch) -> bool {
-    settings.cluster.is_none() && (settings.apiserver.is_empty() || !settings.namespaces.is_empty())
 }
 
 pub async fn follow(mut api: Api, publisher: Arc<Publisher>) {
@@ -53,7 +48,8 @@ pub async fn follow(mut api: Api, publisher: Arc<Publisher>) {
                     Some(name) if cluster != publisher.cluster() => info!("the cluster is {name}"),
                     Some(_) => {}
                 }
-                publisher.set_cluster(cluster);
+                // When a cluster moves its issuer elsewhere, old tokens still carry the old name.
+                publisher.set_cluster(cluster.or(publisher.cluster()));
                 api.close();
                 (backoff, refused_since) = (Backoff::default(), None);
                 tokio::time::sleep(RECHECK).await;

@@ -63,7 +63,7 @@ impl KubeSource {
         if let Some(path) = &settings.state {
             tasks.spawn(state::keep_saved(path.clone(), publisher.states()));
         }
-        if discovery::is_needed(settings) {
+        if settings.cluster.is_none() {
             tasks.spawn(discovery::follow(api(), publisher.clone()));
         }
         for scope in Scope::all(settings) {

@@ -6,10 +6,10 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
+use super::label;
 use super::scope::{APISERVER_NAMESPACE, APISERVER_SERVICE, Scope, Selection};
 use super::slice::{KOPS_LABEL, Slice, usable};
 use super::state::{Listing, State};
-use super::{discovery, label};
 use crate::config::ClusterWatch;
 use crate::source::Snapshot;
 use crate::wire::Name;
@@ -47,7 +47,7 @@ impl Inventory {
         Self {
             settings: settings.clone(),
             cluster: settings.cluster.clone(),
-            awaits_cluster: discovery::is_needed(settings),
+            awaits_cluster: settings.cluster.is_none(),
             scopes: Scope::all(settings)
                 .into_iter()
                 .map(|scope| (scope, Held::default()))
