@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::{Failure, Fault, Forwarder, STALL, Standing, Upstream};
 use crate::metrics::GLOBAL;
 use crate::timers;
-use crate::wire::{Protocol, Question, StoredAnswer};
+use crate::wire::{Answer, Flags, Protocol, Question, StoredAnswer};
 
 /// When to ask everyone once more, in case a packet was lost. It is within CoreDNS's two seconds.
 const RESEND_AFTER: Duration = Duration::from_millis(1200);
@@ -34,6 +34,9 @@ impl Forwarder {
         let mut newest = None;
         let mut has_resent = false;
         let mut result = Err(Failure::NoUpstream);
+        let is_final = |answer: Answer<'_>| {
+            !answer.flags.has(Flags::TC) && !settings.failover.contains(&answer.rcode)
+        };
         let start = Instant::now();
         timers::keep_ticking();
         loop {
@@ -48,7 +51,7 @@ impl Forwarder {
             }
             let (upstream, fault) = match timeout(STALL, first_to_end(&mut running)).await {
                 Ok(None) => return result,
-                Ok(Some((_, Ok(answer)))) if !settings.failover.contains(&answer.view().rcode) => {
+                Ok(Some((_, Ok(answer)))) if is_final(answer.view()) => {
                     return Ok(answer);
                 }
                 Ok(Some((_, Ok(answer)))) => {
@@ -68,7 +71,7 @@ impl Forwarder {
                     (upstream, Fault::Timeout)
                 }
             };
-            // A reply that `failover` passed over is still better than none.
+            // A reply that was passed over is still better than none.
             result = result.or(Err(Failure::Upstream(upstream.address, fault)));
             let is_hopeless =
                 candidates.iter().all(|upstream| upstream.standing() >= Standing::Down);

@@ -60,6 +60,8 @@ pub enum Failure {
     AllDown,
     #[error("every upstream sends our queries back to us")]
     Loop,
+    #[error("the next `forward` is at its max_concurrent")]
+    Full,
     #[error("there is no upstream")]
     NoUpstream,
 }

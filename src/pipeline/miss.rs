@@ -10,7 +10,7 @@ use super::route::Reply;
 use super::{Arrival, Route};
 use crate::forward::{Permit, STALL};
 use crate::metrics::{Event, Plugin};
-use crate::wire::{Query, Question, Rcode, RecordType, Ttl};
+use crate::wire::{Answer, Flags, Protocol, Query, Question, Rcode, RecordType, Ttl};
 
 /// How long a client waits for a fresh answer when there is a stale one. RFC 8767 suggests 1.8 s for clients
 /// that wait 2 s, but some resolvers in pods wait only 1 s.
@@ -72,8 +72,14 @@ impl Route {
         resolved: Option<Resolved>,
     ) -> Vec<u8> {
         let cache = self.block.resolver.cache_for(query.name());
+        let is_cut = |answer: Answer<'_>| answer.flags.has(Flags::TC) && answer.counts.answer == 0;
+        // A client on TCP has no other transport to try, and would take an empty reply for a denial.
+        let resolved = resolved.filter(|resolved| {
+            arrival.protocol == Protocol::Udp || !is_cut(resolved.answer.view())
+        });
+        let answer = resolved.as_ref().map(|resolved| resolved.answer.view());
         let has_failed =
-            resolved.as_ref().is_none_or(|resolved| !resolved.answer.view().rcode.is_conclusive());
+            answer.is_none_or(|answer| is_cut(answer) || !answer.rcode.is_conclusive());
         let fallback = cache
             .filter(|_| has_failed)
             .and_then(|cache| Some((cache, cache.lookup(query, Instant::now())?)));

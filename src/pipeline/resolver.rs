@@ -144,7 +144,10 @@ impl Resolver {
 
     async fn ask(&self, errand: &Errand) -> Result<StoredAnswer, Failure> {
         let mut result = Err(Failure::NoUpstream);
-        for forwarder in self.forwarders_for(errand.question.name.view()) {
+        for (index, forwarder) in self.forwarders_for(errand.question.name.view()).enumerate() {
+            // The errand came with the first one's permit.
+            let _permit =
+                (index > 0).then(|| forwarder.admit().ok_or(Failure::Full)).transpose()?;
             result = forwarder.ask(&errand.question, errand.client).await;
             if !result
                 .as_ref()

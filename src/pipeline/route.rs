@@ -175,7 +175,7 @@ impl Route {
                 Reply::error(Rcode::SERVFAIL, Plugin::None)
             }
             // A final answer, so that the servers in the loop do not try again.
-            Some(forwarder) if forwarder.catch_probe(query) => {
+            Some(_) if resolver.forwarders.iter().any(|forwarder| forwarder.catch_probe(query)) => {
                 Reply::error(Rcode::NXDOMAIN, Plugin::Forward)
             }
             Some(forwarder) => match (forwarder.admit(), stale) {

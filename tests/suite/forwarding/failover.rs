@@ -172,3 +172,32 @@ fn past_the_limit_a_flood_is_refused_and_our_own_names_go_on() {
     });
     assert_eq!(server.addresses("after.example"), ["198.51.100.1"]);
 }
+
+#[test]
+fn a_truncated_reply_that_tcp_cannot_complete_fails_over() {
+    let cutting = Scripted::start(|exchange| {
+        let mut reply = exchange.reply(ResponseCode::NoError);
+        reply.metadata.truncation = true;
+        if exchange.is_tcp() { exchange.hang_up() } else { exchange.send(&reply) }
+    });
+    let good = Scripted::constant(host(2));
+    let query = dns::query("a.example", RecordType::A);
+    let with_spare = serve(&forward(&[cutting.address, good.address], "policy sequential"));
+    assert_eq!(dns::answers(&dns::tcp(with_spare.site.dns, &query)), ["198.51.100.2"]);
+
+    let alone = serve(&forward(&[cutting.address], ""));
+    assert!(dns::udp(alone.site.dns, &query).metadata.truncation);
+    assert_eq!(dns::tcp(alone.site.dns, &query).metadata.response_code, ResponseCode::ServFail);
+}
+
+#[test]
+fn a_forward_after_next_has_its_own_limit() {
+    let [denying, silent] =
+        [Scripted::start(fail_with(ResponseCode::NXDomain)), Scripted::silent()];
+    let second = forward(&[silent.address], &format!("max_concurrent 1\n{NO_TIMEOUT}"));
+    let server = serve(&(forward(&[denying.address], "next NXDOMAIN") + &second));
+    let _held = ask_later(&server, "held.example");
+    wait_until("the query to be held", || !silent.received_for("held.example.").is_empty());
+    assert_eq!(code(&server, "excess.example"), ResponseCode::ServFail);
+    assert!(silent.received_for("excess.example.").is_empty());
+}

@@ -54,3 +54,11 @@ fn an_upstream_that_is_ourselves_is_left_out_from_the_start() {
     assert_eq!(server.addresses("a.example"), ["198.51.100.1"]);
     assert_eq!(server.metric("coredns_dns_requests_total", &["type=\"A\""]), 1.0);
 }
+
+#[test]
+fn a_loop_behind_next_is_found() {
+    let denying = Scripted::start(super::fail_with(ResponseCode::NXDomain));
+    let first = forward(&[denying.address], "next NXDOMAIN");
+    let server = serve(&format!("loop\n{first}forward . $IP:$PORT"));
+    wait_until("the loop to be found", || is_looping(&server));
+}
