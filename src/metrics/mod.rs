@@ -5,19 +5,17 @@
 
 mod page;
 mod route;
+mod upstream;
 
-use std::sync::{LazyLock, OnceLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 pub use page::{Family, Page};
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
-use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
-};
+use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
 pub use route::{Event, Plugin, RouteLabels, RouteMetrics};
-
-use crate::wire::Rcode;
+pub use upstream::{PoolMetrics, UpstreamMetrics};
 
 /// CoreDNS's buckets: from this, doubling.
 const FIRST_BUCKET: Duration = Duration::from_micros(250);
@@ -148,49 +146,5 @@ impl Global {
             ),
             registry,
         }
-    }
-}
-
-/// One upstream's handles, resolved once.
-pub struct UpstreamMetrics {
-    to: String,
-    durations: [OnceLock<Histogram>; Rcode::BUCKETS],
-    pub health_failures: IntCounter,
-    pub loops: IntCounter,
-}
-
-pub struct PoolMetrics {
-    pub hits: IntCounter,
-    pub misses: IntCounter,
-}
-
-impl UpstreamMetrics {
-    pub fn new(to: String) -> Self {
-        Self {
-            durations: Default::default(),
-            health_failures: GLOBAL.health_failures.with_label_values(&["forward", &to]),
-            loops: GLOBAL.loops.with_label_values(&[&to]),
-            to,
-        }
-    }
-
-    pub fn pool(&self, proto: &str) -> PoolMetrics {
-        let labels = ["forward", &self.to, proto];
-        PoolMetrics {
-            hits: GLOBAL.connection_hits.with_label_values(&labels),
-            misses: GLOBAL.connection_misses.with_label_values(&labels),
-        }
-    }
-
-    pub fn replied(&self, rcode: Rcode, took: Duration) {
-        let bucket = rcode.bucket();
-        let resolve = || {
-            GLOBAL.upstream_durations.with_label_values(&[
-                "forward",
-                &self.to,
-                Rcode::bucket_name(bucket),
-            ])
-        };
-        self.durations[bucket].get_or_init(resolve).observe(took.as_secs_f64());
     }
 }

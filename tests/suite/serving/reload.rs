@@ -60,20 +60,33 @@ fn reloads_lose_no_query_and_keep_the_cache_and_the_counts() {
 }
 
 #[test]
-fn a_new_upstream_empties_the_cache() {
+fn a_new_upstream_replaces_the_old_ones_answers_and_metrics() {
     let [old, new] = [1, 2].map(|host| Scripted::constant([198, 51, 100, host].into()));
     let server = serve(HOSTS, &format!("cache\nforward . {}", old.address));
     assert_eq!(server.addresses("a.example"), ["198.51.100.1"]);
     reload(&server, &block(&format!("cache\nforward . {}", new.address)), SUCCEEDED);
     assert_eq!(server.addresses("a.example"), ["198.51.100.2"]);
+    let page = || testbed::http::get(server.site.http, "/metrics").body;
+    wait_until("the old upstream's series to go", || !page().contains(&old.address.to_string()));
+    assert!(page().contains(&new.address.to_string()));
 }
 
 #[test]
 fn a_reload_keeps_the_records_of_a_file_that_is_gone() {
     let server = serve(HOSTS, "");
     fs::remove_file(server.site.files.path("hosts")).unwrap();
-    reload(&server, &block("loadbalance"), SUCCEEDED);
-    assert_eq!(server.addresses(API), ADDRESSES);
+    for interval in ["1h", "2h", "0"] {
+        reload(&server, &block("loadbalance").replace("1h", interval), SUCCEEDED);
+        assert_eq!(server.addresses(API), ADDRESSES, "reload {interval}");
+    }
+    // A file that is not watched is read at a reload, and may be caught empty then.
+    for (content, expected) in
+        [(String::new(), ADDRESSES), (format!("192.0.2.5 {API}"), &["192.0.2.5"])]
+    {
+        server.site.files.write("hosts", content);
+        reload(&server, &block("").replace("1h", "0"), SUCCEEDED);
+        assert_eq!(server.addresses(API), expected);
+    }
 }
 
 #[test]
