@@ -153,7 +153,7 @@ impl Cache {
             (kind, ttl.max(self.limits(kind).min_ttl).min(self.limits(kind).max_ttl))
         };
         let (kind, ttl) = match answer.rcode {
-            Rcode::SERVFAIL => (Kind::Denial, self.settings.servfail.as_secs() as u32),
+            Rcode::SERVFAIL => (Kind::Denial, self.settings.servfail.as_secs_f64().ceil() as u32),
             Rcode::NOERROR if answer.has_type(question.record_type) => {
                 bounded(Kind::Success, answer.least_ttl()?)
             }

@@ -94,6 +94,7 @@ fn what_is_kept_and_for_how_long() {
         ("", empty(NXDomain), None),
         ("", empty(NoError), None),
         ("", empty(ServFail), Some((Kind::Denial, 5))),
+        ("servfail 500ms", empty(ServFail), Some((Kind::Denial, 1))),
         ("servfail 0", empty(ServFail), None),
         ("", empty(Refused).soa(60, 60), None),
     ];

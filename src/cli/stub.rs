@@ -19,8 +19,8 @@ pub(super) struct Stub {
     /// Whose Corefile the block goes into
     #[arg(long = "for", value_name = "SERVER", value_enum, default_value_t = Server::Coredns)]
     server: Server,
-    /// The address that NodeLocal DNSCache listens on
-    #[arg(long, value_name = "IP", default_value = "169.254.20.10")]
+    /// The address that NodeLocal DNSCache listens on [default: 169.254.20.10]
+    #[arg(long, value_name = "IP")]
     nodelocal_address: Vec<IpAddr>,
 }
 
@@ -52,7 +52,11 @@ impl Stub {
             .under(self.cluster.view())
             .map_err(|error| format!("--cluster: {error}"))?;
         let bind = match self.server {
-            Server::Coredns => String::new(),
+            Server::Coredns if self.nodelocal_address.is_empty() => String::new(),
+            Server::Coredns => return Err("--nodelocal-address goes with --for nodelocal".into()),
+            Server::Nodelocal if self.nodelocal_address.is_empty() => {
+                "    bind 169.254.20.10\n".into()
+            }
             Server::Nodelocal => format!("    bind {}\n", words(&self.nodelocal_address)),
         };
         Ok(format!("{zone} {{\n    errors\n{bind}    forward . {}\n}}\n", words(&self.to)).into())

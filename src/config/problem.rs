@@ -38,7 +38,7 @@ impl fmt::Display for Location {
     }
 }
 
-/// A directive's settings and its place. A reload compares only `value`, so moving a line changes nothing.
+/// A directive's settings and its place. What a reload keeps depends only on `value`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Located<T> {
     pub value: T,

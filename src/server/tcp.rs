@@ -174,7 +174,7 @@ impl Connection {
             && let Some(length) = read_u16(&self.input, used).map(usize::from)
         {
             if length > MAX_DATAGRAM {
-                // The queries before it get their replies first.
+                // The replies that are ready go out first.
                 return if used == 0 {
                     Err(io::ErrorKind::InvalidData.into())
                 } else {

@@ -130,7 +130,8 @@ impl Authority {
         let is_supported =
             matches!(record_type, RecordType::A | RecordType::AAAA | RecordType::PTR);
         let falls_through = claim.scope.fallthrough.contains(name);
-        if claim.scope.fallthrough_unsupported && !is_supported {
+        let passes_on = |claim: &Claim| claim.scope.fallthrough_unsupported && claim.covers(name);
+        if !is_supported && self.claims.iter().any(passes_on) {
             return None;
         }
         let answer = match record_type {

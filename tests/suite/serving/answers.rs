@@ -194,8 +194,8 @@ fn hosts_options_change_the_answers() {
     site.files.write("one", "192.0.2.1 both.test\n");
     site.files.write("two", "192.0.2.2 both.test\n192.0.2.1 both.test\n192.0.2.3 short.brief\n");
     let server = site.start_block(&format!(
-        "hosts one test {{\n192.0.2.4 both.test\nno_reverse\nfallthrough_unsupported\n}}\n\
-         hosts two test brief {{\nttl 2\n}}\nforward . {}",
+        "hosts one test {{\n192.0.2.4 both.test\nno_reverse\n}}\n\
+         hosts two test brief {{\nttl 2\nfallthrough_unsupported\n}}\nforward . {}",
         upstream.address
     ));
     let merged = server.ask("both.test", A);
