@@ -53,6 +53,19 @@ pub fn tune_allocator() {
     }
 }
 
+/// Asks for huge pages under a large vector that is yet to be filled. It is only advice.
+pub fn prefer_huge_pages<T>(vector: &Vec<T>) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let size = vector.capacity() * size_of::<T>();
+    if size >= 4 * HUGE_PAGE {
+        // From the start of the allocator's own mapping, which would be split by advice on a part.
+        let offset = vector.as_ptr().addr() % rustix::param::page_size();
+        let start = vector.as_ptr().cast::<u8>().wrapping_sub(offset);
+        // SAFETY: this advice changes neither the contents of memory nor what is mapped.
+        unsafe { libc::madvise(start.cast_mut().cast(), offset + size, libc::MADV_HUGEPAGE) };
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 union Address {

@@ -2,6 +2,7 @@
 
 mod apex;
 mod authority;
+mod index;
 mod layer;
 mod records;
 mod table;

@@ -6,13 +6,16 @@
 use std::hash::BuildHasher;
 use std::net::IpAddr;
 
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use foldhash::quality::RandomState;
 
+use super::index::Index;
+use crate::sys;
 use crate::wire::{Answer, NameRef, RecordType, append_address, append_record};
 
 const A_SIZE: usize = 16;
 const AAAA_SIZE: usize = 28;
+/// On the high side, since room that is never written costs nothing.
+const USUAL_NODE_SIZE: usize = 128;
 /// More records of one type than any reply could hold.
 const MAX_RECORDS: usize = 5000;
 
@@ -21,7 +24,7 @@ const MAX_RECORDS: usize = 5000;
 #[derive(Default)]
 pub(super) struct Table {
     nodes: Vec<u8>,
-    index: HashTable<u32>,
+    index: Index,
     hasher: RandomState,
 }
 
@@ -43,7 +46,13 @@ pub(super) struct Contents<'a> {
 
 impl Table {
     pub fn with_capacity(names: usize) -> Self {
-        Self { index: HashTable::with_capacity(names), ..Self::default() }
+        let nodes = Vec::with_capacity(names * USUAL_NODE_SIZE);
+        sys::prefer_huge_pages(&nodes);
+        Self { nodes, index: Index::with_capacity(names), ..Self::default() }
+    }
+
+    fn hash(&self, wire: &[u8]) -> u32 {
+        (self.hasher.hash_one(wire) >> 32) as u32
     }
 
     #[inline]
@@ -52,9 +61,8 @@ impl Table {
             return None;
         }
         let wire = name.wire();
-        let start = *self
-            .index
-            .find(self.hasher.hash_one(wire), |&start| name_at(&self.nodes, start) == wire)?;
+        let start =
+            self.index.find(self.hash(wire), |start| name_at(&self.nodes, start) == wire)?;
         let (head, records) =
             self.nodes[start as usize + 1 + wire.len()..].split_first_chunk::<10>()?;
         let [a, aaaa, ptr] = [0, 2, 4].map(|at| u16::from_le_bytes([head[at], head[at + 1]]));
@@ -63,18 +71,16 @@ impl Table {
         Some(Node { a, aaaa, ptr, records: &records[..size] })
     }
 
-    /// Returns false, and changes nothing, if the name is there already.
-    pub fn insert(&mut self, name: NameRef<'_>, contents: &Contents<'_>) -> bool {
-        let Self { nodes, index, hasher } = self;
+    /// Changes nothing if the name is there already.
+    pub fn insert(&mut self, name: NameRef<'_>, contents: &Contents<'_>) {
         let wire = name.wire();
-        let is_same = |&start: &u32| name_at(nodes, start) == wire;
-        let rehash = |&start: &u32| hasher.hash_one(name_at(nodes, start));
-        let hashbrown::hash_table::Entry::Vacant(slot) =
-            index.entry(hasher.hash_one(wire), is_same, rehash)
-        else {
-            return false;
-        };
-        slot.insert(
+        let hash = self.hash(wire);
+        let Self { nodes, index, .. } = self;
+        if index.find(hash, |start| name_at(nodes, start) == wire).is_some() {
+            return;
+        }
+        index.insert(
+            hash,
             u32::try_from(nodes.len()).expect("the sources' limits keep a table under 4 GiB"),
         );
 
@@ -97,7 +103,6 @@ impl Table {
             .for_each(|target| append_record(nodes, RecordType::PTR, contents.ttl, target.wire()));
         let ptr_size = (nodes.len() - ptr_start) as u32;
         nodes[size_at..size_at + 4].copy_from_slice(&ptr_size.to_le_bytes());
-        true
     }
 
     pub fn shrink_to_fit(&mut self) {
