@@ -70,7 +70,7 @@ impl Tls {
 
 /// Never empty.
 fn read_pem<T: PemObject>(option: &Node, path: &str, what: &str) -> Result<Vec<T>, Problem> {
-    let bytes = files::read_limited(Path::new(path), MAX_PEM_SIZE)
+    let bytes = files::read_regular(Path::new(path), MAX_PEM_SIZE)
         .map_err(|error| option.error(format!("cannot read {path}: {error}")))?;
     let items = T::pem_slice_iter(&bytes).collect::<Result<Vec<_>, _>>().ok();
     items
