@@ -182,9 +182,21 @@ fn an_issuer_that_does_not_name_the_cluster_is_reported() {
         unnamed.process.wait_for_log("Set `cluster NAME`");
         assert_eq!(unnamed.addresses("control.k8s.local"), [API_ADDRESS]);
 
-        let named = start("cluster demo.k8s.local");
+        let files = testbed::scratch::Scratch::default();
+        let state = files.path("state");
+        let named = start(&format!("cluster demo.k8s.local\nstate {}", state.display()));
         assert_serves_api(&named);
         assert_eq!(named.addresses(ETCD), ["192.0.2.10"]);
         assert_not_logged(&named, &["[WARN"]);
+
+        // A name that was known stays, as when a cluster has moved its issuer.
+        let holds_all = |text: String| text.contains(API_ADDRESS) && text.contains("192.0.2.10");
+        testbed::wait::wait_until("the state file", || {
+            std::fs::read_to_string(&state).is_ok_and(holds_all)
+        });
+        drop(named);
+        let moved = start(&format!("state {}", state.display()));
+        moved.process.wait_for_log("is not api.internal.NAME");
+        assert_serves_api(&moved);
     });
 }

@@ -6,16 +6,12 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
-use testbed::dns::{self, RecordType};
+use testbed::dns::{self, RecordType, framed};
 use testbed::scripted::Scripted;
 use testbed::sidecar::Sidecar;
 use testbed::wait::{PATIENCE, wait_until};
 
 use super::{HOSTS, LITTLE, assert_serving, capped};
-
-fn framed(name: &str) -> Vec<u8> {
-    dns::frame(&dns::encode(&dns::query(name, RecordType::A)))
-}
 
 #[track_caller]
 fn assert_answered(stream: &mut TcpStream) {
@@ -178,4 +174,17 @@ fn without_descriptors_the_listeners_neither_spin_nor_end() {
     assert_serving(&server);
     assert_eq!(testbed::http::get(server.site.http, "/health").status, 200);
     assert!(server.control(&["status"]).status.success());
+}
+
+#[test]
+#[ignore = "needs prlimit"]
+fn an_idle_connection_is_closed_but_later_than_coredns_would_reuse_it() {
+    let server = capped(LITTLE, 256, "");
+    let opened = std::time::Instant::now();
+    let mut stream = used_connection(&server);
+    // Half a query is no activity.
+    stream.write_all(&[0]).unwrap();
+    stream.set_read_timeout(Some(3 * PATIENCE)).unwrap();
+    assert_closed(&mut stream);
+    assert!(opened.elapsed() > Duration::from_secs(10));
 }

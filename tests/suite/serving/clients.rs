@@ -5,7 +5,7 @@ use std::net::{Shutdown, SocketAddr};
 use std::path::Path;
 use std::process::Command;
 
-use testbed::dns::{self, RecordType, ResponseCode};
+use testbed::dns::{self, RecordType, ResponseCode, framed};
 use testbed::namespace::{add_address, cover, isolated};
 use testbed::peers::Peer;
 use testbed::process::{command, run};
@@ -155,10 +155,6 @@ fn replies_come_from_the_address_that_was_asked() {
             }
         }
     });
-}
-
-fn framed(name: &str) -> Vec<u8> {
-    dns::frame(&dns::encode(&dns::query(name, RecordType::A)))
 }
 
 #[test]

@@ -92,6 +92,11 @@ pub fn frame(packet: &[u8]) -> Vec<u8> {
     [&(packet.len() as u16).to_be_bytes(), packet].concat()
 }
 
+/// A query for the name's IPv4 addresses, as it goes over TCP.
+pub fn framed(name: &str) -> Vec<u8> {
+    frame(&encode(&query(name, RecordType::A)))
+}
+
 pub fn read_frame(stream: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut length = [0; 2];
     stream.read_exact(&mut length)?;
