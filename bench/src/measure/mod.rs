@@ -29,10 +29,10 @@ pub struct Options {
     #[arg(long, value_delimiter = ',')]
     servers: Vec<Kind>,
     /// How often each figure is taken
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..=1000))]
     rounds: u32,
     /// The length of one round, in milliseconds
-    #[arg(long, default_value_t = 250, value_parser = clap::value_parser!(u64).range(10..=60_000))]
+    #[arg(long, default_value_t = 120, value_parser = clap::value_parser!(u64).range(10..=60_000))]
     round_ms: u64,
 }
 
