@@ -13,8 +13,7 @@ fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 
 pub(super) fn describe(block: &Block) -> String {
     let config = &block.config;
-    let addresses =
-        list(config.keys.iter().flat_map(|key| config.addresses(key)).map(|address| address.value));
+    let addresses = list(config.all_addresses().map(|address| address.value));
     let mut clauses = Vec::new();
     for binding in block.sources.bindings() {
         let feed = binding.feed();

@@ -102,8 +102,7 @@ impl Ports {
 fn wanted_workers(config: &Config) -> Wanted<usize> {
     let mut wanted = Wanted::new();
     for block in &config.blocks {
-        for Located { value: address, at } in block.keys.iter().flat_map(|key| block.addresses(key))
-        {
+        for Located { value: address, at } in block.all_addresses() {
             let workers = &mut wanted.entry(address).or_insert(Located { value: None, at }).value;
             *workers = block.multisocket.flatten().max(*workers);
         }

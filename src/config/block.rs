@@ -85,6 +85,11 @@ impl Block {
         addresses
     }
 
+    /// [`Self::addresses`] of every key. Keys with one port repeat an address.
+    pub fn all_addresses(&self) -> impl Iterator<Item = Located<SocketAddr>> {
+        self.keys.iter().flat_map(|key| self.addresses(key))
+    }
+
     pub fn addresses_match(&self, other: &Self) -> bool {
         self.bind
             .iter()

@@ -46,7 +46,7 @@ fn duplicate_zones(config: &Config, problems: &mut Problems) {
 fn http_on_dns_ports(config: &Config, problems: &mut Problems) {
     let mut dns = HashSet::new();
     for block in &config.blocks {
-        dns.extend(block.keys.iter().flat_map(|key| block.addresses(key)).map(|it| it.value));
+        dns.extend(block.all_addresses().map(|it| it.value));
     }
     for block in &config.blocks {
         let health = block.health.iter().map(|health| (health.address, &health.at));
@@ -164,7 +164,7 @@ fn forwards(block: &Block, problems: &mut Problems) {
 }
 
 fn listens_on(block: &Block, address: SocketAddr) -> bool {
-    block.keys.iter().flat_map(|key| block.addresses(key)).any(|own| {
+    block.all_addresses().any(|own| {
         own.port() == address.port()
             && (own.ip() == address.ip() || own.ip().is_unspecified() && address.ip().is_loopback())
     })
