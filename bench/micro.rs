@@ -5,10 +5,8 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use sidecar_dns::admin::Service;
-use sidecar_dns::app::assemble;
 use sidecar_dns::config::{Config, Context};
-use sidecar_dns::pipeline::Arrival;
+use sidecar_dns::pipeline::{Arrival, Service};
 use sidecar_dns::source::Pool;
 use sidecar_dns::wire::{Protocol, Query, RecordType, Style, Ttl, write_reply};
 use testbed::dns;
@@ -49,8 +47,8 @@ fn main() {
         .expect("a valid Corefile");
     let runtime = tokio::runtime::Runtime::new().expect("a runtime");
     let mut pool = Pool::new(Arc::new(|_| Vec::new()));
-    let service =
-        assemble(&config, &mut pool, &Service::default(), runtime.handle()).expect("a service");
+    let service = Service::start(&config, &mut pool, &Service::default(), runtime.handle())
+        .expect("a service");
 
     let packet = |number| {
         dns::encode(&dns::with_edns(dns::query(&name(number), dns::RecordType::A), 1232, false))
@@ -59,7 +57,7 @@ fn main() {
     let queries: Vec<_> =
         packets.iter().map(|packet| Query::parse(packet).expect("a plain query")).collect();
     let (known, absent) = queries.split_at(NAMES as usize);
-    let tables = service.blocks[0].sources.tables();
+    let tables = service.blocks[0].engines.sources.as_ref().expect("`hosts`").tables();
     let find = |query: &Query<'_>| {
         tables.find(query.name(), RecordType::A, true).expect("our name").answer
     };

@@ -2,14 +2,16 @@
 //! tests, benchmarks and fuzz targets can reach them. ARCHITECTURE.md is the map.
 #![doc(hidden)]
 
-pub mod admin;
+mod admin;
 pub mod app;
-pub mod cache;
+mod cache;
+mod chain;
 pub mod cli;
 pub mod config;
+pub mod corefile;
 pub mod crypto;
+pub mod directive;
 pub mod files;
-pub mod forward;
 mod logging;
 mod metrics;
 pub mod pipeline;
@@ -17,5 +19,6 @@ pub mod server;
 pub mod source;
 mod sys;
 mod timers;
+mod upstream;
 pub mod wire;
 pub mod zone;

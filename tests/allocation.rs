@@ -5,9 +5,8 @@ use std::alloc::System;
 use std::net::UdpSocket;
 use std::sync::Arc;
 
-use sidecar_dns::admin::Service;
-use sidecar_dns::app::assemble;
 use sidecar_dns::config::{Config, Context};
+use sidecar_dns::pipeline::Service;
 use sidecar_dns::server::{Environment, Listener, sockets};
 use sidecar_dns::source::Pool;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
@@ -46,7 +45,7 @@ fn local_and_cached_answers_allocate_nothing() {
     );
     let config = Config::from_text(&corefile, "Corefile", &Context::of_process(53)).config.unwrap();
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let service = assemble(
+    let service = Service::start(
         &config,
         &mut Pool::new(Arc::new(|_| Vec::new())),
         &Service::default(),

@@ -131,7 +131,7 @@ fn answer(request: Request, instance: &Instance) -> serde_json::Result<Vec<u8>> 
             success(explain::explain(&service, &name, RecordType(record_type), client))
         }
         Request::Flush { zone } => {
-            let caches = service.blocks.iter().filter_map(|block| block.resolver.cache.as_ref());
+            let caches = service.blocks.iter().filter_map(|block| block.engines.cache.as_ref());
             success(Flushed { flushed: caches.map(|cache| cache.flush(zone.view())).sum() })
         }
     }

@@ -1,18 +1,16 @@
-//! Why a name resolves as it does. It asks the pipeline's own decision, and sends nothing upstream.
+//! Why a name resolves as it does. It runs the driver that serves queries, and sends nothing upstream.
 
+use std::cell::RefCell;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
 use hickory_proto::op::Message;
 
-use super::report::{Explanation, Resolution};
-use super::{Service, inventory};
-use crate::config::Action;
-use crate::pipeline::{Block, Decision};
-use crate::wire::{
-    Answer, Name, Protocol, Query, Question, Rcode, RecordType, Style, Ttl, write_reply,
-};
-use crate::zone::{Finding, Reason};
+use super::report::Explanation;
+use crate::chain::{Arrival, Driver, Reply, Resolution, Route, Step, Trace};
+use crate::pipeline::{Router, Service};
+use crate::wire::{Lookup, Name, Protocol, Query, Question, Rcode, RecordType, Style, write_reply};
 
 /// One explanation for each block that some listener would give the name to.
 pub(super) fn explain(
@@ -25,8 +23,8 @@ pub(super) fn explain(
     let query = Query::parse(&packet).expect("our own query");
     let mut explanations: Vec<Explanation> = Vec::new();
     for router in &service.routers {
-        let block = router.route(name.view(), record_type).map(|route| &*route.block);
-        let title = block.map(|block| block.config.to_string());
+        let route = router.routes.find(&Lookup::of(&query));
+        let title = route.map(|route| route.chain.title.clone());
         if let Some(same) = explanations.iter_mut().find(|explanation| explanation.block == title) {
             same.listening.push(router.address);
             continue;
@@ -44,8 +42,8 @@ pub(super) fn explain(
             upstreams: Vec::new(),
             notes: Vec::new(),
         };
-        if let Some(block) = block {
-            explanation.describe(block, &query, client);
+        if let Some(route) = route {
+            explanation.describe(router, route, &query, client);
         }
         explanations.push(explanation);
     }
@@ -53,116 +51,36 @@ pub(super) fn explain(
 }
 
 impl Explanation {
-    fn describe(&mut self, block: &Block, query: &Query<'_>, client: IpAddr) {
-        let name = query.name();
-        let tables = block.sources.tables();
-        match block.decide(&tables, query, client, Instant::now()) {
-            Decision::Transfer => self.reason = "zone transfers are not served".into(),
-            Decision::Acl(action) => {
-                let (rcode, verb) = match action {
-                    Action::Block => (Some(Rcode::REFUSED), "blocks"),
-                    Action::Filter => (Some(Rcode::NOERROR), "filters"),
-                    Action::Drop | Action::Allow => (None, "drops"),
-                };
-                (self.rcode, self.reason) = (
-                    rcode.map(|rcode| rcode.to_string()),
-                    format!("`acl` {verb} this query from {client}"),
-                );
-            }
-            Decision::Local(finding) => self.describe_local(block, query, &finding, client),
-            Decision::Cached(cache, hit) => {
-                let state = match hit.is_stale() {
-                    false => format!("it expires in {} s", hit.remaining()),
-                    true if cache.must_verify(&hit) => {
-                        "it has expired, and is served if the upstream fails".into()
-                    }
-                    true => "it has expired, and is served while it is fetched again".into(),
-                };
-                (self.outcome, self.reason) = (
-                    Resolution::Cached,
-                    format!("an upstream said so {} s ago; {state}", hit.age.as_secs()),
-                );
-                self.show(query, hit.entry.answer.view(), cache.ttl(&hit));
-            }
-            Decision::Forward if block.resolver.forwarders_for(name).next().is_none() => {
-                (self.outcome, self.rcode) =
-                    (Resolution::Failed, Some(Rcode::SERVFAIL.to_string()));
-                self.reason = "no source holds or owns the name, and no `forward` takes it".into();
-            }
-            Decision::Forward => {
-                (self.outcome, self.rcode) = (Resolution::Forwarded, None);
-                self.reason = "no source holds or owns the name, and it is not cached".into();
-            }
-        }
-        if matches!(self.outcome, Resolution::Forwarded | Resolution::Cached) {
-            self.upstreams =
-                inventory::upstreams(block, |forwarder| forwarder.plan.settings.handles(name));
-        }
-        for binding in block.sources.bindings() {
-            let feed = binding.feed();
-            if binding.scope.covers(name) {
-                self.notes.extend(
-                    feed.condition()
-                        .trouble
-                        .map(|trouble| format!("{} is out of sync: {}", feed.label, trouble.cause)),
-                );
-            } else if let Some(record) =
-                feed.snapshot().records.iter().find(|record| record.name == name)
-            {
-                self.notes.push(format!(
-                    "{} has the name, but it is outside that directive's zones",
-                    record.origin
-                ));
-            }
-        }
-    }
-
-    fn describe_local(
-        &mut self,
-        block: &Block,
-        query: &Query<'_>,
-        finding: &Finding<'_>,
-        client: IpAddr,
-    ) {
-        let name = query.name();
-        let source = finding.source.as_str();
-        let but = if finding.answer.counts.answer == 0 { ", but not with this type" } else { "" };
-        self.outcome = Resolution::Local;
-        self.reason = match finding.reason {
-            Reason::Held => format!("`{source}` holds the name{but}"),
-            Reason::Wildcard => format!("a wildcard in `{source}` matches the name{but}"),
-            Reason::Apex => format!("the name is the top of a zone that `{source}` owns"),
-            Reason::OnlyDescendants => format!(
-                "`{source}` owns the zone, and has addresses only below this name or for other clients"
-            ),
-            Reason::Unknown => format!("`{source}` owns the zone, and no source holds the name"),
-            Reason::NotSynced => {
-                format!("`{source}` has not synced yet, so the name cannot be denied")
-            }
+    fn describe(&mut self, router: &Router, route: &Arc<Route>, query: &Query<'_>, client: IpAddr) {
+        let arrival = Arrival {
+            client: (client, 0).into(),
+            local: router.address.ip(),
+            protocol: Protocol::Udp,
+            time: Instant::now(),
         };
-        let ttl =
-            block.resolver.cache_for(name).map_or(Ttl::Keep, |cache| cache.cap(finding.answer));
-        self.show(query, finding.answer, ttl);
-        self.records =
-            inventory::records(block, client.is_loopback(), |record| match finding.reason {
-                Reason::Wildcard => {
-                    record.name.is_wildcard() && record.name.parent() == name.parent()
-                }
-                Reason::Held if name.is_reverse() => Name::reverse(record.address).view() == name,
-                _ => record.name == name,
-            });
+        let trace = RefCell::default();
+        let driver = Driver::new(&router.routes, route, &arrival).traced(&trace);
+        let step = driver.next(&Lookup::of(query));
+        let Trace { conclusion, notes, records, upstreams } = trace.into_inner();
+        (self.outcome, self.reason) = conclusion.unwrap_or((Resolution::Local, String::new()));
+        (self.notes, self.records, self.upstreams, self.rcode) = (notes, records, upstreams, None);
+        match step {
+            Step::Reply(reply) => self.show(query, &reply),
+            Step::Wait(_) => self.outcome = Resolution::Forwarded,
+            Step::Drop => {}
+        }
+        if route.chain.stages.iter().any(|stage| stage.handler.depends_on_client()) {
+            self.notes
+                .push(format!("this is for a client at {client}; others may differ (see --from)"));
+        }
     }
 
-    fn show(&mut self, query: &Query<'_>, answer: Answer<'_>, ttl: Ttl) {
-        let mut reply = Vec::new();
-        write_reply(
-            query,
-            answer,
-            Style { protocol: Protocol::Tcp, bufsize: None, ttl, shuffle: None },
-            &mut reply,
-        );
-        self.rcode = Some(answer.rcode.to_string());
-        match Message::from_vec(&reply) {
+    fn show(&mut self, query: &Query<'_>, reply: &Reply) {
+        let mut packet = Vec::new();
+        let style = Style { protocol: Protocol::Tcp, bufsize: None, ttl: reply.ttl, shuffle: None };
+        write_reply(query, reply.answer(), style, &mut packet);
+        self.rcode = Some(reply.rcode.to_string());
+        match Message::from_vec(&packet) {
             Ok(message) => self.answer = message.answers.iter().map(ToString::to_string).collect(),
             Err(error) => self.notes.push(format!("the records cannot be shown: {error}")),
         }

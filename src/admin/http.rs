@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use super::{Instance, scrape};
-use crate::config::Ready;
+use crate::directive::ReadyProbe;
 use crate::logging::Escaped;
 
 const MAX_CONNECTIONS: usize = 64;
@@ -32,7 +32,7 @@ pub(super) const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 #[derive(Debug, Default, Clone)]
 pub struct Routes {
     pub health: bool,
-    pub ready: Option<Ready>,
+    pub ready: Option<ReadyProbe>,
     pub metrics: bool,
 }
 

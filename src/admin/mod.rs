@@ -13,32 +13,19 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 
-use crate::pipeline::{Block, Router};
+use crate::pipeline::Service;
 use crate::server::Environment;
 use crate::source::{Binding, Feed};
 
-/// One configuration, running.
-#[derive(Default)]
-pub struct Service {
-    pub blocks: Vec<Arc<Block>>,
-    pub routers: Vec<Arc<Router>>,
-}
-
-impl Service {
-    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
-        self.blocks.iter().flat_map(|block| block.sources.bindings())
-    }
-
-    /// Each once, though several blocks may use it.
-    fn feeds(&self) -> Vec<&Arc<Feed>> {
-        let mut feeds: Vec<&Arc<Feed>> = Vec::new();
-        for feed in self.bindings().map(Binding::feed) {
-            if !feeds.iter().any(|known| Arc::ptr_eq(known, feed)) {
-                feeds.push(feed);
-            }
+/// Each once, though several blocks may use it.
+fn feeds(service: &Service) -> Vec<&Arc<Feed>> {
+    let mut feeds: Vec<&Arc<Feed>> = Vec::new();
+    for feed in service.bindings().map(Binding::feed) {
+        if !feeds.iter().any(|known| Arc::ptr_eq(known, feed)) {
+            feeds.push(feed);
         }
-        feeds
     }
+    feeds
 }
 
 /// The process, across reloads.
@@ -94,11 +81,11 @@ mod tests {
     #[tokio::test]
     async fn a_dead_worker_fails_liveness_and_a_finished_one_does_not() {
         let instance = Instance::new(Environment::new(tokio::runtime::Handle::current()));
-        instance.environment.vigil().finished();
+        instance.environment.liveness_guard().finished();
         assert!(instance.is_alive());
-        let vigil = instance.environment.vigil();
+        let guard = instance.environment.liveness_guard();
         let worker = std::thread::spawn(move || {
-            let _vigil = vigil;
+            let _guard = guard;
             std::panic::resume_unwind(Box::new(()));
         });
         assert!(worker.join().is_err());

@@ -4,7 +4,9 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::forward::Standing;
+use crate::chain::Resolution;
+pub use crate::source::RecordReport;
+pub use crate::upstream::UpstreamStatus;
 use crate::wire::Name;
 use crate::zone::SourceKind;
 
@@ -42,31 +44,10 @@ pub struct SourceStatus {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct UpstreamStatus {
-    pub directive: String,
-    pub address: String,
-    pub standing: Standing,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
 pub struct CacheStatus {
     pub block: String,
     pub entries: usize,
     pub bytes: usize,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct RecordReport {
-    pub name: Name,
-    pub address: IpAddr,
-    pub ttl: u32,
-    pub kind: SourceKind,
-    /// `FILE:LINE`, or the EndpointSlice.
-    pub origin: String,
-    /// Since the source last changed.
-    pub age_seconds: u64,
-    /// A source that comes first has the same name, so this record is not served.
-    pub overridden: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -85,16 +66,6 @@ pub struct Explanation {
     pub records: Vec<RecordReport>,
     pub upstreams: Vec<UpstreamStatus>,
     pub notes: Vec<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Resolution {
-    Local,
-    Cached,
-    Forwarded,
-    Refused,
-    Failed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

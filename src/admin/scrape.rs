@@ -2,13 +2,13 @@
 
 use std::time::SystemTime;
 
-use super::{Instance, Service};
-use crate::cache::Kind;
-use crate::forward::Standing;
+use super::{Instance, feeds};
+use crate::directive;
 use crate::metrics::{Family, Page};
-use crate::pipeline::Route;
+use crate::pipeline::{Block, Service};
 use crate::source::SourceKind;
 use crate::source::hosts::ORPHANED;
+use crate::upstream::HealthState;
 
 pub(super) fn render(instance: &Instance) -> String {
     let mut page = Page::default();
@@ -22,14 +22,10 @@ pub(super) fn render(instance: &Instance) -> String {
     page.gauge(family, &[], instance.environment.connections.count() as f64);
     sources(&mut page, &service);
     upstreams(&mut page, &service);
-    for route in service
-        .routers
-        .iter()
-        .flat_map(|router| &router.routes)
-        .filter(|route| route.block.config.prometheus.is_some())
-    {
-        directives(&mut page, route);
+    for block in service.blocks.iter().filter(|block| block.config.prometheus.is_some()) {
+        directives(&mut page, block);
     }
+    directive::collect_queries(&mut page);
     page.render()
 }
 
@@ -40,7 +36,7 @@ fn seconds(from: SystemTime, to: SystemTime) -> f64 {
 fn sources(page: &mut Page, service: &Service) {
     let now = SystemTime::now();
     let mut hosts_changed = None;
-    for feed in service.feeds() {
+    for feed in feeds(service) {
         let (snapshot, condition) = (feed.snapshot(), feed.condition());
         let stale = condition.trouble.as_ref().map_or(0.0, |trouble| seconds(trouble.since, now));
         for (name, help, value) in [
@@ -105,7 +101,6 @@ fn sources(page: &mut Page, service: &Service) {
 }
 
 fn upstreams(page: &mut Page, service: &Service) {
-    let forwarders = || service.blocks.iter().flat_map(|block| &block.resolver.forwarders);
     let family = Family {
         name: "sidecar_dns_forwards_in_flight",
         help: "Queries that wait for an upstream.",
@@ -113,30 +108,30 @@ fn upstreams(page: &mut Page, service: &Service) {
     page.gauge(
         family,
         &[],
-        forwarders().map(|forwarder| forwarder.in_flight()).sum::<usize>() as f64,
+        service.forwarders().map(|forwarder| forwarder.in_flight()).sum::<usize>() as f64,
     );
-    let mut standings = Vec::new();
-    for forwarder in forwarders() {
-        standings.extend(
+    let mut states = Vec::new();
+    for forwarder in service.forwarders() {
+        states.extend(
             forwarder
                 .upstreams()
                 .iter()
-                .map(|upstream| (upstream.standing(), upstream.address.socket)),
+                .map(|upstream| (upstream.state(), upstream.address.socket)),
         );
     }
     // Where several directives share an upstream, the worst view is written last and stands.
-    standings.sort();
-    for (standing, address) in standings {
+    states.sort();
+    for (state, address) in states {
         for (name, help, value) in [
             (
                 "sidecar_dns_upstream_healthy",
                 "Whether the upstream is in use.",
-                standing < Standing::Down,
+                state < HealthState::Down,
             ),
             (
                 "sidecar_dns_upstream_looping",
                 "Whether the upstream sends our queries back.",
-                standing == Standing::Looping,
+                state == HealthState::Looping,
             ),
         ] {
             page.gauge(Family { name, help }, &[("to", &address.to_string())], value.into());
@@ -144,44 +139,13 @@ fn upstreams(page: &mut Page, service: &Service) {
     }
 }
 
-fn directives(page: &mut Page, route: &Route) {
-    let labels = &route.metric_labels;
-    for name in &route.block.config.directives {
-        let family = Family {
-            name: "coredns_plugin_enabled",
-            help: "Always 1, for each directive of each block.",
-        };
-        page.gauge(
-            family,
-            &[("server", &labels.server), ("zone", &labels.zone), ("view", ""), ("name", name)],
-            1.0,
-        );
-    }
-    let (Some(cache), Some(zones)) = (&route.block.resolver.cache, &labels.cache_zones) else {
-        return;
-    };
-    for kind in Kind::ALL {
-        let usage = cache.store(kind).usage();
-        let labels = [
-            ("server", labels.server.as_str()),
-            ("zones", zones),
-            ("view", ""),
-            ("type", kind.as_str()),
-        ];
-        page.gauge(
-            Family { name: "coredns_cache_entries", help: "Entries in the cache." },
-            &labels,
-            usage.entries as f64,
-        );
-        page.gauge(
-            Family { name: "sidecar_dns_cache_bytes", help: "Size of the cache's entries." },
-            &labels,
-            usage.bytes as f64,
-        );
-        page.counter_at(
-            Family { name: "coredns_cache_evictions_total", help: "Entries removed to make room." },
-            &labels,
-            usage.evictions,
-        );
+fn directives(page: &mut Page, block: &Block) {
+    let help = "Always 1, for each directive of each block.";
+    let family = Family { name: "coredns_plugin_enabled", help };
+    for (_, route) in &block.routes {
+        for name in block.config.names() {
+            page.gauge(family, &[&route.labels.all()[..], &[("name", name)]].concat(), 1.0);
+        }
+        route.chain.stages.iter().for_each(|stage| stage.handler.scrape(page, &route.labels));
     }
 }

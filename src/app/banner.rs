@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use crate::config::Target;
 use crate::pipeline::Block;
+use crate::upstream::Target;
 
 fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
@@ -15,7 +15,7 @@ pub(super) fn describe(block: &Block) -> String {
     let config = &block.config;
     let addresses = list(config.all_addresses().map(|address| address.value));
     let mut clauses = Vec::new();
-    for binding in block.sources.bindings() {
+    for binding in block.bindings() {
         let feed = binding.feed();
         clauses.push(format!(
             "{} from {} {}",
@@ -24,7 +24,7 @@ pub(super) fn describe(block: &Block) -> String {
             feed.label
         ));
     }
-    for forwarder in &block.resolver.forwarders {
+    for forwarder in block.forwarders() {
         let settings = &forwarder.plan.settings;
         let names = match &settings.from.0[..] {
             [zone] if zone.view().is_root() => {
@@ -36,7 +36,7 @@ pub(super) fn describe(block: &Block) -> String {
         if settings.targets.iter().any(|target| matches!(target, Target::ResolvConf(_))) {
             clause += &format!(
                 " ({})",
-                list(forwarder.upstreams().iter().map(|upstream| upstream.address))
+                list(forwarder.upstreams().iter().map(|upstream| &upstream.address))
             );
         }
         clauses.push(clause);

@@ -1,7 +1,7 @@
 //! The serving process: start, reload and drain.
 
-mod assembly;
 mod banner;
+mod local_names;
 mod ports;
 mod signals;
 mod successor;
@@ -12,7 +12,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-pub use assembly::assemble;
 use parking_lot::Mutex;
 use ports::Ports;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -21,10 +20,13 @@ use tokio::runtime::Builder;
 use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
-use crate::admin::{Instance, Service, control};
-use crate::config::{Config, Context, Problem, Problems, Reload, Severity};
+use crate::admin::{Instance, control};
+use crate::config::{Config, Context};
+use crate::corefile::{Problem, Problems, Severity};
+use crate::directive::ReloadPoll;
 use crate::logging;
 use crate::metrics::GLOBAL;
+use crate::pipeline::Service;
 use crate::server::Environment;
 use crate::source::Pool;
 
@@ -45,7 +47,9 @@ pub struct Options {
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
-    Directive(#[from] Problem),
+    Listen(#[from] Problem),
+    #[error("the Corefile cannot be served")]
+    Directives(Problems),
     #[error("cannot write the pid file {0}: {1}")]
     Pidfile(PathBuf, io::Error),
     #[error("cannot start: {0}")]
@@ -91,6 +95,9 @@ pub fn log_problems(problems: &Problems) {
             Severity::Warning => warn!("{problem}"),
         }
     }
+    if problems.left_out() > 0 {
+        warn!("{} more problems were left out", problems.left_out());
+    }
 }
 
 struct App {
@@ -112,10 +119,11 @@ impl App {
         instance: Arc<Instance>,
     ) -> Result<Option<Self>, StartError> {
         let mut signals = Signals::catch()?;
-        let mut pool = Pool::new(assembly::local_names(&instance));
+        let mut pool = Pool::new(local_names::local_names(&instance));
         // Records first and sockets last, so that no query waits in a socket that another process could serve.
         let service =
-            assemble(&config, &mut pool, &Service::default(), &instance.environment.runtime)?;
+            Service::start(&config, &mut pool, &Service::default(), &instance.environment.runtime)
+                .map_err(StartError::Directives)?;
         let service = Arc::new(service);
         instance.service.store(service.clone());
         if config.shares_ports() {
@@ -141,11 +149,7 @@ impl App {
     fn announce(&self) {
         logging::set_debug(self.config.blocks.iter().any(|block| block.debug));
         let service = self.instance.service.load();
-        service
-            .blocks
-            .iter()
-            .flat_map(|block| &block.resolver.forwarders)
-            .for_each(|forwarder| forwarder.check_for_loops());
+        service.forwarders().for_each(|forwarder| forwarder.check_for_loops());
         if !self.options.quiet {
             service.blocks.iter().for_each(|block| info!("{}", banner::describe(block)));
         }
@@ -203,7 +207,7 @@ impl App {
                     self.announce();
                     return info!("reloaded the Corefile");
                 }
-                Err(problem) => problems.add(problem),
+                Err(found) => problems.add_all(found),
             },
             None => {}
         }
@@ -215,11 +219,11 @@ impl App {
         }
     }
 
-    async fn replace(&mut self, config: Config) -> Result<(), Problem> {
+    async fn replace(&mut self, config: Config) -> Result<(), Problems> {
         let (pool, instance, wanted) = (self.pool.clone(), self.instance.clone(), config.clone());
         // A large hosts file takes a while, and the probes run on this thread.
         let building = tokio::task::spawn_blocking(move || {
-            assemble(
+            Service::start(
                 &wanted,
                 &mut pool.lock(),
                 &instance.service.load_full(),
@@ -252,10 +256,10 @@ impl App {
     }
 }
 
-async fn next_poll(reload: Option<Reload>) {
+async fn next_poll(reload: Option<ReloadPoll>) {
     match reload {
         // The jitter keeps the pods of one ConfigMap from all reloading at once.
-        Some(Reload { interval, jitter }) => {
+        Some(ReloadPoll { interval, jitter }) => {
             sleep(interval - jitter / 2 + jitter.mul_f64(rand::random())).await
         }
         None => std::future::pending().await,

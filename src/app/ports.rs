@@ -6,9 +6,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::cpu_count;
+use crate::admin::Instance;
 use crate::admin::http::{HttpServer, Routes};
-use crate::admin::{Instance, Service};
-use crate::config::{Config, Located, Location, Problem, overlap};
+use crate::config::Config;
+use crate::corefile::{Located, Location, Problem, overlap};
+use crate::pipeline::Service;
 use crate::server::{Listener, sockets};
 
 /// Without `multisocket N`. One worker answers some hundred thousand queries a second.

@@ -6,11 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
-use crate::config::Prefetch;
+use super::Prefetch;
 use crate::wire::{Question, StoredAnswer};
 
-/// How long after a failed refresh clients get the stale answer without waiting (RFC 8767 section 5).
-const FAILURE_MEMORY_SECONDS: u32 = 30;
 /// The allocator's share, and the reference counts.
 const OVERHEAD: usize = 64;
 
@@ -78,8 +76,10 @@ impl Entry {
         self.next_refresh.load(Relaxed) < now && self.next_refresh.fetch_max(now, Relaxed) < now
     }
 
-    pub fn refresh_failed(&self, age: Duration) {
-        self.failing_until.store(age.as_secs() as u32 + FAILURE_MEMORY_SECONDS, Relaxed);
+    /// `pause` is how long the entry then counts as failing (RFC 8767 section 5).
+    pub(super) fn refresh_failed(&self, age: Duration, pause: Duration) {
+        let until = age.as_secs() as u32 + pause.as_secs_f64().ceil() as u32;
+        self.failing_until.store(until, Relaxed);
     }
 
     pub fn is_failing(&self, age: Duration) -> bool {

@@ -1,16 +1,20 @@
 //! Stored upstream answers: what may be kept, for how long, and when it is served.
 
 mod entry;
+mod settings;
 mod store;
 
 use std::time::{Duration, Instant};
 
 pub use entry::Entry;
 use parking_lot::Mutex;
+pub use settings::{CacheSettings, Prefetch, Refresh, ServeStale, StoreSettings};
 pub use store::{Found, Store};
 
-use crate::config::{CacheSettings, StoreSettings};
-use crate::wire::{Answer, Flags, NameRef, Query, Question, Rcode, StoredAnswer, Ttl};
+use crate::wire::{Answer, Flags, Lookup, NameRef, Question, Rcode, StoredAnswer, Ttl};
+
+/// How long after a failed refresh clients get the stale answer without waiting (RFC 8767 section 5).
+const FAILURE_MEMORY: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -73,8 +77,8 @@ impl Cache {
 
     /// An entry that is fresh, or that `serve_stale` still allows. Takes no lock and allocates nothing.
     #[inline]
-    pub fn lookup(&self, query: &Query<'_>, now: Instant) -> Option<Hit> {
-        self.find(Question::hash_of(query), |stored| stored.is_asked_by(query), now)
+    pub fn lookup(&self, lookup: &Lookup<'_>, now: Instant) -> Option<Hit> {
+        self.find(Question::hash_of(lookup), |stored| stored.is_asked_by(lookup), now)
     }
 
     pub fn lookup_question(&self, question: &Question, now: Instant) -> Option<Hit> {
@@ -99,25 +103,48 @@ impl Cache {
     /// Whether the upstream must be asked before this hit may be served.
     pub fn must_verify(&self, hit: &Hit) -> bool {
         hit.is_stale()
-            && self.settings.serve_stale.is_some_and(|stale| stale.verify)
+            && self.settings.serve_stale.is_some_and(|stale| stale.refresh != Refresh::Immediate)
             && !hit.entry.is_failing(hit.age)
+    }
+
+    /// Counts a hit, and tells one caller a second to fetch an entry that is stale, or popular and ending.
+    pub fn claim_refresh(&self, hit: &Hit) -> bool {
+        let Hit { entry, age, .. } = hit;
+        let is_due = match self.settings.serve_stale {
+            Some(stale) if hit.is_stale() => stale.recheck.is_none() || !entry.is_failing(*age),
+            _ => self.settings.prefetch.is_some_and(|prefetch| entry.is_due(prefetch, *age)),
+        };
+        is_due && entry.claim_refresh(*age)
     }
 
     /// The TTL that a hit is served with.
     pub fn ttl(&self, hit: &Hit) -> Ttl {
-        Ttl::Exactly(if self.settings.keep_ttl && !hit.is_stale() {
-            hit.entry.ttl
-        } else {
-            hit.remaining()
+        Ttl::Exactly(match self.settings.serve_stale {
+            Some(stale) if hit.is_stale() => stale.ttl,
+            _ if self.settings.keep_ttl => hit.entry.ttl,
+            _ => hit.remaining(),
         })
     }
 
-    /// The cap on the TTL of a local answer, which is never stored.
-    pub fn cap(&self, answer: Answer<'_>) -> Ttl {
-        Ttl::AtMost(
-            self.limits(if answer.counts.answer > 0 { Kind::Success } else { Kind::Denial })
-                .max_ttl,
-        )
+    /// Whether a stored answer is better than a new one. An error never displaces an answer that can
+    /// still be served (RFC 8767 section 4).
+    pub fn prefers(&self, stored: &Hit, new: Answer<'_>) -> bool {
+        let is_positive =
+            || new.rcode == Rcode::NOERROR && new.has_type(stored.entry.question.record_type);
+        if self.settings.prefer_positive && stored.kind == Kind::Success && !is_positive() {
+            return true;
+        }
+        new.is_failure() && stored.entry.answer.view().rcode.is_conclusive()
+    }
+
+    /// Notes that the upstreams gave nothing better than the stored answer, if that is so.
+    pub fn note_refresh(&self, question: &Question, new: Option<Answer<'_>>, now: Instant) {
+        if let Some(stale) = self.settings.serve_stale
+            && let Some(hit) = self.lookup_question(question, now)
+            && new.is_none_or(|new| self.prefers(&hit, new))
+        {
+            hit.entry.refresh_failed(hit.age, stale.recheck.unwrap_or(FAILURE_MEMORY));
+        }
     }
 
     /// Stores the answer if it may be, and gives the TTL that it then has.
@@ -127,12 +154,7 @@ impl Cache {
             return None;
         }
         let _writing = self.writing.lock();
-        // An error never displaces an answer that can still be served (RFC 8767 section 4).
-        let has_answer = || {
-            self.lookup_question(question, now)
-                .is_some_and(|hit| hit.entry.answer.view().rcode.is_conclusive())
-        };
-        if !view.rcode.is_conclusive() && has_answer() {
+        if self.lookup_question(question, now).is_some_and(|hit| self.prefers(&hit, view)) {
             return None;
         }
         let lifetime = self.lifetime(question, view);

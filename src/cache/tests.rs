@@ -5,16 +5,11 @@ use hickory_proto::rr::rdata::{A, CNAME, NULL, SOA};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 
 use super::*;
-use crate::config::{Config, Context};
-use crate::wire::parse_reply;
+use crate::directive::{self, testing::parsed};
+use crate::wire::{Query, parse_reply};
 
 fn cache(options: &str) -> Cache {
-    let loaded = Config::from_text(
-        &format!(". {{\ncache {{\n{options}\n}}\n}}"),
-        "test",
-        &Context::of_process(53),
-    );
-    Cache::new(loaded.config.unwrap().blocks.remove(0).cache.unwrap().value)
+    Cache::new(parsed::<directive::Cache>(&format!("cache {{\n{options}\n}}")).0)
 }
 
 struct Reply {
@@ -31,7 +26,7 @@ impl Reply {
         ));
         let packet = Question::probe(name.parse().unwrap(), crate::wire::RecordType::A, true)
             .encode(0, None);
-        Self { question: Question::of(&Query::parse(&packet).unwrap()), message }
+        Self { question: Question::of(&Lookup::of(&Query::parse(&packet).unwrap())), message }
     }
 
     fn address(name: &str, ttl: u32) -> Self {

@@ -7,10 +7,9 @@ use serde_json::json;
 
 use super::serve::DefaultPort;
 use super::{Failure, Output};
-use crate::config::{Config, Context, Loaded, Problem, Severity};
-use crate::forward;
+use crate::config::{Config, Context};
+use crate::corefile::{Problem, Severity};
 use crate::logging::Escaped;
-use crate::source::hosts;
 
 #[derive(Args)]
 pub(super) struct Check {
@@ -26,26 +25,21 @@ pub(super) struct Check {
 
 impl Check {
     pub fn run(self) -> Result<Output, Failure> {
-        let Loaded { config, mut problems } =
-            Config::from_file(&self.conf, &Context::of_process(self.port.get()));
-        // What a start would find only later.
-        for block in config.iter().flat_map(|config| &config.blocks) {
-            for forward in &block.forwards {
-                problems.keep(forward::connector(forward).map_err(|cause| forward.at.error(cause)));
-            }
-            for directive in block.hosts.iter().filter(|hosts| hosts.file.path.exists()) {
-                hosts::complaints(&directive.file.path)
-                    .into_iter()
-                    .for_each(|complaint| problems.add(directive.at.warning(complaint)));
-            }
-        }
+        let context = Context::of_process(self.port.get());
+        let problems = Config::from_file(&self.conf, &context).with_files_checked().problems;
         let success = !problems.has_errors();
         if self.json {
             let as_json = |Problem { severity, at, message }: &Problem| json!({ "severity": severity, "file": &*at.file, "line": at.line, "message": message });
-            let report = json!({ "valid": success, "problems": problems.iter().map(as_json).collect::<Vec<_>>() });
+            let mut report = json!({ "valid": success, "problems": problems.iter().map(as_json).collect::<Vec<_>>() });
+            if problems.left_out() > 0 {
+                report["left_out"] = problems.left_out().into();
+            }
             return Ok(Output { text: super::json(&report)?, success });
         }
         let mut text: String = problems.iter().map(show).collect();
+        if problems.left_out() > 0 {
+            text += &format!("{} more problems were left out\n", problems.left_out());
+        }
         let errors = problems.iter().filter(|problem| problem.severity == Severity::Error).count();
         let count = |count: usize, noun: &str| {
             format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -6,10 +6,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use clap::Args;
 
 use super::Failure;
-use crate::config::{
-    Config, Context, Loaded, Severity, Target, ZonePattern, listen_address, quote,
-};
+use crate::config::{Config, Context, Loaded};
+use crate::corefile::{Severity, listen_address, quote};
+use crate::upstream::Target;
 use crate::wire::Name;
+use crate::zone::ZonePattern;
 
 pub(super) const DEFAULT_PORT: u16 = 1053;
 const DEFAULT_ZONES: [&str; 3] = ["k8s.local", "api.internal.*", "kops-controller.internal.*"];
@@ -29,7 +30,7 @@ pub(super) struct Flags {
     #[arg(long, value_name = "ZONE|PATTERN", value_parser = |text: &str| ZonePattern::parse_all(text).and_then(|_| word(text)))]
     zone: Vec<String>,
     /// Where other names go: IP[:PORT], tls://IP[:PORT] or a resolv.conf; may repeat [default: /etc/resolv.conf]
-    #[arg(long, value_name = "ADDR|FILE", value_parser = |text: &str| text.parse::<Target>().and_then(|_| word(text)))]
+    #[arg(long, value_name = "ADDR|FILE", value_parser = upstream)]
     upstream: Vec<String>,
     /// Also answer from the cluster's EndpointSlices
     #[arg(long)]
@@ -47,6 +48,16 @@ pub(super) struct Flags {
 
 fn listen(text: &str) -> Result<SocketAddr, String> {
     text.parse().map(|ip| SocketAddr::new(ip, DEFAULT_PORT)).or_else(|_| listen_address(text))
+}
+
+/// A host name would pass for a mistyped file, and needs the options of a Corefile.
+fn upstream(text: &str) -> Result<String, String> {
+    match text.parse()? {
+        Target::Address(_) | Target::ResolvConf(_) => word(text),
+        _ => Err(format!(
+            "`{text}` is not an IP address or a resolv.conf; a host name needs a Corefile"
+        )),
+    }
 }
 
 fn word(text: &str) -> Result<String, String> {

@@ -97,7 +97,7 @@ fn show_upstreams(upstreams: &[UpstreamStatus]) -> String {
     let row = |upstream: &UpstreamStatus| {
         [
             upstream.address.clone(),
-            format!("{:?}", upstream.standing).to_lowercase(),
+            format!("{:?}", upstream.state).to_lowercase(),
             upstream.directive.clone(),
         ]
     };

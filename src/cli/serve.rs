@@ -10,8 +10,9 @@ use super::flags::Flags;
 use super::privilege::{self, CapabilitySet};
 use super::{Failure, Output};
 use crate::admin::control;
-use crate::config::{Config, Context, DIRECTIVES};
-use crate::{app, logging, sys};
+use crate::app::StartError;
+use crate::config::{Config, Context};
+use crate::{app, directive, logging, sys};
 
 #[derive(Args)]
 #[group(skip)]
@@ -56,11 +57,8 @@ impl DefaultPort {
 impl Serve {
     pub fn run(mut self) -> Result<Output, Failure> {
         if self.plugins {
-            return Ok(DIRECTIVES
-                .iter()
-                .map(|name| format!("{name}\n"))
-                .collect::<String>()
-                .into());
+            let lines = directive::names().into_iter().map(|name| format!("{name}\n"));
+            return Ok(lines.collect::<String>().into());
         }
         let nearby = Path::new("Corefile");
         let corefile = self
@@ -81,6 +79,8 @@ impl Serve {
             Some(path) => Config::from_file(path, &Context::of_process(default_port)),
             None => self.flags.load(),
         };
+        // A start would have read the files, and found their problems too.
+        let loaded = if loaded.config.is_some() { loaded } else { loaded.with_files_checked() };
         app::log_problems(&loaded.problems);
         let control = self.control.unwrap_or_else(control::default_path);
         let options = app::Options {
@@ -91,7 +91,11 @@ impl Serve {
             quiet: self.quiet == Some(true),
         };
         let success = loaded.config.is_some_and(|config| {
-            app::run(config, options).inspect_err(|cause| error!("{cause}")).is_ok()
+            let log = |cause: &StartError| match cause {
+                StartError::Directives(problems) => app::log_problems(problems),
+                _ => error!("{cause}"),
+            };
+            app::run(config, options).inspect_err(log).is_ok()
         });
         logging::flush();
         Ok(Output { text: String::new(), success })

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use clap::{Args, ValueEnum};
 
 use super::{Failure, Output};
-use crate::config::{Target, UpstreamAddress};
+use crate::upstream::{Target, UpstreamAddress};
 use crate::wire::Name;
 
 #[derive(Args)]

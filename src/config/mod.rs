@@ -1,47 +1,18 @@
-//! Corefile text to a typed, validated model.
-//!
-//! Text passes through `lexer` (words), `syntax` (a tree), `imports` (snippets and files expanded) and
-//! `block` (one parser a directive). `traps` then looks at the whole. Every stage reports to the same
-//! list of problems and goes on, so that one run shows them all.
+//! A whole Corefile, parsed by the directives and checked.
 
-mod acl;
-mod admin;
-mod bind;
 mod block;
-mod cache;
-mod endpoints;
-mod forward;
-mod hosts;
-mod imports;
-mod lexer;
-mod logging;
-mod problem;
-mod scope;
-mod syntax;
-mod tls;
-mod traps;
-mod unsupported;
-mod values;
+mod validate;
 
 use std::path::Path;
 
-pub use acl::{Acl, Action, Policy};
-pub use admin::{Health, Ready, Reload};
-pub use block::{Block, BlockKey, DIRECTIVES};
-pub use cache::{CacheSettings, Prefetch, ServeStale, StoreSettings};
-pub use endpoints::{ClusterWatch, Endpoints, Kubeconfig, ServiceNames};
-pub use forward::{Forward, HealthCheck, Selection, Target, Transport, UpstreamAddress};
-pub use hosts::{Hosts, HostsEntry, HostsFile, Loopback, hosts_line};
-pub use lexer::{Environment, quote};
-pub use logging::{Consolidate, Errors, LogClass, LogField, LogPart, QueryLog};
-pub use problem::{Located, Location, Problem, Problems, Severity};
-pub use scope::{Scope, ZonePattern, Zones};
-pub use tls::{ClientIdentity, Tls};
-pub use values::{listen_address, overlap};
+pub use block::BlockConfig;
 
-#[derive(Debug, Clone, PartialEq)]
+use crate::corefile::{self, Environment, Location, Problems};
+use crate::directive::ReloadPoll;
+
+#[derive(Debug, Default, Clone, PartialEq)]
 pub struct Config {
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<BlockConfig>,
 }
 
 /// What a Corefile's meaning depends on besides its text.
@@ -61,19 +32,37 @@ pub struct Loaded {
     /// Absent if any problem is an error.
     pub config: Option<Config>,
     pub problems: Problems,
+    /// As much as did parse, in place of a `config`.
+    rejected: Config,
+}
+
+impl Loaded {
+    fn new(config: Config, mut problems: Problems) -> Self {
+        problems.sort();
+        match problems.has_errors() {
+            true => Self { config: None, problems, rejected: config },
+            false => Self { config: Some(config), problems, rejected: Config::default() },
+        }
+    }
+
+    /// Also reads the files that the directives name, for what a start would find only later.
+    pub fn with_files_checked(self) -> Self {
+        let (config, mut problems) = (self.config.unwrap_or(self.rejected), self.problems);
+        for parsed in config.blocks.iter().flat_map(|block| &block.directives) {
+            parsed.check_files(&mut problems);
+        }
+        Self::new(config, problems)
+    }
 }
 
 impl Config {
     pub fn from_file(path: &Path, context: &Context<'_>) -> Loaded {
         let name = path.display().to_string();
-        match imports::read_corefile(path) {
+        match corefile::read_corefile(path) {
             Ok(text) => Self::from_text(&text, &name, context),
             Err(error) => {
-                let mut problems = Problems::default();
-                problems.add(
-                    Location::whole_file(&name).error(format!("cannot read the Corefile: {error}")),
-                );
-                Loaded { config: None, problems }
+                let cause = format!("cannot read the Corefile: {error}");
+                Loaded::new(Self::default(), Location::whole_file(&name).error(cause).into())
             }
         }
     }
@@ -81,18 +70,17 @@ impl Config {
     /// `file` names the text in problems, and is where relative imports start from.
     pub fn from_text(text: &str, file: &str, context: &Context<'_>) -> Loaded {
         let mut problems = Problems::default();
-        let nodes = imports::expand(text, file, context.environment, &mut problems);
-        let blocks = nodes.iter().map(|node| Block::parse(node, context, &mut problems)).collect();
-        let config = Self { blocks };
+        let nodes = corefile::expand(text, file, context.environment, &mut problems);
+        let parse = |node| BlockConfig::parse(node, context.default_port, &mut problems);
+        let config = Self { blocks: nodes.iter().map(parse).collect() };
         if config.blocks.is_empty() && !problems.has_errors() {
             problems.add(
                 Location::whole_file(file)
                     .error("there is no server block, such as `.:1053 { ... }`"),
             );
         }
-        traps::inspect(&config, &mut problems);
-        problems.sort();
-        Loaded { config: (!problems.has_errors()).then_some(config), problems }
+        validate::find_conflicts(&config, &mut problems);
+        Loaded::new(config, problems)
     }
 
     /// Whether another process may hold our ports, as in an upgrade.
@@ -100,7 +88,7 @@ impl Config {
         self.blocks.iter().any(|block| block.multisocket.is_some())
     }
 
-    pub fn reload(&self) -> Option<Reload> {
+    pub fn reload(&self) -> Option<ReloadPoll> {
         self.blocks.iter().filter_map(|block| block.reload).min_by_key(|reload| reload.interval)
     }
 

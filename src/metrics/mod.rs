@@ -1,25 +1,27 @@
 //! Counters, and the page that shows them.
 //!
-//! What every query counts is kept for each thread (`route`). What is rare, or off the hit path, is an
+//! What every query counts is kept for each thread (`counter`). What is rare, or off the hit path, is an
 //! ordinary shared counter (here). What is a state rather than an event is read when the page is made.
 
+mod counter;
+mod labels;
 mod page;
-mod route;
 mod upstream;
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
+pub use counter::{Counter, PerThread, Series, Tally};
+pub use labels::{Label, RouteLabels, TypeLabel};
 pub use page::{Family, Page};
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
-pub use route::{Event, Plugin, RouteLabels, RouteMetrics};
 pub use upstream::{PoolMetrics, UpstreamMetrics};
 
 /// CoreDNS's buckets: from this, doubling.
-const FIRST_BUCKET: Duration = Duration::from_micros(250);
-const DURATION_BUCKETS: usize = 16;
+pub const FIRST_BUCKET: Duration = Duration::from_micros(250);
+pub const DURATION_BUCKETS: usize = 16;
 
 pub static GLOBAL: LazyLock<Global> = LazyLock::new(Global::new);
 
@@ -58,7 +60,7 @@ impl Dropped {
     }
 }
 
-fn duration_bounds() -> Vec<f64> {
+pub fn duration_bounds() -> Vec<f64> {
     (0..DURATION_BUCKETS).map(|step| (FIRST_BUCKET * (1 << step)).as_secs_f64()).collect()
 }
 

@@ -7,7 +7,7 @@ use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
 
-use super::GLOBAL;
+use super::{GLOBAL, Label};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Family {
@@ -15,7 +15,7 @@ pub struct Family {
     pub help: &'static str,
 }
 
-type Labels<'a> = &'a [(&'static str, &'a str)];
+type Labels<'a> = &'a [Label<'a>];
 type OwnedLabels = Vec<(&'static str, String)>;
 
 enum Sample {
@@ -50,13 +50,13 @@ impl Page {
         *self.sample(family, labels, Sample::Counter(0)) = Sample::Counter(value);
     }
 
-    pub(super) fn counter(&mut self, family: Family, labels: Labels<'_>, value: u64) {
+    pub fn counter(&mut self, family: Family, labels: Labels<'_>, value: u64) {
         if let Sample::Counter(total) = self.sample(family, labels, Sample::Counter(0)) {
             *total += value;
         }
     }
 
-    pub(super) fn histogram(
+    pub fn histogram(
         &mut self,
         family: Family,
         labels: Labels<'_>,
@@ -73,7 +73,7 @@ impl Page {
 
     /// These samples and all the counters, in Prometheus's text format.
     pub fn render(mut self) -> String {
-        super::route::collect(&mut self);
+        super::counter::collect(&mut self);
         let mut families = GLOBAL.registry.gather();
         for (Family { name, help }, samples) in self.0 {
             let mut family = MetricFamily::default();

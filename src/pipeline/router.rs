@@ -1,45 +1,33 @@
 //! The entrance: from a packet to the route that serves its name.
 
-use std::cmp::Reverse;
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::general::{self, Verdict};
-use super::route::{Reply, Sender};
-use super::{Arrival, Block, Outcome, Route};
-use crate::metrics::{Plugin, RouteLabels, RouteMetrics};
-use crate::wire::{Name, NameRef, Query, Rcode, RecordType};
+use super::sender::Sender;
+use super::{Miss, Outcome};
+use crate::chain::{Arrival, Driver, Plugin, Reply, Route, Routes, Step};
+use crate::wire::{Lookup, Query, Rcode};
 
-/// The routes of one listening address.
+/// Serves one listening address.
 pub struct Router {
     pub address: SocketAddr,
-    /// Longest zone first.
-    pub routes: Vec<Arc<Route>>,
-    /// For queries that no route takes.
-    unrouted: Sender,
+    pub routes: Arc<Routes>,
+    /// Counts the queries that no block takes.
+    unrouted: Arc<Route>,
+    sender: Sender,
 }
 
 impl Router {
-    pub fn new(address: SocketAddr, zones: Vec<(Name, Arc<Block>)>) -> Self {
-        let server = match address.ip().is_unspecified() {
-            true => format!("dns://:{}", address.port()),
-            false => format!("dns://{address}"),
-        };
-        let forwards = zones.iter().any(|(_, block)| !block.config.forwards.is_empty());
-        let is_counted = zones.iter().any(|(_, block)| block.config.prometheus.is_some());
-        let mut routes: Vec<_> = zones
-            .into_iter()
-            .map(|(zone, block)| Arc::new(Route::new(&server, zone, block, forwards)))
-            .collect();
-        routes.sort_by_key(|route| Reverse(route.zone.view().wire().len()));
-        let labels = RouteLabels { server, zone: "dropped".into(), cache_zones: None };
-        let unrouted = Sender {
-            metrics: is_counted.then(|| RouteMetrics::named(labels)),
-            recursion_available: forwards,
-            block: None,
-        };
-        Self { address, routes, unrouted }
+    pub(super) fn new(
+        address: SocketAddr,
+        routes: Routes,
+        unrouted: Route,
+        forwards: bool,
+    ) -> Self {
+        let sender = Sender { recursion_available: forwards };
+        Self { address, routes: Arc::new(routes), unrouted: Arc::new(unrouted), sender }
     }
 
     /// Never waits, and allocates nothing if the answer is local or cached. A reply is appended to `out`.
@@ -71,20 +59,27 @@ impl Router {
     }
 
     fn serve(&self, query: &Query<'_>, arrival: &Arrival, out: &mut Vec<u8>) -> Outcome {
-        match self.route(query.name(), query.record_type).filter(|_| query.is_internet_class()) {
-            Some(route) => route.serve(query, arrival, out),
-            None => {
-                self.unrouted.count_request(query, arrival);
-                self.unrouted.send(query, arrival, Reply::error(Rcode::REFUSED, Plugin::None), out)
+        let lookup = Lookup::of(query);
+        let found = self.routes.find(&lookup);
+        let route = found.unwrap_or(&self.unrouted);
+        route.chain.observers.iter().for_each(|observer| observer.received(route, query, arrival));
+        let step = match found {
+            Some(route) => Driver::new(&self.routes, route, arrival).next(&lookup),
+            None => Step::Reply(Reply::empty(Rcode::REFUSED, Plugin::NONE)),
+        };
+        match step {
+            Step::Reply(ref reply) => {
+                self.sender.send(route, query, arrival, reply, out);
+                Outcome::Replied
             }
+            Step::Drop => Outcome::Silence,
+            Step::Wait(reply) => Outcome::Wait(Miss {
+                reply,
+                packet: query.packet.into(),
+                arrival: *arrival,
+                route: route.clone(),
+                sender: self.sender,
+            }),
         }
-    }
-
-    pub fn route(&self, name: NameRef<'_>, record_type: RecordType) -> Option<&Arc<Route>> {
-        let mut matching = self.routes.iter().filter(|route| name.is_within(route.zone.view()));
-        let longest = matching.next()?;
-        // A zone's DS record is its parent's (RFC 4035 section 2.4).
-        let is_parents = record_type == RecordType::DS && longest.zone.view() == name;
-        if is_parents { matching.next().or(Some(longest)) } else { Some(longest) }
     }
 }

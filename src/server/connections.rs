@@ -27,7 +27,7 @@ struct Activity {
 }
 
 /// A connection's place, given up when dropped.
-pub(super) struct Seat<'a> {
+pub(super) struct ConnectionSlot<'a> {
     connections: &'a Connections,
     id: u64,
     activity: Arc<Activity>,
@@ -51,7 +51,7 @@ impl Connections {
         self.open.lock().len()
     }
 
-    pub(super) fn admit(&self) -> Seat<'_> {
+    pub(super) fn admit(&self) -> ConnectionSlot<'_> {
         let mut open = self.open.lock();
         if open.len() >= self.limit {
             evict_idlest(&mut open);
@@ -59,7 +59,7 @@ impl Connections {
         let id = self.clock.fetch_add(1, Relaxed);
         let activity = Arc::new(Activity { last: AtomicU64::new(id), evicted: Notify::new() });
         open.insert(id, activity.clone());
-        Seat { connections: self, id, activity }
+        ConnectionSlot { connections: self, id, activity }
     }
 
     pub(super) fn evict_idlest(&self) {
@@ -76,8 +76,8 @@ fn evict_idlest(open: &mut HashMap<u64, Arc<Activity>>) {
     }
 }
 
-impl Seat<'_> {
-    /// Only whole queries count, so that dribbling bytes does not keep a seat.
+impl ConnectionSlot<'_> {
+    /// Only whole queries count, so that dribbling bytes does not keep a slot.
     pub fn note_query(&self) {
         self.activity.last.store(self.connections.clock.fetch_add(1, Relaxed), Relaxed);
     }
@@ -87,7 +87,7 @@ impl Seat<'_> {
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for ConnectionSlot<'_> {
     fn drop(&mut self) {
         self.connections.open.lock().remove(&self.id);
     }

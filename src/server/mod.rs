@@ -39,21 +39,21 @@ impl Environment {
         })
     }
 
-    pub fn vigil(self: &Arc<Self>) -> Vigil {
-        Vigil(Some(self.clone()))
+    pub fn liveness_guard(self: &Arc<Self>) -> LivenessGuard {
+        LivenessGuard(Some(self.clone()))
     }
 }
 
 /// Fails liveness if it is dropped by anything but [`Self::finished`], such as a panic.
-pub struct Vigil(Option<Arc<Environment>>);
+pub struct LivenessGuard(Option<Arc<Environment>>);
 
-impl Vigil {
+impl LivenessGuard {
     pub fn finished(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Vigil {
+impl Drop for LivenessGuard {
     fn drop(&mut self) {
         if let Some(environment) = &self.0 {
             environment.has_lost_worker.store(true, Ordering::Relaxed);

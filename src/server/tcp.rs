@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::Environment;
-use super::connections::Seat;
+use super::connections::ConnectionSlot;
 use crate::pipeline::{Arrival, Outcome, Router};
 use crate::timers;
 use crate::wire::{MAX_DATAGRAM, Protocol, read_u16};
@@ -58,7 +58,7 @@ pub(super) fn start(
 
 impl Acceptor {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
-        let vigil = self.environment.vigil();
+        let guard = self.environment.liveness_guard();
         while let Some(accepted) = self.closing.run_until_cancelled(listener.accept()).await {
             match accepted {
                 Ok((stream, client)) => {
@@ -83,11 +83,11 @@ impl Acceptor {
                 }
             }
         }
-        vigil.finished();
+        guard.finished();
     }
 
     async fn serve(self: Arc<Self>, stream: TcpStream, client: SocketAddr) {
-        let seat = self.environment.connections.admit();
+        let slot = self.environment.connections.admit();
         let bound = self.router.load().address;
         let local =
             if bound.ip().is_unspecified() { stream.local_addr().unwrap_or(bound) } else { bound }
@@ -103,8 +103,8 @@ impl Acceptor {
         tokio::select! {
             biased;
             // An error here is the client's doing, and there is nobody left to tell.
-            _ = connection.run(&self, &seat) => {}
-            () = seat.evicted() => {}
+            _ = connection.run(&self, &slot) => {}
+            () = slot.evicted() => {}
         }
     }
 }
@@ -120,7 +120,7 @@ struct Connection {
 }
 
 impl Connection {
-    async fn run(mut self, acceptor: &Acceptor, seat: &Seat<'_>) -> io::Result<()> {
+    async fn run(mut self, acceptor: &Acceptor, slot: &ConnectionSlot<'_>) -> io::Result<()> {
         let mut closing = pin!(acceptor.closing.cancelled());
         let mut is_closing = false;
         let mut is_reading = true;
@@ -151,7 +151,7 @@ impl Connection {
             }
             let now = Instant::now();
             while self.answer_input(acceptor, now)? {
-                seat.note_query();
+                slot.note_query();
                 deadline = if is_closing { deadline } else { now + IDLE_TIMEOUT };
                 self.flush().await?;
             }

@@ -38,13 +38,13 @@ impl Worker {
     ) -> io::Result<Self> {
         let worker = Self { socket: Arc::new(socket), environment: environment.clone() };
         let socket = worker.socket.clone();
-        let (waiting_room, queue) = unbounded_channel();
+        let (miss_queue, queue) = unbounded_channel();
         environment.in_flight.spawn_on(finish_misses(queue, socket.clone()), &environment.runtime);
         let working = environment.in_flight.token();
         std::thread::Builder::new().name("udp".into()).spawn(move || {
-            let vigil = environment.vigil();
-            serve(&socket, &router, &waiting_room);
-            vigil.finished();
+            let guard = environment.liveness_guard();
+            serve(&socket, &router, &miss_queue);
+            guard.finished();
             drop(working);
         })?;
         Ok(worker)
@@ -79,11 +79,7 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-fn serve(
-    socket: &UdpSocket,
-    router: &ArcSwap<Router>,
-    waiting_room: &UnboundedSender<(Miss, Ends)>,
-) {
+fn serve(socket: &UdpSocket, router: &ArcSwap<Router>, miss_queue: &UnboundedSender<(Miss, Ends)>) {
     let mut inbox = Inbox::default();
     let mut out = Vec::with_capacity(BATCH * MAX_DATAGRAM);
     let mut replies: Vec<(Range<usize>, Ends)> = Vec::with_capacity(BATCH);
@@ -123,7 +119,7 @@ fn serve(
         // Only now, so that waking the runtime does not delay the replies that were ready.
         for miss in misses.drain(..) {
             // This fails only once the runtime is gone, and the process with it.
-            let _ = waiting_room.send(miss);
+            let _ = miss_queue.send(miss);
         }
     }
 }

@@ -70,6 +70,12 @@ impl Feed {
         self.condition.lock().clone()
     }
 
+    /// A sentence for `explain`, while the records may be out of date.
+    pub fn trouble_note(&self) -> Option<String> {
+        let trouble = self.condition().trouble?;
+        Some(format!("{} is out of sync: {}", self.label, trouble.cause))
+    }
+
     pub fn subscribe(&self, subscriber: Weak<dyn Subscriber>) {
         let mut subscribers = self.subscribers.lock();
         subscribers.retain(|subscriber| subscriber.strong_count() > 0);

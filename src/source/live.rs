@@ -1,16 +1,14 @@
 //! A block's sources, and the tables that follow them.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 
 use super::pool::Watcher;
-use super::{Feed, Pool, Snapshot, SourceKind, Subscriber};
-use crate::config::{self, Hosts, Loopback, Problem, Scope};
+use super::{ClusterWatch, Feed, Pool, Snapshot, SourceKind, Subscriber, WatchedFile};
 use crate::wire::{NameRef, RecordType};
-use crate::zone::{Authority, Finding, Input, Layer, Origin, Record, Records};
+use crate::zone::{Authority, Finding, Input, Layer, Loopback, Records, Scope};
 
 /// One directive and the watcher behind it.
 pub struct Binding {
@@ -21,18 +19,29 @@ pub struct Binding {
 }
 
 impl Binding {
-    fn for_hosts(hosts: &Hosts, watcher: Arc<Watcher>) -> Self {
-        let mut inline = Records::default();
-        inline.extend(hosts.inline.iter().map(|entry| Record {
-            name: entry.name.view(),
-            address: entry.address,
-            origin: Origin { place: &entry.at.file, line: NonZeroU32::new(entry.at.line) },
-        }));
-        Self { scope: hosts.scope.clone(), loopback: hosts.loopback, inline, watcher }
+    /// The file is read before this returns.
+    pub fn for_hosts(
+        file: &WatchedFile,
+        scope: Scope,
+        loopback: Loopback,
+        inline: Records,
+        pool: &mut Pool,
+    ) -> std::io::Result<Self> {
+        Ok(Self { scope, loopback, inline, watcher: pool.hosts(file)? })
+    }
+
+    /// The state file is read before this returns.
+    pub fn for_cluster(watch: &ClusterWatch, scope: Scope, pool: &mut Pool) -> Self {
+        let watcher = pool.cluster(watch);
+        Self { scope, loopback: Loopback::Keep, inline: Records::default(), watcher }
     }
 
     pub fn feed(&self) -> &Arc<Feed> {
         self.watcher.feed()
+    }
+
+    pub fn depends_on_client(&self) -> bool {
+        matches!(self.loopback, Loopback::Replace { always: false, .. })
     }
 
     /// Whether the first records are there. Inline entries count, since their file may never be meant to exist.
@@ -51,9 +60,9 @@ impl Binding {
 }
 
 /// The table of one kind of source, replaced whole whenever one of them changes.
-pub struct LiveLayer {
-    pub kind: SourceKind,
-    pub bindings: Vec<Binding>,
+struct LiveLayer {
+    kind: SourceKind,
+    bindings: Vec<Binding>,
     table: ArcSwap<Layer>,
     /// Keeps an older build from being stored over a newer one.
     building: Mutex<()>,
@@ -107,30 +116,18 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// Hosts files and the state file are read before this returns.
-    pub fn start(block: &config::Block, pool: &mut Pool) -> Result<Self, Problem> {
-        let endpoints = block.endpoints.iter().map(|endpoints| Binding {
-            scope: endpoints.scope.clone(),
-            loopback: Loopback::Keep,
-            inline: Records::default(),
-            watcher: pool.cluster(&endpoints.watch),
-        });
-        let endpoints = LiveLayer::start(SourceKind::Endpoints, endpoints.collect());
-        let hosts = block.hosts.iter().map(|hosts| {
-            let watcher = pool
-                .hosts(&hosts.file)
-                .map_err(|error| hosts.at.error(format!("cannot start a watcher: {error}")))?;
-            Ok(Binding::for_hosts(hosts, watcher))
-        });
+    pub fn new(bindings: Vec<Binding>) -> Self {
+        let (endpoints, hosts) =
+            bindings.into_iter().partition(|binding| binding.feed().kind == SourceKind::Endpoints);
         let layers = [
-            endpoints,
-            LiveLayer::start(SourceKind::Hosts, hosts.collect::<Result<_, Problem>>()?),
+            LiveLayer::start(SourceKind::Endpoints, endpoints),
+            LiveLayer::start(SourceKind::Hosts, hosts),
         ];
         let scopes = layers
             .iter()
             .flatten()
             .flat_map(|layer| layer.bindings.iter().map(|binding| (layer.kind, &binding.scope)));
-        Ok(Self { authority: Authority::new(scopes), layers })
+        Self { authority: Authority::new(scopes), layers }
     }
 
     /// In their order of precedence.

@@ -5,9 +5,13 @@ pub mod hosts;
 pub mod kube;
 mod live;
 mod pool;
+mod report;
+mod settings;
 
-pub use feed::{Condition, Feed, Snapshot, Subscriber, Trouble};
-pub use live::{Binding, LiveLayer, Sources, Tables};
+pub use feed::{Condition, Feed, Snapshot, Subscriber};
+pub use live::{Binding, Sources};
 pub use pool::Pool;
+pub use report::{RecordReport, age_seconds};
+pub use settings::{ClusterWatch, Kubeconfig, ServiceNames, WatchedFile};
 
 pub use crate::zone::SourceKind;

@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, Weak};
 
-use super::Feed;
 use super::hosts::HostsSource;
 use super::kube::{KubeSource, LocalNames};
-use crate::config::{ClusterWatch, HostsFile};
+use super::{ClusterWatch, Feed, WatchedFile};
 
 /// Keeps a watcher running.
 pub enum Watcher {
@@ -24,7 +23,7 @@ impl Watcher {
 
 #[derive(PartialEq)]
 enum Watched {
-    Hosts(HostsFile),
+    Hosts(WatchedFile),
     Cluster(ClusterWatch),
 }
 
@@ -39,7 +38,7 @@ impl Pool {
         Self { watchers: Vec::new(), local_names }
     }
 
-    pub(super) fn hosts(&mut self, file: &HostsFile) -> std::io::Result<Arc<Watcher>> {
+    pub(super) fn hosts(&mut self, file: &WatchedFile) -> std::io::Result<Arc<Watcher>> {
         let watched = Watched::Hosts(file.clone());
         // A file that is not watched is read again at each reload.
         if let Some(watcher) = self.running(&watched).filter(|_| file.reload.is_some()) {

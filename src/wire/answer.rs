@@ -62,8 +62,22 @@ impl<'a> Answer<'a> {
 
     /// Whether the answer section holds what was asked for, and not just a chain of aliases.
     pub fn has_type(self, asked: RecordType) -> bool {
-        let mut answers = spans(self.records, 0).take(self.counts.answer.into());
-        answers.any(|span| span.record_type == asked || asked == RecordType::ANY)
+        self.types().any(|found| found == asked || asked == RecordType::ANY)
+    }
+
+    /// The types in the answer section, in their order.
+    pub fn types(self) -> impl Iterator<Item = RecordType> + 'a {
+        spans(self.records, 0).take(self.counts.answer.into()).map(|span| span.record_type)
+    }
+
+    /// Truncated, with no record left to use.
+    pub fn is_cut(self) -> bool {
+        self.flags.has(Flags::TC) && self.counts.answer == 0
+    }
+
+    /// Whether it says nothing about the name.
+    pub fn is_failure(self) -> bool {
+        self.is_cut() || !self.rcode.is_conclusive()
     }
 
     pub fn least_ttl(self) -> Option<u32> {
@@ -91,7 +105,7 @@ pub struct StoredAnswer {
 }
 
 impl StoredAnswer {
-    pub(super) fn new(answer: Answer<'_>) -> Self {
+    pub fn new(answer: Answer<'_>) -> Self {
         let Answer { rcode, flags, counts, records, options } = answer;
         Self {
             rcode,

@@ -1,8 +1,10 @@
-//! The numbers in a message: flags, response codes and record types.
+//! The numbers in a message: flags, response codes, classes and record types.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::{BitAnd, BitOr};
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 /// The header's second word (RFC 1035 section 4.1.1).
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash)]
@@ -99,8 +101,51 @@ impl FromStr for Rcode {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let code = Self::NAMES.iter().position(|name| name.eq_ignore_ascii_case(text));
-        code.map(|code| Self(code as u16)).ok_or("expected a name such as SERVFAIL or NXDOMAIN")
+        let extended = [
+            "BADSIG",
+            "BADKEY",
+            "BADTIME",
+            "BADMODE",
+            "BADNAME",
+            "BADALG",
+            "BADTRUNC",
+            "BADCOOKIE",
+        ];
+        let others = [(4, "NOTIMPL"), (11, "DSOTYPENI"), (16, "BADVERS")];
+        let mut names = (0..).zip(Self::NAMES).chain((16..).zip(extended)).chain(others);
+        let found = names.find(|(_, name)| name.eq_ignore_ascii_case(text));
+        found.map(|(code, _)| Self(code)).ok_or("expected a name such as SERVFAIL or NXDOMAIN")
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Class(pub u16);
+
+impl Class {
+    pub const IN: Self = Self(1);
+    pub const CH: Self = Self(3);
+    pub const ANY: Self = Self(255);
+
+    const NAMES: [(&str, u16); 6] =
+        [("IN", 1), ("CS", 2), ("CH", 3), ("HS", 4), ("NONE", 254), ("ANY", 255)];
+}
+
+/// The mnemonic, or `CLASS123` (RFC 3597 section 5).
+impl fmt::Display for Class {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Self::NAMES.iter().find(|(_, code)| *code == self.0) {
+            Some((name, _)) => out.write_str(name),
+            None => write!(out, "CLASS{}", self.0),
+        }
+    }
+}
+
+impl FromStr for Class {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let found = Self::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        found.map(|(_, code)| Self(*code)).ok_or("expected IN, CH or ANY")
     }
 }
 
@@ -110,22 +155,51 @@ pub struct RecordType(pub u16);
 impl RecordType {
     pub const A: Self = Self(1);
     pub const NS: Self = Self(2);
+    pub const CNAME: Self = Self(5);
     pub const SOA: Self = Self(6);
     pub const PTR: Self = Self(12);
     pub const HINFO: Self = Self(13);
+    pub const MX: Self = Self(15);
+    pub const TXT: Self = Self(16);
     pub const AAAA: Self = Self(28);
+    pub const SRV: Self = Self(33);
+    pub const NAPTR: Self = Self(35);
+    pub const DNAME: Self = Self(39);
     pub const OPT: Self = Self(41);
     pub const DS: Self = Self(43);
+    pub const RRSIG: Self = Self(46);
+    pub const SVCB: Self = Self(64);
+    pub const HTTPS: Self = Self(65);
+    pub const SPF: Self = Self(99);
     pub const IXFR: Self = Self(251);
     pub const AXFR: Self = Self(252);
     pub const ANY: Self = Self(255);
+
+    /// The mnemonics that hickory-proto lacks.
+    #[rustfmt::skip]
+    const MORE_NAMES: [(&str, u16); 50] = [
+        ("MD", 3), ("MF", 4), ("MB", 7), ("MG", 8), ("MR", 9), ("MINFO", 14), ("RP", 17),
+        ("AFSDB", 18), ("X25", 19), ("ISDN", 20), ("RT", 21), ("NSAP-PTR", 23), ("PX", 26),
+        ("GPOS", 27), ("LOC", 29), ("NXT", 30), ("EID", 31), ("NIMLOC", 32), ("ATMA", 34),
+        ("KX", 36), ("APL", 42), ("IPSECKEY", 45), ("DHCID", 49), ("HIP", 55), ("NINFO", 56),
+        ("RKEY", 57), ("TALINK", 58), ("ZONEMD", 63), ("SPF", 99), ("UINFO", 100), ("UID", 101),
+        ("GID", 102), ("UNSPEC", 103), ("NID", 104), ("L32", 105), ("L64", 106), ("LP", 107),
+        ("EUI48", 108), ("EUI64", 109), ("NXNAME", 128), ("TKEY", 249), ("IXFR", 251),
+        ("MAILB", 253), ("MAILA", 254), ("URI", 256), ("AVC", 258), ("AMTRELAY", 260),
+        ("RESINFO", 261), ("TA", 32768), ("DLV", 32769),
+    ];
 }
 
 /// The mnemonic, or `TYPE123` (RFC 3597 section 5).
 impl fmt::Display for RecordType {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match hickory_proto::rr::RecordType::from(self.0) {
-            hickory_proto::rr::RecordType::Unknown(code) => write!(out, "TYPE{code}"),
+            hickory_proto::rr::RecordType::Unknown(code) => {
+                match Self::MORE_NAMES.iter().find(|(_, known)| *known == code) {
+                    Some((name, _)) => out.write_str(name),
+                    None => write!(out, "TYPE{code}"),
+                }
+            }
             known => write!(out, "{known}"),
         }
     }
@@ -137,9 +211,13 @@ impl FromStr for RecordType {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.to_ascii_uppercase();
         // hickory's own parser asserts on odd text and lacks some of the names that it prints.
+        static NAMES: LazyLock<HashMap<String, RecordType>> = LazyLock::new(|| {
+            let codes = (1..=261).chain([32768, 32769]).map(RecordType);
+            codes.map(|code| (code.to_string(), code)).collect()
+        });
         let code = match text.strip_prefix("TYPE") {
             Some(number) => number.parse().ok().map(Self),
-            None => (1..=257).map(Self).find(|code| code.to_string() == text),
+            None => NAMES.get(&text).copied(),
         };
         code.ok_or("expected a type such as A, AAAA or TYPE65")
     }

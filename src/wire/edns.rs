@@ -9,6 +9,37 @@ const DNSSEC_OK: u16 = 0x8000;
 const HOP_BY_HOP: [u16; 3] = [10, 11, 12];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct OptionCode(u16);
+
+impl OptionCode {
+    /// RFC 5001.
+    pub const NSID: Self = Self(3);
+    /// RFC 8914.
+    pub const EXTENDED_ERROR: Self = Self(15);
+
+    /// Whether the encoded `option` has this code.
+    pub fn starts(self, option: &[u8]) -> bool {
+        read_u16(option, 0) == Some(self.0)
+    }
+
+    /// Appends an option with this code.
+    pub fn append(self, data: &[u8], out: &mut Vec<u8>) {
+        out.extend(self.0.to_be_bytes());
+        out.extend((data.len() as u16).to_be_bytes());
+        out.extend(data);
+    }
+
+    /// Splits encoded options, as far as their lengths add up.
+    pub fn split(mut options: &[u8]) -> impl Iterator<Item = &[u8]> {
+        std::iter::from_fn(move || {
+            let option;
+            (option, options) = options.split_at_checked(4 + usize::from(read_u16(options, 2)?))?;
+            Some(option)
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Edns<'a> {
     pub udp_size: u16,
     pub dnssec_ok: bool,
@@ -28,22 +59,17 @@ impl<'a> Edns<'a> {
             options,
         };
         let adds_up = usize::from(read_u16(fixed, 9)?) == options.len()
-            && edns.each_option().map(<[u8]>::len).sum::<usize>() == options.len();
+            && OptionCode::split(options).map(<[u8]>::len).sum::<usize>() == options.len();
         adds_up.then_some((edns, rcode_high))
     }
 
-    fn each_option(self) -> impl Iterator<Item = &'a [u8]> {
-        let mut rest = self.options;
-        std::iter::from_fn(move || {
-            let option;
-            (option, rest) = rest.split_at_checked(4 + usize::from(read_u16(rest, 2)?))?;
-            Some(option)
-        })
+    pub fn has_option(self, code: OptionCode) -> bool {
+        OptionCode::split(self.options).any(|option| code.starts(option))
     }
 
     /// The encoded options that are meant for the far end, such as a client subnet.
     pub(super) fn end_to_end_options(self) -> impl Iterator<Item = &'a [u8]> {
-        self.each_option()
+        OptionCode::split(self.options)
             .filter(|option| read_u16(option, 0).is_some_and(|code| !HOP_BY_HOP.contains(&code)))
     }
 

@@ -4,20 +4,24 @@ mod answer;
 mod codes;
 mod compress;
 mod edns;
+mod lookup;
 mod name;
 mod query;
 mod question;
 mod record;
+mod sections;
 mod upstream_reply;
 mod writer;
 
 pub use answer::{Answer, Counts, StoredAnswer};
-pub use codes::{Flags, Rcode, RecordType};
-pub use edns::Edns;
+pub use codes::{Class, Flags, Rcode, RecordType};
+pub use edns::{Edns, OptionCode};
+pub use lookup::{Lookup, StoredLookup};
 pub use name::{MAX_NAME, Name, NameError, NameRef};
 pub use query::{Protocol, Query};
 pub use question::Question;
 pub use record::{append_address, append_record};
+pub use sections::{ResourceRecord, Sections};
 pub use upstream_reply::{ReplyError, parse_reply};
 pub use writer::{Style, Ttl, Written, write_reply};
 
@@ -28,8 +32,6 @@ pub const MAX_DATAGRAM: usize = 4096;
 pub const MIN_DATAGRAM: u16 = 512;
 /// The EDNS size that avoids fragmentation on nearly every path.
 pub const DEFAULT_DATAGRAM: u16 = 1232;
-
-const CLASS_IN: u16 = 1;
 
 pub fn read_u16(bytes: &[u8], at: usize) -> Option<u16> {
     Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))

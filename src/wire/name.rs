@@ -67,6 +67,12 @@ impl Name {
         NameRef(&self.0)
     }
 
+    /// `wire` must be a well-formed name without pointers, in any letter case.
+    pub(super) fn from_wire(wire: &[u8]) -> Self {
+        // A length byte is below `A`, so lower-casing leaves it alone.
+        Self(wire.to_ascii_lowercase().into())
+    }
+
     /// This name's labels followed by those of `suffix`.
     pub fn under(&self, suffix: NameRef<'_>) -> Result<Self, NameError> {
         Self::checked([&self.0[..self.0.len() - 1], suffix.0].concat())

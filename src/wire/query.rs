@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::name::{MAX_LABEL, MAX_NAME};
-use super::{CLASS_IN, Edns, Flags, HEADER_SIZE, NameRef, RecordType, read_u16};
+use super::{Edns, Flags, HEADER_SIZE, NameRef, RecordType, read_u16};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
@@ -79,10 +79,6 @@ impl<'a> Query<'a> {
     /// The question section, in the client's letter case.
     pub fn question_bytes(&self) -> &'a [u8] {
         &self.packet[HEADER_SIZE..HEADER_SIZE + self.name_length + 4]
-    }
-
-    pub fn is_internet_class(&self) -> bool {
-        self.class == CLASS_IN
     }
 
     pub fn dnssec_ok(&self) -> bool {

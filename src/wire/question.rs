@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use foldhash::quality::RandomState;
 
-use super::{CLASS_IN, Counts, Edns, Flags, Name, Query, Rcode, RecordType, header};
+use super::{Class, Counts, Edns, Flags, Lookup, Name, Rcode, RecordType, header};
 
 /// Seeded at random, so that clients cannot choose names that collide.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
@@ -29,23 +29,23 @@ impl Question {
         Self { hash: 0, name, record_type, flags, dnssec_ok: false, options: Box::default() }
     }
 
-    pub fn of(query: &Query<'_>) -> Self {
+    pub fn of(lookup: &Lookup<'_>) -> Self {
         Self {
-            hash: Self::hash_of(query),
-            name: query.name().to_name(),
-            record_type: query.record_type,
-            flags: passed_flags(query),
-            dnssec_ok: query.dnssec_ok(),
-            options: passed_options(query).flatten().copied().collect(),
+            hash: Self::hash_of(lookup),
+            name: lookup.name.to_name(),
+            record_type: lookup.record_type,
+            flags: passed_flags(lookup),
+            dnssec_ok: lookup.dnssec_ok(),
+            options: passed_options(lookup).flatten().copied().collect(),
         }
     }
 
     /// The hash that [`Self::of`] would have, without allocating.
-    pub fn hash_of(query: &Query<'_>) -> u64 {
+    pub fn hash_of(lookup: &Lookup<'_>) -> u64 {
         let mut hasher = HASHER.build_hasher();
-        hasher.write(query.name().wire());
-        (query.record_type, passed_flags(query), query.dnssec_ok()).hash(&mut hasher);
-        passed_options(query).for_each(|option| hasher.write(option));
+        hasher.write(lookup.name.wire());
+        (lookup.record_type, passed_flags(lookup), lookup.dnssec_ok()).hash(&mut hasher);
+        passed_options(lookup).for_each(|option| hasher.write(option));
         hasher.finish()
     }
 
@@ -54,12 +54,12 @@ impl Question {
     }
 
     /// Whether [`Self::of`] would equal this, without allocating.
-    pub fn is_asked_by(&self, query: &Query<'_>) -> bool {
-        self.name.view() == query.name()
-            && self.record_type == query.record_type
-            && self.flags == passed_flags(query)
-            && self.dnssec_ok == query.dnssec_ok()
-            && passed_options(query)
+    pub fn is_asked_by(&self, lookup: &Lookup<'_>) -> bool {
+        self.name.view() == lookup.name
+            && self.record_type == lookup.record_type
+            && self.flags == passed_flags(lookup)
+            && self.dnssec_ok == lookup.dnssec_ok()
+            && passed_options(lookup)
                 .try_fold(&*self.options, |rest, option| rest.strip_prefix(option))
                 .is_some_and(<[u8]>::is_empty)
     }
@@ -76,7 +76,7 @@ impl Question {
         out.extend(header(id, (self.flags | Flags::AD).0, counts));
         out.extend(self.name.view().wire());
         out.extend(self.record_type.0.to_be_bytes());
-        out.extend(CLASS_IN.to_be_bytes());
+        out.extend(Class::IN.0.to_be_bytes());
         if let Some(udp_size) = edns_size {
             Edns { udp_size, dnssec_ok: self.dnssec_ok, options: &self.options }
                 .append(Rcode::NOERROR, &mut out);
@@ -91,10 +91,10 @@ impl Hash for Question {
     }
 }
 
-fn passed_flags(query: &Query<'_>) -> Flags {
-    query.flags & (Flags::RD | Flags::CD)
+fn passed_flags(lookup: &Lookup<'_>) -> Flags {
+    lookup.flags & (Flags::RD | Flags::CD)
 }
 
-fn passed_options<'a>(query: &Query<'a>) -> impl Iterator<Item = &'a [u8]> {
-    query.edns.into_iter().flat_map(Edns::end_to_end_options)
+fn passed_options<'a>(lookup: &Lookup<'a>) -> impl Iterator<Item = &'a [u8]> {
+    lookup.edns.into_iter().flat_map(Edns::end_to_end_options)
 }

@@ -4,17 +4,20 @@ use std::net::IpAddr;
 use std::ops::Range;
 
 use super::name::{MAX_LABEL, MAX_NAME};
-use super::{CLASS_IN, HEADER_SIZE, RecordType, read_u16, read_u32};
+use super::{Class, HEADER_SIZE, RecordType, read_u16, read_u32};
 
 pub(super) const POINTER: u8 = 0xc0;
 /// Type, class, TTL and data length.
 const FIXED_SIZE: usize = 10;
 
+/// An owner that stands for whatever name the question has.
+pub(super) const QUESTION_NAME: [u8; 2] = [POINTER, HEADER_SIZE as u8];
+
 /// Appends a record whose owner is whatever name the question has.
 pub fn append_record(out: &mut Vec<u8>, record_type: RecordType, ttl: u32, data: &[u8]) {
-    out.extend([POINTER, HEADER_SIZE as u8]);
+    out.extend(QUESTION_NAME);
     out.extend(record_type.0.to_be_bytes());
-    out.extend(CLASS_IN.to_be_bytes());
+    out.extend(Class::IN.0.to_be_bytes());
     out.extend(ttl.to_be_bytes());
     out.extend((data.len() as u16).to_be_bytes());
     out.extend(data);
@@ -24,6 +27,36 @@ pub fn append_address(out: &mut Vec<u8>, ttl: u32, address: IpAddr) {
     match address {
         IpAddr::V4(address) => append_record(out, RecordType::A, ttl, &address.octets()),
         IpAddr::V6(address) => append_record(out, RecordType::AAAA, ttl, &address.octets()),
+    }
+}
+
+/// Where a type's data has names that a sender may have compressed.
+pub(super) struct NameLayout {
+    /// The bytes before the first name.
+    pub before: usize,
+    pub count: usize,
+    /// The bytes after the last name, if their number is fixed.
+    pub after: Option<usize>,
+}
+
+impl NameLayout {
+    /// Covers the types of RFC 3597 section 4, and those that some senders compress anyway.
+    pub fn of(record_type: RecordType, data: &[u8]) -> Option<Self> {
+        // Past two numbers and three strings (RFC 3403 section 4.1).
+        let skip_string = |at: usize, _| at + 1 + data.get(at).copied().map_or(0, usize::from);
+        let (before, count, after) = match record_type.0 {
+            2..=5 | 7..=9 | 12 | 39 => (0, 1, Some(0)), // NS to CNAME, MB to MR, PTR, DNAME
+            6 => (0, 2, Some(20)),                      // SOA
+            14 | 17 => (0, 2, Some(0)),                 // MINFO, RP
+            15 | 18 | 21 | 36 => (2, 1, Some(0)),       // MX, AFSDB, RT, KX
+            26 => (2, 2, Some(0)),                      // PX
+            33 => (6, 1, Some(0)),                      // SRV
+            35 => ((0..3).fold(4, skip_string), 1, Some(0)), // NAPTR
+            24 => (18, 1, None),                        // SIG
+            30 => (0, 1, None),                         // NXT
+            _ => return None,
+        };
+        Some(Self { before, count, after })
     }
 }
 
@@ -49,8 +82,8 @@ impl Span {
         self.fixed + FIXED_SIZE..self.end
     }
 
-    pub fn is_internet_class(self, bytes: &[u8]) -> bool {
-        read_u16(bytes, self.fixed + 2) == Some(CLASS_IN)
+    pub fn class(self, bytes: &[u8]) -> Class {
+        Class(read_u16(bytes, self.fixed + 2).unwrap_or_default())
     }
 
     /// A TTL with its top bit set counts as zero (RFC 2181 section 8).

@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use super::compress::compress;
 use super::edns::OPT_SIZE;
-use super::record::{POINTER, Span, name_tail, pointer_target, walk_name};
+use super::record::{NameLayout, POINTER, Span, name_tail, pointer_target, walk_name};
 use super::{
-    Answer, CLASS_IN, Counts, Edns, Flags, HEADER_SIZE, MIN_DATAGRAM, Question, Rcode, RecordType,
+    Answer, Class, Counts, Edns, Flags, HEADER_SIZE, MIN_DATAGRAM, Question, Rcode, RecordType,
     StoredAnswer, read_u16,
 };
 
@@ -64,7 +64,7 @@ fn question_end(packet: &[u8], asked: &Question) -> Option<usize> {
     let name_end = HEADER_SIZE + name.len();
     let matches = packet.get(HEADER_SIZE..name_end)?.eq_ignore_ascii_case(name)
         && read_u16(packet, name_end)? == asked.record_type.0
-        && read_u16(packet, name_end + 2)? == CLASS_IN;
+        && read_u16(packet, name_end + 2)? == Class::IN.0;
     matches.then_some(name_end + 4)
 }
 
@@ -146,36 +146,23 @@ impl<'a> Names<'a> {
     fn check_record(&mut self, span: Span) -> Option<()> {
         let data = span.data();
         self.check_name(span.start, data.start)?;
-        // The types whose names a sender may compress (RFC 3597 section 4), and those that some do anyway.
-        let (before, names, after) = match span.record_type.0 {
-            1 if span.is_internet_class(self.packet) => (4, 0, Some(0)), // A
-            28 => (16, 0, Some(0)),                                      // AAAA
-            2..=5 | 7..=9 | 12 | 39 => (0, 1, Some(0)), // NS to CNAME, MB to MR, PTR, DNAME
-            6 => (0, 2, Some(20)),                      // SOA
-            14 | 17 => (0, 2, Some(0)),                 // MINFO, RP
-            15 | 18 | 21 | 36 => (2, 1, Some(0)),       // MX, AFSDB, RT, KX
-            26 => (2, 2, Some(0)),                      // PX
-            33 => (6, 1, Some(0)),                      // SRV
-            35 => (self.naptr_name_offset(data.start)?, 1, Some(0)),
-            24 => (18, 1, None), // SIG
-            30 => (0, 1, None),  // NXT
-            _ => {
+        let layout = NameLayout::of(span.record_type, &self.packet[data.clone()]);
+        let NameLayout { before, count, after } = match (span.record_type, layout) {
+            (RecordType::A, _) if span.class(self.packet) == Class::IN => {
+                return (data.len() == 4).then_some(());
+            }
+            (RecordType::AAAA, _) => return (data.len() == 16).then_some(()),
+            (_, Some(layout)) => layout,
+            (_, None) => {
                 self.targets[data].fill(Target::Opaque);
                 return Some(());
             }
         };
         let mut at = data.start + before;
-        for _ in 0..names {
+        for _ in 0..count {
             at = self.check_name(at, data.end)?;
         }
         after.is_none_or(|after| at + after == data.end).then_some(())
-    }
-
-    /// Past two numbers and three strings (RFC 3403 section 4.1).
-    fn naptr_name_offset(&self, data: usize) -> Option<usize> {
-        (0..3).try_fold(4, |offset, _| {
-            Some(offset + 1 + usize::from(*self.packet.get(data + offset)?))
-        })
     }
 
     /// Gives the offset after the name.

@@ -3,8 +3,8 @@
 use super::edns::OPT_SIZE;
 use super::record::{Span, same_owner, spans};
 use super::{
-    Answer, DEFAULT_DATAGRAM, Edns, Flags, HEADER_SIZE, MAX_DATAGRAM, MIN_DATAGRAM, Protocol,
-    Query, Rcode, RecordType, header,
+    Answer, Class, DEFAULT_DATAGRAM, Edns, Flags, HEADER_SIZE, MAX_DATAGRAM, MIN_DATAGRAM,
+    Protocol, Query, Rcode, RecordType, header,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,6 +12,29 @@ pub enum Ttl {
     Keep,
     AtMost(u32),
     Exactly(u32),
+    Between(u32, u32),
+}
+
+impl Ttl {
+    fn bounds(self) -> (u32, u32) {
+        match self {
+            Self::Keep => (0, u32::MAX),
+            Self::AtMost(most) => (0, most),
+            Self::Exactly(ttl) => (ttl, ttl),
+            Self::Between(least, most) => (least, most),
+        }
+    }
+
+    pub fn apply(self, ttl: u32) -> u32 {
+        let (least, most) = self.bounds();
+        ttl.clamp(least, most)
+    }
+
+    /// The rule that has the effect of this one followed by `later`.
+    pub fn followed_by(self, later: Self) -> Self {
+        let (least, most) = self.bounds();
+        Self::Between(later.apply(least), later.apply(most))
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -96,11 +119,10 @@ fn size_limit(query: &Query<'_>, style: Style) -> usize {
 }
 
 fn set_ttls(message: &mut [u8], mut at: usize, ttl: Ttl) {
-    let (least, most) = match ttl {
-        Ttl::Keep => return,
-        Ttl::AtMost(most) => (0, most),
-        Ttl::Exactly(ttl) => (ttl, ttl),
-    };
+    if ttl == Ttl::Keep {
+        return;
+    }
+    let (least, most) = ttl.bounds();
     while let Some(span) = Span::at(message, at) {
         span.set_ttl(message, span.ttl(message).clamp(least, most));
         at = span.end;
@@ -117,7 +139,7 @@ fn shuffle_addresses(message: &mut [u8], mut at: usize, mut left: usize, mut ran
         at = first.end;
         let is_address = |span: Span| {
             matches!(span.record_type, RecordType::A | RecordType::AAAA)
-                && span.is_internet_class(message)
+                && span.class(message) == Class::IN
         };
         while run < left
             && let Some(next) = Span::at(message, at)

@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 
 use super::apex::Apex;
 use super::table::Node;
-use super::{Layer, SourceKind};
-use crate::config::Scope;
+use super::{Layer, Scope, SourceKind};
 use crate::wire::{Answer, MAX_NAME, NameRef, Rcode, RecordType};
 
 /// SERVFAIL with the extended error "not ready" (RFC 8914 section 4.15).

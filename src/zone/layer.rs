@@ -6,8 +6,7 @@ use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::table::{Contents, Node, Table};
-use super::{Record, Records};
-use crate::config::{Loopback, Scope};
+use super::{Loopback, Record, Records, Scope};
 use crate::wire::{Name, NameRef};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

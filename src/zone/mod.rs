@@ -5,8 +5,10 @@ mod authority;
 mod index;
 mod layer;
 mod records;
+mod scope;
 mod table;
 
 pub use authority::{Authority, Finding, Reason};
 pub use layer::{Input, Layer, SourceKind};
 pub use records::{Origin, Record, Records};
+pub use scope::{Loopback, Scope, ZonePattern};

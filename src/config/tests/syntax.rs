@@ -3,9 +3,10 @@
 use testbed::scratch::Scratch;
 
 use super::*;
+use crate::corefile::quote;
 
-fn keys(blocks: &[Block]) -> Vec<String> {
-    let keys = |block: &Block| block.keys.iter().map(ToString::to_string).collect::<Vec<_>>();
+fn keys(blocks: &[BlockConfig]) -> Vec<String> {
+    let keys = |block: &BlockConfig| block.keys.iter().map(ToString::to_string).collect::<Vec<_>>();
     blocks.iter().map(|block| keys(block).join(" ")).collect()
 }
 
@@ -36,7 +37,7 @@ fn block_keys() {
 fn layout_does_not_change_the_meaning() {
     let meaning = |text| {
         let block = blocks(text).remove(0);
-        (block.keys, block.directives, block.forwards[0].value.clone())
+        (block.keys.clone(), Vec::from_iter(block.names()), block.forwards[0].clone())
     };
     let plain = meaning(". {\nerrors\nforward . 192.0.2.1 {\nforce_tcp\n}\n}\n");
     for text in [
@@ -66,7 +67,7 @@ fn words() {
         ("{$AWKWARD}", "a b\n} # \"{$ZONE}"),
         ("a{b}{$}{$c", "a{b}{$}{$c"),
     ] {
-        let path = block(&format!("hosts {written}")).hosts[0].file.path.clone();
+        let path = block(&format!("hosts {written}")).all::<Hosts>()[0].file.path.clone();
         assert_eq!(path, Path::new(word), "{written}");
     }
 }
@@ -75,7 +76,7 @@ fn words() {
 fn quoting_reads_back_or_is_refused() {
     for text in ["plain", "two words", "#", "{", "}", r#"a"b"#, r"a\b"] {
         let word = quote(text).unwrap();
-        assert_eq!(block(&format!("hosts {word}")).hosts[0].file.path, Path::new(text));
+        assert_eq!(block(&format!("hosts {word}")).all::<Hosts>()[0].file.path, Path::new(text));
     }
     for text in ["two\nlines", "{$HOME}", "ends in \\"] {
         assert_eq!(quote(text), None, "{text}");
@@ -145,7 +146,7 @@ fn imports_are_relative_to_the_importing_file() {
     let loaded = load_as(text, files.path("Corefile").to_str().unwrap());
     let blocks = loaded.config.unwrap_or_else(|| panic!("{:?}", loaded.problems)).blocks;
     assert_eq!(keys(&blocks), ["a.example:53", "b.example:53"]);
-    assert_eq!(Vec::from_iter(blocks[1].directives.clone()), ["errors", "hosts"]);
+    assert_eq!(Vec::from_iter(blocks[1].names()), ["errors", "hosts"]);
 }
 
 #[test]

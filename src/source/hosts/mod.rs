@@ -1,5 +1,6 @@
 //! Records from a watched hosts file.
 
+mod entry;
 mod linger;
 mod parse;
 
@@ -7,12 +8,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use entry::{HostsEntry, hosts_line};
 use linger::Lingering;
 pub use parse::{Parsed, parse};
 use tracing::{info, warn};
 
-use super::{Feed, Snapshot, SourceKind};
-use crate::config::HostsFile;
+use super::{Feed, Snapshot, SourceKind, WatchedFile};
 use crate::files::{self, FileWatch, Observer, Reading};
 use crate::zone::Records;
 
@@ -29,7 +30,7 @@ pub struct HostsSource {
 impl HostsSource {
     /// Publishes the file's records, if it can be read, before it returns. `inherited` is what an
     /// earlier watcher of the file serves, which an empty or missing file must not take away.
-    pub fn start(file: &HostsFile, inherited: Option<Arc<Snapshot>>) -> std::io::Result<Self> {
+    pub fn start(file: &WatchedFile, inherited: Option<Arc<Snapshot>>) -> std::io::Result<Self> {
         let feed = Feed::new(SourceKind::Hosts, file.path.display().to_string());
         match inherited {
             Some(snapshot) => feed.publish(Arc::unwrap_or_clone(snapshot)),

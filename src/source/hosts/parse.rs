@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use crate::config::hosts_line;
+use super::hosts_line;
 use crate::zone::{Origin, Record, Records};
 
 const MAX_RECORDS: usize = 2_000_000;

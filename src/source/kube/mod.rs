@@ -28,7 +28,7 @@ use self::login::Login;
 use self::publisher::Publisher;
 use self::scope::Scope;
 use super::{Feed, SourceKind};
-use crate::config::{ClusterWatch, Kubeconfig};
+use crate::source::{ClusterWatch, Kubeconfig};
 use crate::wire::NameRef;
 
 /// Looks a name up in the tables that this server serves, so that reaching the API server never

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::inventory::{Change, Inventory};
 use super::scope::Scope;
 use super::state::{self, State};
-use crate::config::ClusterWatch;
+use crate::source::ClusterWatch;
 use crate::source::Feed;
 use crate::wire::Name;
 

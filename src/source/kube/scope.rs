@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::slice::{KOPS_LABEL, SERVICE_LABEL};
-use crate::config::ClusterWatch;
+use crate::source::ClusterWatch;
 
 pub const APISERVER_NAMESPACE: &str = "default";
 pub const APISERVER_SERVICE: &str = "kubernetes";

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use sidecar_dns::config::{Config, Context, quote};
+use sidecar_dns::config::{Config, Context};
+use sidecar_dns::corefile::quote;
+use sidecar_dns::directive::Hosts;
 use sidecar_dns::files::decode;
 use tempfile::TempDir;
 
@@ -57,7 +59,7 @@ impl Folder {
         }
         if let Some(word) = text.lines().next().and_then(|line| Some((line, quote(line)?))) {
             let config = super::config(&format!(". {{\nhosts {}\n}}", word.1));
-            assert_eq!(config.blocks[0].hosts[0].file.path, Path::new(word.0));
+            assert_eq!(config.blocks[0].all::<Hosts>()[0].file.path, Path::new(word.0));
         }
         loaded.config.is_some()
     }

@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
-use sidecar_dns::config::{Loopback, Scope};
+use sidecar_dns::directive::Hosts;
 use sidecar_dns::files::decode;
 use sidecar_dns::source::hosts::parse;
 use sidecar_dns::wire::{Name, NameRef, RecordType};
-use sidecar_dns::zone::{Authority, Input, Layer, Record, Records, SourceKind};
+use sidecar_dns::zone::{Authority, Input, Layer, Loopback, Record, Records, Scope, SourceKind};
 
 static SCOPE: LazyLock<Scope> =
-    LazyLock::new(|| super::config(". {\nhosts\n}").blocks[0].hosts[0].scope.clone());
+    LazyLock::new(|| super::config(". {\nhosts\n}").blocks[0].all::<Hosts>()[0].scope.clone());
 
 /// Returns whether the file has any record.
 pub fn check(input: &[u8]) -> bool {

@@ -5,11 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hickory_proto::op::{Message, MessageType, OpCode};
-use sidecar_dns::admin::Service;
-use sidecar_dns::app::assemble;
-use sidecar_dns::pipeline::{Arrival, Outcome, Router};
+use sidecar_dns::pipeline::{Arrival, Outcome, Router, Service};
 use sidecar_dns::source::Pool;
-use sidecar_dns::wire::{HEADER_SIZE, MAX_DATAGRAM, Protocol, Query, Question, Rcode};
+use sidecar_dns::wire::{HEADER_SIZE, Lookup, MAX_DATAGRAM, Protocol, Query, Question, Rcode};
 use tokio::runtime::{Builder, Runtime};
 
 use super::message::{self, canonical};
@@ -55,7 +53,8 @@ impl Default for Server {
         ));
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let mut pool = Pool::new(Arc::new(|_| Vec::new()));
-        let service = assemble(&config, &mut pool, &Service::default(), runtime.handle()).unwrap();
+        let service =
+            Service::start(&config, &mut pool, &Service::default(), runtime.handle()).unwrap();
         Self { router: service.routers[0].clone(), _upstream: upstream, _runtime: runtime }
     }
 }
@@ -128,10 +127,11 @@ fn agrees_with_hickory(query: &Query<'_>) {
 
 /// What an upstream is sent must be the same question, by the cache's measure too.
 fn can_be_forwarded(query: &Query<'_>) {
-    let question = Question::of(query);
-    assert!(question.is_asked_by(query));
+    let lookup = Lookup::of(query);
+    let question = Question::of(&lookup);
+    assert!(question.is_asked_by(&lookup));
     let sent = question.encode(1, Some(1232));
-    assert_eq!(Question::of(&Query::parse(&sent).expect("a plain query")), question);
+    assert_eq!(Question::of(&Lookup::of(&Query::parse(&sent).expect("a plain query"))), question);
 }
 
 fn fits_the_query(reply: &[u8], packet: &[u8], protocol: Protocol) {

@@ -3,8 +3,8 @@
 use hickory_proto::op::Query as HickoryQuery;
 use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
 use sidecar_dns::wire::{
-    Answer, Flags, HEADER_SIZE, Protocol, Query, Question, Rcode, RecordType, Style, Ttl,
-    parse_reply, read_u16, write_reply,
+    Answer, Flags, HEADER_SIZE, Lookup, Name, Protocol, Query, Question, Rcode, RecordType,
+    Sections, Style, Ttl, parse_reply, read_u16, write_reply,
 };
 
 use super::message::{Message, Record, canonical};
@@ -27,7 +27,7 @@ pub fn check(packet: &[u8]) -> bool {
         (Protocol::Udp, Some(u16::MAX), None, 4096),
         (Protocol::Udp, Some(4096), Some(600), 600),
     ];
-    let ttls = [Ttl::Keep, Ttl::AtMost(30), Ttl::Exactly(5)];
+    let ttls = [Ttl::Keep, Ttl::AtMost(30), Ttl::Exactly(5), Ttl::Between(10, 20)];
     // Every TTL mode, shuffled and not, while the transports take turns.
     let styles = ttls.into_iter().flat_map(|ttl| [(ttl, None), (ttl, Some(packet.len() as u64))]);
     let turns = transports.into_iter().cycle().skip(packet.len() % transports.len());
@@ -44,7 +44,7 @@ pub fn check(packet: &[u8]) -> bool {
 pub fn relay(packet: &[u8], clients: impl IntoIterator<Item = Client>) -> Option<Vec<Vec<u8>>> {
     let question = question_in(packet);
     let query = query_for(&question, None);
-    let asked = Question::of(&Query::parse(&query).expect("a plain query"));
+    let asked = Question::of(&Lookup::of(&Query::parse(&query).expect("a plain query")));
     let stored = parse_reply(packet, &asked, packet.len().is_multiple_of(2)).ok()?;
     let answer = stored.view();
     assert_ne!(packet[2] & 0x80, 0, "a query passed for a reply");
@@ -62,10 +62,25 @@ pub fn relay(packet: &[u8], clients: impl IntoIterator<Item = Client>) -> Option
     let ttls = came.records.iter().map(|record| usable(record.ttl));
     assert_eq!(answer.least_ttl(), ttls.min());
     assert!(answer.negative_ttl() <= answer.least_ttl());
+    survives_another_question(&asked, answer, &came);
     let was_cut = Flags(read_u16(packet, 2)?).has(Flags::TC);
     Some(
         clients.into_iter().map(|client| send(&question, answer, &came, was_cut, client)).collect(),
     )
+}
+
+/// Taken apart and encoded for a name of another length, the records are still those that came.
+fn survives_another_question(asked: &Question, answer: Answer<'_>, came: &Message) {
+    let sections = Sections::decode(asked.name.view(), answer).expect("checked records");
+    let other: Name = "another.question.test".parse().unwrap();
+    let Some((counts, records)) = sections.encode(other.view()) else { return };
+    let query = query_for(&[other.view().wire(), &[0, 1, 0, 1]].concat(), None);
+    let ttl = Ttl::AtMost(u32::MAX);
+    let style = Style { protocol: Protocol::Tcp, bufsize: None, ttl, shuffle: None };
+    let moved = Answer { counts, records: &records, ..Answer::empty(Rcode::NOERROR) };
+    let mut reply = Vec::new();
+    write_reply(&Query::parse(&query).unwrap(), moved, style, &mut reply);
+    same_records(&came.records, Message::read(&reply).expect("readable").records, style);
 }
 
 /// In upper case, since a client's spelling replaces the upstream's.
@@ -133,6 +148,7 @@ fn same_records(came: &[Record], mut went: Vec<Record>, style: Style) {
             Ttl::Keep => record.ttl,
             Ttl::AtMost(most) => usable(record.ttl).min(most),
             Ttl::Exactly(ttl) => ttl,
+            Ttl::Between(least, most) => usable(record.ttl).clamp(least, most),
         };
     }
     if style.shuffle.is_some() {

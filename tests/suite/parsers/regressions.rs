@@ -1,6 +1,7 @@
 //! Inputs that once broke a check.
 
 use sidecar_dns::config::{Config, Context};
+use sidecar_dns::directive::Hosts;
 
 use super::checks::reply;
 use super::hex;
@@ -45,5 +46,5 @@ fn a_word_of_a_million_braces_is_read() {
     let word = "{".repeat(1_000_000) + "}";
     let text = format!(". {{\nhosts {word}\n}}");
     let config = Config::from_text(&text, "Corefile", &Context::of_process(53)).config.unwrap();
-    assert!(config.blocks[0].hosts[0].file.path.as_os_str() == &*word);
+    assert!(config.blocks[0].all::<Hosts>()[0].file.path.as_os_str() == &*word);
 }

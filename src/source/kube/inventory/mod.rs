@@ -10,7 +10,7 @@ use super::label;
 use super::scope::{APISERVER_NAMESPACE, APISERVER_SERVICE, Scope, Selection};
 use super::slice::{KOPS_LABEL, Slice, usable};
 use super::state::{Listing, State};
-use crate::config::ClusterWatch;
+use crate::source::ClusterWatch;
 use crate::source::Snapshot;
 use crate::wire::Name;
 use crate::zone::{Origin, Record, Records};

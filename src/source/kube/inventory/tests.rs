@@ -1,5 +1,5 @@
 use super::*;
-use crate::config::ServiceNames;
+use crate::source::ServiceNames;
 use crate::source::kube::state;
 
 const API: &str = "api.internal.demo.k8s.local";

@@ -8,7 +8,7 @@ use kube::Config;
 use kube::config::{AuthInfo, Kubeconfig as Document, KubeconfigError};
 
 use super::LoginError;
-use crate::config::Kubeconfig;
+use crate::source::Kubeconfig;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 

@@ -31,7 +31,7 @@ use tower::{Layer, ServiceExt};
 
 use self::credential::{Claims, Credential};
 use super::unblock;
-use crate::config::Kubeconfig;
+use crate::source::Kubeconfig;
 
 const FILE_DEADLINE: Duration = Duration::from_secs(10);
 

@@ -1,0 +1,194 @@
+//! Runs a lookup through a chain, without waiting until it must.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::BoxFuture;
+
+use super::{Arrival, Plugin, Reply, Resolution, Route, Routes, Stage, Trace};
+use crate::cache::Cache;
+use crate::wire::{Answer, Lookup, Rcode};
+
+/// Inner lookups within one another, such as the links of a chain of aliases.
+const MAX_DEPTH: u8 = 8;
+
+/// What has become of a lookup.
+pub enum Step {
+    Reply(Reply),
+    /// The client gets nothing.
+    Drop,
+    /// Nothing is sent upstream until this is polled. From then on it must be run to its end.
+    Wait(BoxFuture<'static, Reply>),
+}
+
+impl Step {
+    /// Edits the reply, now or when it comes.
+    #[inline]
+    pub fn map(self, edit: impl FnOnce(Reply) -> Reply + Send + 'static) -> Self {
+        match self {
+            Self::Reply(reply) => Self::Reply(edit(reply)),
+            Self::Drop => Self::Drop,
+            Self::Wait(reply) => Self::Wait(Box::pin(async move { edit(reply.await) })),
+        }
+    }
+}
+
+/// Gives SERVFAIL at `deadline`. The wait goes on in a task, since others may depend on it.
+pub async fn within(deadline: Instant, reply: BoxFuture<'static, Reply>, plugin: Plugin) -> Reply {
+    match tokio::time::timeout_at(deadline.into(), tokio::spawn(reply)).await {
+        Ok(Ok(reply)) => reply,
+        _ => Reply::empty(Rcode::SERVFAIL, plugin),
+    }
+}
+
+/// A handler's place in a query: what comes after it, and who asks.
+#[derive(Clone, Copy)]
+pub struct Driver<'a> {
+    pub arrival: &'a Arrival,
+    pub route: &'a Arc<Route>,
+    /// The directive that is being run.
+    pub plugin: Plugin,
+    /// Where an upstream's answer to this lookup is kept.
+    pub cache: Option<&'a Arc<Cache>>,
+    routes: &'a Arc<Routes>,
+    rest: &'a [Stage],
+    depth: u8,
+    trace: Option<&'a RefCell<Trace>>,
+}
+
+impl<'a> Driver<'a> {
+    /// Stands before the first directive of `route`, which is one of `routes`.
+    #[inline]
+    pub fn new(routes: &'a Arc<Routes>, route: &'a Arc<Route>, arrival: &'a Arrival) -> Self {
+        let (rest, plugin) = (&route.chain.stages[..], Plugin::NONE);
+        Self { arrival, route, plugin, cache: None, routes, rest, depth: 0, trace: None }
+    }
+
+    /// Under a trace, handlers say what they would do, and change nothing.
+    pub fn traced(self, trace: &'a RefCell<Trace>) -> Self {
+        Self { trace: Some(trace), ..self }
+    }
+
+    pub fn with_cache(self, cache: &'a Arc<Cache>) -> Self {
+        Self { cache: Some(cache), ..self }
+    }
+
+    /// Passes the lookup to the directives after this one.
+    #[inline]
+    pub fn next(&self, lookup: &Lookup<'_>) -> Step {
+        let mut rest = self.rest;
+        while let [Stage { plugin, handler }, later @ ..] = rest {
+            rest = later;
+            if lookup.is_ordinary() || handler.sees_unusual_lookups() {
+                return handler.handle(lookup, &Self { rest, plugin: *plugin, ..*self });
+            }
+        }
+        self.unanswered(lookup)
+    }
+
+    #[cold]
+    fn unanswered(&self, lookup: &Lookup<'_>) -> Step {
+        let (rcode, resolution, reason) = if lookup.is_ordinary() {
+            self.log_error(lookup, &"no directive in the block answers for this name");
+            let reason = "no source holds or owns the name, and no `forward` takes it";
+            (Rcode::SERVFAIL, Resolution::Failed, reason)
+        } else {
+            let reason = "zone transfers and classes other than IN are not served";
+            (Rcode::REFUSED, Resolution::Refused, reason)
+        };
+        self.explain(|trace| trace.conclude(resolution, reason));
+        Step::Reply(Reply::empty(rcode, Plugin::NONE))
+    }
+
+    /// An inner lookup. It starts at the top of the same listener, and may land in another block.
+    pub fn ask(&self, lookup: &Lookup<'_>) -> Step {
+        if self.depth == MAX_DEPTH {
+            return self
+                .fail(lookup, &format!("lookups go more than {MAX_DEPTH} deep; is there a loop?"));
+        }
+        let step = self.routes.find(lookup).map(|route| {
+            let top = Driver::new(self.routes, route, self.arrival);
+            Driver { depth: self.depth + 1, trace: self.trace, ..top }.next(lookup)
+        });
+        match step {
+            None | Some(Step::Drop) => self.empty(Rcode::REFUSED),
+            Some(step) => step,
+        }
+    }
+
+    /// As [`Step::map`], for an edit that needs the lookup or may [`Self::ask`] for more.
+    #[inline]
+    pub fn then(
+        &self,
+        lookup: &Lookup<'_>,
+        step: Step,
+        edit: impl FnOnce(Reply, &Lookup<'_>, &Driver<'_>) -> Step + Send + 'static,
+    ) -> Step {
+        let reply = match step {
+            Step::Reply(reply) => return edit(reply, lookup, self),
+            Step::Drop => return Step::Drop,
+            Step::Wait(reply) => reply,
+        };
+        let (routes, route, lookup) = (self.routes.clone(), self.route.clone(), lookup.to_stored());
+        let (arrival, plugin, depth) = (*self.arrival, self.plugin, self.depth);
+        Step::Wait(Box::pin(async move {
+            let reply = reply.await;
+            let step = {
+                // Caches must judge their entries by the present time.
+                let arrival = Arrival { time: Instant::now(), ..arrival };
+                let top = Driver::new(&routes, &route, &arrival);
+                edit(reply, &lookup.view(), &Driver { plugin, depth, rest: &[], ..top })
+            };
+            match step {
+                Step::Reply(reply) => reply,
+                Step::Wait(reply) => reply.await,
+                Step::Drop => Reply::empty(Rcode::REFUSED, plugin),
+            }
+        }))
+    }
+
+    /// Answers in the name of the directive that is being run.
+    #[inline]
+    pub fn reply(&self, answer: Answer<'_>) -> Step {
+        Step::Reply(Reply::new(answer, self.plugin))
+    }
+
+    pub fn empty(&self, rcode: Rcode) -> Step {
+        self.reply(Answer::empty(rcode))
+    }
+
+    /// SERVFAIL, with its cause in the log.
+    #[cold]
+    pub fn fail(&self, lookup: &Lookup<'_>, cause: &dyn Display) -> Step {
+        self.log_error(lookup, cause);
+        self.explain(|trace| trace.conclude(Resolution::Failed, cause.to_string()));
+        self.empty(Rcode::SERVFAIL)
+    }
+
+    fn log_error(&self, lookup: &Lookup<'_>, cause: &dyn Display) {
+        if !self.is_traced() {
+            (self.route.chain.errors)(lookup.name, lookup.record_type, cause);
+        }
+    }
+
+    #[inline]
+    pub fn is_traced(&self) -> bool {
+        self.trace.is_some()
+    }
+
+    /// Runs `describe` only under a trace.
+    #[inline]
+    pub fn explain(&self, describe: impl FnOnce(&mut Trace)) {
+        if let Some(trace) = self.trace {
+            describe(&mut trace.borrow_mut());
+        }
+    }
+
+    /// This route's counters, unless the block has no `prometheus` or this is a trace.
+    #[inline]
+    pub fn counters<'c, T>(&self, counters: &'c super::PerRoute<T>) -> Option<&'c T> {
+        counters.get(self.route).filter(|_| !self.is_traced())
+    }
+}

@@ -1,0 +1,95 @@
+//! What a directive is at run time, and the driver that puts a lookup through a block's directives.
+
+mod driver;
+mod reply;
+mod routes;
+mod trace;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use driver::{Driver, Step, within};
+pub use reply::Reply;
+pub use routes::{PerRoute, Route, Routes};
+pub use trace::{Resolution, Trace};
+
+use crate::metrics::{Page, RouteLabels};
+use crate::wire::{Lookup, NameRef, Protocol, Query, RecordType, Written};
+
+/// How and when a query came.
+#[derive(Debug, Clone, Copy)]
+pub struct Arrival {
+    pub client: SocketAddr,
+    /// The address that was asked.
+    pub local: IpAddr,
+    pub protocol: Protocol,
+    pub time: Instant,
+}
+
+impl Arrival {
+    /// An IPv4 client of a dual-stack socket is an IPv4 client.
+    pub fn client_ip(&self) -> IpAddr {
+        self.client.ip().to_canonical()
+    }
+}
+
+/// A directive's place in the table, counted from one. It says who made a reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Plugin(pub u8);
+
+impl Plugin {
+    pub const NONE: Self = Self(0);
+}
+
+/// A directive that takes part in resolving.
+pub trait Handler: Send + Sync + 'static {
+    /// Answers, drops, waits, or passes the lookup on with [`Driver::next`]. It must not block.
+    fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step;
+
+    /// Whether two clients that send the same query can get different replies.
+    fn depends_on_client(&self) -> bool;
+
+    /// Whether it is shown zone transfers, and classes other than IN. Those that nobody answers are refused.
+    fn sees_unusual_lookups(&self) -> bool {
+        false
+    }
+
+    /// Adds the metrics that are states, and not counts.
+    fn scrape(&self, _page: &mut Page, _labels: &RouteLabels) {}
+}
+
+/// A directive that watches clients' queries and their replies. It sees no inner lookup.
+pub trait Observer: Send + Sync + 'static {
+    fn received(&self, _route: &Route, _query: &Query<'_>, _arrival: &Arrival) {}
+
+    fn sent(&self, route: &Route, exchange: &Exchange<'_>);
+}
+
+/// A query, and the reply that was written for it.
+pub struct Exchange<'a> {
+    pub query: &'a Query<'a>,
+    pub arrival: &'a Arrival,
+    pub reply: &'a Reply,
+    pub written: Written,
+}
+
+/// Is told why a lookup got SERVFAIL.
+pub type ErrorLog = Arc<dyn Fn(NameRef<'_>, RecordType, &dyn std::fmt::Display) + Send + Sync>;
+
+pub struct Stage {
+    pub plugin: Plugin,
+    pub handler: Box<dyn Handler>,
+}
+
+/// The running directives of one server block. It holds only those that the block has.
+pub struct Chain {
+    /// The block's zones and place.
+    pub title: String,
+    pub stages: Vec<Stage>,
+    pub observers: Vec<Box<dyn Observer>>,
+    pub errors: ErrorLog,
+    /// Caps a reply over UDP.
+    pub bufsize: Option<u16>,
+    pub serves_other_classes: bool,
+}

@@ -1,0 +1,111 @@
+//! A reply on its way out through the directives.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use super::Plugin;
+use crate::upstream::Upstream;
+use crate::wire::{Answer, Counts, Flags, NameRef, OptionCode, Rcode, Sections, Ttl};
+
+thread_local! {
+    /// The buffer of this thread's last reply, so that the next one need not allocate.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// It owns its bytes, so it holds no table or cache entry while it is edited or waits.
+pub struct Reply {
+    pub rcode: Rcode,
+    pub flags: Flags,
+    /// Applied to every record as the reply is written.
+    pub ttl: Ttl,
+    /// Whether the writer puts addresses in a random order.
+    pub is_shuffled: bool,
+    /// An upstream's flags are relayed, where our own answers get our RA.
+    pub is_relayed: bool,
+    pub plugin: Plugin,
+    /// Who was asked for it just now.
+    pub upstream: Option<Arc<Upstream>>,
+    counts: Counts,
+    /// The records, and then the EDNS options.
+    bytes: Vec<u8>,
+    options_start: usize,
+}
+
+impl Reply {
+    #[inline]
+    pub fn new(answer: Answer<'_>, plugin: Plugin) -> Self {
+        let mut bytes = SPARE.try_with(Cell::take).unwrap_or_default();
+        bytes.clear();
+        bytes.extend_from_slice(answer.records);
+        if !answer.options.is_empty() {
+            bytes.extend_from_slice(answer.options);
+        }
+        Self {
+            rcode: answer.rcode,
+            flags: answer.flags,
+            ttl: Ttl::Keep,
+            is_shuffled: false,
+            is_relayed: false,
+            plugin,
+            upstream: None,
+            counts: answer.counts,
+            bytes,
+            options_start: answer.records.len(),
+        }
+    }
+
+    pub fn empty(rcode: Rcode, plugin: Plugin) -> Self {
+        Self::new(Answer::empty(rcode), plugin)
+    }
+
+    /// An answer that an upstream gave, now or earlier.
+    #[inline]
+    pub fn relayed(answer: Answer<'_>, ttl: Ttl, plugin: Plugin) -> Self {
+        let mut reply = Self::new(answer, plugin);
+        (reply.ttl, reply.is_relayed) = (ttl, true);
+        reply
+    }
+
+    #[inline]
+    pub fn answer(&self) -> Answer<'_> {
+        let (records, options) = self.bytes.split_at(self.options_start);
+        Answer { rcode: self.rcode, flags: self.flags, counts: self.counts, records, options }
+    }
+
+    /// Replaces any option with this code.
+    pub fn set_option(&mut self, code: OptionCode, data: &[u8]) {
+        if self.bytes.len() > self.options_start {
+            let options = self.bytes.split_off(self.options_start);
+            let others = OptionCode::split(&options).filter(|option| !code.starts(option));
+            self.bytes.extend(others.flatten());
+        }
+        code.append(data, &mut self.bytes);
+    }
+
+    /// The records with their final TTLs. `name` is that of the lookup which this replies to.
+    pub fn sections(&self, name: NameRef<'_>) -> Sections {
+        let sections = Sections::decode(name, self.answer());
+        let mut sections = sections.expect("records are checked before they are served");
+        sections.all_mut().for_each(|record| record.ttl = self.ttl.apply(record.ttl));
+        sections
+    }
+
+    /// Replaces the records, for a lookup of `name`. Too many for any message make it SERVFAIL.
+    pub fn with_sections(mut self, name: NameRef<'_>, sections: &Sections) -> Self {
+        let Some((counts, records)) = sections.encode(name) else {
+            return Self::empty(Rcode::SERVFAIL, self.plugin);
+        };
+        let old = std::mem::replace(&mut self.options_start, records.len());
+        self.bytes.splice(..old, records);
+        (self.counts, self.ttl) = (counts, Ttl::Keep);
+        self
+    }
+}
+
+impl Drop for Reply {
+    #[inline]
+    fn drop(&mut self) {
+        // This fails only while the thread ends.
+        let _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.bytes)));
+    }
+}

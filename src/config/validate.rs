@@ -1,0 +1,62 @@
+//! Finds conflicts between server blocks.
+
+use std::collections::{HashMap, HashSet};
+
+use super::Config;
+use crate::corefile::{Problems, overlap};
+
+pub(super) fn find_conflicts(config: &Config, problems: &mut Problems) {
+    duplicate_zones(config, problems);
+    http_on_dns_ports(config, problems);
+    shared_state_files(config, problems);
+}
+
+fn duplicate_zones(config: &Config, problems: &mut Problems) {
+    let mut seen = HashMap::new();
+    for block in &config.blocks {
+        for key in &block.keys {
+            for address in block.addresses(key) {
+                if let Some(first) = seen.insert((address.value, &key.zone), &block.at) {
+                    problems.add(
+                        block
+                            .at
+                            .error(format!("`{key}` is already served by the block at {first}")),
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn http_on_dns_ports(config: &Config, problems: &mut Problems) {
+    let mut dns = HashSet::new();
+    for block in &config.blocks {
+        dns.extend(block.all_addresses().map(|it| it.value));
+    }
+    for block in &config.blocks {
+        let health = block.health.iter().map(|health| (health.address, &health.at));
+        let ready = block.ready.iter().map(|ready| (ready.address, &ready.at));
+        let metrics = block.prometheus.iter().map(|metrics| (metrics.value, &metrics.at));
+        for (address, at) in health.chain(ready).chain(metrics) {
+            if dns.iter().any(|dns| overlap(*dns, address)) {
+                problems
+                    .add(at.error(format!("cannot serve HTTP on {address}: DNS has that port")));
+            }
+        }
+    }
+}
+
+fn shared_state_files(config: &Config, problems: &mut Problems) {
+    let mut users = HashMap::new();
+    for endpoints in config.blocks.iter().filter_map(|block| block.cluster.as_ref()) {
+        let Some(path) = &endpoints.state else { continue };
+        let first = *users.entry(path).or_insert(endpoints);
+        if first.value != endpoints.value {
+            let message = format!(
+                "the `endpoints` at {} watches something else and has the same `state` file",
+                first.at
+            );
+            problems.add(endpoints.at.error(message));
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The kinds of value that directives take.
+
+use std::fmt::Display;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use regex_lite::{Regex, RegexBuilder};
+
+use super::{Node, Problem};
+use crate::wire::Name;
+
+/// Keeps all later arithmetic on durations from overflowing.
+const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// As in CoreDNS.
+const MAX_PATTERN_LENGTH: usize = 10_000;
+const MAX_COMPILED_PATTERN: usize = 1 << 20;
+
+/// A regular expression that equals another with the same text.
+#[derive(Debug, Clone)]
+pub struct Pattern(pub Regex);
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
+impl Node {
+    pub fn pattern(&self, text: &str) -> Result<Pattern, Problem> {
+        if text.len() > MAX_PATTERN_LENGTH {
+            let limit = format!("a regular expression may have {MAX_PATTERN_LENGTH} bytes at most");
+            return Err(self.error(limit));
+        }
+        let regex = RegexBuilder::new(text).size_limit(MAX_COMPILED_PATTERN).build();
+        regex
+            .map(Pattern)
+            .map_err(|error| self.error(format!("`{text}` is not a regular expression: {error}")))
+    }
+
+    /// The only argument, as where to serve HTTP.
+    pub fn http_address(&self, default: &str) -> Result<SocketAddr, Problem> {
+        listen_address(self.optional("[ADDRESS]")?.unwrap_or(default)).map_err(|it| self.error(it))
+    }
+
+    pub fn value<T: FromStr<Err: Display>>(&self, text: &str, what: &str) -> Result<T, Problem> {
+        text.parse().map_err(|error| self.error(format!("`{text}` is not {what}: {error}")))
+    }
+
+    pub fn values<T: FromStr<Err: Display>>(
+        &self,
+        texts: &[&str],
+        what: &str,
+    ) -> Result<Vec<T>, Problem> {
+        texts.iter().map(|text| self.value(text, what)).collect()
+    }
+
+    pub fn domain(&self, text: &str) -> Result<Name, Problem> {
+        self.value(text, "a name")
+    }
+
+    pub fn number<T: FromStr + PartialOrd + Display>(
+        &self,
+        text: &str,
+        range: RangeInclusive<T>,
+    ) -> Result<T, Problem> {
+        let number = text.parse().ok().filter(|number| range.contains(number));
+        number.ok_or_else(|| {
+            self.error(format!(
+                "`{text}` is not a number from {} to {}",
+                range.start(),
+                range.end()
+            ))
+        })
+    }
+
+    pub fn duration(&self, text: &str) -> Result<Duration, Problem> {
+        go_duration(text).ok_or_else(|| {
+            self.error(format!(
+                "`{text}` is not a duration such as 500ms, 5s or 1h30m, up to a year"
+            ))
+        })
+    }
+
+    /// The only argument, for an option that 0 turns off.
+    pub fn duration_unless_zero(&self) -> Result<Option<Duration>, Problem> {
+        Ok(Some(self.duration(self.single("DURATION")?)?).filter(|duration| !duration.is_zero()))
+    }
+
+    pub fn positive_duration(&self, text: &str) -> Result<Duration, Problem> {
+        let duration = self.duration(text)?;
+        if duration < Duration::from_millis(1) {
+            Err(self.error("the duration must be at least 1ms"))
+        } else {
+            Ok(duration)
+        }
+    }
+}
+
+/// Go's syntax, which CoreDNS uses: `1h30m`, `0.5s`, `0`.
+fn go_duration(text: &str) -> Option<Duration> {
+    if text == "0" {
+        return Some(Duration::ZERO);
+    }
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+    let mut seconds = 0.0;
+    let mut rest = text;
+    loop {
+        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
+        let unit;
+        (unit, rest) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
+        let scale = match unit {
+            "ns" => 1e-9,
+            "us" | "µs" => 1e-6,
+            "ms" => 1e-3,
+            "s" => 1.0,
+            "m" => 60.0,
+            "h" => 3600.0,
+            _ => return None,
+        };
+        seconds += number.parse::<f64>().ok()? * scale;
+        if rest.is_empty() {
+            return Duration::try_from_secs_f64(seconds)
+                .ok()
+                .filter(|duration| *duration <= MAX_DURATION);
+        }
+    }
+}
+
+/// `IP:PORT`, `localhost:PORT`, or `:PORT` for every address. No other name is looked up: we may be the resolver.
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let with_port = |ip: IpAddr, port: &str| Some(SocketAddr::new(ip, port.parse().ok()?));
+    let address = match text.split_once(':') {
+        Some(("", port)) => with_port(Ipv6Addr::UNSPECIFIED.into(), port),
+        Some(("localhost", port)) => with_port(Ipv4Addr::LOCALHOST.into(), port),
+        _ => text.parse().ok(),
+    };
+    let address = address.filter(|address| address.port() != 0);
+    address.ok_or_else(|| {
+        format!("`{text}` is not an address such as 127.0.0.1:1053, [::1]:1053 or :1053")
+    })
+}
+
+/// Whether sockets at the two addresses would compete for the same packets.
+pub fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    a.port() == b.port() && (a.ip() == b.ip() || a.ip().is_unspecified() || b.ip().is_unspecified())
+}
+
+/// Whether a packet that is sent to `destination` is sure to come to a socket at `listener`.
+pub fn reaches(destination: SocketAddr, listener: SocketAddr) -> bool {
+    let (to, at) = (destination.ip(), listener.ip());
+    destination.port() == listener.port() && (to == at || at.is_unspecified() && to.is_loopback())
+}

@@ -1,0 +1,170 @@
+//! A server block's zones and ports, and what its directives tell one another and the server.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::cache::CacheSettings;
+use crate::corefile::{Located, Location, Problems, Zones, zone_names};
+use crate::source::ClusterWatch;
+use crate::upstream;
+use crate::wire::Name;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct BlockKey {
+    pub zone: Name,
+    pub port: u16,
+}
+
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct BlockSettings {
+    pub at: Location,
+    pub keys: Vec<BlockKey>,
+    /// The directives that can answer, in their order.
+    pub answering: Vec<&'static str>,
+    /// With port 0. Empty for every address.
+    pub bind: Vec<Located<SocketAddr>>,
+    pub bufsize: Option<u16>,
+    pub cache: Option<CacheSettings>,
+    pub claims: Vec<Located<Claim>>,
+    pub cluster: Option<Located<ClusterWatch>>,
+    pub debug: bool,
+    pub detect_loops: bool,
+    pub forwards: Vec<upstream::Settings>,
+    pub health: Option<Located<HealthProbe>>,
+    /// The inner value is absent for one socket a CPU.
+    pub multisocket: Option<Option<usize>>,
+    pub prometheus: Option<Located<SocketAddr>>,
+    pub ready: Option<Located<ReadyProbe>>,
+    pub reload: Option<ReloadPoll>,
+    /// Where relative paths start. Empty for the working directory.
+    pub root: PathBuf,
+    /// Whether a directive answers for a class other than IN.
+    pub serves_other_classes: bool,
+}
+
+/// The zones that a directive keeps from those after it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Claim {
+    pub zones: Zones,
+    pub fallthrough: Zones,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct HealthProbe {
+    pub address: SocketAddr,
+    pub lameduck: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ReadyProbe {
+    pub address: SocketAddr,
+    /// Become unready again while a source is out of sync.
+    pub continuously: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ReloadPoll {
+    pub interval: Duration,
+    pub jitter: Duration,
+}
+
+impl BlockSettings {
+    pub fn zones(&self) -> Zones {
+        let zones: BTreeSet<_> = self.keys.iter().map(|key| key.zone.clone()).collect();
+        Zones(zones.into_iter().collect())
+    }
+
+    /// Where a key is served, each with the line that says so.
+    pub fn addresses(&self, key: &BlockKey) -> Vec<Located<SocketAddr>> {
+        let mut addresses = self.bind.clone();
+        if addresses.is_empty() {
+            addresses
+                .push(Located { value: (Ipv6Addr::UNSPECIFIED, 0).into(), at: self.at.clone() });
+        }
+        addresses.iter_mut().for_each(|address| address.value.set_port(key.port));
+        addresses
+    }
+
+    /// [`Self::addresses`] of every key. Keys with one port repeat an address.
+    pub fn all_addresses(&self) -> impl Iterator<Item = Located<SocketAddr>> {
+        self.keys.iter().flat_map(|key| self.addresses(key))
+    }
+
+    pub fn addresses_match(&self, other: &Self) -> bool {
+        self.bind
+            .iter()
+            .map(|address| address.value)
+            .eq(other.bind.iter().map(|address| address.value))
+    }
+
+    pub(super) fn warn_of_outside_zones<'a>(
+        &self,
+        zones: impl IntoIterator<Item = &'a Name>,
+        at: &Location,
+        problems: &mut Problems,
+    ) {
+        let own = self.zones();
+        for zone in zones {
+            if own.intersection(&Zones(vec![zone.clone()])).0.is_empty() {
+                let message = format!(
+                    "`{zone}` is outside this block's zones, so no query for it comes here"
+                );
+                problems.add(at.warning(message));
+            }
+        }
+    }
+
+    /// Whether a directive that comes after the one called `name` can answer.
+    pub(super) fn has_answers_after(&self, name: &str) -> bool {
+        let place = |name| super::plugin_named(name).0;
+        self.answering.last().is_some_and(|last| place(last) > place(name))
+    }
+}
+
+impl BlockKey {
+    /// `[dns://]ZONE[:PORT]`. A CIDR may stand for several zones.
+    pub fn parse(text: &str, default_port: u16) -> Result<Vec<Self>, String> {
+        let rest = match text.split_once("://") {
+            None => text,
+            Some(("dns", rest)) => rest,
+            Some((scheme, _)) => {
+                return Err(format!(
+                    "cannot listen on {scheme}://; only plain DNS (dns://) is served"
+                ));
+            }
+        };
+        if rest.ends_with('{') {
+            return Err("`{` needs a space before it".into());
+        }
+        let (zone, port) = match rest.rsplit_once(':') {
+            Some((zone, port)) if !port.contains('/') => {
+                let number = port.parse().ok().filter(|port| *port != 0);
+                (zone, number.ok_or_else(|| format!("`{port}` is not a port from 1 to 65535"))?)
+            }
+            _ => (rest, default_port),
+        };
+        if zone.parse::<std::net::IpAddr>().is_ok() {
+            return Err(format!(
+                "`{zone}` is an address, not a zone; to listen on it, put `bind {zone}` in the block"
+            ));
+        }
+        let zones = zone_names(if zone.is_empty() { "." } else { zone })?;
+        Ok(zones.into_iter().map(|zone| Self { zone, port }).collect())
+    }
+}
+
+impl fmt::Display for BlockKey {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}", self.zone, self.port)
+    }
+}
+
+impl fmt::Display for BlockSettings {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let keys: Vec<_> = self.keys.iter().map(ToString::to_string).collect();
+        write!(out, "{} ({})", keys.join(" "), self.at)
+    }
+}

@@ -1,0 +1,159 @@
+//! What `cache` does with a lookup.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
+
+use super::metrics::{self, Counters};
+use crate::cache::{Cache, CacheSettings, Hit, Kind, Refresh};
+use crate::chain::{Driver, Handler, PerRoute, Plugin, Reply, Resolution, Step, Trace, within};
+use crate::metrics::{Page, RouteLabels};
+use crate::wire::{Lookup, OptionCode, Rcode, Ttl};
+
+/// The extended error "stale answer" (RFC 8914 section 4.4).
+const STALE: [u8; 2] = [0, 3];
+
+pub(super) struct Cached {
+    pub cache: Arc<Cache>,
+    pub counters: PerRoute<Arc<Counters>>,
+    pub runtime: Handle,
+}
+
+impl Handler for Cached {
+    fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
+        let cache = &self.cache;
+        if !cache.settings.zones.contains(lookup.name) {
+            return driver.next(lookup);
+        }
+        let Some(hit) = cache.lookup(lookup, driver.arrival.time) else {
+            return self.fetch(lookup, driver, None);
+        };
+        let counters = driver.counters(&self.counters);
+        if driver.is_traced() {
+            driver.explain(|trace| self.describe(&hit, trace));
+            // So that `forward` lists its upstreams.
+            drop(driver.with_cache(cache).next(lookup));
+        } else {
+            hit.entry.mark_used();
+            if cache.must_verify(&hit) {
+                return self.fetch(lookup, driver, Some(&hit));
+            }
+            if cache.claim_refresh(&hit) {
+                self.refresh(lookup, driver, &hit);
+            }
+        }
+        if let Some(counters) = counters {
+            if hit.kind == Kind::Success { &counters.successes } else { &counters.denials }
+                .increment();
+        }
+        Step::Reply(reply_from(cache, &hit, counters, driver.plugin))
+    }
+
+    /// A client subnet is part of the query, and so of the key.
+    fn depends_on_client(&self) -> bool {
+        false
+    }
+
+    fn scrape(&self, page: &mut Page, route: &RouteLabels) {
+        metrics::usage(page, route, &self.cache);
+    }
+}
+
+impl Cached {
+    /// Fetches an entry again, with nobody waiting.
+    #[cold]
+    fn refresh(&self, lookup: &Lookup<'_>, driver: &Driver<'_>, hit: &Hit) {
+        let Step::Wait(reply) = driver.with_cache(&self.cache).next(lookup) else { return };
+        self.runtime.spawn(reply);
+        if let Some(counters) = driver.counters(&self.counters).filter(|_| !hit.is_stale()) {
+            counters.prefetches.increment();
+        }
+    }
+
+    /// Passes the lookup on. If that fails, the client gets whatever can still be served.
+    fn fetch(&self, lookup: &Lookup<'_>, driver: &Driver<'_>, stale: Option<&Hit>) -> Step {
+        let (counters, plugin) = (driver.counters(&self.counters), driver.plugin);
+        if let Some(counters) = counters {
+            counters.misses.increment();
+        }
+        let reply = match (driver.with_cache(&self.cache).next(lookup), stale) {
+            (Step::Wait(reply), _) => reply,
+            (Step::Reply(reply), Some(hit)) if reply.rcode == Rcode::REFUSED => {
+                return Step::Reply(reply_from(&self.cache, hit, counters, plugin));
+            }
+            (step, _) => return step,
+        };
+        let reply: BoxFuture<'_, _> = match self.cache.settings.serve_stale.map(|it| it.refresh) {
+            Some(Refresh::Verify { timeout: Some(timeout) }) if stale.is_some() => {
+                Box::pin(within(driver.arrival.time + timeout, reply, plugin))
+            }
+            _ => reply,
+        };
+        let (cache, counters, lookup) = (self.cache.clone(), counters.cloned(), lookup.to_stored());
+        Step::Wait(reply).map(move |reply| {
+            // `forward` sets the TTL of what it has stored.
+            let was_stored = reply.ttl != Ttl::Keep;
+            if !was_stored
+                && let Some(hit) = cache.lookup(&lookup.view(), Instant::now())
+                && cache.prefers(&hit, reply.answer())
+            {
+                return reply_from(&cache, &hit, counters.as_ref(), plugin);
+            }
+            if let Some(counters) = counters.filter(|_| reply.is_relayed && !was_stored) {
+                counters.drops.increment();
+            }
+            reply
+        })
+    }
+
+    fn describe(&self, hit: &Hit, trace: &mut Trace) {
+        let state = match hit.is_stale() {
+            false => format!("it expires in {} s", hit.remaining()),
+            true if self.cache.must_verify(hit) => {
+                "it has expired, and is served if the upstream fails".into()
+            }
+            true => "it has expired, and is served while it is fetched again".into(),
+        };
+        let age = hit.age.as_secs();
+        trace.conclude(Resolution::Cached, format!("an upstream said so {age} s ago; {state}"));
+    }
+}
+
+#[inline]
+fn reply_from(cache: &Cache, hit: &Hit, counters: Option<&Arc<Counters>>, plugin: Plugin) -> Reply {
+    let mut reply = Reply::relayed(hit.entry.answer.view(), cache.ttl(hit), plugin);
+    if hit.is_stale() {
+        reply.set_option(OptionCode::EXTENDED_ERROR, &STALE);
+        if let Some(counters) = counters {
+            counters.stale.increment();
+        }
+    }
+    reply
+}
+
+/// Caps the TTLs of answers that are never stored.
+pub(super) struct TtlCap(pub CacheSettings);
+
+impl Handler for TtlCap {
+    fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
+        let CacheSettings { zones, success, denial, .. } = &self.0;
+        let (success, denial, name) = (success.max_ttl, denial.max_ttl, lookup.name);
+        match driver.next(lookup) {
+            step @ Step::Reply(Reply { is_relayed: true, .. }) => step,
+            step if !zones.contains(name) => step,
+            step => step.map(move |mut reply| {
+                if !reply.is_relayed {
+                    let has_records = reply.answer().counts.answer > 0;
+                    reply.ttl = Ttl::AtMost(if has_records { success } else { denial });
+                }
+                reply
+            }),
+        }
+    }
+
+    fn depends_on_client(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,37 @@
+//! `debug`: logs more.
+
+use super::{BlockSettings, Directive};
+use crate::corefile::{Node, Problem, Problems};
+
+#[derive(Debug, PartialEq)]
+pub struct Debug;
+
+impl Directive for Debug {
+    const NAME: &'static str = "debug";
+    const REPEATS: bool = true;
+
+    fn parse(node: &Node, block: &mut BlockSettings, _: &mut Problems) -> Result<Self, Problem> {
+        node.bare()?;
+        block.debug = true;
+        Ok(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::directive::testing::*;
+
+    #[test]
+    fn settings() {
+        #[rustfmt::skip]
+assert_settings(&[
+            ("debug", |it| it.debug && !it.detect_loops),
+            ("debug\ndebug", |it| it.debug),
+        ]);
+    }
+
+    #[test]
+    fn errors() {
+        assert_errors(&[("debug on", "`debug` takes no arguments")]);
+    }
+}

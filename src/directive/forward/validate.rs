@@ -1,0 +1,52 @@
+//! What is valid in a `forward`, but cannot do what it seems to.
+
+use std::net::SocketAddr;
+
+use super::{Forward, UNSET_CLUSTER_DNS};
+use crate::corefile::{Located, Zones, reaches};
+use crate::directive::BlockSettings;
+use crate::upstream::{Settings, Target};
+
+/// Why no query can come to it, if that is so.
+pub(super) fn unreachable(
+    forward: &Settings,
+    earlier: &[Located<Forward>],
+    block: &BlockSettings,
+) -> Option<String> {
+    let reach = forward.from.intersection(&block.zones());
+    if reach.0.is_empty() {
+        return Some("its zone is outside the block's zones".into());
+    }
+    let takes_all = |zones: &Zones, except: &Zones| {
+        reach.0.iter().all(|zone| zones.contains(zone.view()))
+            && reach.intersection(except).0.is_empty()
+    };
+    if let Some(owner) = block.claims.iter().find(|it| takes_all(&it.zones, &it.fallthrough)) {
+        let at = &owner.at;
+        return Some(format!(
+            "the source at {at} owns all its names; give that one zones or `fallthrough`"
+        ));
+    }
+    let earlier =
+        earlier.iter().find(|it| !it.0.has_next() && takes_all(&it.0.from, &it.0.except))?;
+    Some(format!("the `forward` at {} takes all its names first", earlier.at))
+}
+
+pub(super) fn target_warnings(forward: &Settings, block: &BlockSettings) -> Vec<String> {
+    let is_own = |address: SocketAddr| block.all_addresses().any(|own| reaches(address, own.value));
+    let targets = forward.targets.iter().filter_map(|target| match target {
+        Target::ResolvConf(path) if !path.exists() => {
+            Some(format!("{target} does not exist yet, so it names no upstream"))
+        }
+        Target::Address(address) if is_own(address.socket) => {
+            Some(format!("{target} is this block's own address, so queries would loop"))
+        }
+        // It is set in the pod, which is not where `check` runs.
+        Target::UnsetClusterDns => Some(UNSET_CLUSTER_DNS.into()),
+        _ => None,
+    });
+    let resolvers = forward.resolvers.iter().filter(|resolver| is_own(**resolver));
+    let resolvers = resolvers
+        .map(|it| format!("the `resolver` {it} is this block's own address, so it is not asked"));
+    targets.chain(resolvers).collect()
+}

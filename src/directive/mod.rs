@@ -1,0 +1,119 @@
+//! The directives: one module each, and the table that orders them.
+//!
+//! No directive imports another. What one must know of the others, it finds in [`BlockSettings`].
+
+mod acl;
+mod bind;
+mod block;
+mod bufsize;
+mod cache;
+mod cancel;
+mod debug;
+mod endpoints;
+mod errors;
+mod forward;
+mod health;
+mod hosts;
+mod loadbalance;
+mod log;
+mod r#loop;
+mod metadata;
+mod multisocket;
+mod pprof;
+mod prometheus;
+mod ready;
+mod reload;
+mod root;
+mod row;
+mod sources;
+mod startup;
+#[cfg(test)]
+pub(crate) mod testing;
+mod unsupported;
+
+pub use block::{BlockKey, BlockSettings, HealthProbe, ReadyProbe, ReloadPoll};
+#[cfg(test)]
+pub(crate) use cache::Cache;
+#[cfg(test)]
+pub(crate) use forward::Forward;
+pub use hosts::Hosts;
+pub use prometheus::{collect_queries, unrouted_observer};
+pub use row::{Parsed, Row};
+pub use startup::{Engines, Predecessor, Startup};
+pub use unsupported::unknown_directive;
+
+use crate::chain::Plugin;
+use crate::corefile::{Located, Node, Problem, Problems};
+
+/// Directives are parsed and started in this order, and a query meets them in it. It is CoreDNS's order,
+/// except that `cache` follows our own sources, so that a stored denial cannot hide a name which appears.
+pub const TABLE: &[Row] = &[
+    Row::of::<root::Root>(),
+    Row::of::<metadata::Metadata>(),
+    Row::of::<cancel::Cancel>(),
+    Row::of::<pprof::Pprof>(),
+    Row::of::<debug::Debug>(),
+    Row::of::<bind::Bind>(),
+    Row::of::<multisocket::Multisocket>(),
+    Row::of::<reload::Reload>(),
+    Row::of::<health::Health>(),
+    Row::of::<ready::Ready>(),
+    Row::of::<bufsize::Bufsize>(),
+    Row::of::<prometheus::Prometheus>(),
+    Row::of::<errors::Errors>(),
+    Row::of::<log::Log>(),
+    Row::of::<loadbalance::Loadbalance>(),
+    Row::of::<acl::Acl>(),
+    Row::stage(cache::cap_local_ttls),
+    Row::of::<endpoints::Endpoints>(),
+    Row::of::<hosts::Hosts>(),
+    Row::stage(sources::serve),
+    Row::of::<cache::Cache>(),
+    Row::of::<r#loop::Loop>(),
+    Row::of::<forward::Forward>(),
+];
+
+/// In alphabetical order.
+pub fn names() -> Vec<&'static str> {
+    let mut names: Vec<_> = TABLE.iter().filter_map(Row::name).collect();
+    names.sort_unstable();
+    names
+}
+
+fn plugin_named(name: &str) -> Plugin {
+    let index = TABLE.iter().position(|row| row.name() == Some(name));
+    index.map_or(Plugin::NONE, |index| Plugin(index as u8 + 1))
+}
+
+/// Empty if no directive made the reply.
+fn plugin_name(plugin: Plugin) -> &'static str {
+    usize::from(plugin.0).checked_sub(1).and_then(|index| TABLE[index].name()).unwrap_or_default()
+}
+
+/// A directive's settings, as one line of a Corefile gives them. A reload compares them with the old ones.
+pub trait Directive: std::fmt::Debug + PartialEq + Sized + Send + Sync + 'static {
+    const NAME: &'static str;
+    /// Whether it may stand several times in a block.
+    const REPEATS: bool = false;
+    /// Whether a block with only this directive can answer queries.
+    const ANSWERS: bool = false;
+
+    /// Directives are parsed in the table's order, so `block` has what the earlier ones put there.
+    /// Errors that leave something to return go to `problems`, so that one run finds them all.
+    fn parse(
+        node: &Node,
+        block: &mut BlockSettings,
+        problems: &mut Problems,
+    ) -> Result<Self, Problem>;
+
+    /// Warns of what is valid but cannot do what it seems to. It is called if the whole block has parsed.
+    fn validate(_all: &[Located<Self>], _block: &BlockSettings, _problems: &mut Problems) {}
+
+    /// For `check`: reads the files that it names, and reports what a start would find.
+    fn check_files(_all: &[Located<Self>], _problems: &mut Problems) {}
+
+    /// Adds its handler or observer to the block, if it has one. `all` is never empty.
+    fn start(_all: &[Located<Self>], _startup: &mut Startup<'_>) -> Result<(), Problems> {
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+//! `prometheus`: counts a block's queries, and serves `/metrics`.
+
+mod queries;
+
+use std::sync::Arc;
+
+use queries::QueryMetrics;
+pub use queries::collect as collect_queries;
+
+use super::{BlockSettings, Directive, Startup};
+use crate::chain::{Arrival, Exchange, Observer, PerRoute, Route};
+use crate::corefile::{Located, Node, Problem, Problems};
+use crate::metrics::RouteLabels;
+use crate::wire::Query;
+
+#[derive(Debug, PartialEq)]
+pub struct Prometheus;
+
+impl Directive for Prometheus {
+    const NAME: &'static str = "prometheus";
+
+    fn parse(
+        node: &Node,
+        block: &mut BlockSettings,
+        problems: &mut Problems,
+    ) -> Result<Self, Problem> {
+        let mut warnings = Problems::default();
+        node.each_option(problems, |option| match option.name() {
+            "runtime_metrics" => option.flag().map(|_| warnings.add(option.no_effect())),
+            _ => Err(node.unknown_option(option, &["runtime_metrics"])),
+        });
+        problems.add_all(warnings);
+        block.prometheus = Some(node.locate(node.http_address("localhost:9153")?));
+        Ok(Self)
+    }
+
+    fn start(_: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
+        startup.add_observer(Counting(startup.counters(QueryMetrics::named)));
+        Ok(())
+    }
+}
+
+/// Counts the queries that no block takes, for a route with index 0.
+pub fn unrouted_observer(labels: &RouteLabels) -> Box<dyn Observer> {
+    Box::new(Counting(PerRoute(vec![QueryMetrics::named(labels)])))
+}
+
+struct Counting(PerRoute<Arc<QueryMetrics>>);
+
+impl Observer for Counting {
+    fn received(&self, route: &Route, query: &Query<'_>, arrival: &Arrival) {
+        if let Some(metrics) = self.0.get(route) {
+            metrics.count_query(query, arrival);
+        }
+    }
+
+    fn sent(&self, route: &Route, exchange: &Exchange<'_>) {
+        if let Some(metrics) = self.0.get(route) {
+            metrics.count_reply(exchange);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::directive::testing::*;
+
+    #[test]
+    fn settings() {
+        #[rustfmt::skip]
+assert_settings(&[
+            ("prometheus", |it| it.prometheus.unwrap().value == address("127.0.0.1:9153")),
+            ("prometheus :9253", |it| it.prometheus.unwrap().value == address("[::]:9253")),
+        ]);
+    }
+
+    #[test]
+    fn warnings() {
+        assert_warning("prometheus {\nruntime_metrics\n}", 3, "has no effect");
+    }
+
+    #[test]
+    fn errors() {
+        assert_errors(&[("prometheus metrics.example:9153", "is not an address")]);
+        assert_option_errors("prometheus", &[("x", "it has runtime_metrics")]);
+    }
+}

@@ -1,0 +1,107 @@
+//! A server block while its directives start.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tracing::debug;
+
+use super::{BlockSettings, Parsed, Row, TABLE, plugin_named};
+use crate::cache::Cache;
+use crate::chain::{Chain, ErrorLog, Handler, Observer, PerRoute, Plugin, Stage};
+use crate::corefile::Problems;
+use crate::metrics::RouteLabels;
+use crate::source::{Binding, Pool, Sources};
+use crate::upstream::Resolver;
+
+/// What a block's directives have started. A reload takes them over, and operators look into them.
+#[derive(Default)]
+pub struct Engines {
+    pub sources: Option<Arc<Sources>>,
+    pub cache: Option<Arc<Cache>>,
+    pub resolver: Option<Arc<Resolver>>,
+}
+
+/// The block that served the same zone before a reload.
+#[derive(Clone, Copy)]
+pub struct Predecessor<'a> {
+    pub settings: &'a BlockSettings,
+    pub engines: &'a Engines,
+}
+
+pub struct Startup<'a> {
+    pub(super) block: &'a BlockSettings,
+    pub(super) predecessor: Option<Predecessor<'a>>,
+    /// Where any block listens.
+    pub(super) own_addresses: &'a [SocketAddr],
+    pub(super) pool: &'a mut Pool,
+    pub(super) runtime: &'a Handle,
+    pub(super) engines: Engines,
+    /// The sources that will make the block's name tables.
+    pub(super) bindings: Vec<Binding>,
+    pub(super) errors: ErrorLog,
+    routes: &'a [RouteLabels],
+    plugin: Plugin,
+    stages: Vec<Stage>,
+    observers: Vec<Box<dyn Observer>>,
+}
+
+impl<'a> Startup<'a> {
+    pub fn new(
+        block: &'a BlockSettings,
+        routes: &'a [RouteLabels],
+        predecessor: Option<Predecessor<'a>>,
+        own_addresses: &'a [SocketAddr],
+        pool: &'a mut Pool,
+        runtime: &'a Handle,
+    ) -> Self {
+        Self {
+            block,
+            predecessor,
+            own_addresses,
+            pool,
+            runtime,
+            engines: Engines::default(),
+            bindings: Vec::new(),
+            errors: Arc::new(|name, kind, cause| debug!("{} {kind} failed: {cause}", name.fqdn())),
+            routes,
+            plugin: Plugin::NONE,
+            stages: Vec::new(),
+            observers: Vec::new(),
+        }
+    }
+
+    /// Goes on after a directive that fails, so that all the problems are found.
+    pub fn run(mut self, directives: &[Arc<dyn Parsed>]) -> Result<(Chain, Engines), Problems> {
+        let mut problems = Problems::default();
+        for row in TABLE {
+            self.plugin = row.name().map_or(Plugin::NONE, plugin_named);
+            if let Row::Stage(start) = row {
+                start(&mut self);
+            } else if let Some(parsed) = directives.iter().find(|it| Some(it.name()) == row.name())
+                && let Err(found) = parsed.start(&mut self)
+            {
+                problems.add_all(found);
+            }
+        }
+        let Self { block, stages, observers, errors, engines, .. } = self;
+        let BlockSettings { bufsize, serves_other_classes, .. } = *block;
+        let title = block.to_string();
+        let chain = Chain { title, stages, observers, errors, bufsize, serves_other_classes };
+        if problems.has_errors() { Err(problems) } else { Ok((chain, engines)) }
+    }
+
+    pub(super) fn add_handler(&mut self, handler: impl Handler) {
+        self.stages.push(Stage { plugin: self.plugin, handler: Box::new(handler) });
+    }
+
+    pub(super) fn add_observer(&mut self, observer: impl Observer) {
+        self.observers.push(Box::new(observer));
+    }
+
+    /// Makes a directive's counters for each route, if the block has `prometheus`.
+    pub(super) fn counters<T>(&self, make: impl FnMut(&RouteLabels) -> T) -> PerRoute<T> {
+        let routes = if self.block.prometheus.is_some() { self.routes } else { &[] };
+        PerRoute(routes.iter().map(make).collect())
+    }
+}

@@ -1,0 +1,48 @@
+//! The way out for every reply but the general path's errors.
+
+use std::cell::Cell;
+
+use crate::chain::{Arrival, Exchange, Reply, Route};
+use crate::wire::{Flags, Query, Style, write_reply};
+
+#[derive(Clone, Copy)]
+pub(super) struct Sender {
+    /// Whether any block on the address forwards.
+    pub recursion_available: bool,
+}
+
+impl Sender {
+    /// Appends the reply to `out`, and shows it to the block's observers.
+    #[inline]
+    pub fn send(
+        self,
+        route: &Route,
+        query: &Query<'_>,
+        arrival: &Arrival,
+        reply: &Reply,
+        out: &mut Vec<u8>,
+    ) {
+        let mut answer = reply.answer();
+        if self.recursion_available && !reply.is_relayed {
+            answer.flags = answer.flags | Flags::RA;
+        }
+        let style = Style {
+            protocol: arrival.protocol,
+            bufsize: route.chain.bufsize,
+            ttl: reply.ttl,
+            shuffle: reply.is_shuffled.then(shuffle_seed),
+        };
+        let written = write_reply(query, answer, style, out);
+        for observer in &route.chain.observers {
+            observer.sent(route, &Exchange { query, arrival, reply, written });
+        }
+    }
+}
+
+/// A Weyl sequence, which the writer mixes further. The order of addresses need not be secret.
+fn shuffle_seed() -> u64 {
+    thread_local!(static STATE: Cell<u64> = Cell::new(rand::random()));
+    let seed = STATE.get().wrapping_add(0x9e37_79b9_7f4a_7c15);
+    STATE.set(seed);
+    seed ^ seed >> 29
+}

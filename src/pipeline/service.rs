@@ -1,0 +1,140 @@
+//! Builds a running service from a configuration.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use super::Router;
+use crate::chain::{Chain, Route, Routes};
+use crate::config::{BlockConfig, Config};
+use crate::corefile::Problems;
+use crate::directive::{self, Engines, Predecessor, Startup};
+use crate::metrics::RouteLabels;
+use crate::source::{Binding, Pool};
+use crate::upstream::Forwarder;
+use crate::wire::Name;
+
+/// One configuration, running.
+#[derive(Default)]
+pub struct Service {
+    pub blocks: Vec<Block>,
+    /// In the order of their addresses.
+    pub routers: Vec<Arc<Router>>,
+}
+
+/// A server block, running.
+pub struct Block {
+    pub config: BlockConfig,
+    pub engines: Engines,
+    /// Each with the address that it is served on.
+    pub routes: Vec<(SocketAddr, Arc<Route>)>,
+}
+
+impl Service {
+    /// Binds nothing, and leaves `previous` as it is, so that a reload which fails has changed nothing.
+    /// The caches and upstreams of `previous` are kept where they still fit.
+    pub fn start(
+        config: &Config,
+        pool: &mut Pool,
+        previous: &Self,
+        runtime: &Handle,
+    ) -> Result<Self, Problems> {
+        let mut users = BTreeMap::<_, Vec<_>>::new();
+        for (index, block) in config.blocks.iter().enumerate() {
+            block.all_addresses().for_each(|it| users.entry(it.value).or_default().push(index));
+        }
+        let addresses: Vec<_> = users.keys().copied().collect();
+        let (mut blocks, mut problems) = (Vec::new(), Problems::default());
+        for block in &config.blocks {
+            match Block::start(block, previous.predecessor(block), &addresses, pool, runtime) {
+                Ok(block) => blocks.push(block),
+                Err(found) => problems.add_all(found),
+            }
+        }
+        if problems.has_errors() {
+            return Err(problems);
+        }
+        let routers = users.into_iter().map(|(address, mut indexes)| {
+            indexes.dedup();
+            router(address, &indexes.iter().map(|index| &blocks[*index]).collect::<Vec<_>>())
+        });
+        Ok(Self { routers: routers.map(Arc::new).collect(), blocks })
+    }
+
+    fn predecessor(&self, new: &BlockConfig) -> Option<Predecessor<'_>> {
+        let shares_a_key = |old: &&Block| old.config.keys.iter().any(|key| new.keys.contains(key));
+        let mut candidates = self.blocks.iter().filter(shares_a_key);
+        let old = candidates.clone().find(|old| old.config.addresses_match(new));
+        let old = old.or_else(|| candidates.next())?;
+        Some(Predecessor { settings: &old.config, engines: &old.engines })
+    }
+
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.blocks.iter().flat_map(Block::bindings)
+    }
+
+    pub fn forwarders(&self) -> impl Iterator<Item = &Arc<Forwarder>> {
+        self.blocks.iter().flat_map(Block::forwarders)
+    }
+}
+
+impl Block {
+    fn start(
+        config: &BlockConfig,
+        predecessor: Option<Predecessor<'_>>,
+        own_addresses: &[SocketAddr],
+        pool: &mut Pool,
+        runtime: &Handle,
+    ) -> Result<Self, Problems> {
+        let mut places = Vec::new();
+        for key in &config.keys {
+            places.extend(config.addresses(key).iter().map(|address| (address.value, &key.zone)));
+        }
+        let labels: Vec<_> =
+            places.iter().map(|(at, zone)| labels(*at, zone.view().fqdn())).collect();
+        let startup = Startup::new(config, &labels, predecessor, own_addresses, pool, runtime);
+        let (chain, engines) = startup.run(&config.directives)?;
+        let chain = Arc::new(chain);
+        let routes =
+            places.into_iter().zip(labels).enumerate().map(|(index, ((at, zone), labels))| {
+                (at, Arc::new(Route { zone: zone.clone(), labels, index, chain: chain.clone() }))
+            });
+        Ok(Self { config: config.clone(), engines, routes: routes.collect() })
+    }
+
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.engines.sources.iter().flat_map(|sources| sources.bindings())
+    }
+
+    pub fn forwarders(&self) -> impl Iterator<Item = &Arc<Forwarder>> {
+        self.engines.resolver.iter().flat_map(|it| &it.forwarders).map(|it| &it.value)
+    }
+}
+
+fn labels(address: SocketAddr, zone: String) -> RouteLabels {
+    let server = match address.ip().is_unspecified() {
+        true => format!("dns://:{}", address.port()),
+        false => format!("dns://{address}"),
+    };
+    RouteLabels { server, zone }
+}
+
+/// `blocks` are those that listen on `address`.
+fn router(address: SocketAddr, blocks: &[&Block]) -> Router {
+    let routes = blocks.iter().flat_map(|block| &block.routes).filter(|(at, _)| *at == address);
+    let routes = Routes::new(routes.map(|(_, route)| route.clone()).collect());
+    let labels = labels(address, "dropped".into());
+    let is_counted = blocks.iter().any(|block| block.config.prometheus.is_some());
+    let chain = Arc::new(Chain {
+        title: String::new(),
+        stages: Vec::new(),
+        observers: Vec::from_iter(is_counted.then(|| directive::unrouted_observer(&labels))),
+        errors: Arc::new(|_, _, _| {}),
+        bufsize: None,
+        serves_other_classes: false,
+    });
+    let forwards = blocks.iter().any(|block| !block.config.forwards.is_empty());
+    Router::new(address, routes, Route { zone: Name::root(), labels, index: 0, chain }, forwards)
+}

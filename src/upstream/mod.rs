@@ -1,0 +1,177 @@
+//! Asks upstreams. One [`Forwarder`] stands for one `forward` directive.
+
+mod attempts;
+mod flights;
+mod health;
+mod host_name;
+mod loops;
+mod pending;
+mod resolv_conf;
+mod resolver;
+mod server;
+mod set;
+mod settings;
+mod stream;
+mod target;
+mod tls;
+mod udp;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+pub use health::HealthState;
+use loops::LoopGuard;
+use pending::Fault;
+pub use resolver::{Resolved, Resolver, UpstreamRequest, UpstreamStatus};
+pub use server::Upstream;
+use set::UpstreamSet;
+pub use settings::{ClientIdentity, HealthCheck, Selection, Settings, Tls, Transport};
+use socket2::{Domain, Socket, Type};
+pub use target::{HostTarget, Target, UpstreamAddress};
+pub use tls::connector;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::corefile::{Located, Problem, Zones, reaches};
+use crate::files::FileWatch;
+use crate::metrics::GLOBAL;
+use crate::wire::{Lookup, StoredAnswer};
+
+/// An upstream that is quiet for this long may be dead, so the next one is asked as well. It is short
+/// enough to get past two silent upstreams in a second, and to answer CoreDNS's health probe in half of one.
+pub const STALL: Duration = Duration::from_millis(400);
+
+/// All that a forwarder's behaviour depends on. A reload keeps a forwarder whose plan is unchanged.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Plan {
+    pub settings: Settings,
+    pub edns_size: u16,
+    /// The zones to probe for loops, if `loop` is on.
+    pub loop_zones: Option<Zones>,
+    /// Where this server listens, if a host name must be looked up.
+    pub own_addresses: Vec<SocketAddr>,
+}
+
+impl Plan {
+    fn is_own_address(&self, address: SocketAddr) -> bool {
+        self.own_addresses.iter().any(|own| reaches(address, *own))
+    }
+
+    /// A socket that is yet to be connected to `upstream`.
+    fn socket_for(&self, upstream: SocketAddr, kind: Type) -> io::Result<Socket> {
+        let socket = Socket::new(Domain::for_address(upstream), kind.nonblocking(), None)?;
+        if let Some(source) = self.settings.source_address {
+            socket.bind(&SocketAddr::new(source, 0).into())?;
+        }
+        Ok(socket)
+    }
+}
+
+#[derive(Clone)]
+pub struct Response {
+    pub answer: StoredAnswer,
+    /// Absent if the cache had it after all.
+    pub from: Option<Arc<Upstream>>,
+}
+
+/// Why a query has no upstream's answer.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Failure {
+    #[error("upstream {0}: {1}")]
+    Upstream(UpstreamAddress, Fault),
+    #[error("every upstream is down")]
+    AllDown,
+    #[error("every upstream sends our queries back to us")]
+    Loop,
+    #[error("the next `forward` is at its max_concurrent")]
+    Full,
+    #[error("there is no upstream")]
+    NoUpstream,
+}
+
+/// A place among the queries in flight.
+pub type Permit = OwnedSemaphorePermit;
+
+pub struct Forwarder {
+    pub plan: Arc<Plan>,
+    set: Arc<UpstreamSet>,
+    in_flight: Arc<Semaphore>,
+    loop_guard: Option<LoopGuard>,
+    _resolv_confs: Vec<FileWatch>,
+    _host_names: Vec<AbortOnDropHandle<()>>,
+}
+
+impl Forwarder {
+    pub fn start(plan: Located<Plan>, runtime: &Handle) -> Result<Self, Problem> {
+        let Located { value, at } = plan;
+        let plan = Arc::new(value);
+        let tls = connector(&plan.settings).map_err(|cause| at.error(cause))?;
+        let set = Arc::new(UpstreamSet::new(plan.clone(), tls));
+        let watches = resolv_conf::watch_all(&plan.settings.targets, &set);
+        let host_names = plan.settings.targets.iter().enumerate().filter_map(|(index, target)| {
+            let Target::Host(host) = target else { return None };
+            let task =
+                host_name::follow(host.clone(), index, set.clone(), set.begin_first_lookup());
+            Some(AbortOnDropHandle::new(runtime.spawn(task)))
+        });
+        Ok(Self {
+            _host_names: host_names.collect(),
+            _resolv_confs: watches
+                .map_err(|error| at.error(format!("cannot start a watcher: {error}")))?,
+            in_flight: Arc::new(Semaphore::new(plan.settings.max_concurrent)),
+            loop_guard: plan
+                .loop_zones
+                .clone()
+                .map(|zones| LoopGuard::start(zones, set.clone(), runtime)),
+            set,
+            plan,
+        })
+    }
+
+    pub fn upstreams(&self) -> Arc<Vec<Arc<Upstream>>> {
+        self.set.current()
+    }
+
+    /// Whether any upstream has ever replied, with whatever code.
+    pub fn has_replied(&self) -> bool {
+        self.upstreams().iter().any(|upstream| upstream.health.replies() > 0)
+    }
+
+    /// Sends each upstream its health check. To be run on the runtime that serves queries.
+    pub async fn probe(&self) {
+        join_all(self.set.ready().await.iter().map(|upstream| upstream.probe())).await;
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.plan.settings.max_concurrent - self.in_flight.available_permits()
+    }
+
+    /// `None`, and counted, past `max_concurrent`.
+    pub fn admit(&self) -> Option<Permit> {
+        let permit = self.in_flight.clone().try_acquire_owned().ok();
+        if permit.is_none() {
+            GLOBAL.concurrency_rejects.inc();
+            self.check_for_loops();
+        }
+        permit
+    }
+
+    /// Probes soon, if `loop` is on.
+    pub fn check_for_loops(&self) {
+        if let Some(guard) = &self.loop_guard {
+            guard.check_soon();
+        }
+    }
+
+    /// Whether this is one of our own probes come back, which proves a loop.
+    pub fn catch_probe(&self, lookup: &Lookup<'_>) -> bool {
+        self.loop_guard.as_ref().is_some_and(|guard| guard.catch(lookup))
+    }
+}
+
+#[cfg(test)]
+mod tests;

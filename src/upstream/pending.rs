@@ -1,0 +1,169 @@
+//! The queries that await a reply on one socket or connection.
+
+use std::collections::hash_map;
+use std::io;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::STALL;
+use crate::metrics::Dropped;
+use crate::wire::{Question, ReplyError, StoredAnswer, parse_reply, read_u16};
+
+/// Keeps the search for a free ID short, and most IDs unused.
+const MAX_WAITERS: usize = 8192;
+
+/// Why one attempt failed.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Fault {
+    #[error("i/o timeout")]
+    Timeout,
+    #[error("{0}")]
+    Io(Arc<io::Error>),
+    #[error("the connection was closed")]
+    Closed,
+    #[error("too many queries wait on one socket")]
+    Busy,
+    #[error(transparent)]
+    Reply(#[from] ReplyError),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Io(Arc::new(error))
+    }
+}
+
+pub(super) type AttemptResult = Result<StoredAnswer, Fault>;
+
+/// One query to send.
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    pub question: &'a Arc<Question>,
+    pub edns_size: Option<u16>,
+}
+
+#[derive(Default)]
+pub(super) struct Pending(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    waiters: HashMap<u16, Waiter>,
+    closed: Option<Fault>,
+    has_answered: bool,
+    /// Since when a reply has been owed and none has come.
+    quiet_since: Option<Instant>,
+}
+
+/// Stays until its [`PendingReply`] is dropped, so that its ID is not given out again before that.
+struct Waiter {
+    question: Arc<Question>,
+    used_edns: bool,
+    sender: Option<oneshot::Sender<AttemptResult>>,
+}
+
+pub(super) struct PendingReply<'a> {
+    pending: &'a Pending,
+    id: u16,
+    receiver: oneshot::Receiver<AttemptResult>,
+}
+
+impl Pending {
+    /// Gives the packet to send, with an ID that cannot be predicted (RFC 5452 section 9.2).
+    pub fn register(&self, request: Request<'_>) -> Result<(PendingReply<'_>, Vec<u8>), Fault> {
+        let (sender, receiver) = oneshot::channel();
+        let mut state = self.0.lock();
+        if let Some(fault) = &state.closed {
+            return Err(fault.clone());
+        }
+        if state.waiters.len() >= MAX_WAITERS {
+            return Err(Fault::Busy);
+        }
+        state.quiet_since.get_or_insert_with(Instant::now);
+        let id = loop {
+            let id = rand::random();
+            if let hash_map::Entry::Vacant(slot) = state.waiters.entry(id) {
+                let used_edns = request.edns_size.is_some();
+                slot.insert(Waiter {
+                    question: request.question.clone(),
+                    used_edns,
+                    sender: Some(sender),
+                });
+                break id;
+            }
+        };
+        drop(state);
+        Ok((
+            PendingReply { pending: self, id, receiver },
+            request.question.encode(id, request.edns_size),
+        ))
+    }
+
+    /// A packet that is not the reply to a waiting query changes nothing (RFC 5452 section 9.1).
+    pub fn deliver(&self, packet: &[u8]) {
+        let mut state = self.0.lock();
+        let Some(waiter) = read_u16(packet, 0).and_then(|id| state.waiters.get_mut(&id)) else {
+            return Dropped::UnexpectedReply.count();
+        };
+        match parse_reply(packet, &waiter.question, waiter.used_edns) {
+            Err(ReplyError::Mismatch) => Dropped::UnexpectedReply.count(),
+            outcome => {
+                waiter.finish(outcome.map_err(Fault::from));
+                state.has_answered = true;
+                state.quiet_since =
+                    state.waiters.values().any(|waiter| waiter.sender.is_some()).then(Instant::now);
+            }
+        }
+    }
+
+    /// Fails every waiting query, and all that come later.
+    pub fn close(&self, fault: Fault) {
+        let mut state = self.0.lock();
+        state.waiters.values_mut().for_each(|waiter| waiter.finish(Err(fault.clone())));
+        state.closed = Some(fault);
+    }
+
+    pub fn close_if_idle(&self) -> bool {
+        let mut state = self.0.lock();
+        if state.waiters.is_empty() {
+            state.closed = Some(Fault::Closed);
+        }
+        state.closed.is_some()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.lock().closed.is_some()
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.0.lock().has_answered
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.0.lock().quiet_since.is_some_and(|since| since.elapsed() >= STALL)
+    }
+}
+
+impl Waiter {
+    fn finish(&mut self, outcome: AttemptResult) {
+        if let Some(sender) = self.sender.take() {
+            // The asker may have had its answer from another upstream.
+            let _ = sender.send(outcome);
+        }
+    }
+}
+
+impl PendingReply<'_> {
+    pub async fn reply(mut self) -> AttemptResult {
+        (&mut self.receiver).await.unwrap_or(Err(Fault::Closed))
+    }
+}
+
+impl Drop for PendingReply<'_> {
+    fn drop(&mut self) {
+        self.pending.0.lock().waiters.remove(&self.id);
+    }
+}

@@ -1,0 +1,106 @@
+//! Upstreams from a resolv.conf.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::set::UpstreamSet;
+use super::target::interface_index;
+use super::{Target, UpstreamAddress};
+use crate::files::{self, FileWatch, Observer, Reading};
+use crate::wire::Name;
+
+const MAX_SIZE: usize = 1 << 20;
+const MAX_NAMESERVERS: usize = 15;
+const POLL: Duration = Duration::from_secs(5);
+
+pub(super) fn watch_all(targets: &[Target], set: &Arc<UpstreamSet>) -> io::Result<Vec<FileWatch>> {
+    let watches = targets.iter().enumerate().filter_map(|(index, target)| {
+        let Target::ResolvConf(path) = target else { return None };
+        let follower = Follower { path: target.to_string(), target: index, set: set.clone() };
+        Some(FileWatch::start(path, MAX_SIZE, Some(POLL), follower))
+    });
+    watches.collect()
+}
+
+struct Follower {
+    path: String,
+    target: usize,
+    set: Arc<UpstreamSet>,
+}
+
+impl Observer for Follower {
+    fn changed(&mut self, reading: Reading) {
+        let path = &self.path;
+        let addresses = match reading {
+            Reading::Content(bytes) => nameservers(&files::decode(&bytes), path),
+            Reading::Unreadable(error) => {
+                return warn!("cannot read {path}: {error}; its upstreams stay as they are");
+            }
+            Reading::Orphaned => {
+                return warn!(
+                    "{path} is a mount of a file that was deleted or replaced, so it will never change"
+                );
+            }
+        };
+        // libc would turn to 127.0.0.1 here, which may well be us.
+        if addresses.is_empty() {
+            return warn!("{path} names no nameserver; its upstreams stay as they are");
+        }
+        let before = self.set.set_target(self.target, addresses.clone());
+        if !before.is_empty() && before != addresses {
+            let names: Vec<_> = addresses.iter().map(ToString::to_string).collect();
+            info!("{path} changed; forwarding to {}", names.join(", "));
+        }
+    }
+}
+
+/// Like libc, takes the address from each `nameserver` line and lets nothing else in the file matter.
+pub(super) fn nameservers(text: &str, path: &str) -> Vec<UpstreamAddress> {
+    let addresses = (1..).zip(text.lines()).filter_map(|(number, line)| {
+        let mut words = line.split(['#', ';']).next()?.split_whitespace();
+        let word = words.next().filter(|keyword| *keyword == "nameserver").and(words.next())?;
+        let socket = nameserver(word);
+        if socket.is_none() {
+            warn!("{path}:{number}: nameserver skipped: `{word}` is not an IP address");
+        }
+        Some(UpstreamAddress::plain(socket?))
+    });
+    addresses.take(MAX_NAMESERVERS).collect()
+}
+
+/// The domains of the last `search` or `domain` line.
+pub(super) fn search_domains(text: &str) -> Vec<Name> {
+    let mut lines = text.lines().rev().map(str::split_whitespace);
+    let last = lines.find_map(|mut it| matches!(it.next()?, "search" | "domain").then_some(it));
+    last.into_iter().flatten().map_while(|word| word.parse().ok()).collect()
+}
+
+fn nameserver(word: &str) -> Option<SocketAddr> {
+    let Some((address, interface)) = word.split_once('%') else {
+        return word
+            .parse()
+            .map(|ip: IpAddr| SocketAddr::new(ip, 53))
+            .or_else(|_| word.parse())
+            .ok();
+    };
+    let scope = interface_index(interface).unwrap_or(0);
+    Some(SocketAddrV6::new(address.parse().ok()?, 53, 0, scope).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_nameserver_lines_matter() {
+        let text = "; comment\r\noptions what:ever\nsearch .\nnameserver 192.0.2.1 # first\r\nnameserver\n\
+                    nameserver bogus\n#nameserver 192.0.2.9\nnonsense\nnameserver\t2001:db8::1 extra\nnameserver fe80::1%7";
+        let found: Vec<_> =
+            nameservers(text, "resolv.conf").iter().map(ToString::to_string).collect();
+        assert_eq!(found, ["192.0.2.1:53", "[2001:db8::1]:53", "[fe80::1%7]:53"]);
+    }
+}

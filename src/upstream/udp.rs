@@ -1,0 +1,112 @@
+//! A rotating pool of connected UDP sockets to one upstream.
+//!
+//! A socket for each query gives a forger the most ports to guess, but costs more than the query itself.
+//! So each query takes one of a few sockets at random, and a socket is soon replaced by one on a new
+//! port that the kernel picks at random. Being connected, a socket hears only its upstream.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use socket2::Type;
+use tokio::net::UdpSocket;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Plan;
+use super::pending::{AttemptResult, Fault, Pending, Request};
+use crate::metrics::PoolMetrics;
+use crate::wire::MAX_DATAGRAM;
+
+const SOCKETS: usize = 8;
+const MAX_USES: u32 = 64;
+const MAX_AGE: Duration = Duration::from_millis(500);
+
+pub(super) struct UdpPool {
+    upstream: SocketAddr,
+    plan: Arc<Plan>,
+    slots: [Mutex<Option<Slot>>; SOCKETS],
+    metrics: PoolMetrics,
+}
+
+struct Slot {
+    port: Arc<Port>,
+    opened: Instant,
+    uses: u32,
+}
+
+/// Closes once its slot and all its queries have let go of it.
+struct Port {
+    channel: Arc<Channel>,
+    _reader: AbortOnDropHandle<()>,
+}
+
+struct Channel {
+    socket: UdpSocket,
+    pending: Pending,
+}
+
+impl UdpPool {
+    pub fn new(upstream: SocketAddr, plan: Arc<Plan>, metrics: PoolMetrics) -> Self {
+        Self { upstream, plan, slots: Default::default(), metrics }
+    }
+
+    pub async fn exchange(&self, request: Request<'_>) -> AttemptResult {
+        let port = self.pick()?;
+        let Channel { socket, pending } = &*port.channel;
+        let (pending_reply, packet) = pending.register(request)?;
+        if let Err(error) = socket.send(&packet).await {
+            // This may be the refusal of an earlier query, which the reader will now never see.
+            pending.close(error.into());
+        }
+        drop(packet);
+        pending_reply.reply().await
+    }
+
+    fn pick(&self) -> io::Result<Arc<Port>> {
+        let mut slot = self.slots[rand::random_range(0..SOCKETS)].lock();
+        let is_usable = |slot: &&mut Slot| {
+            slot.uses < MAX_USES
+                && slot.opened.elapsed() < MAX_AGE
+                && !slot.port.channel.pending.is_closed()
+        };
+        if let Some(slot) = slot.as_mut().filter(is_usable) {
+            self.metrics.hits.inc();
+            slot.uses += 1;
+            return Ok(slot.port.clone());
+        }
+        self.metrics.misses.inc();
+        *slot = None;
+        let port = Arc::new(Port::open(self.upstream, &self.plan)?);
+        *slot = Some(Slot { port: port.clone(), opened: Instant::now(), uses: 1 });
+        Ok(port)
+    }
+}
+
+impl Port {
+    fn open(upstream: SocketAddr, plan: &Plan) -> io::Result<Self> {
+        let socket = plan.socket_for(upstream, Type::DGRAM)?;
+        socket.connect(&upstream.into())?;
+        let channel = Arc::new(Channel {
+            socket: UdpSocket::from_std(socket.into())?,
+            pending: Pending::default(),
+        });
+        Ok(Self {
+            _reader: AbortOnDropHandle::new(tokio::spawn(read_replies(channel.clone()))),
+            channel,
+        })
+    }
+}
+
+async fn read_replies(channel: Arc<Channel>) {
+    let mut buffer = Vec::with_capacity(MAX_DATAGRAM);
+    loop {
+        buffer.clear();
+        match channel.socket.recv_buf(&mut buffer).await {
+            Ok(_) => channel.pending.deliver(&buffer),
+            Err(error) => return channel.pending.close(Fault::from(error)),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Which names a source answers for, and how.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use crate::corefile::{Zones, zone_names};
+use crate::wire::{Name, NameRef};
+
+/// A zone argument of `hosts` or `endpoints`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ZonePattern {
+    /// Owned: its unknown names are denied.
+    Zone(Name),
+    /// `api.internal.*` owns nothing, and answers only the names that a source holds.
+    Prefix(Name),
+}
+
+impl ZonePattern {
+    pub fn matches(&self, name: NameRef<'_>) -> bool {
+        match self {
+            Self::Zone(zone) => name.is_within(zone.view()),
+            Self::Prefix(prefix) => name.strip_prefix(prefix.view()).is_some(),
+        }
+    }
+
+    pub fn parse_all(text: &str) -> Result<Vec<Self>, String> {
+        let Some(prefix) = text.strip_suffix(".*").or_else(|| text.strip_suffix(".*.")) else {
+            return Ok(zone_names(text)?.into_iter().map(Self::Zone).collect());
+        };
+        match Name::from_str(prefix) {
+            Ok(name) if name.view().is_wildcard() || name.view().is_root() => {
+                Err(format!("`{text}` is not a prefix pattern such as api.internal.*"))
+            }
+            Ok(name) => Ok(vec![Self::Prefix(name)]),
+            Err(error) => Err(format!("`{text}` is not a prefix pattern: {error}")),
+        }
+    }
+}
+
+impl fmt::Display for ZonePattern {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Zone(zone) => write!(out, "{zone}"),
+            Self::Prefix(prefix) => write!(out, "{prefix}.*"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Scope {
+    pub patterns: Vec<ZonePattern>,
+    /// Where unknown names go on, although the zone is owned.
+    pub fallthrough: Zones,
+    /// A known name goes on when it is asked for a type other than A, AAAA and PTR.
+    pub fallthrough_unsupported: bool,
+    pub reverse: bool,
+    pub ttl: u32,
+}
+
+impl Scope {
+    pub fn covers(&self, name: NameRef<'_>) -> bool {
+        self.patterns.iter().any(|pattern| pattern.matches(name))
+    }
+
+    pub fn zones(&self) -> impl Iterator<Item = &Name> {
+        self.patterns.iter().filter_map(|pattern| match pattern {
+            ZonePattern::Zone(zone) => Some(zone),
+            ZonePattern::Prefix(_) => None,
+        })
+    }
+}
+
+/// What a client gets in place of a loopback address.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Loopback {
+    #[default]
+    Keep,
+    Replace {
+        /// Nothing, to drop the address.
+        with: Option<IpAddr>,
+        /// Also for clients that are on loopback themselves.
+        always: bool,
+    },
+}
