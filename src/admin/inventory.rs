@@ -19,7 +19,7 @@ pub(super) fn status(instance: &Instance) -> Status {
         SourceStatus {
             kind: feed.kind,
             source: feed.label.clone(),
-            records: snapshot.records.len(),
+            records: condition.records,
             skipped: snapshot.skipped,
             age_seconds: age_seconds(condition.changed),
             trouble: condition.trouble.map(|trouble| trouble.cause),
@@ -57,6 +57,7 @@ pub(super) fn served_records(service: &Service, zone: NameRef<'_>) -> Vec<Record
         if let Some(sources) = &block.engines.sources {
             list.extend(sources.records(false, |record| is_wanted(record.name)));
         }
+        list.extend(block.engines.zone_files.iter().flat_map(|source| source.records(is_wanted)));
     }
     list.sort_by_cached_key(|record| {
         (record.name.to_string(), record.overridden, record.address, record.origin.clone())

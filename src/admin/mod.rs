@@ -20,7 +20,8 @@ use crate::source::{Binding, Feed};
 /// Each once, though several blocks may use it.
 fn feeds(service: &Service) -> Vec<&Arc<Feed>> {
     let mut feeds: Vec<&Arc<Feed>> = Vec::new();
-    for feed in service.bindings().map(Binding::feed) {
+    for feed in service.bindings().map(Binding::feed).chain(service.zone_files().map(|it| &it.feed))
+    {
         if !feeds.iter().any(|known| Arc::ptr_eq(known, feed)) {
             feeds.push(feed);
         }
@@ -60,10 +61,12 @@ impl Instance {
         if !self.is_alive() {
             causes.push("a DNS worker has died".to_owned());
         }
-        for binding in self.service.load().bindings() {
-            let feed = binding.feed();
+        let service = self.service.load();
+        let tables = service.bindings().map(|binding| (binding.feed(), binding.has_started()));
+        let zones = service.zone_files().map(|source| (&source.feed, source.zone().is_some()));
+        for (feed, has_started) in tables.chain(zones) {
             let trouble = feed.condition().trouble;
-            if !binding.has_started() || in_sync && trouble.is_some() {
+            if !has_started || in_sync && trouble.is_some() {
                 let cause =
                     trouble.map_or_else(|| "not read whole yet".into(), |trouble| trouble.cause);
                 causes.push(format!("{} {}: {cause}", feed.kind.as_str(), feed.label));

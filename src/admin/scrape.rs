@@ -43,7 +43,7 @@ fn sources(page: &mut Page, service: &Service) {
             (
                 "sidecar_dns_source_records",
                 "Records that the source holds.",
-                snapshot.records.len() as f64,
+                condition.records as f64,
             ),
             (
                 "sidecar_dns_source_synced",
@@ -75,11 +75,7 @@ fn sources(page: &mut Page, service: &Service) {
         if feed.kind == SourceKind::Hosts {
             let is_orphaned = condition.trouble.is_some_and(|trouble| trouble.cause == ORPHANED);
             for (name, help, value) in [
-                (
-                    "coredns_hosts_entries",
-                    "Records in the hosts file.",
-                    snapshot.records.len() as f64,
-                ),
+                ("coredns_hosts_entries", "Records in the hosts file.", condition.records as f64),
                 (
                     "sidecar_dns_hosts_mount_deleted",
                     "Whether the file is a mount of a deleted file.",

@@ -24,6 +24,9 @@ pub(super) fn describe(block: &Block) -> String {
             feed.label
         ));
     }
+    for source in &block.engines.zone_files {
+        clauses.push(format!("{} from file {}", source.origin, source.feed.label));
+    }
     for forwarder in block.forwarders() {
         let settings = &forwarder.plan.settings;
         let names = match &settings.from.0[..] {

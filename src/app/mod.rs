@@ -22,7 +22,7 @@ use tracing::{error, info, warn};
 
 use crate::admin::{Instance, control};
 use crate::config::{Config, Context};
-use crate::corefile::{Problem, Problems, Severity};
+use crate::corefile::{Problem, Problems};
 use crate::directive::ReloadPoll;
 use crate::logging;
 use crate::metrics::GLOBAL;
@@ -86,18 +86,6 @@ pub fn run(config: Config, options: Options) -> Result<(), StartError> {
     control.shutdown_background();
     data.shutdown_background();
     result
-}
-
-pub fn log_problems(problems: &Problems) {
-    for problem in problems.iter() {
-        match problem.severity {
-            Severity::Error => error!("{problem}"),
-            Severity::Warning => warn!("{problem}"),
-        }
-    }
-    if problems.left_out() > 0 {
-        warn!("{} more problems were left out", problems.left_out());
-    }
 }
 
 struct App {
@@ -203,7 +191,7 @@ impl App {
                 Ok(()) => {
                     self.rejected = None;
                     GLOBAL.reloads.inc();
-                    log_problems(&problems);
+                    logging::problems(&problems);
                     self.announce();
                     return info!("reloaded the Corefile");
                 }
@@ -214,7 +202,7 @@ impl App {
         if self.rejected.replace(problems.clone()).is_none_or(|before| asked || before != problems)
         {
             GLOBAL.failed_reloads.inc();
-            log_problems(&problems);
+            logging::problems(&problems);
             error!("the Corefile was not reloaded; the old configuration stays in service");
         }
     }

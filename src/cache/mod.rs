@@ -1,12 +1,14 @@
 //! Stored upstream answers: what may be kept, for how long, and when it is served.
 
 mod entry;
+mod memo;
 mod settings;
 mod store;
 
 use std::time::{Duration, Instant};
 
 pub use entry::Entry;
+pub use memo::Memo;
 use parking_lot::Mutex;
 pub use settings::{CacheSettings, Prefetch, Refresh, ServeStale, StoreSettings};
 pub use store::{Found, Store};

@@ -113,7 +113,10 @@ fn show_records(records: &[RecordReport]) -> String {
         );
         [
             record.name.to_string(),
-            record.address.to_string(),
+            match (record.address, &record.record_type, &record.data) {
+                (None, Some(record_type), Some(data)) => format!("{record_type} {data}"),
+                (address, ..) => address.map(|address| address.to_string()).unwrap_or_default(),
+            },
             record.ttl.to_string(),
             age(record.age_seconds),
             origin,

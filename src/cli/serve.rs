@@ -81,7 +81,7 @@ impl Serve {
         };
         // A start would have read the files, and found their problems too.
         let loaded = if loaded.config.is_some() { loaded } else { loaded.with_files_checked() };
-        app::log_problems(&loaded.problems);
+        logging::problems(&loaded.problems);
         let control = self.control.unwrap_or_else(control::default_path);
         let options = app::Options {
             corefile,
@@ -92,7 +92,7 @@ impl Serve {
         };
         let success = loaded.config.is_some_and(|config| {
             let log = |cause: &StartError| match cause {
-                StartError::Directives(problems) => app::log_problems(problems),
+                StartError::Directives(problems) => logging::problems(problems),
                 _ => error!("{cause}"),
             };
             app::run(config, options).inspect_err(log).is_ok()

@@ -3,14 +3,18 @@
 //! No directive imports another. What one must know of the others, it finds in [`BlockSettings`].
 
 mod acl;
+mod any;
 mod bind;
 mod block;
 mod bufsize;
 mod cache;
 mod cancel;
+mod chaos;
 mod debug;
+mod dns64;
 mod endpoints;
 mod errors;
+mod file;
 mod forward;
 mod health;
 mod hosts;
@@ -19,17 +23,21 @@ mod log;
 mod r#loop;
 mod metadata;
 mod multisocket;
+mod nsid;
 mod pprof;
 mod prometheus;
 mod ready;
 mod reload;
+mod rewrite;
 mod root;
 mod row;
 mod sources;
 mod startup;
+mod template;
 #[cfg(test)]
 pub(crate) mod testing;
 mod unsupported;
+mod whoami;
 
 pub use block::{BlockKey, BlockSettings, HealthProbe, ReadyProbe, ReloadPoll};
 #[cfg(test)]
@@ -62,15 +70,23 @@ pub const TABLE: &[Row] = &[
     Row::of::<prometheus::Prometheus>(),
     Row::of::<errors::Errors>(),
     Row::of::<log::Log>(),
+    Row::of::<nsid::Nsid>(),
+    Row::of::<dns64::Dns64>(),
+    Row::of::<any::Any>(),
+    Row::of::<chaos::Chaos>(),
     Row::of::<loadbalance::Loadbalance>(),
+    Row::of::<rewrite::Rewrite>(),
     Row::of::<acl::Acl>(),
     Row::stage(cache::cap_local_ttls),
+    Row::of::<template::Template>(),
     Row::of::<endpoints::Endpoints>(),
     Row::of::<hosts::Hosts>(),
     Row::stage(sources::serve),
+    Row::of::<file::File>(),
     Row::of::<cache::Cache>(),
     Row::of::<r#loop::Loop>(),
     Row::of::<forward::Forward>(),
+    Row::of::<whoami::Whoami>(),
 ];
 
 /// In alphabetical order.
@@ -78,6 +94,11 @@ pub fn names() -> Vec<&'static str> {
     let mut names: Vec<_> = TABLE.iter().filter_map(Row::name).collect();
     names.sort_unstable();
     names
+}
+
+/// What this server calls itself, unless a directive gives another name.
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 fn plugin_named(name: &str) -> Plugin {

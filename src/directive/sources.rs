@@ -10,6 +10,8 @@ use crate::source::{SourceKind, Sources};
 use crate::wire::{Lookup, Name, NameRef};
 use crate::zone::{Finding, Reason, Scope, ZonePattern};
 
+pub(super) const NOTHING_TO_FALL_TO: &str = "`fallthrough` has no `forward` to fall to, so unknown names get SERVFAIL; remove it for NXDOMAIN";
+
 pub(super) fn parse_scope(
     node: &Node,
     texts: &[&str],
@@ -48,9 +50,7 @@ pub(super) fn validate(
     let is_for_ptr = |zone: &&Name| has_reverse_zone && !zone.view().is_reverse();
     block.warn_of_outside_zones(scope.zones().filter(|zone| !is_for_ptr(zone)), at, problems);
     if !scope.fallthrough.0.is_empty() && !block.has_answers_after("hosts") {
-        problems.add(at.warning(
-            "`fallthrough` has no `forward` to fall to, so unknown names get SERVFAIL; remove it for NXDOMAIN",
-        ));
+        problems.add(at.warning(NOTHING_TO_FALL_TO));
     }
 }
 

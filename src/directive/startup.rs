@@ -11,13 +11,14 @@ use crate::cache::Cache;
 use crate::chain::{Chain, ErrorLog, Handler, Observer, PerRoute, Plugin, Stage};
 use crate::corefile::Problems;
 use crate::metrics::RouteLabels;
-use crate::source::{Binding, Pool, Sources};
+use crate::source::{Binding, Pool, Sources, ZoneFile};
 use crate::upstream::Resolver;
 
 /// What a block's directives have started. A reload takes them over, and operators look into them.
 #[derive(Default)]
 pub struct Engines {
     pub sources: Option<Arc<Sources>>,
+    pub zone_files: Vec<Arc<ZoneFile>>,
     pub cache: Option<Arc<Cache>>,
     pub resolver: Option<Arc<Resolver>>,
 }

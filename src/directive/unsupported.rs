@@ -8,12 +8,8 @@ pub fn unknown_directive(node: &Node) -> Problem {
         "kubernetes" | "k8s_external" | "autopath" | "federation" => {
             "leave the cluster domain to CoreDNS, with `forward . CLUSTER_DNS_IP` in a block for it; for the API server's names use `endpoints`"
         }
-        "file" | "auto" | "secondary" | "transfer" | "etcd" | "route53" | "azure" | "clouddns"
-        | "nomad" => {
-            "put addresses in a `hosts` file, or `forward` the zone to a server that has it"
-        }
-        "template" | "rewrite" => {
-            "for fixed addresses use `hosts`, which takes inline entries and wildcards; to deny names use `acl`"
+        "auto" | "secondary" | "transfer" | "etcd" | "route53" | "azure" | "clouddns" | "nomad" => {
+            "put the zone in a `file`, or `forward` the zone to a server that has it"
         }
         "proxy" | "grpc" => "use `forward`",
         "alternate" => "use the `next` or `failover` option of `forward`",
@@ -25,10 +21,10 @@ pub fn unknown_directive(node: &Node) -> Problem {
         }
         "dnstap" | "trace" => "use `log`, `prometheus` and `sidecar-dns explain NAME`",
         "view" | "geoip" => "use `acl`, or blocks with different `bind` addresses",
-        "any" | "minimal" | "timeouts" => {
-            "remove it: local answers are minimal, ANY follows RFC 8482, and timeouts are built in"
+        "minimal" | "timeouts" => {
+            "remove it: answers from hosts are minimal, and timeouts are built in"
         }
-        "chaos" | "dns64" | "erratic" | "header" | "local" | "nsid" | "on" | "whoami" => {
+        "erratic" | "header" | "local" | "on" | "proxyproto" | "shed" => {
             "remove it, or `forward` the zones that need it to CoreDNS"
         }
         _ => {
@@ -56,15 +52,14 @@ mod tests {
             ("zzz", "`sidecar-dns -plugins` lists the directives"),
             ("multi{", "`{` needs a space before it"),
             ("kubernetes cluster.local", "leave the cluster domain to CoreDNS"),
-            ("file db.example", "put addresses in a `hosts` file"),
+            ("auto", "put the zone in a `file`"),
             ("proxy . 192.0.2.1", "use `forward`"),
             ("alternate NXDOMAIN . 192.0.2.1", "`next` or `failover`"),
             ("dnssec", "DNSSEC records pass through"),
             ("tls a b", "we listen on plain UDP and TCP"),
             ("view a", "use `acl`"),
             ("minimal", "remove it"),
-            ("whoami", "`whoami` is a CoreDNS plugin that sidecar-dns does not have"),
-            ("rewrite name a b", "for fixed addresses use `hosts`"),
+            ("erratic", "`erratic` is a CoreDNS plugin that sidecar-dns does not have"),
         ]);
     }
 }

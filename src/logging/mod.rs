@@ -15,6 +15,7 @@ use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
+use crate::corefile::{Problems, Severity};
 use crate::metrics::GLOBAL;
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -23,6 +24,8 @@ pub enum Format {
     Text,
     Json,
 }
+
+const UNTHROTTLED: &str = concat!(env!("CARGO_CRATE_NAME"), "::problems");
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 static DEBUG: AtomicBool = AtomicBool::new(false);
@@ -52,6 +55,19 @@ pub fn set_debug(on: bool) {
 /// `line` must be escaped already.
 pub fn query_line(line: &str) {
     QUERIES.send(line);
+}
+
+/// The list is bounded, and comes once for each reading of a file, so it is not throttled.
+pub fn problems(problems: &Problems) {
+    for problem in problems.iter() {
+        match problem.severity {
+            Severity::Error => tracing::error!(target: UNTHROTTLED, "{problem}"),
+            Severity::Warning => tracing::warn!(target: UNTHROTTLED, "{problem}"),
+        }
+    }
+    if problems.left_out() > 0 {
+        tracing::warn!(target: UNTHROTTLED, "{} more problems were left out", problems.left_out());
+    }
 }
 
 /// Gives the readers a moment to take what is queued.
@@ -98,10 +114,11 @@ impl<S: Subscriber> Layer<S> for Lines {
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let Some(left_out) = self.throttle.admit(event.metadata().callsite(), Instant::now())
-        else {
-            return;
+        let admitted = match event.metadata().target() {
+            UNTHROTTLED => Some(0),
+            _ => self.throttle.admit(event.metadata().callsite(), Instant::now()),
         };
+        let Some(left_out) = admitted else { return };
         let mut message = String::new();
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
             "message" => message.insert_str(0, &format!("{value:?}")),

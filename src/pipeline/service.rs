@@ -12,7 +12,7 @@ use crate::config::{BlockConfig, Config};
 use crate::corefile::Problems;
 use crate::directive::{self, Engines, Predecessor, Startup};
 use crate::metrics::RouteLabels;
-use crate::source::{Binding, Pool};
+use crate::source::{Binding, Pool, ZoneFile};
 use crate::upstream::Forwarder;
 use crate::wire::Name;
 
@@ -73,6 +73,10 @@ impl Service {
 
     pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
         self.blocks.iter().flat_map(Block::bindings)
+    }
+
+    pub fn zone_files(&self) -> impl Iterator<Item = &Arc<ZoneFile>> {
+        self.blocks.iter().flat_map(|block| &block.engines.zone_files)
     }
 
     pub fn forwarders(&self) -> impl Iterator<Item = &Arc<Forwarder>> {

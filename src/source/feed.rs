@@ -27,6 +27,8 @@ pub struct Condition {
     pub changed: SystemTime,
     /// Set while the records may be out of date.
     pub trouble: Option<Trouble>,
+    /// How many records are served.
+    pub records: usize,
 }
 
 #[derive(Debug, Clone)]
@@ -57,7 +59,7 @@ impl Feed {
             kind,
             label,
             snapshot: Mutex::default(),
-            condition: Mutex::new(Condition { changed: since, trouble }),
+            condition: Mutex::new(Condition { changed: since, trouble, records: 0 }),
             subscribers: Mutex::default(),
         })
     }
@@ -92,10 +94,16 @@ impl Feed {
         if *self.snapshot() == snapshot {
             return;
         }
+        self.note_change(snapshot.records.len(), changed);
         *self.snapshot.lock() = Arc::new(snapshot);
-        self.condition.lock().changed = changed;
         let subscribers = self.subscribers.lock().clone();
         subscribers.iter().filter_map(Weak::upgrade).for_each(|subscriber| subscriber.refresh());
+    }
+
+    /// A zone file calls this itself, since its records are not in the snapshot.
+    pub(super) fn note_change(&self, records: usize, changed: SystemTime) {
+        let mut condition = self.condition.lock();
+        (condition.records, condition.changed) = (records, changed);
     }
 
     /// The records are current. Returns whether that is news.

@@ -7,11 +7,13 @@ mod live;
 mod pool;
 mod report;
 mod settings;
+mod zone_file;
 
 pub use feed::{Condition, Feed, Snapshot, Subscriber};
 pub use live::{Binding, Sources};
 pub use pool::Pool;
 pub use report::{RecordReport, age_seconds};
 pub use settings::{ClusterWatch, Kubeconfig, ServiceNames, WatchedFile};
+pub use zone_file::ZoneFile;
 
 pub use crate::zone::SourceKind;

@@ -4,7 +4,9 @@ use std::sync::{Arc, Weak};
 
 use super::hosts::HostsSource;
 use super::kube::{KubeSource, LocalNames};
-use super::{ClusterWatch, Feed, WatchedFile};
+use super::{ClusterWatch, Feed, WatchedFile, ZoneFile};
+use crate::corefile::Problems;
+use crate::wire::Name;
 
 /// Keeps a watcher running.
 pub enum Watcher {
@@ -30,12 +32,13 @@ enum Watched {
 /// Holds no watcher itself: one stops when the last block that uses it is gone.
 pub struct Pool {
     watchers: Vec<(Watched, Weak<Watcher>)>,
+    zone_files: Vec<Weak<ZoneFile>>,
     local_names: LocalNames,
 }
 
 impl Pool {
     pub fn new(local_names: LocalNames) -> Self {
-        Self { watchers: Vec::new(), local_names }
+        Self { watchers: Vec::new(), zone_files: Vec::new(), local_names }
     }
 
     pub(super) fn hosts(&mut self, file: &WatchedFile) -> std::io::Result<Arc<Watcher>> {
@@ -65,6 +68,23 @@ impl Pool {
             let source = KubeSource::start(settings, self.local_names.clone(), others);
             self.add(watched, Watcher::Kube(source))
         })
+    }
+
+    pub fn zone_file(
+        &mut self,
+        file: &WatchedFile,
+        origin: &Name,
+    ) -> Result<Arc<ZoneFile>, Problems> {
+        self.zone_files.retain(|source| source.strong_count() > 0);
+        let running = self.zone_files.iter().rev().filter_map(Weak::upgrade);
+        let mut same = running.filter(|it| it.file.path == file.path && it.origin == *origin);
+        // A file that is not watched is read again at each reload.
+        if let Some(source) = same.clone().find(|it| it.file == *file && file.reload.is_some()) {
+            return Ok(source);
+        }
+        let source = ZoneFile::start(file, origin, same.next().as_deref())?;
+        self.zone_files.push(Arc::downgrade(&source));
+        Ok(source)
     }
 
     fn running(&self, wanted: &Watched) -> Option<Arc<Watcher>> {

@@ -6,14 +6,23 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{SourceKind, Sources};
-use crate::wire::Name;
+use super::{SourceKind, Sources, ZoneFile};
+use crate::wire::{Name, NameRef};
 use crate::zone::Record;
+use crate::zone::file::PlacedRecord;
+use crate::zone::file::record::data_text;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RecordReport {
     pub name: Name,
-    pub address: IpAddr,
+    /// Absent for a zone file's records of other types than A and AAAA.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    /// Only a zone file's records have these.
+    #[serde(default, rename = "type", skip_serializing_if = "Option::is_none")]
+    pub record_type: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data: Option<String>,
     pub ttl: u32,
     pub kind: SourceKind,
     /// `FILE:LINE`, or the EndpointSlice.
@@ -55,7 +64,9 @@ impl Sources {
                         overridden: feed.kind == SourceKind::Hosts
                             && from_endpoints.contains(&name),
                         name,
-                        address: record.address,
+                        address: Some(record.address),
+                        record_type: None,
+                        data: None,
                         ttl: binding.scope.ttl,
                         kind: feed.kind,
                         origin: record.origin.to_string(),
@@ -65,5 +76,24 @@ impl Sources {
             }
         }
         list
+    }
+}
+
+impl ZoneFile {
+    pub fn records(&self, is_wanted: impl Fn(NameRef<'_>) -> bool) -> Vec<RecordReport> {
+        let (zone, age_seconds) = (self.zone(), age_seconds(self.feed.condition().changed));
+        let records = zone.iter().flat_map(|zone| &zone.records);
+        let report = |PlacedRecord { record, file, line }: &PlacedRecord| RecordReport {
+            name: record.owner.clone(),
+            address: record.address(),
+            record_type: Some(record.record_type.to_string()),
+            data: Some(data_text(record)),
+            ttl: record.ttl,
+            kind: SourceKind::File,
+            origin: format!("{file}:{line}"),
+            age_seconds,
+            overridden: false,
+        };
+        records.filter(|it| is_wanted(it.record.owner.view())).map(report).collect()
     }
 }

@@ -128,6 +128,10 @@ impl Class {
 
     const NAMES: [(&str, u16); 6] =
         [("IN", 1), ("CS", 2), ("CH", 3), ("HS", 4), ("NONE", 254), ("ANY", 255)];
+
+    pub fn is_named(self) -> bool {
+        Self::NAMES.iter().any(|(_, code)| *code == self.0)
+    }
 }
 
 /// The mnemonic, or `CLASS123` (RFC 3597 section 5).

@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use idna::uts46::{AsciiDenyList, DnsLength, Hyphens, Uts46};
 
+use super::escapes::{TextByte, is_plain, unescape, write_escaped};
+
 /// RFC 1035 section 2.3.4.
 pub const MAX_NAME: usize = 255;
 pub const MAX_LABEL: usize = 63;
@@ -24,6 +26,8 @@ pub enum NameError {
     Wildcard,
     #[error("it is not a valid international name")]
     International,
+    #[error("it has a bad escape")]
+    Escape,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -67,6 +71,42 @@ impl Name {
         NameRef(&self.0)
     }
 
+    /// Reads a name of a zone file: any byte may be escaped, and without a last dot it lies under `origin`.
+    pub fn from_zone_text(text: &str, origin: NameRef<'_>) -> Result<Self, NameError> {
+        match text {
+            "@" => return Ok(origin.to_name()),
+            "." => return Ok(Self::root()),
+            _ if text.is_ascii() => {}
+            _ if text.ends_with('.') => return text.parse(),
+            _ => return text.parse::<Self>()?.under(origin),
+        }
+        let bytes = unescape(text).take(MAX_NAME + 1).collect::<Option<Vec<_>>>();
+        let bytes = bytes.ok_or(NameError::Escape)?;
+        let is_dot = |byte: &TextByte| byte.value == b'.' && !byte.was_escaped;
+        let (labels, origin) = match &bytes[..] {
+            _ if bytes.len() > MAX_NAME => return Err(NameError::TooLong),
+            [labels @ .., last] if is_dot(last) => (labels, NameRef::ROOT),
+            labels => (labels, origin),
+        };
+        let labels =
+            labels.split(is_dot).map(|label| Vec::from_iter(label.iter().map(|it| it.value)));
+        Self::from_labels(labels)?.under(origin)
+    }
+
+    pub fn from_labels(labels: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<Self, NameError> {
+        let mut wire = Vec::new();
+        for label in labels {
+            match label.as_ref().len() {
+                0 => return Err(NameError::EmptyLabel),
+                length @ 1..=MAX_LABEL => wire.push(length as u8),
+                length => return Err(NameError::LongLabel(length)),
+            }
+            wire.extend(label.as_ref().iter().map(u8::to_ascii_lowercase));
+        }
+        wire.push(0);
+        Self::checked(wire)
+    }
+
     /// `wire` must be a well-formed name without pointers, in any letter case.
     pub(super) fn from_wire(wire: &[u8]) -> Self {
         // A length byte is below `A`, so lower-casing leaves it alone.
@@ -104,11 +144,6 @@ impl Name {
         wire.push(0);
         Self::checked(wire)
     }
-}
-
-/// Host-name characters, plus `_` for service labels and `/` for classless reverse zones (RFC 2317).
-fn is_plain(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'/')
 }
 
 /// Reads a name as people write it: any case, an optional trailing dot, Unicode as punycode.
@@ -187,7 +222,13 @@ impl<'a> NameRef<'a> {
 
     /// The name with its trailing dot, as CoreDNS writes it in logs and labels.
     pub fn fqdn(self) -> String {
-        if self.is_root() { ".".into() } else { format!("{self}.") }
+        let mut text = String::with_capacity(self.0.len());
+        for label in self.labels() {
+            // Writing to a string cannot fail.
+            let _ = write_escaped(label, &mut text);
+            text.push('.');
+        }
+        if text.is_empty() { ".".into() } else { text }
     }
 }
 
@@ -201,13 +242,7 @@ impl fmt::Display for NameRef<'_> {
             if index > 0 {
                 out.write_char('.')?;
             }
-            for &byte in label {
-                if is_plain(byte) || byte == b'*' {
-                    out.write_char(byte.into())?;
-                } else {
-                    write!(out, "\\{byte:03}")?;
-                }
-            }
+            write_escaped(label, out)?;
         }
         Ok(())
     }

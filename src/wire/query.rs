@@ -86,7 +86,7 @@ impl<'a> Query<'a> {
     }
 }
 
-fn plain_name_length(bytes: &[u8]) -> Option<usize> {
+pub(super) fn plain_name_length(bytes: &[u8]) -> Option<usize> {
     let mut at = 0;
     while at < MAX_NAME {
         match usize::from(*bytes.get(at)?) {

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use std::ops::Range;
 
 use super::compress::compress;
+use super::query::plain_name_length;
 use super::record::{NameLayout, QUESTION_NAME, name_tail, spans, walk_name};
 use super::{Answer, Class, Counts, HEADER_SIZE, Name, NameRef, RecordType};
 
@@ -73,6 +74,23 @@ impl ResourceRecord {
         (range.end <= self.data.len()).then_some(range)
     }
 
+    /// Whether the data has all the names of its type, well formed and without pointers.
+    pub fn has_valid_names(&self) -> bool {
+        let Some(NameLayout { before, count, after }) =
+            NameLayout::of(self.record_type, &self.data)
+        else {
+            return true;
+        };
+        let skip_name = |at, _| Some(at + plain_name_length(self.data.get(at..)?)?);
+        let end = (0..count).try_fold(before, skip_name);
+        end.is_some_and(|end| after.is_none_or(|after| end + after == self.data.len()))
+    }
+
+    /// Appends the record without compression, so that it may follow any question.
+    pub fn append(&self, out: &mut Vec<u8>) {
+        self.append_as(self.owner.view().wire(), out);
+    }
+
     /// Appends the record with whatever name the question has as its owner.
     pub fn append_at_question(&self, out: &mut Vec<u8>) {
         self.append_as(&QUESTION_NAME, out);
@@ -128,7 +146,7 @@ impl Sections {
         let start = message.len();
         for record in self.answer.iter().chain(&self.authority).chain(&self.additional) {
             u16::try_from(record.data.len()).ok()?;
-            record.append_as(record.owner.view().wire(), &mut message);
+            record.append(&mut message);
         }
         let mut message = compress(&message, start).filter(|it| it.len() <= u16::MAX.into())?;
         message.drain(..start);

@@ -14,6 +14,7 @@ use crate::wire::{Name, NameRef};
 pub enum SourceKind {
     Hosts,
     Endpoints,
+    File,
 }
 
 impl SourceKind {
@@ -21,6 +22,7 @@ impl SourceKind {
         match self {
             Self::Hosts => "hosts",
             Self::Endpoints => "endpoints",
+            Self::File => "file",
         }
     }
 }

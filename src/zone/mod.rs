@@ -2,6 +2,7 @@
 
 mod apex;
 mod authority;
+pub mod file;
 mod index;
 mod layer;
 mod records;

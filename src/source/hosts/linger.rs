@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 use crate::wire::NameRef;
 use crate::zone::{Record, Records};
 
-const LINGER: Duration = Duration::from_millis(1500);
+pub const LINGER: Duration = Duration::from_millis(1500);
 
 /// The served records are the file's, followed by the lingering ones. This has the latter's times.
 #[derive(Default)]

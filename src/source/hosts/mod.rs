@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use entry::{HostsEntry, hosts_line};
+pub(super) use linger::LINGER;
 use linger::Lingering;
 pub use parse::{Parsed, parse};
 use tracing::{info, warn};

@@ -1,0 +1,254 @@
+//! What `template` does with a lookup.
+
+use regex_lite::Regex;
+
+use super::expression::{Expression, Group};
+use super::metrics::Counters;
+use super::record::Failure;
+use super::{Section, Template};
+use crate::chain::{Driver, Handler, PerRoute, Reply, Resolution, Step};
+use crate::corefile::{Located, Pattern};
+use crate::directive::Startup;
+use crate::wire::{
+    Answer, Class, Counts, Flags, Lookup, Name, NameRef, OptionCode, Rcode, RecordType, Sections,
+    StoredAnswer, escape,
+};
+
+pub(super) struct Templates(Vec<Running>);
+
+struct Running {
+    template: Located<Template>,
+    /// The answer, if it is the same for every name.
+    constant: Option<StoredAnswer>,
+    /// One for each of the template's zones.
+    counters: PerRoute<Vec<Counters>>,
+}
+
+/// A lookup that a template answers.
+struct Matched<'a> {
+    lookup: &'a Lookup<'a>,
+    zone: &'a Name,
+    regex: Option<&'a Regex>,
+    /// The query's, unless that is ANY.
+    class: Class,
+    record_type: RecordType,
+    counters: Option<&'a Counters>,
+}
+
+impl Templates {
+    pub fn new(all: &[Located<Template>], startup: &Startup<'_>) -> Self {
+        let start = |template: &Located<Template>| Running {
+            constant: constant_answer(template),
+            counters: startup.counters(|route| {
+                template.zones.0.iter().map(|zone| Counters::new(route, zone)).collect()
+            }),
+            template: template.clone(),
+        };
+        Self(all.iter().map(start).collect())
+    }
+}
+
+/// An alias has none, since its target must be looked up.
+fn constant_answer(template: &Template) -> Option<StoredAnswer> {
+    let (mut counts, mut records) = (Counts::NONE, Vec::new());
+    for Located { value: (section, text), .. } in &template.records {
+        let uses_name = |it: &Expression| *it.field() == Expression::Name;
+        let has_fixed_owner = !text.expressions.iter().any(uses_name);
+        if text.data_expressions().any(uses_name) || !text.is_at_question() && !has_fixed_owner {
+            return None;
+        }
+        let record = template.render_for(text, NameRef::ROOT).ok();
+        let record = record.filter(|record| record.record_type != RecordType::CNAME)?;
+        if has_fixed_owner {
+            record.append(&mut records)
+        } else {
+            record.append_at_question(&mut records)
+        }
+        *match section {
+            Section::Answer => &mut counts.answer,
+            Section::Authority => &mut counts.authority,
+            Section::Additional => &mut counts.additional,
+        } += 1;
+    }
+    let answer =
+        Answer { flags: Flags::AA, counts, records: &records, ..Answer::empty(template.rcode) };
+    // Larger ones are better compressed.
+    (records.len() <= 256).then(|| StoredAnswer::new(answer))
+}
+
+impl Handler for Templates {
+    fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
+        let mut text = None;
+        for running in self.0.iter().filter(|_| !lookup.is_transfer()) {
+            let Located { value: template, at } = &running.template;
+            let Some(zone) = template.zones.closest(lookup.name).filter(|_| template.takes(lookup))
+            else {
+                continue;
+            };
+            let mut regexes = template.patterns.iter().map(|Pattern(regex)| regex);
+            let regex =
+                regexes.find(|it| it.is_match(text.get_or_insert_with(|| lookup.name.fqdn())));
+            if regex.is_some() || template.patterns.is_empty() {
+                return running.answer(&running.matched(lookup, zone, regex, driver), driver);
+            }
+            if !template.fallthrough.contains(lookup.name) {
+                driver.explain(|trace| {
+                    let reason = format!(
+                        "no `match` of the `template` at {at} fits, and it has no `fallthrough`"
+                    );
+                    trace.conclude(Resolution::Failed, reason);
+                });
+                return driver.empty(Rcode::SERVFAIL);
+            }
+        }
+        driver.next(lookup)
+    }
+
+    fn depends_on_client(&self) -> bool {
+        let records = self.0.iter().flat_map(|running| &running.template.records);
+        records.flat_map(|record| &record.1.expressions).any(|it| *it.field() == Expression::Remote)
+    }
+
+    fn sees_unusual_lookups(&self) -> bool {
+        true
+    }
+}
+
+impl Template {
+    fn takes(&self, lookup: &Lookup<'_>) -> bool {
+        (self.class == lookup.class || [self.class, lookup.class].contains(&Class::ANY))
+            && (self.record_type == lookup.record_type
+                || [self.record_type, lookup.record_type].contains(&RecordType::ANY))
+    }
+}
+
+impl Running {
+    fn matched<'a>(
+        &'a self,
+        lookup: &'a Lookup<'a>,
+        zone: &'a Name,
+        regex: Option<&'a Regex>,
+        driver: &Driver<'_>,
+    ) -> Matched<'a> {
+        let Template { class, record_type, zones, .. } = &self.template.value;
+        let counters = driver.counters(&self.counters).into_iter().flatten();
+        Matched {
+            lookup,
+            zone,
+            regex,
+            class: if lookup.class == Class::ANY { *class } else { lookup.class },
+            record_type: if lookup.record_type == RecordType::ANY {
+                *record_type
+            } else {
+                lookup.record_type
+            },
+            counters: zones.0.iter().zip(counters).find(|(it, _)| *it == zone).map(|(_, it)| it),
+        }
+    }
+
+    fn answer(&self, matched: &Matched<'_>, driver: &Driver<'_>) -> Step {
+        let Located { value: template, at } = &self.template;
+        if let Some(counters) = matched.counters {
+            counters.count_match(matched.class, matched.record_type);
+        }
+        let conclude = || {
+            driver.explain(|it| {
+                it.conclude(Resolution::Local, format!("the `template` at {at} matches"))
+            })
+        };
+        let reply = |answer| {
+            conclude();
+            let mut reply = Reply::new(answer, driver.plugin);
+            if let Some(data) = &template.extended_error {
+                reply.set_option(OptionCode::EXTENDED_ERROR, data);
+            }
+            reply
+        };
+        match &self.constant {
+            _ if template.rcode == Rcode::SERVFAIL => {
+                Step::Reply(reply(Answer::empty(Rcode::SERVFAIL)))
+            }
+            Some(answer) => Step::Reply(reply(answer.view())),
+            None => match self.render(matched, driver) {
+                Ok(sections) => {
+                    let empty = reply(Answer { flags: Flags::AA, ..Answer::empty(template.rcode) });
+                    complete(empty, sections, matched.lookup, driver)
+                }
+                Err(cause) => driver.fail(matched.lookup, &cause),
+            },
+        }
+    }
+
+    fn render(&self, matched: &Matched<'_>, driver: &Driver<'_>) -> Result<Sections, String> {
+        let name = matched.lookup.name.fqdn();
+        let groups =
+            std::cell::LazyCell::new(|| matched.regex.and_then(|regex| regex.captures(&name)));
+        let value = |field: &Expression| {
+            Ok(match (field, &*groups) {
+                (Expression::Zone, _) => matched.zone.view().fqdn(),
+                (Expression::Class, _) => matched.class.to_string(),
+                (Expression::Type, _) => matched.record_type.to_string(),
+                (Expression::Regex, _) => {
+                    escape(matched.regex.map_or(".*", Regex::as_str).as_bytes())
+                }
+                (Expression::Remote, _) => driver.arrival.client_ip().to_string(),
+                (Expression::Group(Group::Numbered(index)), Some(groups))
+                    if *index >= groups.len() =>
+                {
+                    return Err(format!("the `match` that fits has no group {index}"));
+                }
+                (Expression::Group(group), Some(groups)) => {
+                    let found = match group {
+                        Group::Numbered(index) => groups.get(*index),
+                        Group::Named(name) => groups.name(name),
+                    };
+                    found.map_or("", |found| found.as_str()).to_owned()
+                }
+                // Without `match`, the only group is the whole name.
+                _ => name.clone(),
+            })
+        };
+        let mut sections = Sections::default();
+        for Located { value: record, at } in &self.template.records {
+            let rendered = record.1.render(&value).map_err(|failure| {
+                if let Some(counters) = matched.counters {
+                    counters.count_failure(&failure, matched.class, matched.record_type, record);
+                }
+                let (Failure::Expression(cause) | Failure::Record(cause)) = failure;
+                format!("the record at {at}: {cause}")
+            })?;
+            match record.0 {
+                Section::Answer => sections.answer.push(rendered),
+                Section::Authority => sections.authority.push(rendered),
+                Section::Additional => sections.additional.push(rendered),
+            }
+        }
+        Ok(sections)
+    }
+}
+
+/// Puts the records in `reply`. For an address, the target of the last alias is looked up too.
+fn complete(
+    mut reply: Reply,
+    mut sections: Sections,
+    lookup: &Lookup<'_>,
+    driver: &Driver<'_>,
+) -> Step {
+    let wants_address = matches!(lookup.record_type, RecordType::A | RecordType::AAAA);
+    let alias = sections.answer.iter().rposition(|record| record.record_type == RecordType::CNAME);
+    let alias =
+        alias.filter(|_| wants_address).and_then(|at| Some((at, sections.answer[at].target()?)));
+    let Some((at, target)) = alias else {
+        return Step::Reply(reply.with_sections(lookup.name, &sections));
+    };
+    let name = lookup.name.to_name();
+    driver.ask(&Lookup { name: target.view(), ..*lookup }).map(move |found| {
+        // An alias alone would pass for a name without addresses.
+        if found.rcode == Rcode::SERVFAIL {
+            return Reply::empty(Rcode::SERVFAIL, reply.plugin);
+        }
+        sections.answer.splice(at + 1..at + 1, found.sections(target.view()).answer);
+        reply.flags = reply.flags | found.flags & Flags::TC;
+        reply.with_sections(name.view(), &sections)
+    })
+}

@@ -1,0 +1,75 @@
+//! The metrics of `template`.
+
+use std::sync::OnceLock;
+
+use super::Section;
+use super::record::{Failure, RecordTemplate};
+use crate::metrics::{Counter, Family, Label, RouteLabels, Series, TypeLabel};
+use crate::wire::{Class, Name, RecordType};
+
+const MATCHES: Family =
+    Family { name: "coredns_template_matches_total", help: "Queries that a template matched." };
+const EXPRESSION_FAILURES: Family = Family {
+    name: "coredns_template_template_failures_total",
+    help: "Records with an expression that failed.",
+};
+const RECORD_FAILURES: Family = Family {
+    name: "coredns_template_rr_failures_total",
+    help: "Records that did not parse once filled in.",
+};
+
+/// Those of one zone of one template, at one address.
+pub(super) struct Counters {
+    server: String,
+    zone: String,
+    /// For class IN, by type. They are made as queries come.
+    matches: [OnceLock<Counter>; TypeLabel::COUNT],
+}
+
+impl Counters {
+    pub fn new(route: &RouteLabels, zone: &Name) -> Self {
+        Self { server: route.server.clone(), zone: zone.view().fqdn(), matches: Default::default() }
+    }
+
+    fn counter(
+        &self,
+        family: Family,
+        class: Class,
+        record_type: RecordType,
+        more: &[Label<'_>],
+    ) -> Counter {
+        let class = if class.is_named() { class.to_string() } else { "other".into() };
+        let record_type = TypeLabel::of(record_type).text();
+        let labels = [
+            ("server", &*self.server),
+            ("zone", &self.zone),
+            ("view", ""),
+            ("class", &class),
+            ("type", &record_type),
+        ];
+        Counter::new([Series::new(family, &[&labels, more].concat())])
+    }
+
+    pub fn count_match(&self, class: Class, record_type: RecordType) {
+        let make = || self.counter(MATCHES, class, record_type, &[]);
+        match class {
+            Class::IN => self.matches[TypeLabel::of(record_type).0].get_or_init(make).increment(),
+            _ => make().increment(),
+        }
+    }
+
+    pub fn count_failure(
+        &self,
+        failure: &Failure,
+        class: Class,
+        record_type: RecordType,
+        (section, record): &(Section, RecordTemplate),
+    ) {
+        let family = match failure {
+            Failure::Expression(_) => EXPRESSION_FAILURES,
+            Failure::Record(_) => RECORD_FAILURES,
+        };
+        let more = [("section", section.name()), ("template", &record.text)];
+        self.counter(family, class, record_type, &more).increment();
+    }
+}

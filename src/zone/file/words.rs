@@ -1,0 +1,101 @@
+//! Zone-file text to entries of words.
+
+use std::iter::Peekable;
+use std::str::Chars;
+
+/// More than the longest record has, in hexadecimal with a space after each byte.
+const MAX_WORDS: usize = 70_000;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Word {
+    /// With its escapes, and without the quotes around it.
+    pub text: String,
+    pub is_quoted: bool,
+}
+
+/// A record or a `$` directive. Parentheses may carry it over several lines.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub line: u32,
+    /// It begins with white space, and so has the owner of the record before it.
+    pub is_indented: bool,
+    /// Never empty.
+    pub words: Result<Vec<Word>, &'static str>,
+}
+
+/// After an entry with an error, the next begins on the next line.
+pub fn entries(text: &str) -> impl Iterator<Item = Entry> {
+    let mut lexer = Lexer { rest: text.chars().peekable(), line: 1 };
+    std::iter::from_fn(move || {
+        loop {
+            // Files joined with `cat` may have byte order marks in the middle.
+            lexer.rest.next_if_eq(&'\u{feff}');
+            let (line, is_indented) = (lexer.line, lexer.rest.peek()?.is_whitespace());
+            let words = lexer.entry().inspect_err(|_| lexer.skip_to_line_end());
+            if !words.as_ref().is_ok_and(Vec::is_empty) {
+                return Some(Entry { line, is_indented, words });
+            }
+        }
+    })
+}
+
+struct Lexer<'a> {
+    rest: Peekable<Chars<'a>>,
+    line: u32,
+}
+
+/// A carriage return alone also ends a line, as in files from old Macs.
+fn ends_line(character: &char) -> bool {
+    matches!(character, '\n' | '\r')
+}
+
+impl Lexer<'_> {
+    fn skip_to_line_end(&mut self) {
+        while self.rest.next_if(|next| !ends_line(next)).is_some() {}
+    }
+
+    fn entry(&mut self) -> Result<Vec<Word>, &'static str> {
+        let (mut words, mut depth) = (Vec::new(), 0_u32);
+        while let Some(character) = self.rest.next() {
+            match character {
+                '\r' if self.rest.peek() == Some(&'\n') => {}
+                '\n' | '\r' => {
+                    self.line += 1;
+                    if depth == 0 {
+                        break;
+                    }
+                }
+                ';' => self.skip_to_line_end(),
+                '(' => depth += 1,
+                ')' => depth = depth.checked_sub(1).ok_or("this `)` closes nothing")?,
+                _ if character.is_whitespace() => {}
+                _ if words.len() == MAX_WORDS => return Err("this record has too many words"),
+                _ => words.push(self.word(character)?),
+            }
+        }
+        if depth == 0 { Ok(words) } else { Err("this `(` is never closed") }
+    }
+
+    /// Quotes within a word stay in it, as in `alpn="h2,h3"`.
+    fn word(&mut self, first: char) -> Result<Word, &'static str> {
+        let mut word = Word { text: String::new(), is_quoted: first == '"' };
+        let (mut in_quotes, mut next) = (false, Some(first));
+        while let Some(character) = next {
+            match character {
+                '\\' => {
+                    let escaped = self.rest.next_if(|next| !ends_line(next));
+                    word.text.extend(['\\', escaped.ok_or("a `\\` ends the line")?]);
+                }
+                '"' if word.is_quoted && in_quotes => return Ok(word),
+                '"' => {
+                    in_quotes = !in_quotes;
+                    word.text.extend((!word.is_quoted).then_some('"'));
+                }
+                _ => word.text.push(character),
+            }
+            let ends_word = |it: &char| !in_quotes && (it.is_whitespace() || "();".contains(*it));
+            next = self.rest.next_if(|next| !ends_line(next) && !ends_word(next));
+        }
+        if in_quotes { Err("this quote is never closed") } else { Ok(word) }
+    }
+}
