@@ -12,6 +12,7 @@ use sidecar_dns::source::Pool;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use testbed::dns::{self, RecordType, rdata};
 use testbed::net::unique_address;
+use testbed::scratch::Scratch;
 use testbed::scripted::Scripted;
 use testbed::wait::{PATIENCE, wait_until};
 
@@ -35,12 +36,16 @@ fn local_and_cached_answers_allocate_nothing() {
     });
     let address = unique_address();
     let many: String = (1..=60).map(|host| format!("192.0.2.{host} many.k8s.local\n")).collect();
+    let files = Scratch::default();
+    let zone = files.write("zone", "@ SOA ns admin 1 1 1 1 1\nalias CNAME www\nwww A 192.0.2.1");
     let corefile = format!(
         ".:{} {{\nbind {}\nprometheus\nloadbalance\nbufsize\nloop\nacl {{\nblock type MX net 192.0.2.0/24\n}}\n\
          cache 600 {{\nprefetch 10\nserve_stale\n}}\n\
-         hosts /dev/null k8s.local {{\nreload 0\n192.0.2.5 api.k8s.local *.apps.k8s.local\n{many}}}\nforward . {}\n}}",
+         hosts /dev/null k8s.local {{\nreload 0\n192.0.2.5 api.k8s.local *.apps.k8s.local\n{many}}}\n\
+         template IN A apps.test {{\nanswer \"{{{{ .Name }}}} A 192.0.2.1\"\n}}\nfile {} zone.test {{\nreload 0\n}}\nforward . {}\n}}",
         address.port(),
         address.ip(),
+        zone.display(),
         upstream.address
     );
     let config = Config::from_text(&corefile, "Corefile", &Context::of_process(53)).config.unwrap();
@@ -66,6 +71,8 @@ fn local_and_cached_answers_allocate_nothing() {
         ("web.apps.k8s.local", RecordType::A),
         ("many.k8s.local", RecordType::A),
         ("5.2.0.192.in-addr.arpa", RecordType::PTR),
+        ("web.apps.test", RecordType::A),
+        ("alias.zone.test", RecordType::A),
         ("cached.example", RecordType::A),
     ] {
         let plain = dns::query(name, record_type);

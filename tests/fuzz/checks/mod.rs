@@ -6,7 +6,9 @@ pub mod corefile;
 pub mod hosts;
 pub mod query;
 pub mod reply;
+pub mod rules;
 pub mod state;
+pub mod zone;
 
 mod message;
 

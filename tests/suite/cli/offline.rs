@@ -148,7 +148,7 @@ fn version_and_plugins_take_one_dash_or_two() {
         let version = printed(invoke(&site, &format!("{dashes}version")), 0);
         assert_eq!(version, concat!("sidecar-dns ", env!("CARGO_PKG_VERSION"), "\n"));
         let plugins = printed(invoke(&site, &format!("{dashes}plugins")), 0);
-        assert!(plugins.starts_with("acl\nbind\n") && plugins.contains("\nendpoints\n"));
+        assert!(plugins.starts_with("acl\nany\nbind\n") && plugins.contains("\nendpoints\n"));
         assert!(printed(invoke(&site, &format!("{dashes}help")), 0).contains("Examples:"));
     }
 }

@@ -159,13 +159,13 @@ fn is_denied_by_acl(case: &Case<'_>) -> bool {
 }
 
 /// One record of this name and type, with the data and TTL that ours has.
-fn only(ours: &[Line], name: &str, record_type: RecordType) -> Vec<Line> {
+pub fn only(ours: &[Line], name: &str, record_type: RecordType) -> Vec<Line> {
     let (data, ttl) = ours.first().map(|line| (line.data.clone(), line.ttl)).unwrap_or_default();
     vec![Line { name: name.into(), record_type, data, ttl }]
 }
 
 impl Reply {
-    fn empty(&mut self, rcode: ResponseCode, authoritative: bool) {
+    pub fn empty(&mut self, rcode: ResponseCode, authoritative: bool) {
         self.rcode = rcode;
         self.flags.insert("aa", authoritative);
         (self.answers, self.authorities, self.additionals) = Default::default();

@@ -9,7 +9,7 @@ use testbed::dns::{self, DNSClass, Message, OpCode, Record, RecordType, Response
 use testbed::scratch::Scratch;
 
 use super::differences::{DIFFERENCES, OF_OLD_RELEASES};
-use super::{API, HOSTS};
+use super::{API, HOSTS, directive_differences};
 use crate::{docs, site};
 
 struct Corefile {
@@ -108,6 +108,7 @@ pub struct Reply {
     pub additionals: Vec<Line>,
     pub edns_size: Option<u16>,
     pub extended_error: bool,
+    pub nsid: Option<Vec<u8>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -118,7 +119,7 @@ pub struct Line {
     pub ttl: u32,
 }
 
-fn ask(server: SocketAddr, query: &Message, over_tcp: bool) -> Reply {
+pub fn ask(server: SocketAddr, query: &Message, over_tcp: bool) -> Reply {
     let reply = if over_tcp { dns::tcp(server, query) } else { dns::udp(server, query) };
     let section = |records: &[Record]| {
         let line = |record: &Record| Line {
@@ -151,6 +152,9 @@ fn ask(server: SocketAddr, query: &Message, over_tcp: bool) -> Reply {
         additionals: section(&reply.additionals),
         edns_size: edns.map(|edns| edns.max_payload()),
         extended_error: edns.is_some_and(|edns| edns.option(15.into()).is_some()),
+        nsid: edns
+            .and_then(|edns| edns.option(3.into())?.try_into().ok())
+            .filter(|it: &Vec<_>| !it.is_empty()),
     }
 }
 
@@ -191,7 +195,7 @@ fn queries() -> Vec<(Message, bool)> {
 }
 
 /// The two caches are filled at different moments, so their TTLs may be up to `slack` apart.
-fn align_ttls(theirs: &mut Reply, ours: &Reply, slack: u32) {
+pub fn align_ttls(theirs: &mut Reply, ours: &Reply, slack: u32) {
     let own = ours.answers.iter().chain(&ours.authorities).chain(&ours.additionals);
     let lines = theirs.answers.iter_mut().chain(&mut theirs.authorities);
     for (line, own) in lines.chain(&mut theirs.additionals).zip(own) {
@@ -265,7 +269,8 @@ fn replies_agree_but_for_the_documented_differences() {
 #[test]
 fn each_named_difference_is_documented() {
     let page = docs::page("coredns-differences.md");
-    for (title, _) in DIFFERENCES.iter().chain(OF_OLD_RELEASES) {
+    let titles = DIFFERENCES.iter().chain(OF_OLD_RELEASES).map(|(title, _)| title);
+    for title in titles.chain(directive_differences::DIFFERENCES.iter().map(|(title, _)| title)) {
         assert!(page.contains(&format!("\n| {title} |")), "the page has no row {title:?}");
     }
 }

@@ -2,6 +2,8 @@
 
 mod differences;
 mod differential;
+mod directive_differences;
+mod directives;
 mod drop_in;
 mod stub;
 mod telemetry;

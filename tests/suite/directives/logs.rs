@@ -8,6 +8,7 @@ use testbed::dns::{self, Name, RecordType};
 use testbed::net::unique_address;
 use testbed::process::{Signal, command};
 use testbed::sidecar::{Sidecar, Site};
+use testbed::wait::wait_until;
 
 use super::INLINE_HOSTS;
 use crate::site;
@@ -177,4 +178,30 @@ fn a_flood_of_errors_is_not_a_flood_of_lines() {
     (0..300).for_each(|_| drop(server.ask("www.example", RecordType::A)));
     let lines = final_lines(server, "www.example").len();
     assert!((20..=60).contains(&lines), "{lines}");
+}
+
+#[test]
+fn every_error_of_a_corefile_is_logged_or_counted() {
+    for (count, expected) in
+        [(30, "Corefile:31: unknown directive"), (230, "30 more problems were left out")]
+    {
+        let site = site();
+        let lines: String = (0..count).map(|number| format!("wrong{number}\n")).collect();
+        site.write_corefile(&format!(".:$PORT {{\n{lines}}}"));
+        let log = String::from_utf8(site.serve_command().output().unwrap().stderr).unwrap();
+        assert_eq!(log.matches("unknown directive").count(), count.min(200));
+        assert!(log.contains(expected), "{log}");
+    }
+}
+
+#[test]
+fn show_first_logs_the_first_error_of_a_period_in_full() {
+    let server = site().start_block("errors {\nconsolidate 1s . warning show_first\n}");
+    server.ask("first.example", RecordType::A);
+    server.process.wait_for_log("[WARNING] plugin/errors: 2 first.example. A: no directive");
+    wait_until("a summary", || {
+        (0..3).for_each(|_| drop(server.ask("later.example", RecordType::A)));
+        server.process.log().contains(" errors like '.' occurred")
+    });
+    assert!(!server.process.log().contains(" 1 errors like"));
 }

@@ -42,6 +42,17 @@ fn exercised() -> (Sidecar, Scripted) {
     (server, upstream)
 }
 
+fn page_of_templates_and_dns64() -> String {
+    let server = site().start_block(
+        "dns64 { allow_ipv4 }\ntemplate IN AAAA\n\
+         template IN A {\nmatch ^[^.]*\nanswer \"a A 192.0.2.{{ parseInt (index .Match 0) 10 0 }}\"\n}",
+    );
+    for name in ["300.test", "word.test"] {
+        server.ask(name, RecordType::AAAA);
+    }
+    get(server.site.http, "/metrics").body
+}
+
 fn series(server: &Sidecar) -> BTreeSet<String> {
     let page = get(server.site.http, "/metrics").body;
     let samples = page.lines().filter(|line| !line.starts_with('#'));
@@ -96,7 +107,7 @@ fn what_happens_is_counted() {
 #[test]
 fn the_manual_lists_exactly_the_metrics_that_exist() {
     let (server, _upstream) = exercised();
-    let page = get(server.site.http, "/metrics").body;
+    let page = get(server.site.http, "/metrics").body + &page_of_templates_and_dns64();
     let served: BTreeSet<_> =
         page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     let manual = docs::page("metrics.md");

@@ -1,10 +1,13 @@
-//! The directives around the answer: probes, metrics, logs, access and sockets.
+//! The directives one by one, on the built binary.
 
+mod inner_lookups;
 mod logs;
 mod metrics;
 mod probes;
 mod replies;
 mod sockets;
+mod upstream_options;
+mod zone_files;
 
 /// Owns `k8s.local`, and holds `a.k8s.local`.
 const INLINE_HOSTS: &str = "hosts absent k8s.local {\n192.0.2.1 a.k8s.local\n}";

@@ -123,3 +123,61 @@ fn bufsize_only_lowers_the_size() {
         51
     );
 }
+
+#[test]
+fn loadbalance_puts_aliases_first_shuffles_mx_and_prefers_networks() {
+    let upstream = Scripted::start(|it| {
+        let (mut reply, question) = (it.reply(ResponseCode::NoError), &it.query.queries[0]);
+        let target = dns::fqdn("target.example");
+        for number in 1..=3 {
+            let data = match question.query_type {
+                RecordType::MX => {
+                    RData::MX(rdata::MX::new(number.into(), dns::fqdn("mail.example")))
+                }
+                _ => RData::A(rdata::A::new(198, 51, 100, number)),
+            };
+            reply.add_answer(Record::from_rdata(target.clone(), 60, data));
+        }
+        reply.add_answer(Record::from_rdata(
+            question.name.clone(),
+            60,
+            RData::CNAME(rdata::CNAME(target)),
+        ));
+        it.send(&reply);
+    });
+    let preferring = "loadbalance {\nprefer 198.51.100.3/32 192.0.2.0/24\n}";
+    for (directive, record_type, orders) in [
+        ("loadbalance", RecordType::A, 6),
+        ("loadbalance", RecordType::MX, 6),
+        (preferring, RecordType::A, 2),
+    ] {
+        let server =
+            site().start_block(&format!("{directive}\ncache\nforward . {}", upstream.address));
+        let mut seen = BTreeSet::new();
+        wait_until("every order", || {
+            let reply = server.ask("www.example", record_type);
+            let order = Vec::from_iter(reply.answers.iter().map(|it| it.data.to_string()));
+            assert_eq!(order[0], "target.example.");
+            assert!(orders == 6 || order[1] == "198.51.100.3", "{order:?}");
+            seen.insert(order);
+            seen.len() == orders
+        });
+    }
+}
+
+#[test]
+fn whoami_gives_the_clients_own_port() {
+    let server = site().start_block("cache\nwhoami");
+    for _ in 0..2 {
+        let socket = dns::udp_socket(server.site.dns, PATIENCE).unwrap();
+        socket.send(&dns::encode(&dns::query("me.test", RecordType::A))).unwrap();
+        let (reply, own) =
+            (dns::decode(&dns::receive(&socket).unwrap()), socket.local_addr().unwrap());
+        let records = Vec::from_iter(reply.additionals.iter().map(ToString::to_string));
+        let expected = [
+            format!("me.test. 0 IN A {}", own.ip()),
+            format!("_udp.me.test. 0 IN SRV 0 0 {} .", own.port()),
+        ];
+        assert_eq!(records, expected);
+    }
+}

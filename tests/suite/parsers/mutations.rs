@@ -8,7 +8,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{TestRunner, contextualize_config};
 
 use super::checks::query::Handled;
-use super::checks::{corefile, hosts, reply, state};
+use super::checks::{corefile, hosts, reply, rules, state, zone};
 use super::queries::SERVER;
 use super::{hex, seeded};
 
@@ -111,4 +111,18 @@ fn a_fuzzed_corefile_cannot_name_a_file_outside_its_folder() {
     for path in paths.into_iter().chain(ways_up.map(|up| format!("{up}/{sibling}"))) {
         assert!(!folder.check(format!("import {path}").as_bytes()), "{path}");
     }
+}
+
+#[test]
+fn zone_files() {
+    let seeds = paragraphs(include_str!("../../fuzz/seeds/zone.txt"));
+    assert!(seeds.iter().all(|seed| zone::check(seed)));
+    survives(seeds, zone::check);
+}
+
+#[test]
+fn templates_and_rewrites() {
+    let seeds = paragraphs(include_str!("../../fuzz/seeds/rules.txt"));
+    assert!(seeds.iter().all(|seed| rules::check(seed)));
+    survives(seeds, rules::check);
 }

@@ -1,0 +1,222 @@
+//! `file`: following the file, refusing a bad one, and showing it. The comparison with CoreDNS covers answers.
+
+use serde_json::{Value, json};
+use testbed::dns::{self, RecordType, ResponseCode};
+use testbed::http::get;
+use testbed::process::Signal;
+use testbed::scripted::Scripted;
+use testbed::sidecar::{Sidecar, Site};
+use testbed::wait::wait_until;
+
+use crate::site;
+
+const HEAD: &str = "$TTL 60\n@ SOA ns admin 1 60 60 60 60\n@ NS ns\n";
+
+fn serve(records: &str, directives: &str) -> Sidecar {
+    let site = site();
+    site.files.write("db", format!("{HEAD}{records}"));
+    site.start_block(directives)
+}
+
+fn code(server: &Sidecar, name: &str) -> ResponseCode {
+    server.ask(name, RecordType::A).metadata.response_code
+}
+
+fn control(server: &Sidecar, arguments: &[&str]) -> Value {
+    serde_json::from_slice(&server.control(&[arguments, &["--json"]].concat()).stdout).unwrap()
+}
+
+/// Each error of `check`, as `FILE:LINE: CAUSE`.
+fn errors(site: &Site) -> Vec<String> {
+    let output = site.command().args(["check", "--json"]).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let errors =
+        report["problems"].as_array().unwrap().iter().filter(|it| it["severity"] == "error");
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    errors
+        .map(|it| format!("{}:{}: {}", text(&it["file"]), it["line"], text(&it["message"])))
+        .collect()
+}
+
+#[test]
+fn an_edit_is_served_without_a_new_serial_and_so_is_one_of_an_included_file() {
+    let server = serve("a A 192.0.2.1\n", "file db test");
+    assert_eq!(server.addresses("a.test"), ["192.0.2.1"]);
+    let files = &server.site.files;
+    files.write("parts/more", "b A 192.0.2.3\n");
+    files.replace("db", format!("{HEAD}a A 192.0.2.2\n$INCLUDE parts/more sub\n"));
+    server.wait_for_addresses("a.test", &["192.0.2.2"]);
+    assert_eq!(server.addresses("b.sub.test"), ["192.0.2.3"]);
+    files.replace("parts/more", "b A 192.0.2.4\n");
+    server.wait_for_addresses("b.sub.test", &["192.0.2.4"]);
+}
+
+#[test]
+fn a_bad_edit_keeps_the_last_good_zone_also_through_a_reload() {
+    let server = serve("a A 192.0.2.1\n", "file db test");
+    server.site.files.replace("db", format!("{HEAD}a A 192.0.2.300\nb MX ten a\n"));
+    server.process.wait_for_log("zone file db is refused; keeping its 3 records");
+    let log = server.process.log();
+    assert!(log.contains("db:4: bad A data") && log.contains("db:5: bad MX data"), "{log}");
+    assert_eq!(server.metric("sidecar_dns_source_synced", &[r#"kind="file""#]), 0.0);
+    assert!(
+        control(&server, &["status"])["sources"][0]["trouble"]
+            .as_str()
+            .unwrap()
+            .starts_with("db:4")
+    );
+
+    server.site.write_corefile(&Site::root_block("file db test {\nreload 5s\n}"));
+    server.process.signal(Signal::USR1);
+    server.process.wait_for_log("reloaded the Corefile");
+    assert_eq!(server.addresses("a.test"), ["192.0.2.1"]);
+    server.site.files.replace("db", format!("{HEAD}a A 192.0.2.2\n"));
+    server.wait_for_addresses("a.test", &["192.0.2.2"]);
+    wait_until("the zone to be in sync", || server.metric("sidecar_dns_source_synced", &[]) == 1.0);
+}
+
+#[test]
+fn a_name_that_a_half_written_file_lacks_is_still_served_and_a_removed_one_goes() {
+    let server = serve("a A 192.0.2.1\nb A 192.0.2.2\n", "file db test");
+    // The version that adds `new` is the one that lacks `b`, and an alias tells of both in one answer.
+    server.site.files.replace("db", format!("{HEAD}a A 192.0.2.1\nnew CNAME b\n"));
+    server.wait_for_addresses("new.test", &["192.0.2.2", "b.test."]);
+    wait_until("the name to go", || code(&server, "b.test") == ResponseCode::NXDomain);
+}
+
+#[test]
+fn a_missing_file_is_waited_for() {
+    let server = site().start_block("errors\nfile db test");
+    assert_eq!(code(&server, "a.test"), ResponseCode::ServFail);
+    assert!(get(server.site.http, "/ready").body.contains("file db: db: db cannot be read"));
+    server.site.files.replace("db", format!("{HEAD}a A 192.0.2.1\n"));
+    server.wait_for_addresses("a.test", &["192.0.2.1"]);
+    wait_until("readiness", || get(server.site.http, "/ready").body == "OK");
+    assert_eq!(code(&server, "elsewhere.example"), ResponseCode::Refused);
+}
+
+#[test]
+fn only_an_unknown_name_falls_through() {
+    let upstream = Scripted::constant([198, 51, 100, 1].into());
+    let directives = format!("file db test {{\nfallthrough\n}}\nforward . {}", upstream.address);
+    let server = serve("a.b TXT x\n", &directives);
+    assert_eq!(server.addresses("absent.test"), ["198.51.100.1"]);
+    assert_eq!([server.addresses("a.b.test"), server.addresses("b.test")], [[""; 0]; 2]);
+}
+
+#[test]
+fn every_problem_is_named_with_those_of_the_corefile_and_stops_the_start() {
+    let site = site();
+    site.files.write("part", "ok A 192.0.2.1\nx SRV 1 2 3\n");
+    let lines = [
+        ("a A 192.0.2.1 192.0.2.2", "db:4: A data has 1 words"),
+        ("a..b A 192.0.2.1", "db:5: `a..b` is not a name"),
+        ("a 1x A 192.0.2.1", "db:6: `1x` is not a TTL"),
+        ("a AA 192.0.2.1", "db:7: `AA` is not a record type"),
+        ("a TXT \"open", "db:8: this quote is never closed"),
+        ("a CH TXT x", "db:9: the class is CH"),
+        (r"a NS \# 2 c00c", "db:10: this is not valid NS data"),
+        ("$GENERATE 1-9 a$ A 192.0.2.$", "db:11: $GENERATE is not supported"),
+        ("$INCLUDE absent", "db:12: absent cannot be read"),
+        ("a TXT ( x", "db:13: this `(` is never closed"),
+    ];
+    let text: String = lines.iter().map(|(line, _)| format!("{line}\n")).collect();
+    site.files.write("db", format!("{}{text}", HEAD.replace("@ NS ns", "$INCLUDE part")));
+    site.write_corefile(&Site::root_block("file db test\ncahce"));
+    let expected =
+        ["Corefile:7: unknown directive"].into_iter().chain(lines.map(|(_, error)| error));
+    let expected: Vec<_> = expected.chain(["part:2: SRV data has 4 words"]).collect();
+    let found = errors(&site);
+    assert!(
+        found.len() == expected.len() && found.iter().zip(&expected).all(|(a, b)| a.starts_with(b)),
+        "{found:#?}"
+    );
+    for corefile in ["file db test\ncahce", "file db test"] {
+        site.write_corefile(&Site::root_block(corefile));
+        let output = site.serve_command().output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.code() == Some(1) && expected[1..].iter().all(|it| log.contains(it)),
+            "{log}"
+        );
+    }
+}
+
+#[test]
+fn a_zone_past_a_limit_is_refused() {
+    let site = site();
+    site.write_corefile(&Site::root_block("file db test"));
+    site.files.write("empty", "");
+    let many = |count, line: fn(usize) -> String| (0..count).map(line).collect::<String>();
+    for (text, error) in [
+        ("a A 192.0.2.1".to_owned(), "db:0: there is no SOA record for the zone test"),
+        ("$INCLUDE db".to_owned(), "does one include itself?"),
+        ("$INCLUDE empty\n".repeat(33), "db:33: the zone is past the limit of 32 includes"),
+        ("$INCLUDE /dev/zero".to_owned(), "larger than the limit of 16 MiB"),
+        (
+            many(2001, |n| format!("a TXT {n}\n")),
+            "db:2001: the zone is past the limit of 2000 records of one",
+        ),
+        (
+            many(100_001, |n| format!("a{n} TXT x\n")),
+            "db:100001: the zone is past the limit of 100000 records",
+        ),
+        (format!("a TXT {}", "x".repeat(65_000)), "more than the limit of 64000 bytes"),
+    ] {
+        site.files.write("db", text);
+        let found = errors(&site);
+        assert!(matches!(&found[..], [only] if only.contains(error)), "{found:?}");
+    }
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let text = format!("{HEAD}; Büro\nbücher A 192.0.2.1\n\tTXT ( \"a\"\n \"b\" )");
+    let utf16: Vec<u8> =
+        format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let variants =
+        [text.replace('\n', "\r\n"), text.replace('\n', "\r"), format!("\u{feff}{text} \n\n")];
+    for bytes in variants.map(String::into_bytes).into_iter().chain([utf16]) {
+        let site = site();
+        site.files.write("db", bytes);
+        let server = site.start_block("file db test");
+        assert_eq!(server.addresses("xn--bcher-kva.test"), ["192.0.2.1"]);
+        assert_eq!(dns::answers(&server.ask("xn--bcher-kva.test", RecordType::TXT)), ["ab"]);
+        assert_eq!(control(&server, &["records", "bücher.test"])[1]["origin"], "db:5");
+    }
+}
+
+#[test]
+fn records_status_and_explain_show_the_zone() {
+    let server = serve("a A 192.0.2.1\n*.w MX 10 a\nother.example. A 192.0.2.2\n", "file db test");
+    server
+        .process
+        .wait_for_log("db:6: other.example is outside the zone test, so it is not served");
+    server.process.wait_for_log(" serves ");
+    let source = control(&server, &["status"])["sources"][0].take();
+    assert_eq!(
+        json!([source["kind"], source["records"], source["skipped"]]),
+        json!(["file", 4, 1])
+    );
+    let records = control(&server, &["records"]);
+    let summary =
+        |it: &Value| json!([it["name"], it["type"], it["address"], it["data"], it["origin"]]);
+    assert_eq!(records.as_array().unwrap().len(), 4);
+    assert_eq!(summary(&records[0]), json!(["*.w.test", "MX", null, "10 a.test.", "db:5"]));
+    assert_eq!(summary(&records[1]), json!(["a.test", "A", "192.0.2.1", "192.0.2.1", "db:4"]));
+    assert!(
+        String::from_utf8(server.control(&["records"]).stdout).unwrap().contains("MX 10 a.test.")
+    );
+    for (name, record_type, reason) in [
+        ("a.test", "A", "the zone test, from the `file` db, has the name"),
+        ("a.test", "MX", "but not with this type"),
+        ("x.w.test", "MX", "has a wildcard"),
+        ("b.test", "A", "does not have the name"),
+    ] {
+        let it = control(&server, &["explain", name, record_type])[0].take();
+        assert!(
+            it["outcome"] == "local" && it["reason"].as_str().unwrap().contains(reason),
+            "{it}"
+        );
+    }
+}
