@@ -1,4 +1,5 @@
-//! Micro-benchmarks of the steps of a hit: parse, lookup and write. An argument picks those with it in their name.
+//! Micro-benchmarks of a hit: its steps, and the whole for each kind of answer. An argument picks those with
+//! it in their name.
 
 use std::hint::black_box;
 use std::net::Ipv4Addr;
@@ -6,11 +7,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use sidecar_dns::config::{Config, Context};
-use sidecar_dns::pipeline::{Arrival, Service};
+use sidecar_dns::pipeline::{Arrival, Outcome, Service};
 use sidecar_dns::source::Pool;
 use sidecar_dns::wire::{Protocol, Query, RecordType, Style, Ttl, write_reply};
 use testbed::dns;
 use testbed::scratch::Scratch;
+use testbed::scripted::Scripted;
+use tokio::runtime::Runtime;
 
 const NAMES: u32 = 1000;
 const ROUNDS: usize = 21;
@@ -35,21 +38,30 @@ fn measure<T>(name: &str, inputs: &[T], mut step: impl FnMut(&T)) {
     );
 }
 
-fn main() {
-    let name = |number| format!("api{number}.internal.demo.k8s.local");
-    let line =
-        |index: u32| format!("{} {}\n", Ipv4Addr::from_bits(0xc612_0000 + index), name(index / 3));
-    let files = Scratch::default();
-    let hosts = files.write("hosts", (0..3 * NAMES).map(line).collect::<String>());
-    let corefile = format!(". {{\nprometheus\nhosts {} k8s.local\n}}", hosts.display());
-    let config = Config::from_text(&corefile, "Corefile", &Context::of_process(53))
-        .config
-        .expect("a valid Corefile");
-    let runtime = tokio::runtime::Runtime::new().expect("a runtime");
-    let mut pool = Pool::new(Arc::new(|_| Vec::new()));
-    let service = Service::start(&config, &mut pool, &Service::default(), runtime.handle())
-        .expect("a service");
+fn name(number: u32) -> String {
+    format!("api{number}.internal.demo.k8s.local")
+}
 
+/// Three lines for each name.
+fn lines(line: impl Fn(String, Ipv4Addr) -> String) -> String {
+    (0..3 * NAMES).map(|index| line(name(index / 3), (0xc612_0000 + index).into())).collect()
+}
+
+fn start(directives: &str, runtime: &Runtime) -> Service {
+    let corefile = format!(". {{\nprometheus\n{directives}\n}}");
+    let config = Config::from_text(&corefile, "Corefile", &Context::of_process(53)).config;
+    let mut pool = Pool::new(Arc::new(|_| Vec::new()));
+    Service::start(
+        &config.expect("a valid Corefile"),
+        &mut pool,
+        &Service::default(),
+        runtime.handle(),
+    )
+    .expect("a service")
+}
+
+fn main() {
+    let (files, runtime) = (Scratch::default(), Runtime::new().expect("a runtime"));
     let packet = |number| {
         dns::encode(&dns::with_edns(dns::query(&name(number), dns::RecordType::A), 1232, false))
     };
@@ -57,6 +69,36 @@ fn main() {
     let queries: Vec<_> =
         packets.iter().map(|packet| Query::parse(packet).expect("a plain query")).collect();
     let (known, absent) = queries.split_at(NAMES as usize);
+
+    let hosts = files.write("hosts", lines(|name, address| format!("{address} {name}\n")));
+    let hosts = format!("hosts {} k8s.local", hosts.display());
+    steps(&start(&hosts, &runtime), known, absent);
+
+    let upstream = Scripted::start(|exchange| {
+        let mut reply = exchange.address_reply([192, 0, 2, 1].into(), 3000);
+        reply.answers = vec![reply.answers[0].clone(); 3];
+        exchange.send(&reply)
+    });
+    let addresses = ["192.0.2.1", "192.0.2.2", "192.0.2.3"];
+    let answers =
+        addresses.map(|address| format!("answer \"{{{{ .Name }}}} A {address}\"\n")).concat();
+    let zone = lines(|name, address| format!("{name}. A {address}\n"));
+    let zone = files.write("zone", format!("@ SOA ns admin 1 1 1 1 1\n{zone}"));
+    for (title, directives) in [
+        ("hit, hosts", hosts),
+        ("hit, cache", format!("cache\nforward . {}", upstream.address)),
+        ("hit, template", format!("template IN A k8s.local {{\n{answers}}}")),
+        (
+            "hit, template with match",
+            format!("template IN A k8s.local {{\nmatch ^api[0-9]+[.]\n{answers}}}"),
+        ),
+        ("hit, file", format!("file {} k8s.local", zone.display())),
+    ] {
+        hit(title, &start(&directives, &runtime), known, &runtime);
+    }
+}
+
+fn steps(service: &Service, known: &[Query<'_>], absent: &[Query<'_>]) {
     let tables = service.blocks[0].engines.sources.as_ref().expect("`hosts`").tables();
     let find = |query: &Query<'_>| {
         tables.find(query.name(), RecordType::A, true).expect("our name").answer
@@ -76,11 +118,23 @@ fn main() {
             black_box(write_reply(query, *answer, style, &mut out));
         });
     }
+}
+
+/// From the query's bytes to the reply's, with metrics.
+fn hit(title: &str, service: &Service, known: &[Query<'_>], runtime: &Runtime) {
     let local = Ipv4Addr::LOCALHOST.into();
     let arrival =
         Arrival { client: (local, 1).into(), local, protocol: Protocol::Udp, time: Instant::now() };
-    measure("all three, with metrics", known, |query| {
+    let (router, mut out) = (&service.routers[0], Vec::new());
+    for query in known {
+        if let Outcome::Wait(miss) = router.handle(query.packet, &arrival, &mut out) {
+            runtime.block_on(miss.resolve());
+        }
+    }
+    let arrival = Arrival { time: Instant::now(), ..arrival };
+    measure(title, known, |query| {
         out.clear();
-        black_box(service.routers[0].handle(query.packet, &arrival, &mut out));
+        black_box(router.handle(query.packet, &arrival, &mut out));
     });
+    assert!(out.is_empty() || dns::decode(&out).answers.len() == 3, "{title} gave another reply");
 }
