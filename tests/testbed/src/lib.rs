@@ -17,5 +17,6 @@ pub mod process;
 pub mod scratch;
 pub mod scripted;
 pub mod sidecar;
+pub mod steady;
 pub mod stream;
 pub mod wait;

@@ -11,7 +11,7 @@ use crate::process::{Process, command, find_program, run};
 use crate::scratch::Scratch;
 use crate::wait::wait_until;
 
-const PODS: &str = "203.0.113.0/24";
+pub const PODS: &str = "203.0.113.0/24";
 const SOCKET: &str = "/run/containerd/containerd.sock";
 
 /// The kubelet insists on these machine-wide settings. It is shown plain files that hold them.
@@ -24,7 +24,7 @@ const TUNABLES: [(&str, &str); 6] = [
     ("kernel/keys/root_maxbytes", "25000000"),
 ];
 
-/// Hides the machine's state folders, and makes an uplink that leads nowhere.
+/// Hides the machine's state folders, and makes an uplink.
 pub fn prepare() {
     for folder in ["/run", "/var/lib", "/var/log"] {
         run(command("mount").args(["-t", "tmpfs", "tmpfs", folder]));
@@ -33,6 +33,11 @@ pub fn prepare() {
         cover(&format!("/proc/sys/{name}"), value);
     }
     cgroup::enter();
+    add_uplink();
+}
+
+/// It leads nowhere.
+pub fn add_uplink() {
     for arguments in [
         "link add uplink up type bridge",
         &format!("address add {NODE_IP} dev uplink"),
@@ -132,16 +137,22 @@ pub fn kubernetes(cluster: &Cluster) -> [Process; 4] {
         ),
         start(command("kube-scheduler"), "--leader-elect=false --secure-port=0"),
         controller_manager(cluster),
-        // Zeros leave the machine's conntrack settings alone.
-        start(
-            command("kube-proxy"),
-            &format!(
-                "--proxy-mode=nftables --hostname-override={NAME} --cluster-cidr={PODS}
-                 --oom-score-adj=0 --conntrack-max-per-core=0
-                 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0"
-            ),
-        ),
+        kube_proxy(cluster, "nftables", PODS),
     ]
+}
+
+pub fn kube_proxy(cluster: &Cluster, mode: &str, pod_ranges: &str) -> Process {
+    Process::spawn(command("kube-proxy").current_dir(cluster.files.root()).args([
+        "--kubeconfig=admin.kubeconfig",
+        &format!("--proxy-mode={mode}"),
+        &format!("--hostname-override={NAME}"),
+        &format!("--cluster-cidr={pod_ranges}"),
+        // Zeros leave the machine's settings alone.
+        "--oom-score-adj=0",
+        "--conntrack-max-per-core=0",
+        "--conntrack-tcp-timeout-established=0",
+        "--conntrack-tcp-timeout-close-wait=0",
+    ]))
 }
 
 pub fn controller_manager(cluster: &Cluster) -> Process {

@@ -3,6 +3,8 @@
 mod cgroup;
 mod daemons;
 pub mod image;
+pub mod network;
+pub mod pod;
 
 use std::fs::{self, File};
 use std::time::Duration;
