@@ -14,6 +14,7 @@ pub mod directive;
 pub mod files;
 mod logging;
 mod metrics;
+mod node;
 pub mod pipeline;
 pub mod server;
 pub mod source;

@@ -2,7 +2,6 @@
 
 mod check;
 mod flags;
-mod netlink;
 mod privilege;
 mod remote;
 mod serve;
@@ -69,7 +68,9 @@ enum Command {
     #[command(after_help = "Example:\n  sidecar-dns flush example.com")]
     Flush(remote::Flush),
     /// Put the DaemonSet's address on this node, or take it off
-    #[command(after_help = "Example:\n  sidecar-dns setup-node 169.254.20.11")]
+    #[command(
+        after_help = "Examples:\n  sidecar-dns setup-node 169.254.20.11\n  sidecar-dns setup-node 169.254.20.11 --intercept 100.64.0.10 --watch"
+    )]
     SetupNode(setup_node::SetupNode),
 }
 

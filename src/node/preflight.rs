@@ -1,0 +1,81 @@
+//! Finds out, before anything is changed, whether interception can work and is safe.
+
+use std::net::IpAddr;
+
+use rustix::io::Errno;
+
+use super::error::cannot;
+use super::netlink::find_link;
+use super::nftables::{self, Table};
+use super::probe::{self, Reply};
+use super::rules::Interception;
+use super::{DNS_PORT, Error};
+
+/// Service proxies that leave our rules nothing to take, and the interface that gives each away.
+const OTHER_PROXIES: [(&str, &str); 3] = [
+    ("kube-ipvs0", "kube-proxy is in IPVS mode, which keeps the kube-dns address on an interface"),
+    ("cilium_host", "Cilium translates the kube-dns address before packet rules see it"),
+    ("bpfin.cali", "Calico's eBPF mode translates the kube-dns address before packet rules see it"),
+];
+
+pub fn check_service_proxy() -> Result<(), Error> {
+    match OTHER_PROXIES.iter().find(|(interface, _)| find_link(interface).is_ok()) {
+        Some((interface, effect)) => {
+            Err(Error::Unsupported { cause: format!("{effect} (the node has {interface})") })
+        }
+        None => Ok(()),
+    }
+}
+
+pub fn check_kernel(table: &Table) -> Result<(), Error> {
+    table.check().map_err(|cause| match Errno::from_io_error(&cause) {
+        Some(Errno::NOENT | Errno::OPNOTSUPP | Errno::PROTONOSUPPORT | Errno::AFNOSUPPORT) => {
+            Error::Unsupported {
+                cause: format!(
+                    "the kernel lacks nftables for {}, its socket, fib or ct expression, \
+                     or conntrack zones ({cause})",
+                    table.family
+                ),
+            }
+        }
+        _ => cannot("check the packet rules")(cause),
+    })
+}
+
+/// The rules send the queries for our local addresses to `cluster_dns`, and replace the rules for
+/// the `earlier` one. If a server answers on any of those, `cluster_dns` must be as good.
+/// Otherwise there is nothing to lose, and at boot CoreDNS may be waiting for us.
+pub async fn check_cluster_dns(plan: &Interception, earlier: Option<IpAddr>) -> Result<(), Error> {
+    let cluster_dns = plan.cluster_dns;
+    if earlier == Some(cluster_dns) {
+        return Ok(());
+    }
+    let zone = probe::usual_cluster_domain();
+    let ask = |address| probe::ask((address, DNS_PORT).into(), zone.view());
+    let local = plan.local.iter().filter(|&&address| super::interface_with(address).is_some());
+    for &in_use in local.chain(&earlier) {
+        let fault = match ask(in_use).await {
+            Reply::None => continue,
+            theirs => match ask(cluster_dns).await {
+                Reply::None => "does not answer",
+                reply if theirs == Reply::Success && reply < theirs => {
+                    "does not know cluster.local"
+                }
+                _ => continue,
+            },
+        };
+        return Err(Error::DoubtfulAddress { cluster_dns, fault, in_use });
+    }
+    Ok(())
+}
+
+/// Only a warning, since the firewall may well have a rule for us.
+pub fn firewall_warning(plan: &Interception) -> Option<String> {
+    nftables::input_is_dropped_by_default(plan.family()).unwrap_or(false).then(|| {
+        format!(
+            "the node's firewall drops {} input by default; \
+             it must accept pods' untracked packets to port 53, or they will have no DNS",
+            plan.family()
+        )
+    })
+}

@@ -1,0 +1,242 @@
+//! Puts our addresses, routes and rules on the node, puts back what goes missing, or takes them off.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::addresses::{self, Addresses};
+use super::error::cannot;
+use super::nftables::{self, RuleHandle};
+use super::routing::{self, Routing};
+use super::rules::Interception;
+use super::{Error, Family, netlink, preflight};
+
+/// How long CoreDNS has to answer the last queries that fell back.
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+
+/// What the node should have.
+pub struct Plan {
+    addresses: Vec<IpAddr>,
+    interceptions: Vec<Interception>,
+}
+
+impl Plan {
+    pub fn new(addresses: Vec<IpAddr>, intercepted: &[IpAddr]) -> Result<Self, Error> {
+        let mut interceptions: Vec<Interception> = Vec::new();
+        for &cluster_dns in intercepted {
+            let family = Family::of(cluster_dns);
+            if let Some(first) = interceptions.iter().find(|each| each.family() == family) {
+                return Err(Error::SameFamily(first.cluster_dns, cluster_dns));
+            }
+            if addresses.contains(&cluster_dns) {
+                return Err(Error::InterceptedAndLocal(cluster_dns));
+            }
+            let local = addresses.iter().copied().filter(|&each| Family::of(each) == family);
+            interceptions.push(Interception { cluster_dns, local: local.collect() });
+        }
+        let falls_back = |address| interceptions.iter().any(|each| each.local.contains(address));
+        match addresses.iter().find(|address| !intercepted.is_empty() && !falls_back(address)) {
+            Some(&address) => Err(Error::NoFallback(address)),
+            None => Ok(Self { addresses, interceptions }),
+        }
+    }
+}
+
+/// Each step may be repeated, because every new pod runs it beside the old one. Each tells
+/// `report` what it has done.
+pub struct Setup {
+    local: Vec<IpAddr>,
+    tables: Vec<InstalledTable>,
+    addresses: Addresses,
+    routing: Routing,
+}
+
+struct InstalledTable {
+    plan: Interception,
+    /// As they were when the table was last known to be whole.
+    rules: Vec<RuleHandle>,
+}
+
+type Report<'a> = &'a mut dyn FnMut(String);
+
+impl Setup {
+    /// Call within a runtime.
+    pub fn new(plan: Plan) -> Result<Self, Error> {
+        let netlink = netlink::connect().map_err(cannot("open a netlink socket"))?;
+        let tables = plan.interceptions.into_iter();
+        Ok(Self {
+            local: plan.addresses,
+            tables: tables.map(|plan| InstalledTable { plan, rules: Vec::new() }).collect(),
+            addresses: Addresses::new(netlink.clone()),
+            routing: Routing(netlink),
+        })
+    }
+
+    /// Looks at the node, changes nothing, and gives warnings. Call before [`Self::install`].
+    pub async fn prepare(&mut self) -> Result<Vec<String>, Error> {
+        let mut warnings = Vec::new();
+        for InstalledTable { plan, .. } in &mut self.tables {
+            preflight::check_service_proxy()?;
+            preflight::check_kernel(&plan.table())?;
+            let installed = Interception::installed(plan.family());
+            let installed = installed.map_err(cannot("list the packet rules"))?;
+            keep_earlier_addresses(plan, installed.as_ref())?;
+            preflight::check_cluster_dns(plan, installed.map(|it| it.cluster_dns)).await?;
+            warnings.extend(preflight::firewall_warning(plan));
+        }
+        if self.tables.is_empty() {
+            warnings.extend(self.local.iter().find_map(|&address| leftover_rules(address)));
+        }
+        Ok(warnings)
+    }
+
+    /// The packet rules come last, since they depend on the rest.
+    pub async fn install(&mut self, report: Report<'_>) -> Result<(), Error> {
+        for &address in &self.local {
+            let interface = self.addresses.interface().await?;
+            report(match self.addresses.add(interface, address).await? {
+                true => format!("added {address} to {interface}"),
+                false => format!("{address} is on {interface} already"),
+            });
+        }
+        for table in &mut self.tables {
+            add_routing(&self.routing, &table.plan).await?;
+            table.write()?;
+            let cluster_dns = table.plan.cluster_dns;
+            report(format!(
+                "pods' queries to {cluster_dns} go to a server with --intercept while there is one"
+            ));
+            for local in &table.plan.local {
+                report(format!("pods' queries to {local} go to {cluster_dns} while there is none"));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn repair(&mut self, report: Report<'_>) -> Result<(), Error> {
+        for &address in &self.local {
+            let interface = self.addresses.interface().await?;
+            if self.addresses.add(interface, address).await? {
+                report(format!("put back {address} on {interface}"));
+            }
+        }
+        for table in &mut self.tables {
+            let cluster_dns = table.plan.cluster_dns;
+            for part in add_routing(&self.routing, &table.plan).await? {
+                report(format!("put back the {part} for {cluster_dns}"));
+            }
+            if table.repair()? {
+                report(format!("put back the packet rules for {cluster_dns}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Without the table, a reply to a query that fell back would come from the wrong address.
+    async fn drain(&self) -> Result<(), Error> {
+        // If the rules cannot be listed, deleting them says why.
+        let installed =
+            |table: &InstalledTable| Interception::installed(table.plan.family()).ok()?;
+        let installed: Vec<_> = self.tables.iter().filter_map(installed).collect();
+        for each in &installed {
+            each.draining_table().write().map_err(cannot("write the packet rules"))?;
+        }
+        if !installed.is_empty() {
+            tokio::time::sleep(DRAIN_TIME).await;
+        }
+        Ok(())
+    }
+
+    pub async fn remove(&self, report: Report<'_>) -> Result<(), Error> {
+        self.drain().await?;
+        for family in self.tables.iter().map(|table| table.plan.family()) {
+            let table = format!("{family} nftables table {}", nftables::TABLE);
+            let had_table = nftables::delete_table(family);
+            report(match had_table.map_err(cannot(format!("delete the {table}")))? {
+                true => format!("deleted the {table}"),
+                false => format!("there is no {table}"),
+            });
+            let routes = format!("{family} routing table {} and its rules", routing::TABLE);
+            if self.routing.remove(family).await.map_err(cannot(format!("remove the {routes}")))? {
+                report(format!("removed the {routes}"));
+            }
+        }
+        for &address in &self.local {
+            let interfaces = self.addresses.remove(address).await?;
+            if interfaces.is_empty() {
+                report(format!("{address} is on neither sidecar-dns nor lo"));
+            }
+            interfaces.iter().for_each(|name| report(format!("removed {address} from {name}")));
+        }
+        if let Some(interface) = self.addresses.delete_interface_if_unused().await? {
+            report(format!("deleted the interface {interface}"));
+        }
+        Ok(())
+    }
+}
+
+/// Pods may use an address of an earlier setting, so it falls back for as long as the node has it.
+/// Those addresses stay first, and so keep their conntrack zones.
+fn keep_earlier_addresses(
+    plan: &mut Interception,
+    installed: Option<&Interception>,
+) -> Result<(), Error> {
+    let wanted = std::mem::take(&mut plan.local);
+    let earlier = installed.into_iter().flat_map(|installed| installed.local.iter().copied());
+    plan.add_local(earlier.filter(|&address| super::interface_with(address).is_some()));
+    plan.add_local(addresses::on_our_interface()?);
+    plan.add_local(wanted);
+    Ok(())
+}
+
+/// The rules pass by a server without `--intercept`.
+fn leftover_rules(address: IpAddr) -> Option<String> {
+    let Interception { cluster_dns, local } =
+        Interception::installed(Family::of(address)).ok()??;
+    local.contains(&address).then(|| {
+        format!(
+            "rules from --intercept send pods' queries for {address} to {cluster_dns}; \
+             remove them with `setup-node --undo --intercept {cluster_dns}`"
+        )
+    })
+}
+
+/// Names the parts that were missing.
+async fn add_routing(routing: &Routing, plan: &Interception) -> Result<Vec<&'static str>, Error> {
+    let mut added = Vec::new();
+    if routing.add_route(plan.family()).await.map_err(cannot("add the route"))? {
+        added.push("route");
+    }
+    if routing.add_rule(plan.cluster_dns).await.map_err(cannot("add the routing rule"))? {
+        added.push("routing rule");
+    }
+    Ok(added)
+}
+
+impl InstalledTable {
+    fn write(&mut self) -> Result<(), Error> {
+        self.plan.table().write().map_err(cannot("write the packet rules"))?;
+        self.rules = self.current_rules()?;
+        Ok(())
+    }
+
+    /// Whether a rule was missing.
+    fn repair(&mut self) -> Result<bool, Error> {
+        let current = self.current_rules()?;
+        let kept = self.rules.iter().filter(|rule| current.contains(rule)).count();
+        // Only another `setup-node` replaces every rule. It may be a newer release or have other
+        // settings, and two watchers must not undo each other's work.
+        if kept == 0 && !current.is_empty() {
+            self.rules = current;
+            return Ok(false);
+        }
+        let is_damaged = current.is_empty() || kept < self.rules.len();
+        if is_damaged {
+            self.write()?;
+        }
+        Ok(is_damaged)
+    }
+
+    fn current_rules(&self) -> Result<Vec<RuleHandle>, Error> {
+        nftables::rule_handles(self.plan.family()).map_err(cannot("list the packet rules"))
+    }
+}
