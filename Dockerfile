@@ -17,7 +17,7 @@ RUN --mount=type=cache,id=sidecar-dns-registry-${TARGETARCH},target=/usr/local/c
     && RUSTFLAGS="-C target-feature=+crt-static" \
         cargo build --release --locked --package sidecar-dns --target "$target" \
     && cp "target/$target/release/sidecar-dns" /sidecar-dns \
-    && setcap cap_net_bind_service,cap_net_admin=p /sidecar-dns \
+    && setcap cap_net_bind_service,cap_net_admin,cap_net_raw=p /sidecar-dns \
     && mkdir -p /image/etc/ssl/certs \
     && cp /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ \
     && mkdir -m 1777 /image/tmp \

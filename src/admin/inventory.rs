@@ -13,7 +13,11 @@ pub(super) fn status(instance: &Instance) -> Status {
         .blocks
         .iter()
         .any(|block| block.config.ready.as_ref().is_some_and(|ready| ready.continuously));
-    let unready = instance.unready(continuously);
+    let unready = match instance.waiting.lock().clone() {
+        Some(cause) => vec![cause],
+        None => instance.unready(continuously),
+    };
+    let missing = instance.addresses.states().into_iter().filter(|(_, state)| state.is_missing);
     let sources = feeds(&service).into_iter().map(|feed| {
         let (snapshot, condition) = (feed.snapshot(), feed.condition());
         SourceStatus {
@@ -42,6 +46,7 @@ pub(super) fn status(instance: &Instance) -> Status {
         ready: unready.is_empty(),
         unready,
         listening: service.routers.iter().map(|router| router.address).collect(),
+        missing_addresses: missing.map(|(address, _)| address).collect(),
         sources: sources.collect(),
         upstreams: resolvers.flat_map(|resolver| resolver.statuses(None)).collect(),
         caches: caches.collect(),

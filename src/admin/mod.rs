@@ -12,7 +12,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 
+use crate::node::Presence;
 use crate::pipeline::Service;
 use crate::server::Environment;
 use crate::source::{Binding, Feed};
@@ -34,6 +36,9 @@ pub struct Instance {
     pub service: ArcSwap<Service>,
     pub environment: Arc<Environment>,
     pub is_draining: AtomicBool,
+    /// Why we are not listening yet.
+    pub waiting: Mutex<Option<String>>,
+    pub addresses: Arc<Presence>,
     started: Instant,
 }
 
@@ -43,6 +48,8 @@ impl Instance {
             service: ArcSwap::default(),
             environment,
             is_draining: false.into(),
+            waiting: Mutex::default(),
+            addresses: Arc::default(),
             started: Instant::now(),
         })
     }

@@ -27,6 +27,9 @@ pub struct Status {
     pub ready: bool,
     pub unready: Vec<String>,
     pub listening: Vec<SocketAddr>,
+    /// Addresses that we listen on, but that no interface has.
+    #[serde(default)]
+    pub missing_addresses: Vec<IpAddr>,
     pub sources: Vec<SourceStatus>,
     pub upstreams: Vec<UpstreamStatus>,
     pub caches: Vec<CacheStatus>,

@@ -20,6 +20,7 @@ pub(super) fn render(instance: &Instance) -> String {
     let family =
         Family { name: "sidecar_dns_tcp_connections", help: "Open DNS connections from clients." };
     page.gauge(family, &[], instance.environment.connections.count() as f64);
+    addresses(&mut page, instance);
     sources(&mut page, &service);
     upstreams(&mut page, &service);
     for block in service.blocks.iter().filter(|block| block.config.prometheus.is_some()) {
@@ -27,6 +28,22 @@ pub(super) fn render(instance: &Instance) -> String {
     }
     directive::collect_queries(&mut page);
     page.render()
+}
+
+fn addresses(page: &mut Page, instance: &Instance) {
+    let missing = Family {
+        name: "sidecar_dns_address_missing",
+        help: "Whether an address that we listen on is on no interface.",
+    };
+    let losses = Family {
+        name: "sidecar_dns_address_losses_total",
+        help: "Times that an address that we listen on went missing.",
+    };
+    for (address, state) in instance.addresses.states() {
+        let labels = [("address", &*address.to_string())];
+        page.gauge(missing, &labels, state.is_missing.into());
+        page.counter_at(losses, &labels, state.losses);
+    }
 }
 
 fn seconds(from: SystemTime, to: SystemTime) -> f64 {

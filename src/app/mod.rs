@@ -1,22 +1,28 @@
 //! The serving process: start, reload and drain.
 
 mod banner;
+mod fitness;
+mod handover;
+mod intercept;
 mod local_names;
 mod ports;
 mod signals;
-mod successor;
 
 use std::io;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use handover::Phase;
+pub use intercept::{reserve_sockets, without_loop_warnings};
 use parking_lot::Mutex;
 use ports::Ports;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signals::{Order, Signals};
 use tokio::runtime::Builder;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
@@ -28,6 +34,7 @@ use crate::logging;
 use crate::metrics::GLOBAL;
 use crate::pipeline::Service;
 use crate::server::Environment;
+use crate::server::sockets::TransparentSockets;
 use crate::source::Pool;
 
 /// Longer than a forwarded query can take with the default timeouts.
@@ -42,6 +49,10 @@ pub struct Options {
     pub control: PathBuf,
     pub pidfile: Option<PathBuf>,
     pub quiet: bool,
+    /// The `kube-dns` addresses whose queries we take.
+    pub intercepted: Vec<IpAddr>,
+    /// Present if any address is intercepted.
+    pub transparent_sockets: Option<TransparentSockets>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -50,6 +61,8 @@ pub enum StartError {
     Listen(#[from] Problem),
     #[error("the Corefile cannot be served")]
     Directives(Problems),
+    #[error("stopped, to leave the queries to CoreDNS, which answers again")]
+    Unfit,
     #[error("cannot write the pid file {0}: {1}")]
     Pidfile(PathBuf, io::Error),
     #[error("cannot start: {0}")]
@@ -76,12 +89,8 @@ pub fn run(config: Config, options: Options) -> Result<(), StartError> {
         .build()?;
     let control = Builder::new_current_thread().thread_name("control").enable_all().build()?;
     let instance = Instance::new(Environment::new(data.handle().clone()));
-    let result = control.block_on(Box::pin(async {
-        match App::start(config, options, instance).await? {
-            Some(app) => app.run().await,
-            None => Ok(()),
-        }
-    }));
+    let result =
+        control.block_on(Box::pin(async { App::start(config, options, instance)?.run().await }));
     // Whatever still runs, such as a credential plugin that hangs, must not keep us.
     control.shutdown_background();
     data.shutdown_background();
@@ -96,75 +105,44 @@ struct App {
     instance: Arc<Instance>,
     pool: Arc<Mutex<Pool>>,
     ports: Ports,
+    phase: Phase,
+    control: Option<JoinHandle<()>>,
     signals: Signals,
 }
 
 impl App {
-    /// Gives nothing if a signal stops us before we listen.
-    async fn start(
+    /// Starts the sources and upstreams, and binds nothing yet.
+    fn start(
         config: Config,
-        options: Options,
+        mut options: Options,
         instance: Arc<Instance>,
-    ) -> Result<Option<Self>, StartError> {
-        let mut signals = Signals::catch()?;
+    ) -> Result<Self, StartError> {
+        let signals = Signals::catch()?;
         let mut pool = Pool::new(local_names::local_names(&instance));
-        // Records first and sockets last, so that no query waits in a socket that another process could serve.
         let service =
             Service::start(&config, &mut pool, &Service::default(), &instance.environment.runtime)
                 .map_err(StartError::Directives)?;
-        let service = Arc::new(service);
-        instance.service.store(service.clone());
-        if config.shares_ports() {
-            tokio::select! {
-                () = successor::wait_for_records(&instance) => {}
-                () = signals.stop() => return Ok(None),
-            }
-        }
-        let mut ports = Ports::default();
-        ports.open(&config, &service, &instance)?;
-        Ok(Some(Self {
+        instance.service.store(Arc::new(service));
+        Ok(Self {
+            ports: Ports::new(options.transparent_sockets.take()),
+            phase: Phase::Waiting,
+            control: None,
             options,
             config,
             rejected: None,
             instance,
             pool: Arc::new(Mutex::new(pool)),
-            ports,
             signals,
-        }))
-    }
-
-    /// What follows once a configuration is listening.
-    fn announce(&self) {
-        logging::set_debug(self.config.blocks.iter().any(|block| block.debug));
-        let service = self.instance.service.load();
-        service.forwarders().for_each(|forwarder| forwarder.check_for_loops());
-        if !self.options.quiet {
-            service.blocks.iter().for_each(|block| info!("{}", banner::describe(block)));
-        }
+        })
     }
 
     async fn run(mut self) -> Result<(), StartError> {
-        if let Some(path) = &self.options.pidfile {
-            std::fs::write(path, format!("{}\n", std::process::id()))
-                .map_err(|error| StartError::Pidfile(path.clone(), error))?;
+        let result = self.serve().await;
+        if let Some(control) = self.control {
+            control.abort();
+            // Only once the task has ended is its socket file gone.
+            let _ = control.await;
         }
-        let control =
-            tokio::spawn(control::serve(self.options.control.clone(), self.instance.clone()));
-        self.announce();
-        loop {
-            let asked = tokio::select! {
-                order = self.signals.next() => match order {
-                    Order::Stop => break,
-                    Order::Reload => true,
-                },
-                () = next_poll(self.config.reload()) => false,
-            };
-            self.reload(asked).await;
-        }
-        self.drain().await;
-        control.abort();
-        // Only once the task has ended is its socket file gone.
-        let _ = control.await;
         if let Some(path) = &self.options.pidfile {
             // A successor may have written its own.
             if std::fs::read_to_string(path)
@@ -173,7 +151,83 @@ impl App {
                 let _ = std::fs::remove_file(path);
             }
         }
+        result
+    }
+
+    async fn serve(&mut self) -> Result<(), StartError> {
+        if self.config.shares_ports() || !self.options.intercepted.is_empty() {
+            // The wait may be long, and `status` says why.
+            *self.instance.waiting.lock() = Some("not listening yet".into());
+            self.open_control_socket();
+        } else {
+            self.listen(Phase::Serving)?;
+        }
+        loop {
+            let (instance, intercepted) = (&self.instance, &self.options.intercepted);
+            let asked = tokio::select! {
+                phase = handover::wait(instance, intercepted), if self.phase == Phase::Waiting => {
+                    self.listen(phase)?;
+                    continue;
+                }
+                verdict = handover::review(instance, intercepted), if self.phase == Phase::Provisional => {
+                    self.stay_or_let_go(verdict).await?;
+                    continue;
+                }
+                order = self.signals.next() => match order {
+                    Order::Stop => break,
+                    Order::Reload => true,
+                },
+                () = next_poll(self.config.reload()) => false,
+            };
+            self.reload(asked).await;
+        }
+        if self.phase != Phase::Waiting {
+            self.drain().await;
+        }
         Ok(())
+    }
+
+    /// To let go is to exit: only a new process can make transparent sockets again.
+    async fn stay_or_let_go(&mut self, verdict: Result<(), Problems>) -> Result<(), StartError> {
+        if let Err(problems) = verdict {
+            logging::problems(&problems);
+            self.drain().await;
+            return Err(StartError::Unfit);
+        }
+        info!("the kube-dns address answers again, and so do our upstreams");
+        self.phase = Phase::Serving;
+        Ok(())
+    }
+
+    fn open_control_socket(&mut self) {
+        let serve = || control::serve(self.options.control.clone(), self.instance.clone());
+        self.control.get_or_insert_with(|| tokio::spawn(serve()));
+    }
+
+    fn listen(&mut self, phase: Phase) -> Result<(), StartError> {
+        self.ports.open(&self.config, &self.instance.service.load(), &self.instance)?;
+        self.phase = phase;
+        *self.instance.waiting.lock() = None;
+        if let Some(path) = &self.options.pidfile {
+            std::fs::write(path, format!("{}\n", std::process::id()))
+                .map_err(|error| StartError::Pidfile(path.clone(), error))?;
+        }
+        self.open_control_socket();
+        self.announce();
+        Ok(())
+    }
+
+    /// What follows once a configuration is listening.
+    fn announce(&self) {
+        logging::set_debug(self.config.blocks.iter().any(|block| block.debug));
+        let (service, intercepted) = (self.instance.service.load(), &self.options.intercepted);
+        service.forwarders().for_each(|forwarder| forwarder.check_for_loops());
+        let addresses = service.routers.iter().map(|router| router.address.ip());
+        self.instance.addresses.follow(addresses.filter(|ip| !intercepted.contains(ip)));
+        if !self.options.quiet {
+            service.blocks.iter().for_each(|block| info!("{}", banner::describe(block)));
+            intercept::announce(&service, intercepted);
+        }
     }
 
     /// A poll acts only on a change, where a signal always acts.
@@ -184,7 +238,7 @@ impl App {
             );
         };
         let loaded = Config::from_file(path, &Context::of_process(self.options.default_port));
-        let mut problems = loaded.problems;
+        let mut problems = without_loop_warnings(loaded.problems, &self.options.intercepted);
         match loaded.config {
             Some(config) if !asked && config == self.config => return self.rejected = None,
             Some(config) => match self.replace(config).await {
@@ -192,7 +246,9 @@ impl App {
                     self.rejected = None;
                     GLOBAL.reloads.inc();
                     logging::problems(&problems);
-                    self.announce();
+                    if self.phase != Phase::Waiting {
+                        self.announce();
+                    }
                     return info!("reloaded the Corefile");
                 }
                 Err(found) => problems.add_all(found),
@@ -220,7 +276,14 @@ impl App {
         });
         let service =
             building.await.map_err(|panic| config.blocks[0].at.error(panic.to_string()))??;
-        self.ports.open(&config, &service, &self.instance)?;
+        if self.phase != Phase::Waiting {
+            let intercepted = &self.options.intercepted;
+            let is_checked = handover::check_reload(&self.instance, &service, intercepted).await?;
+            self.ports.open(&config, &service, &self.instance)?;
+            if !is_checked {
+                self.phase = Phase::Provisional;
+            }
+        }
         self.instance.service.store(Arc::new(service));
         self.config = config;
         Ok(())

@@ -11,7 +11,8 @@ use crate::admin::http::{HttpServer, Routes};
 use crate::config::Config;
 use crate::corefile::{Located, Location, Problem, overlap};
 use crate::pipeline::Service;
-use crate::server::{Listener, sockets};
+use crate::server::Listener;
+use crate::server::sockets::{self, TransparentSockets};
 
 /// Without `multisocket N`. One worker answers some hundred thousand queries a second.
 const MAX_DEFAULT_WORKERS: usize = 8;
@@ -20,12 +21,18 @@ const MAX_DEFAULT_WORKERS: usize = 8;
 pub(super) struct Ports {
     dns: BTreeMap<SocketAddr, Listener>,
     http: BTreeMap<SocketAddr, HttpServer>,
+    /// With `--intercept`, where every DNS socket comes from.
+    transparent: Option<TransparentSockets>,
 }
 
 /// What each address is for, and the first line that asks for it.
 type Wanted<T> = BTreeMap<SocketAddr, Located<T>>;
 
 impl Ports {
+    pub fn new(transparent: Option<TransparentSockets>) -> Self {
+        Self { transparent, ..Self::default() }
+    }
+
     /// All or nothing: on an error, every address serves as it did.
     pub fn open(
         &mut self,
@@ -34,7 +41,7 @@ impl Ports {
         instance: &Arc<Instance>,
     ) -> Result<(), Problem> {
         let (workers, routes) = (wanted_workers(config), wanted_routes(config));
-        if !config.shares_ports() {
+        if !config.shares_ports() && self.transparent.is_none() {
             let dns = workers.iter().map(|(address, workers)| (*address, &workers.at, true));
             for (address, at, is_dns) in
                 dns.chain(routes.iter().map(|(address, routes)| (*address, &routes.at, false)))
@@ -65,16 +72,21 @@ impl Ports {
                 let listener = match self.dns.get_mut(&address) {
                     Some(listener) => listener,
                     None => {
-                        let listener = Listener::start(
-                            router.clone(),
-                            sockets::tcp(address)?,
-                            &instance.environment,
-                        )?;
+                        let socket = match &mut self.transparent {
+                            Some(transparent) => transparent.tcp(address)?,
+                            None => sockets::tcp(address)?,
+                        };
+                        let listener =
+                            Listener::start(router.clone(), socket, &instance.environment)?;
                         new.dns.entry(address).or_insert(listener)
                     }
                 };
-                (listener.worker_count()..wanted.value)
-                    .try_for_each(|_| listener.add_worker(sockets::udp(address)?))
+                (listener.worker_count()..wanted.value).try_for_each(|_| {
+                    listener.add_worker(match &mut self.transparent {
+                        Some(transparent) => transparent.udp(address)?,
+                        None => sockets::udp(address)?,
+                    })
+                })
             };
             listen().map_err(|error| cannot_listen(&wanted.at, address, &error, false))?;
         }
@@ -101,7 +113,7 @@ impl Ports {
     }
 }
 
-fn wanted_workers(config: &Config) -> Wanted<usize> {
+pub(super) fn wanted_workers(config: &Config) -> Wanted<usize> {
     let mut wanted = Wanted::new();
     for block in &config.blocks {
         for Located { value: address, at } in block.all_addresses() {

@@ -4,8 +4,19 @@
 //! ours as permitted but not effective: with the effective bit, the kernel would refuse to start the
 //! binary in any container that drops them. So each subcommand switches on the one that it uses.
 
+use std::io;
+
 pub use rustix::thread::CapabilitySet;
 use rustix::thread::{capabilities, set_capabilities};
+
+/// Gives up `unwanted` for good, in this thread and in those that it starts later.
+pub fn give_up(unwanted: CapabilitySet) -> io::Result<()> {
+    let mut sets = capabilities(None)?;
+    for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
+        *set -= unwanted;
+    }
+    Ok(set_capabilities(None, sets)?)
+}
 
 /// Makes `wanted` effective, if it is permitted, in this thread and in those that it starts later.
 pub fn raise(wanted: CapabilitySet) {

@@ -64,6 +64,7 @@ fn show_status(status: &report::Status) -> String {
         age(status.uptime_seconds)
     );
     head.extend(status.unready.iter().map(|cause| format!("  {}\n", Escaped(cause))));
+    head.extend(status.missing_addresses.iter().map(|ip| format!("  no interface has {ip}\n")));
     let sources = status.sources.iter().map(|source| {
         let state = source.trouble.clone().unwrap_or_else(|| "synced".into());
         let counts = [source.records, source.skipped].map(|count| count.to_string());

@@ -1,6 +1,7 @@
 //! `sidecar-dns` without a subcommand.
 
-use std::net::Ipv4Addr;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -8,10 +9,12 @@ use tracing::error;
 
 use super::flags::Flags;
 use super::privilege::{self, CapabilitySet};
+use super::setup_node::parse_address;
 use super::{Failure, Output};
 use crate::admin::control;
 use crate::app::StartError;
 use crate::config::{Config, Context};
+use crate::server::sockets::TransparentSockets;
 use crate::{app, directive, logging, sys};
 
 #[derive(Args)]
@@ -24,6 +27,9 @@ pub(super) struct Serve {
     conf: Option<PathBuf>,
     #[command(flatten)]
     port: DefaultPort,
+    /// Take pods' queries to this kube-dns address, by the rules of `setup-node --intercept`; once for each family
+    #[arg(long, value_name = "IP", value_parser = parse_address)]
+    intercept: Vec<IpAddr>,
     /// The socket for status, records, explain and flush [default: /tmp/sidecar-dns-UID/control.sock]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
@@ -73,7 +79,6 @@ impl Serve {
 
         privilege::raise(CapabilitySet::NET_BIND_SERVICE);
         sys::tune_allocator();
-        logging::start(self.log_format);
         let default_port = self.port.get();
         let loaded = match &corefile {
             Some(path) => Config::from_file(path, &Context::of_process(default_port)),
@@ -81,7 +86,10 @@ impl Serve {
         };
         // A start would have read the files, and found their problems too.
         let loaded = if loaded.config.is_some() { loaded } else { loaded.with_files_checked() };
-        logging::problems(&loaded.problems);
+        let intercepting = loaded.config.as_ref().filter(|_| !self.intercept.is_empty());
+        let transparent_sockets = intercepting.map(transparent_sockets).transpose()?;
+        logging::start(self.log_format);
+        logging::problems(&app::without_loop_warnings(loaded.problems, &self.intercept));
         let control = self.control.unwrap_or_else(control::default_path);
         let options = app::Options {
             corefile,
@@ -89,6 +97,8 @@ impl Serve {
             control,
             pidfile: self.pidfile,
             quiet: self.quiet == Some(true),
+            intercepted: self.intercept,
+            transparent_sockets,
         };
         let success = loaded.config.is_some_and(|config| {
             let log = |cause: &StartError| match cause {
@@ -100,4 +110,18 @@ impl Serve {
         logging::flush();
         Ok(Output { text: String::new(), success })
     }
+}
+
+/// Capabilities belong to threads, so this must run before a second one starts.
+fn transparent_sockets(config: &Config) -> Result<TransparentSockets, Failure> {
+    privilege::raise(CapabilitySet::NET_RAW);
+    privilege::raise(CapabilitySet::NET_ADMIN);
+    let sockets = app::reserve_sockets(config).map_err(|cause| match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "--intercept needs root, or the NET_RAW capability".into()
+        }
+        _ => format!("cannot make the sockets for --intercept: {cause}"),
+    })?;
+    privilege::give_up(CapabilitySet::NET_RAW | CapabilitySet::NET_ADMIN)?;
+    Ok(sockets)
 }

@@ -1,21 +1,26 @@
 //! A new server with `multisocket` joins a running one only when it can answer too.
 
-use testbed::dns;
+use testbed::dns::{self, ResponseCode};
+use testbed::net::unique_address;
 use testbed::process::{Process, Signal};
+use testbed::scripted::Scripted;
 use testbed::sidecar::{Sidecar, Site};
 use testbed::wait::wait_until;
 
 const NAME: &str = "api.internal.demo.k8s.local";
+
+fn start_beside(old: &Sidecar, directives: &str) -> Process {
+    let corefile = Site::root_block(&format!("multisocket 1\n{directives}"));
+    old.site.files.write("new.conf", old.site.expand(&corefile));
+    Process::spawn(old.site.command().args(["-conf", "new.conf", "--control", "new.sock"]))
+}
 
 /// The new server's hosts file does not exist yet.
 fn old_and_waiting() -> (Sidecar, Process) {
     let site = crate::site();
     site.files.write("old.hosts", format!("192.0.2.1 {NAME}\n"));
     let old = site.start_block("multisocket 1\nhosts old.hosts");
-    let corefile = old.site.expand(&Site::root_block("multisocket 1\nhosts new.hosts"));
-    old.site.files.write("new.conf", corefile);
-    let new =
-        Process::spawn(old.site.command().args(["-conf", "new.conf", "--control", "new.sock"]));
+    let new = start_beside(&old, "hosts new.hosts");
     new.wait_for_log("leaving the queries to the running server");
     (old, new)
 }
@@ -43,4 +48,37 @@ fn stops_on_a_signal_while_it_waits() {
     let (_old, mut new) = old_and_waiting();
     new.signal(Signal::TERM);
     assert!(new.wait_for_exit().success());
+}
+
+#[test]
+fn takes_no_query_while_its_upstream_is_wrong_and_joins_once_that_is_corrected() {
+    let replying = |code| Scripted::start(move |exchange| exchange.send(&exchange.reply(code)));
+    let (cluster_dns, stranger) =
+        (replying(ResponseCode::NoError), replying(ResponseCode::NXDomain));
+    let right = format!("forward . {}", cluster_dns.address);
+    let old = crate::site().start_block(&format!("multisocket 1\n{right}"));
+    for (wrong, cause) in
+        [(unique_address(), "has not answered"), (stranger.address, "does not know cluster.local")]
+    {
+        let new = start_beside(&old, &format!("forward . {wrong}"));
+        new.wait_for_log(&format!("{wrong} {cause}"));
+        let status = old.site.command().args(["status", "--control", "new.sock"]).output().unwrap();
+        assert!(!status.status.success());
+        assert!(String::from_utf8_lossy(&status.stdout).contains(cause), "{status:?}");
+        for _ in 0..50 {
+            let reply = old.ask("web.default.svc.cluster.local", dns::RecordType::A);
+            assert_eq!(reply.metadata.response_code, ResponseCode::NoError);
+        }
+        let corrected = Site::root_block(&format!("multisocket 1\n{right}"));
+        old.site.files.replace("new.conf", old.site.expand(&corrected));
+        new.signal(Signal::HUP);
+        new.wait_for_log(" serves ");
+    }
+}
+
+#[test]
+fn does_not_wait_for_an_upstream_that_is_down_for_the_old_one_too() {
+    let forward = format!("forward . {}", unique_address());
+    let old = crate::site().start_block(&format!("multisocket 1\n{forward}"));
+    start_beside(&old, &forward).wait_for_log(" serves ");
 }

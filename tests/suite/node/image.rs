@@ -31,7 +31,8 @@ fn is_small_static_and_not_root() {
         assert_eq!(names, ["etc/ssl/certs/ca-certificates.crt", "sidecar-dns"]);
         let size: u64 = sizes.iter().map(|size| size.parse::<u64>().unwrap()).sum();
         assert!(size < 12_000_000, "{files}");
-        assert!(capabilities.ends_with("cap_net_bind_service,cap_net_admin=p\n"), "{capabilities}");
+        let permitted = "cap_net_bind_service,cap_net_admin,cap_net_raw=p\n";
+        assert!(capabilities.ends_with(permitted), "{capabilities}");
         let version = version.unwrap();
         let text = String::from_utf8_lossy(&version.stdout);
         assert!(text.contains(env!("CARGO_PKG_VERSION")), "{version:?}");

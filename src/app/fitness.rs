@@ -1,0 +1,134 @@
+//! Whether a configuration's forwarding works as well as what it would replace.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio::runtime::Handle;
+
+use crate::corefile::{Located, Problem};
+use crate::node::DNS_PORT;
+use crate::node::probe::{self, Reply};
+use crate::pipeline::{Block, Service};
+use crate::upstream::Forwarder;
+use crate::wire::NameRef;
+
+/// The server that has the queries now.
+#[derive(Clone, Copy)]
+pub(super) enum Incumbent {
+    /// It has much the same upstreams as we do, so one that is down for both is no reason to wait.
+    Predecessor(SocketAddr),
+    ClusterDns(SocketAddr),
+}
+
+/// The forwarders that `service` has kept from `previous` are not checked.
+pub(super) async fn check_forwarding(
+    service: &Service,
+    previous: &Service,
+    incumbent: Incumbent,
+    runtime: &Handle,
+) -> Vec<Problem> {
+    let is_new = |forwarder| !previous.forwarders().any(|old| Arc::ptr_eq(old, forwarder));
+    let mut checks = Vec::new();
+    for block in &service.blocks {
+        let new = forwarders(block).filter(|forwarder| is_new(&forwarder.value));
+        checks.extend(new.map(|forwarder| check_answers(block, forwarder, incumbent, runtime)));
+    }
+    let mut problems: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
+    if problems.is_empty() {
+        problems.extend(check_cluster_domain(service, incumbent).await);
+    }
+    if let Incumbent::ClusterDns(server) = incumbent {
+        problems.extend(check_coverage(service, server).await);
+    }
+    problems
+}
+
+fn forwarders(block: &Block) -> impl Iterator<Item = &Located<Arc<Forwarder>>> {
+    block.engines.resolver.iter().flat_map(|resolver| &resolver.forwarders)
+}
+
+async fn check_answers(
+    block: &Block,
+    Located { value: forwarder, at }: &Located<Arc<Forwarder>>,
+    incumbent: Incumbent,
+    runtime: &Handle,
+) -> Option<Problem> {
+    if !forwarder.has_replied() {
+        let forwarder = forwarder.clone();
+        // A probe that panics has had no reply either.
+        let _ = runtime.spawn(async move { forwarder.probe().await }).await;
+    }
+    if forwarder.has_replied() {
+        return None;
+    }
+    if let Incumbent::Predecessor(server) = incumbent {
+        let zones = forwarder.plan.settings.from.intersection(&block.config.zones());
+        let replies = join_all(zones.0.iter().map(|zone| probe::ask(server, zone.view()))).await;
+        if replies.iter().all(|reply| *reply <= Reply::Failure) {
+            return None;
+        }
+    }
+    Some(at.error(format!("{} has not answered", upstream_names(forwarder))))
+}
+
+/// Catches an upstream that answers, but is some other resolver than the cluster's.
+async fn check_cluster_domain(service: &Service, incumbent: Incumbent) -> Option<Problem> {
+    let (Incumbent::Predecessor(server) | Incumbent::ClusterDns(server)) = incumbent;
+    let domain = probe::usual_cluster_domain();
+    let domain = domain.view();
+    let Located { value: forwarder, at } = forwarder_for(service, domain, |_| true)?;
+    let upstreams = forwarder.upstreams();
+    let plain = upstreams.iter().filter(|upstream| !upstream.address.tls);
+    let replies = join_all(plain.map(|it| probe::ask(it.address.socket, domain))).await;
+    if let Reply::None | Reply::Success = replies.into_iter().max()? {
+        return None;
+    }
+    let problem = at.error(format!("{} does not know {domain}", upstream_names(forwarder)));
+    (probe::ask(server, domain).await == Reply::Success).then_some(problem)
+}
+
+/// Catches an address that would take all of a pod's queries, and forward only some.
+async fn check_coverage(service: &Service, cluster_dns: SocketAddr) -> Option<Problem> {
+    let cluster_domain = probe::usual_cluster_domain();
+    for (domain, names, in_use) in [
+        (cluster_domain.view(), "cluster.local", Reply::Success),
+        (NameRef::ROOT, "names outside the cluster", Reply::NoSuchZone),
+    ] {
+        let mut addresses = service.blocks.iter().flat_map(|block| block.config.all_addresses());
+        let uncovered = addresses.find(|address| {
+            let is_for_pods = address.port() == DNS_PORT && !address.ip().is_loopback();
+            is_for_pods && forwarder_for(service, domain, |at| at == address.value).is_none()
+        });
+        if let Some(Located { value: address, at }) = uncovered
+            && probe::ask(cluster_dns, domain).await >= in_use
+        {
+            return Some(at.error(format!("no block on {address} forwards {names}")));
+        }
+    }
+    None
+}
+
+/// The `forward` that gets `domain`, among the blocks on the addresses that pass `is_asked`.
+fn forwarder_for<'a>(
+    service: &'a Service,
+    domain: NameRef<'_>,
+    is_asked: impl Fn(SocketAddr) -> bool,
+) -> Option<&'a Located<Arc<Forwarder>>> {
+    let routes = service.blocks.iter().flat_map(|block| {
+        block.routes.iter().map(move |(address, route)| (*address, route.zone.view(), block))
+    });
+    let (_, _, block) = routes
+        .filter(|&(address, zone, _)| is_asked(address) && domain.is_within(zone))
+        .max_by_key(|(_, zone, _)| zone.wire().len())?;
+    forwarders(block).find(|forwarder| {
+        let settings = &forwarder.value.plan.settings;
+        settings.from.contains(domain) && !settings.except.contains(domain)
+    })
+}
+
+fn upstream_names(forwarder: &Forwarder) -> String {
+    let upstreams = forwarder.upstreams();
+    let names: Vec<_> = upstreams.iter().map(|upstream| upstream.address.to_string()).collect();
+    if names.is_empty() { "the upstream".into() } else { format!("upstream {}", names.join(", ")) }
+}
