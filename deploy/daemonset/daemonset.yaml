@@ -15,6 +15,7 @@ spec:
       labels:
         k8s-app: sidecar-dns-node
       annotations:
+        kubectl.kubernetes.io/default-container: sidecar-dns
         prometheus.io/scrape: "true"
         prometheus.io/port: "9254"
     spec:
@@ -82,6 +83,25 @@ spec:
             - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
             - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
             - { name: sidecar-dns-tmp, mountPath: /tmp }
+        # Puts back what is removed from the node. It reads no packets.
+        - name: watch-node
+          image: sidecar-dns
+          args: [setup-node, $(LOCAL_IP), --watch]
+          envFrom:
+            - configMapRef:
+                name: sidecar-dns-settings
+          resources:
+            requests: { cpu: 1m, memory: 8Mi }
+            limits: { cpu: "1", memory: 64Mi }
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [NET_ADMIN]
+            seccompProfile:
+              type: RuntimeDefault
       volumes:
         - name: sidecar-dns-config
           configMap:

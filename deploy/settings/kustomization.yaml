@@ -14,9 +14,12 @@ configMapGenerator:
       # As `kops get clusters` prints it.
       - CLUSTER_NAME=demo.k8s.local
 
-      # The rest is for the DaemonSet alone.
+      # The rest is for deploy/daemonset and deploy/takeover.
       # Its address on every node. NodeLocal DNSCache has 169.254.20.10.
       - LOCAL_IP=169.254.20.11
       # The kube-dns Service's address, and the domain that CoreDNS serves.
       - CLUSTER_DNS=100.64.0.10
       - CLUSTER_DOMAIN=cluster.local
+      # For deploy/daemonset behind NAT64: DNS64=dns64, and the prefix unless it is 64:ff9b::/96.
+      - DNS64=
+      - DNS64_PREFIX=

@@ -20,6 +20,7 @@ mod serving;
 mod setup_node;
 mod soak;
 mod successor;
+mod takeover;
 
 use testbed::sidecar::Site;
 

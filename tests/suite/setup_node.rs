@@ -3,15 +3,37 @@
 use std::net::UdpSocket;
 
 use testbed::namespace::isolated;
-use testbed::process::{command, run};
+use testbed::node::CLUSTER_DNS;
+use testbed::node::network::CLUSTER_DNS_V6;
+use testbed::process::{Process, Signal, command, run};
+use testbed::wait::wait_until;
 
 use crate::site;
+use crate::takeover::node_state;
 
 const V4: &str = "169.254.20.11";
 const V6: &str = "fd00:90de:d95::2";
+const INTERCEPTING: [&str; 6] = [V4, V6, "--intercept", CLUSTER_DNS, "--intercept", CLUSTER_DNS_V6];
 
 fn setup_node(arguments: &[&str]) -> String {
     run(site().command().arg("setup-node").args(arguments))
+}
+
+#[track_caller]
+fn refusal(arguments: &[&str]) -> String {
+    let output = site().command().arg("setup-node").args(arguments).output().unwrap();
+    assert!(!output.status.success(), "{arguments:?}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+fn watch(arguments: &[&str]) -> Process {
+    let watcher = Process::spawn(site().command().args(["setup-node", "--watch"]).args(arguments));
+    watcher.wait_for_log("watching");
+    watcher
+}
+
+fn nft(arguments: &str) -> String {
+    run(command("nft").arg(arguments))
 }
 
 fn ip(arguments: &str) -> String {
@@ -86,5 +108,171 @@ fn refuses_a_bad_address_before_it_adds_any() {
             assert!(String::from_utf8_lossy(&output.stderr).contains(bad), "{output:?}");
         }
         assert_eq!(ip("address"), before);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces nft"]
+fn intercepting_may_be_repeated_and_undoing_leaves_no_trace() {
+    isolated(|| {
+        let before = node_state();
+        setup_node(&INTERCEPTING);
+        let installed = (node_state(), nft("list ruleset"));
+        for family in ["ip", "ip6"] {
+            assert!(installed.1.contains(&format!("table {family} sidecar-dns")), "{installed:?}");
+        }
+        setup_node(&INTERCEPTING);
+        assert_eq!((node_state(), nft("list ruleset")), installed);
+
+        // What an earlier setting left goes too.
+        setup_node(&["--intercept", "198.51.100.99"]);
+        for _ in 0..2 {
+            setup_node(&[&INTERCEPTING[..], &["--undo"]].concat());
+            assert_eq!(node_state(), before);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces nft"]
+fn the_watcher_puts_back_each_part_and_leaves_them_when_it_stops() {
+    isolated(|| {
+        let mut watcher = watch(&INTERCEPTING);
+        let state = || {
+            let mut lines: Vec<_> = ip("address").lines().map(str::to_owned).collect();
+            lines.sort();
+            let tables =
+                ["ip", "ip6"].map(|family| nft(&format!("list table {family} sidecar-dns")));
+            (lines, ["-4 rule", "-6 rule", "route show table 5353"].map(ip), tables)
+        };
+        let whole = state();
+        let holder = ip(&format!("-brief address show to {V4}"));
+        let interface = holder.split_whitespace().next().unwrap();
+        let check = |parts: &[&str], logged_before: usize| {
+            for part in parts {
+                let line = format!("[WARNING] put back {part}");
+                wait_until(&line, || watcher.log()[logged_before..].contains(&line));
+            }
+            assert_eq!(state(), whole);
+        };
+
+        let logged = watcher.log().len();
+        ip(&format!("address delete {V4}/32 dev {interface}"));
+        ip(&format!("address delete {V6}/128 dev {interface}"));
+        ip("route flush table 5353");
+        ip("-6 rule delete priority 53");
+        nft("flush chain ip sidecar-dns take");
+        let parts = [
+            V4,
+            V6,
+            "the route for 198.51.100.10",
+            "the routing rule for 2001:db8:5::a",
+            "the packet rules for 198.51.100.10",
+        ];
+        check(&parts, logged);
+
+        let logged = watcher.log().len();
+        nft("flush ruleset");
+        check(
+            &["the packet rules for 198.51.100.10", "the packet rules for 2001:db8:5::a"],
+            logged,
+        );
+
+        watcher.signal(Signal::TERM);
+        assert!(watcher.wait_for_exit().success());
+        assert_eq!(state(), whole);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces nft"]
+fn a_watcher_accepts_the_rules_of_a_newer_pod() {
+    isolated(|| {
+        let old = watch(&[V4, "--intercept", CLUSTER_DNS]);
+        setup_node(&["169.254.20.12", "--intercept", CLUSTER_DNS]);
+        let newer = nft("list ruleset");
+        // Two repairs show that a whole round has passed.
+        for round in 1..=2 {
+            ip("rule delete priority 53");
+            wait_until("a repair", || {
+                old.log().matches("put back the routing rule").count() == round
+            });
+        }
+        assert_eq!(nft("list ruleset"), newer);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces nft"]
+fn an_earlier_address_falls_back_for_as_long_as_the_node_has_it() {
+    isolated(|| {
+        let falls_back = |address| nft("list ruleset").contains(&format!("saddr set {address}"));
+        let other = ["169.254.20.12", "--intercept", CLUSTER_DNS, "--intercept", CLUSTER_DNS_V6];
+        setup_node(&INTERCEPTING);
+        setup_node(&other);
+        assert_eq!([V4, V6, other[0]].map(falls_back), [true; 3]);
+        setup_node(&["--undo", V4, V6]);
+        setup_node(&other);
+        assert_eq!([V4, V6, other[0]].map(falls_back), [false, false, true]);
+
+        // One from before `--intercept` is known by its interface. A bridge stands in for the dummy.
+        setup_node(&[&other[..], &["--undo"]].concat());
+        ip("link add sidecar-dns type bridge");
+        setup_node(&[V4]);
+        setup_node(&other);
+        assert!(falls_back(V4));
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces nft"]
+fn changes_nothing_under_another_service_proxy_and_says_what_to_use() {
+    isolated(|| {
+        for (interface, proxy) in
+            [("kube-ipvs0", "IPVS"), ("cilium_host", "Cilium"), ("bpfin.cali", "Calico")]
+        {
+            ip(&format!("link add {interface} type bridge"));
+            let before = node_state();
+            let error = refusal(&INTERCEPTING);
+            assert!(error.contains(proxy) && error.contains("deploy/stub"), "{error}");
+            assert_eq!(node_state(), before);
+            ip(&format!("link delete {interface}"));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces nft"]
+fn refuses_addresses_that_do_not_fit_together() {
+    isolated(|| {
+        let before = node_state();
+        for (arguments, cause) in [
+            (&["--intercept", CLUSTER_DNS, "--intercept", "198.51.100.11"][..], "of each family"),
+            (&[V6, "--intercept", CLUSTER_DNS], "nothing to fall back to"),
+            (&[CLUSTER_DNS, "--intercept", CLUSTER_DNS], "on no interface"),
+            (&[V4, "--intercept", "kube-dns"], "not an IP address"),
+            (&[V4, "--watch", "--undo"], "cannot be used with"),
+        ] {
+            let error = refusal(arguments);
+            assert!(error.contains(cause), "{error}");
+        }
+        assert_eq!(node_state(), before);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces nft"]
+fn warns_of_a_firewall_and_of_rules_that_would_pass_the_server_by() {
+    isolated(|| {
+        let warnings = |arguments: &[&str]| {
+            let output = site().command().arg("setup-node").args(arguments).output().unwrap();
+            assert!(output.status.success(), "{output:?}");
+            String::from_utf8(output.stderr).unwrap()
+        };
+        assert_eq!(warnings(&[V4]) + &warnings(&INTERCEPTING), "");
+        assert!(warnings(&[V4]).contains("setup-node --undo --intercept 198.51.100.10"));
+        nft("add table inet firewall");
+        nft("add chain inet firewall in { type filter hook input priority 0 ; policy drop ; }");
+        assert!(warnings(&INTERCEPTING).contains("firewall drops IPv4 input"));
     });
 }

@@ -1,0 +1,20 @@
+# The DaemonSet, answering pods' queries to the kube-dns address too. CoreDNS gets them whenever it cannot.
+#
+#   kubectl apply -k deploy/takeover
+#
+# It has the same objects as deploy/daemonset, so either replaces the other. See docs/takeover.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+  - ../daemonset
+
+patches:
+  - path: intercept.yaml
+
+configMapGenerator:
+  - name: sidecar-dns
+    namespace: kube-system
+    behavior: replace
+    files:
+      - Corefile

@@ -1,0 +1,119 @@
+//! The commands of `deploy/takeover`, on both IP families.
+
+use std::ops::Range;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use testbed::node::network::{CLUSTER_DNS_V6, Network, ProxyMode, dns_address, ip, lookup};
+use testbed::node::{CLUSTER_DNS, NODE_IP};
+use testbed::process::{Process, Signal, command, run};
+use testbed::sidecar::Site;
+use testbed::steady::SteadyClient;
+use testbed::wait::wait_until;
+
+pub const LOCAL_IP: &str = "169.254.20.11";
+pub const LOCAL_IP_V6: &str = "2001:db8:9::11";
+pub const ADDRESSES: [&str; 4] = [CLUSTER_DNS, LOCAL_IP, CLUSTER_DNS_V6, LOCAL_IP_V6];
+const INTERCEPT: [&str; 4] = ["--intercept", CLUSTER_DNS, "--intercept", CLUSTER_DNS_V6];
+
+pub struct Takeover {
+    pub network: Network,
+    pub site: Site,
+}
+
+impl Takeover {
+    pub fn start(mode: ProxyMode) -> Self {
+        let takeover = Self { network: Network::start(mode), site: crate::site() };
+        takeover.site.files.write("hosts", "127.0.0.1 localhost\n");
+        takeover.write_corefile(|shipped| shipped);
+        takeover
+    }
+
+    /// The shipped Corefile, with files of our own and the IPv6 addresses.
+    pub fn write_corefile(&self, change: impl FnOnce(String) -> String) {
+        let corefile = include_str!("../../../deploy/takeover/Corefile")
+            .replace("bind ", &format!("bind {LOCAL_IP_V6} {CLUSTER_DNS_V6} "))
+            .replace("/node/etc/hosts", "hosts")
+            .replace("/tmp/", "");
+        self.site.files.replace("Corefile", change(corefile));
+    }
+
+    pub fn setup_node(&self) -> Command {
+        let mut setup = self.site.command();
+        setup.args(["setup-node", LOCAL_IP, LOCAL_IP_V6]).args(INTERCEPT);
+        setup
+    }
+
+    /// Each server has a control socket of its own, as each pod has.
+    pub fn serve(&self, name: &str) -> Command {
+        let mut serve = self.site.command();
+        serve.args(["-conf", "Corefile", "--control", name]).args(INTERCEPT);
+        serve.env("KUBECONFIG", self.network.cluster.admin_kubeconfig()).envs([
+            ("CLUSTER_NAME", self.network.cluster.options.name.as_str()),
+            ("CLUSTER_DOMAIN", "cluster.local"),
+            ("CLUSTER_DNS", CLUSTER_DNS),
+            ("LOCAL_IP", LOCAL_IP),
+            ("NODE_IP", NODE_IP),
+        ]);
+        serve
+    }
+
+    pub fn start_server(&self, name: &str) -> Process {
+        let server = Process::spawn(&mut self.serve(name));
+        server.wait_for_log(" serves ");
+        server
+    }
+
+    /// Only we know it, so this tells who has the queries.
+    pub fn resolves_api_name(&self, server: &str) -> bool {
+        let cluster = &self.network.cluster;
+        let expected = [cluster.options.address.to_string()];
+        lookup(&self.network.routed, server, &cluster.host()).is_some_and(|got| got == expected)
+    }
+
+    #[track_caller]
+    pub fn wait_for_api_name(&self, server: &str) {
+        wait_until("the API name", || self.resolves_api_name(server));
+    }
+
+    /// A client in each pod.
+    pub fn ask_steadily(&self, servers: &[&str], name: &str) -> [SteadyClient; 2] {
+        let servers: Vec<_> = servers.iter().copied().map(dns_address).collect();
+        [&self.network.bridged, &self.network.routed]
+            .map(|pod| SteadyClient::start(pod, &servers, name))
+    }
+}
+
+#[track_caller]
+pub fn assert_no_failure(clients: [SteadyClient; 2], during: &str) {
+    let answered = clients.map(|client| client.assert_no_failure(during));
+    println!("{during}: {answered:?} answered, none failed");
+}
+
+/// Each kill lasts from the signal to the process's end. Gives the figures.
+#[track_caller]
+pub fn assert_only_kills_failed(clients: [SteadyClient; 2], kills: &[Range<Instant>]) -> String {
+    // How long a query may have waited in the server on a loaded machine.
+    const IN_FLIGHT: Duration = Duration::from_millis(250);
+    let was_in_flight =
+        |sent| kills.iter().any(|kill| (kill.start - IN_FLIGHT..kill.end).contains(&sent));
+    let figures = clients.map(SteadyClient::finish).map(|mut report| {
+        let (answered, lost) = (report.answered, report.failures.len());
+        report.failures.retain(|failure| !was_in_flight(failure.sent));
+        assert!(report.failures.is_empty(), "{report:#?} beside {kills:#?}");
+        format!("{} kills: {answered} queries answered, {lost} lost\n", kills.len())
+    });
+    figures.concat()
+}
+
+pub fn stop(mut process: Process) {
+    process.signal(Signal::TERM);
+    assert!(process.wait_for_exit().success());
+}
+
+/// Everything that `setup-node` could leave behind. kube-proxy's tables are there by name only.
+pub fn node_state() -> String {
+    let listings = ["-4 rule", "-6 rule", "-4 route show table all", "-6 route show table all"];
+    let tables = run(command("nft").args(["list", "tables"]));
+    listings.map(ip).concat() + &ip("-brief address") + &tables
+}

@@ -1,0 +1,119 @@
+//! When the server takes the queries, and when it leaves them to CoreDNS.
+
+use testbed::dns::{self, RecordType};
+use testbed::http;
+use testbed::namespace::isolated;
+use testbed::node::network::{ProxyMode, SERVICE_NAME, dns_address, lookup};
+use testbed::node::{CLUSTER_DNS, UPSTREAM};
+use testbed::process::{Process, Signal, run};
+use testbed::wait::wait_until;
+
+use super::fixture::{ADDRESSES, LOCAL_IP, Takeover, assert_no_failure, stop};
+
+/// Nothing answers there.
+const SILENT: &str = "198.51.100.99";
+
+#[test]
+#[ignore = "needs root namespaces nft nsenter etcd kube-apiserver kube-proxy coredns"]
+fn a_wrong_setting_breaks_nothing_and_an_outage_is_survived() {
+    isolated(|| {
+        let mut node = Takeover::start(ProxyMode::Nftables);
+        run(&mut node.setup_node());
+        let clients = node.ask_steadily(&ADDRESSES, SERVICE_NAME);
+        waits_for_its_upstreams_and_sources(&node);
+        let server = node.start_server("control.sock");
+        assert!(!server.log().contains("would loop"), "{}", server.log());
+        an_upgrade_to_a_wrong_address_stops_in_setup_node(&node);
+        a_wrong_local_address_changes_nothing_for_the_old_one(&node);
+        a_reload_to_a_wrong_upstream_is_refused(&node, &server);
+        assert_no_failure(clients, "wrong settings");
+
+        node.network.kill_coredns();
+        serves_stale_answers(&node);
+        stop(server);
+        takes_over_if_coredns_is_down_and_stays_only_if_it_can_forward(&mut node);
+    });
+}
+
+fn forward_to(node: &Takeover, upstream: &str) {
+    node.write_corefile(|shipped| {
+        shipped.replace("forward . {$CLUSTER_DNS}", &format!("forward . {upstream}"))
+    });
+}
+
+fn waits_for_its_upstreams_and_sources(node: &Takeover) {
+    let assert_waits = |cause: &str| {
+        let server = Process::spawn(&mut node.serve("control.sock"));
+        server.wait_for_log("leaving the queries to CoreDNS for now");
+        wait_until(cause, || {
+            let status = node.site.command().args(["status", "--control", "control.sock"]).output();
+            let status = status.unwrap();
+            assert!(!status.status.success(), "{status:?}");
+            String::from_utf8_lossy(&status.stdout).contains(cause) && server.log().contains(cause)
+        });
+        assert!(!node.resolves_api_name(CLUSTER_DNS));
+        stop(server);
+    };
+    forward_to(node, SILENT);
+    assert_waits("198.51.100.99:53 has not answered");
+    forward_to(node, UPSTREAM);
+    assert_waits("192.0.2.53:53 does not know cluster.local");
+    node.write_corefile(|shipped| shipped.replace("\n.:53 {", "\ninternal.{$CLUSTER_NAME}:53 {"));
+    assert_waits("forwards names outside the cluster");
+    node.write_corefile(|shipped| {
+        shipped.replace("forward . {$CLUSTER_DNS} {", "hosts hosts {").replace("force_tcp", "")
+    });
+    assert_waits("forwards cluster.local");
+    node.write_corefile(|shipped| shipped.replace("hosts hosts", "hosts missing"));
+    assert_waits("hosts missing");
+    node.write_corefile(|shipped| shipped);
+}
+
+fn an_upgrade_to_a_wrong_address_stops_in_setup_node(node: &Takeover) {
+    let output = node.site.command().args(["setup-node", "--intercept", SILENT]).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("does not answer"), "{output:?}");
+    assert!(node.resolves_api_name(CLUSTER_DNS));
+}
+
+fn a_wrong_local_address_changes_nothing_for_the_old_one(node: &Takeover) {
+    run(node.site.command().args(["setup-node", "169.254.20.99", "--intercept", CLUSTER_DNS]));
+    assert!(node.resolves_api_name(LOCAL_IP));
+}
+
+fn a_reload_to_a_wrong_upstream_is_refused(node: &Takeover, server: &Process) {
+    forward_to(node, SILENT);
+    server.signal(Signal::HUP);
+    server.wait_for_log("the Corefile was not reloaded");
+    assert!(server.log().contains("198.51.100.99:53 has not answered"), "{}", server.log());
+    node.write_corefile(|shipped| shipped);
+}
+
+fn serves_stale_answers(node: &Takeover) {
+    let (server, query) = (dns_address(CLUSTER_DNS), dns::query(SERVICE_NAME, RecordType::A));
+    wait_until("the answer to expire", || {
+        let query = query.clone();
+        node.network.routed.run(move || dns::udp(server, &query)).answers[0].ttl == 0
+            && http::metric(([127, 0, 0, 1], 9254).into(), "coredns_cache_served_stale_total", &[])
+                > 0.0
+    });
+}
+
+fn takes_over_if_coredns_is_down_and_stays_only_if_it_can_forward(node: &mut Takeover) {
+    assert_eq!(lookup(&node.network.routed, CLUSTER_DNS, SERVICE_NAME), None);
+    let server = node.start_server("control.sock");
+    node.wait_for_api_name(CLUSTER_DNS);
+    node.network.start_coredns();
+    server.wait_for_log("the kube-dns address answers again");
+    assert!(node.resolves_api_name(CLUSTER_DNS));
+    stop(server);
+
+    node.network.kill_coredns();
+    forward_to(node, SILENT);
+    let mut server = node.start_server("control.sock");
+    node.wait_for_api_name(CLUSTER_DNS);
+    // This returns only once pods get CoreDNS's answers.
+    node.network.start_coredns();
+    assert!(!server.wait_for_exit().success());
+    assert!(server.log().contains("198.51.100.99:53 has not answered"), "{}", server.log());
+    assert_eq!(lookup(&node.network.routed, LOCAL_IP, SERVICE_NAME).unwrap(), [CLUSTER_DNS]);
+}

@@ -1,0 +1,10 @@
+//! `--intercept` with real kube-proxy and CoreDNS, on a node without a kubelet.
+
+mod daemonset;
+mod fixture;
+mod guards;
+mod lifecycle;
+mod migration;
+mod sockets;
+
+pub use fixture::node_state;
