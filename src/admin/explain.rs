@@ -5,12 +5,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hickory_proto::op::Message;
-
 use super::report::Explanation;
 use crate::chain::{Arrival, Driver, Reply, Resolution, Route, Step, Trace};
 use crate::pipeline::{Router, Service};
-use crate::wire::{Lookup, Name, Protocol, Query, Question, Rcode, RecordType, Style, write_reply};
+use crate::wire::{Lookup, Name, Protocol, Query, Question, Rcode, RecordType, ResourceRecord};
+use crate::zone::file::record::data_text;
 
 /// One explanation for each block that some listener would give the name to.
 pub(super) fn explain(
@@ -63,7 +62,8 @@ impl Explanation {
         let step = driver.next(&Lookup::of(query));
         let Trace { conclusion, notes, records, upstreams } = trace.into_inner();
         (self.outcome, self.reason) = conclusion.unwrap_or((Resolution::Local, String::new()));
-        (self.notes, self.records, self.upstreams, self.rcode) = (notes, records, upstreams, None);
+        (self.notes, self.records) = (without_repeats(notes), without_repeats(records));
+        (self.upstreams, self.rcode) = (upstreams, None);
         match step {
             Step::Reply(reply) => self.show(query, &reply),
             Step::Wait(_) => self.outcome = Resolution::Forwarded,
@@ -76,13 +76,22 @@ impl Explanation {
     }
 
     fn show(&mut self, query: &Query<'_>, reply: &Reply) {
-        let mut packet = Vec::new();
-        let style = Style { protocol: Protocol::Tcp, bufsize: None, ttl: reply.ttl, shuffle: None };
-        write_reply(query, reply.answer(), style, &mut packet);
         self.rcode = Some(reply.rcode.to_string());
-        match Message::from_vec(&packet) {
-            Ok(message) => self.answer = message.answers.iter().map(ToString::to_string).collect(),
-            Err(error) => self.notes.push(format!("the records cannot be shown: {error}")),
+        let line = |record: &ResourceRecord| {
+            let ResourceRecord { owner, ttl, class, record_type, .. } = record;
+            format!("{} {ttl} {class} {record_type} {}", owner.view().fqdn(), data_text(record))
+        };
+        self.answer = reply.sections(query.name()).answer.iter().map(line).collect();
+    }
+}
+
+/// Inner lookups pass the same directives again.
+fn without_repeats<T: PartialEq>(items: Vec<T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
         }
     }
+    kept
 }

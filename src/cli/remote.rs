@@ -129,7 +129,7 @@ fn show_records(records: &[RecordReport]) -> String {
 #[derive(Args)]
 pub(super) struct Records {
     /// Only this name and those below it
-    #[arg(default_value = ".")]
+    #[arg(default_value = ".", value_parser = Name::from_escaped)]
     name: Name,
     #[command(flatten)]
     connection: Connection,
@@ -164,8 +164,7 @@ impl Explain {
         let (name, usual_type) = match self.name.parse() {
             Ok(address) => (Name::reverse(address), RecordType::PTR),
             Err(_) => (
-                self.name
-                    .parse()
+                Name::from_escaped(&self.name)
                     .map_err(|error| format!("`{}` is not a name: {error}", self.name))?,
                 RecordType::A,
             ),
@@ -214,7 +213,7 @@ fn show_explanation(explanation: &Explanation) -> String {
 #[derive(Args)]
 pub(super) struct Flush {
     /// Only this name and those below it
-    #[arg(default_value = ".")]
+    #[arg(default_value = ".", value_parser = Name::from_escaped)]
     name: Name,
     #[command(flatten)]
     connection: Connection,

@@ -28,13 +28,29 @@ impl PartialEq for Pattern {
     }
 }
 
+/// In Go, a hyphen after a class such as `\w` stands for itself, as in `[\w-.]`. It starts no range.
+fn escape_hyphens(pattern: &str) -> String {
+    let (mut text, mut rest) = (String::new(), pattern.chars().peekable());
+    while let Some(character) = rest.next() {
+        text.push(character);
+        if let Some(escaped) = rest.next_if(|_| character == '\\') {
+            text.push(escaped);
+            if "dswDSW".contains(escaped) && rest.peek() == Some(&'-') {
+                text.push('\\');
+            }
+        }
+    }
+    text
+}
+
 impl Node {
     pub fn pattern(&self, text: &str) -> Result<Pattern, Problem> {
         if text.len() > MAX_PATTERN_LENGTH {
             let limit = format!("a regular expression may have {MAX_PATTERN_LENGTH} bytes at most");
             return Err(self.error(limit));
         }
-        let regex = RegexBuilder::new(text).size_limit(MAX_COMPILED_PATTERN).build();
+        let regex =
+            RegexBuilder::new(&escape_hyphens(text)).size_limit(MAX_COMPILED_PATTERN).build();
         regex
             .map(Pattern)
             .map_err(|error| self.error(format!("`{text}` is not a regular expression: {error}")))

@@ -54,6 +54,10 @@ impl Zones {
 
 /// A name, or the reverse zones that cover a CIDR.
 pub fn zone_names(text: &str) -> Result<Vec<Name>, String> {
+    // CoreDNS ignores a scheme and a port here.
+    let text = text.strip_prefix("dns://").unwrap_or(text);
+    let with_port = text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    let text = with_port.map_or(text, |(zone, _)| zone);
     if let Ok(network) = text.parse::<IpNet>() {
         return Ok(reverse_zones(network));
     }

@@ -128,10 +128,10 @@ impl Handler for Translator {
     }
 }
 
-/// An upstream's error counts as no addresses (RFC 6147 section 5.1.2). If none replied, none would now.
+/// An error counts as no addresses (RFC 6147 section 5.1.2). But if no upstream replied, none would now.
 fn needs_translation(reply: &Reply, translate_all: bool) -> bool {
     let answer = reply.answer();
-    let is_own_error = !reply.is_relayed && answer.rcode != Rcode::NOERROR;
+    let is_own_error = !reply.is_relayed && answer.rcode == Rcode::SERVFAIL;
     let is_final = answer.rcode == Rcode::NXDOMAIN || is_own_error || answer.is_cut();
     !is_final && (translate_all || !answer.has_type(RecordType::AAAA))
 }

@@ -78,7 +78,8 @@ impl ZoneFile {
         if let Some(zone) = inherited {
             source.publish(zone, 0);
         }
-        let mut follower = Follower { versions, watches: HashMap::new(), events, removal: None };
+        let mut follower =
+            Follower { versions, watches: HashMap::new(), events, removal: None, refused: None };
         follower.accept(&source, contents);
         if let Some(poll) = source.file.reload {
             let weak = Arc::downgrade(&source);
@@ -122,6 +123,8 @@ struct Follower {
     events: Sender<Event>,
     /// When to stop serving the records that the file has lost, and what to serve then.
     removal: Option<(Instant, Contents)>,
+    /// What was last logged of a file that is not served.
+    refused: Option<Problems>,
 }
 
 impl Follower {
@@ -173,13 +176,16 @@ impl Follower {
         let (path, served) = (&source.feed.label, source.zone.load_full());
         let mut errors = contents.problems.iter().filter(|it| it.severity == Severity::Error);
         if let Some(first) = errors.next() {
-            if source.feed.set_trouble(&first.to_string()) {
+            source.feed.set_trouble(&first.to_string());
+            if self.refused.replace(contents.problems.clone()).as_ref() != Some(&contents.problems)
+            {
                 logging::problems(&contents.problems);
                 let kept = served.map_or(0, |zone| zone.records.len());
                 warn!("zone file {path} is refused; keeping its {kept} records");
             }
             return;
         }
+        self.refused = None;
         logging::problems(&contents.problems);
         let count = contents.records.len();
         let watched = served.filter(|_| source.file.reload.is_some());

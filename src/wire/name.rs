@@ -71,12 +71,22 @@ impl Name {
         NameRef(&self.0)
     }
 
+    /// As [`FromStr`], but also takes the odd bytes of any name that we have written.
+    pub fn from_escaped(text: &str) -> Result<Self, NameError> {
+        if text.contains(['\\', '*']) {
+            Self::from_zone_text(text, NameRef::ROOT)
+        } else {
+            text.parse()
+        }
+    }
+
     /// Reads a name of a zone file: any byte may be escaped, and without a last dot it lies under `origin`.
     pub fn from_zone_text(text: &str, origin: NameRef<'_>) -> Result<Self, NameError> {
         match text {
             "@" => return Ok(origin.to_name()),
             "." => return Ok(Self::root()),
-            _ if text.is_ascii() => {}
+            // With an escape, the bytes are meant as they are, and not as punycode.
+            _ if text.is_ascii() || text.contains('\\') => {}
             _ if text.ends_with('.') => return text.parse(),
             _ => return text.parse::<Self>()?.under(origin),
         }
@@ -275,7 +285,7 @@ impl serde::Serialize for Name {
 impl<'de> serde::Deserialize<'de> for Name {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
-        text.parse()
+        Self::from_escaped(&text)
             .map_err(|error| serde::de::Error::custom(format!("{text:?} is not a name: {error}")))
     }
 }

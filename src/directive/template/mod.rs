@@ -76,8 +76,9 @@ impl Directive for Template {
             extended_error: None,
             fallthrough: Zones::default(),
         };
-        let mut own = Problems::default();
-        node.each_option(&mut own, |option| template.apply(node, option));
+        let (mut own, mut in_arguments) = (Problems::default(), Problems::default());
+        node.each_option(&mut own, |option| template.apply(node, option, &mut in_arguments));
+        own.add_all(in_arguments);
         template.records.sort_by_key(|record| record.0);
         // A pattern that failed to parse would make its groups seem absent.
         let has_all_patterns = !own.has_errors();
@@ -86,7 +87,8 @@ impl Directive for Template {
             own.keep(result.map_err(|cause| at.error(format!("`{}`: {cause}", section.name()))));
         }
         problems.add_all(own);
-        block.serves_other_classes |= !matches!(template.class, Class::IN | Class::ANY);
+        // Even a template for IN takes a query of class ANY.
+        block.serves_other_classes = true;
         Ok(template)
     }
 
@@ -102,18 +104,23 @@ impl Directive for Template {
 }
 
 impl Template {
-    fn apply(&mut self, node: &Node, option: &Node) -> Result<(), Problem> {
+    fn apply(
+        &mut self,
+        node: &Node,
+        option: &Node,
+        problems: &mut Problems,
+    ) -> Result<(), Problem> {
         if let Some(section) = Section::ALL.into_iter().find(|it| it.name() == option.name()) {
             for text in option.at_least_one("\"RECORD\"...")? {
-                let record = RecordTemplate::parse(text).map_err(|cause| option.error(cause))?;
-                self.records.push(option.locate((section, record)));
+                let record = RecordTemplate::parse(text).map_err(|cause| option.error(cause));
+                self.records.extend(problems.keep(record).map(|it| option.locate((section, it))));
             }
             return Ok(());
         }
         match option.name() {
             "match" => {
                 for text in option.at_least_one("REGEX...")? {
-                    self.patterns.push(option.pattern(text)?);
+                    self.patterns.extend(problems.keep(option.pattern(text)));
                 }
             }
             "rcode" => self.rcode = option.value(option.single("CODE")?, "a response code")?,
@@ -171,7 +178,7 @@ impl Template {
                 }
             }
         }
-        record.check_header()?;
+        record.check_shape()?;
         let sample = NameRef::from_canonical(b"\x04name\x07example\0");
         match self.render_for(record, sample) {
             Err(Failure::Record(cause)) => Err(cause),

@@ -4,7 +4,7 @@
 //! word, end a quote or begin a record.
 
 use super::expression::Expression;
-use crate::wire::{NameRef, ResourceRecord, is_escaped_text};
+use crate::wire::{Name, NameRef, ResourceRecord, is_escaped_text};
 use crate::zone::file::record::{self, DEFAULT_TTL};
 use crate::zone::file::words::{Word, entries};
 
@@ -77,12 +77,21 @@ impl RecordTemplate {
         self.words[1..].iter().flat_map(|word| self.expressions_in(word))
     }
 
-    /// Checks the TTL, class and type, as far as they have no expression in them.
-    pub fn check_header(&self) -> Result<(), String> {
+    /// Checks what no value can mend: the TTL, class and type, and the number of words.
+    pub fn check_shape(&self) -> Result<(), String> {
         let words = &self.words[1..];
         let constant =
             words.iter().take_while(|it| self.expressions_in(it).next().is_none()).count();
-        record::header(&words[..constant]).map(drop)
+        if constant == words.len() {
+            return record::parse(Name::root(), words, NameRef::ROOT, DEFAULT_TTL).map(drop);
+        }
+        match record::header(&words[..constant])? {
+            Some((header, data)) if !record::is_generic(data) => {
+                record::text_layout(header.record_type, data.len() + words.len() - constant)
+                    .map(drop)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// `value` gives a field's text, with odd bytes as `\DDD`.

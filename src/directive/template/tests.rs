@@ -68,3 +68,22 @@ fn errors() {
         ],
     );
 }
+
+#[test]
+fn what_no_group_can_mend_is_found_at_load() {
+    for (record, error) in [
+        ("{{ .Name }} A {{ .Group.a }} extra", "A data has 1 words"),
+        ("{{ .Name }} MX {{ .Group.a }}", "MX data has 2 words"),
+        ("{{ .Name }} LOC {{ .Group.a }}", "can only be written as"),
+        ("{{ .Remote }} 60 IN", "has no type"),
+    ] {
+        let directive = format!("template IN A {{\nmatch (?P<a>x)\nanswer \"{record}\"\n}}");
+        assert_one(Severity::Error, &in_block(&directive), 4, error);
+    }
+}
+
+#[test]
+fn each_bad_argument_of_a_line_is_reported() {
+    let directive = "template IN A {\nmatch ( [\nanswer \"{{ .Nme }}\" \"{{ .Foo }}\"\n}";
+    assert_eq!(load(&in_block(directive)).problems.iter().count(), 4);
+}

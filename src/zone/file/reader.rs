@@ -17,6 +17,10 @@ pub const MAX_SIZE: usize = 16 << 20;
 const MAX_RECORDS: usize = 100_000;
 /// Of one name and type. The time to add one grows with their number.
 const MAX_SET: usize = 2000;
+/// Of those records, as they are sent. A message can hold little more.
+const MAX_SET_BYTES: usize = 64_500;
+/// An owner's pointer, the type, the class, the TTL and the length.
+const RECORD_OVERHEAD: usize = 12;
 const MAX_INCLUDES: usize = 32;
 const MAX_INCLUDE_DEPTH: usize = 7;
 
@@ -68,10 +72,16 @@ struct Reader<'a> {
     zone: &'a Name,
     open: Open<'a>,
     contents: Contents,
-    set_sizes: HashMap<(Name, RecordType), usize>,
+    set_sizes: HashMap<(Name, RecordType), SetSize>,
     size: usize,
     includes: usize,
     is_past_a_limit: bool,
+}
+
+#[derive(Default, Clone, Copy)]
+struct SetSize {
+    records: usize,
+    bytes: usize,
 }
 
 /// What earlier lines have set. An included file changes only its own copy.
@@ -208,9 +218,10 @@ impl Reader<'_> {
             return Ok(());
         }
         let size = self.set_sizes.entry((record.owner.clone(), record_type)).or_default();
-        *size += 1;
+        size.records += 1;
+        size.bytes += RECORD_OVERHEAD + record.data.len();
         let size = *size;
-        if size > 1 && matches!(record_type, RecordType::SOA | RecordType::CNAME) {
+        if size.records > 1 && matches!(record_type, RecordType::SOA | RecordType::CNAME) {
             let message = format!(
                 "{} has a {record_type} record already, so this is not served",
                 record.owner
@@ -218,7 +229,10 @@ impl Reader<'_> {
             self.contents.skip(|| place.location().warning(message));
             return Ok(());
         }
-        self.limit(size <= MAX_SET, || format!("{MAX_SET} records of one name and type"))?;
+        self.limit(size.bytes <= MAX_SET_BYTES, || {
+            format!("{MAX_SET_BYTES} bytes for one name and type")
+        })?;
+        self.limit(size.records <= MAX_SET, || format!("{MAX_SET} records of one name and type"))?;
         self.limit(self.contents.records.len() < MAX_RECORDS, || format!("{MAX_RECORDS} records"))?;
         self.contents.records.push(PlacedRecord {
             record,

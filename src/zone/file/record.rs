@@ -6,8 +6,8 @@ use hickory_proto::serialize::binary::{
 };
 use hickory_proto::serialize::txt::parse_ttl;
 
-use super::words::Word;
-use crate::wire::{Class, Name, NameRef, RecordType, ResourceRecord, unescape};
+use super::words::{Word, entries};
+use crate::wire::{Class, Name, NameRef, RecordType, ResourceRecord, escape, unescape};
 
 /// What a record has if nothing says otherwise, as in CoreDNS.
 pub const DEFAULT_TTL: u32 = 3600;
@@ -76,7 +76,7 @@ pub fn parse(
             return Err(format!("{record_type} is not a type of stored record"));
         }
         [] => return Err(format!("this {record_type} record has no data")),
-        [Word { text, is_quoted: false }, rest @ ..] if text == "\\#" => {
+        [_, rest @ ..] if is_generic(words) => {
             record.data =
                 generic_data(rest).ok_or("expected `\\# LENGTH HEX`, with that many bytes")?;
         }
@@ -92,7 +92,11 @@ pub fn parse(
     is_valid.then_some((record, ttl)).ok_or_else(|| format!("this is not valid {record_type} data"))
 }
 
-/// RFC 3597 section 5.
+/// Whether data has the form of RFC 3597 section 5.
+pub fn is_generic(data: &[Word]) -> bool {
+    matches!(data, [Word { text, is_quoted: false }, ..] if text == "\\#")
+}
+
 fn generic_data(words: &[Word]) -> Option<Vec<u8>> {
     let (length, words) = words.split_first()?;
     let digits = words.iter().flat_map(|word| word.text.chars()).map(|digit| digit.to_digit(16));
@@ -121,6 +125,44 @@ fn strings(words: &[Word]) -> Result<Vec<u8>, String> {
     Ok(data)
 }
 
+/// How a type's data is written.
+#[derive(Default)]
+pub struct TextLayout {
+    /// The words that are names.
+    names: &'static [usize],
+    /// From this word on, spaces mean nothing: it is hexadecimal or base64.
+    blob: Option<usize>,
+}
+
+/// Fails if the type has no text form, or never has this number of words.
+pub fn text_layout(record_type: RecordType, words: usize) -> Result<TextLayout, String> {
+    use rr::RecordType as Type;
+    let named = |names| TextLayout { names, blob: None };
+    let blob = |first| TextLayout { names: &[], blob: Some(first) };
+    // hickory-proto ignores any words after the last field.
+    let (fields, layout) = match Type::from(record_type.0) {
+        Type::A | Type::AAAA => (Some(1), TextLayout::default()),
+        Type::NS | Type::CNAME | Type::PTR => (Some(1), named(&[0])),
+        Type::MX => (Some(2), named(&[1])),
+        Type::SRV => (Some(4), named(&[3])),
+        Type::SOA => (Some(7), named(&[0, 1])),
+        Type::NAPTR => (Some(6), named(&[5])),
+        Type::HINFO => (Some(2), TextLayout::default()),
+        Type::CAA => (Some(3), TextLayout::default()),
+        Type::SVCB | Type::HTTPS => (None, named(&[1])),
+        Type::OPENPGPKEY => (None, blob(0)),
+        Type::SSHFP => (None, blob(2)),
+        Type::CERT | Type::SMIMEA | Type::TLSA => (None, blob(3)),
+        Type::CSYNC | Type::TXT => (None, TextLayout::default()),
+        _ if record_type == RecordType::SPF => (None, TextLayout::default()),
+        _ => return Err(format!("{record_type} data can only be written as `\\# LENGTH HEX`")),
+    };
+    match fields.filter(|fields| *fields != words) {
+        Some(fields) => Err(format!("{record_type} data has {fields} words, and this has {words}")),
+        None => Ok(layout),
+    }
+}
+
 /// hickory-proto reads the data with the root for each name, and our own names are then put in.
 fn fill_data(
     record: &mut ResourceRecord,
@@ -128,41 +170,45 @@ fn fill_data(
     origin: NameRef<'_>,
 ) -> Result<(), String> {
     let record_type = record.record_type;
-    // It ignores any words after the last field.
-    let (fields, names): (_, &[usize]) = match rr::RecordType::from(record_type.0) {
-        rr::RecordType::A | rr::RecordType::AAAA => (Some(1), &[]),
-        rr::RecordType::NS | rr::RecordType::CNAME | rr::RecordType::PTR => (Some(1), &[0]),
-        rr::RecordType::MX => (Some(2), &[1]),
-        rr::RecordType::SRV => (Some(4), &[3]),
-        rr::RecordType::SOA => (Some(7), &[0, 1]),
-        rr::RecordType::NAPTR => (Some(6), &[5]),
-        rr::RecordType::HINFO => (Some(2), &[]),
-        rr::RecordType::CAA => (Some(3), &[]),
-        rr::RecordType::SVCB | rr::RecordType::HTTPS => (None, &[1]),
-        rr::RecordType::CERT
-        | rr::RecordType::CSYNC
-        | rr::RecordType::OPENPGPKEY
-        | rr::RecordType::SMIMEA
-        | rr::RecordType::SSHFP
-        | rr::RecordType::TLSA => (None, &[]),
-        _ => return Err(format!("{record_type} data can only be written as `\\# LENGTH HEX`")),
-    };
-    if let Some(fields) = fields.filter(|fields| *fields != words.len()) {
-        return Err(format!("{record_type} data has {fields} words, and this has {}", words.len()));
-    }
-    let mut text = String::new();
+    let TextLayout { names, blob } = text_layout(record_type, words.len())?;
+    let has_parameters = matches!(record_type, RecordType::SVCB | RecordType::HTTPS);
+    let mut fields = Vec::<String>::new();
     for (index, word) in words.iter().enumerate() {
-        let bytes = if names.contains(&index) { b".".to_vec() } else { bytes(word)? };
-        let plain = String::from_utf8(bytes).map_err(|_| "only TXT data can have any bytes")?;
-        text += &format!("\"{}\" ", plain.replace('\\', "\\\\").replace('"', "\\\""));
+        let field = match index {
+            _ if names.contains(&index) => ".".into(),
+            2.. if has_parameters => service_parameter(word)?,
+            _ => String::from_utf8(bytes(word)?).map_err(|_| "only TXT data can have any bytes")?,
+        };
+        match blob.filter(|first| index > *first) {
+            Some(first) => fields[first] += &field,
+            None => fields.push(field),
+        }
     }
-    let data = RData::try_from_str(record_type.0.into(), &text);
-    let data = data.map_err(|error| error.to_string()).and_then(|data| encode(&data));
+    let quoted =
+        |field: &String| format!("\"{}\" ", field.replace('\\', "\\\\").replace('"', "\\\""));
+    let data =
+        RData::try_from_str(record_type.0.into(), &String::from_iter(fields.iter().map(quoted)));
+    let data = data.map_err(|error| error.to_string()).and_then(|mut data| {
+        // The text may have them in any order (RFC 9460 section 2.1).
+        if let RData::SVCB(service) | RData::HTTPS(rr::rdata::HTTPS(service)) = &mut data {
+            service.svc_params.sort_by_key(|(key, _)| u16::from(*key));
+        }
+        encode(&data)
+    });
     record.data = data.map_err(|cause| format!("bad {record_type} data: {}", excerpt(&cause)))?;
     for (place, index) in names.iter().enumerate() {
         record.set_name(place, name(&words[*index], origin)?.view());
     }
     Ok(())
+}
+
+/// hickory-proto splits a value again, and would take an odd byte in it for syntax.
+fn service_parameter(Word { text, .. }: &Word) -> Result<String, String> {
+    if text.contains(|it: char| !it.is_ascii_graphic() || "\\;()".contains(it)) {
+        return Err(format!("`{}` has a byte that needs the form `\\# LENGTH HEX`", excerpt(text)));
+    }
+    // It does not know this key by name (RFC 9461).
+    Ok(text.strip_prefix("dohpath=").map_or_else(|| text.clone(), |path| format!("key7={path}")))
 }
 
 pub(super) fn encode(data: &RData) -> Result<Vec<u8>, String> {
@@ -181,11 +227,31 @@ pub(super) fn to_hickory(record: &ResourceRecord) -> Result<RData, String> {
 
 /// The data as a zone file would have it.
 pub fn data_text(record: &ResourceRecord) -> String {
-    match to_hickory(record) {
-        Ok(RData::Unknown { .. }) | Err(_) => {
-            let hex: String = record.data.iter().map(|byte| format!("{byte:02x}")).collect();
-            format!("\\# {} {hex}", record.data.len())
+    let text = match to_hickory(record) {
+        Ok(RData::TXT(strings)) => {
+            Vec::from_iter(strings.txt_data.iter().map(|it| quoted(it))).join(" ")
         }
-        Ok(data) => data.to_string(),
+        // It ends each list with a comma.
+        Ok(data @ (RData::SVCB(_) | RData::HTTPS(_))) => {
+            format!("{data} ").replace(", ", " ").trim_end().into()
+        }
+        data => data.map(|data| data.to_string()).unwrap_or_default(),
+    };
+    // hickory-proto writes some data in forms that mean something else in a zone file.
+    let line = format!("{} {text}", record.record_type);
+    let words = entries(&line).next().and_then(|entry| entry.words.ok()).unwrap_or_default();
+    let read_back = parse(Name::root(), &words, NameRef::ROOT, 0);
+    if read_back.is_ok_and(|(it, _)| it.data.eq_ignore_ascii_case(&record.data)) {
+        return text;
     }
+    let hex: String = record.data.iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("\\# {} {hex}", record.data.len())
+}
+
+fn quoted(string: &[u8]) -> String {
+    let text = |&byte: &u8| match byte {
+        b' '..=b'~' if !b"\"\\".contains(&byte) => char::from(byte).into(),
+        _ => escape(&[byte]),
+    };
+    format!("\"{}\"", string.iter().map(text).collect::<String>())
 }

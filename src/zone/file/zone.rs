@@ -1,9 +1,10 @@
 //! One version of a zone file, served by hickory-server.
 //!
-//! hickory-server holds the records, and finds answers, referrals, glue and additional addresses. But it lets
+//! hickory-server holds the records, and finds answers, referrals and glue. But it lets
 //! a wildcard match names that exist, and reads the whole zone to deny a name. So an index of our own first
 //! says which name the answer comes from (RFC 4592 section 3.3).
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -94,7 +95,9 @@ impl FileZone {
             return take(entry.answer.view());
         }
         let (rcode, sections) = self.resolve(lookup.name, lookup.record_type);
-        let Some((counts, records)) = sections.encode(lookup.name) else {
+        let only_answers = || Sections { answer: sections.answer.clone(), ..Sections::default() };
+        let encoded = sections.encode(lookup.name).or_else(|| only_answers().encode(lookup.name));
+        let Some((counts, records)) = encoded else {
             return take(Answer::empty(Rcode::SERVFAIL));
         };
         let is_referral = sections.answer.is_empty() && sections.authority != self.soa;
@@ -167,7 +170,7 @@ impl FileZone {
             let Some(&record_type) = wanted.or(alias) else {
                 return (Rcode::NOERROR, self.denial(sections));
             };
-            let Sections { mut answer, additional, .. } = self.find(source.view(), record_type);
+            let mut answer = self.find(source.view(), record_type).answer;
             answer.iter_mut().for_each(|record| record.owner = name.clone());
             let target = answer.first().and_then(ResourceRecord::target);
             sections.answer.append(&mut answer);
@@ -178,11 +181,27 @@ impl FileZone {
                     let has_servers = record_type == RecordType::NS && name == self.origin;
                     let authority =
                         if has_servers { Vec::new() } else { self.name_servers.clone() };
+                    let additional = self.addresses_of_targets(&sections.answer);
                     return (Rcode::NOERROR, Sections { authority, additional, ..sections });
                 }
             }
         }
         (Rcode::SERVFAIL, Sections::default())
+    }
+
+    /// hickory-server adds those of the first record only.
+    fn addresses_of_targets(&self, answer: &[ResourceRecord]) -> Vec<ResourceRecord> {
+        let leads_to_host = |record: &&ResourceRecord| {
+            matches!(record.record_type, RecordType::MX | RecordType::NS | RecordType::SRV)
+        };
+        let targets: BTreeSet<_> =
+            answer.iter().filter(leads_to_host).filter_map(ResourceRecord::target).collect();
+        let sets = targets
+            .iter()
+            .flat_map(|it| [(it.view(), RecordType::A), (it.view(), RecordType::AAAA)]);
+        sets.filter(|&(name, kind)| self.has(name, kind))
+            .flat_map(|(name, kind)| self.find(name, kind).answer)
+            .collect()
     }
 
     fn denial(&self, sections: Sections) -> Sections {

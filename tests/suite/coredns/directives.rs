@@ -63,6 +63,9 @@ deep.empty.wild A 192.0.2.4
 sub NS ns.sub
 ns.sub A 192.0.2.54
 _sip._udp SRV 1 2 5060 www
+_sip._udp SRV 0 0 5060 ns
+_sip._udp MX 1 v4.example.
+_sip._udp MX 2 ns
 odd\.label A 192.0.2.5
 @ CAA 0 issue "ca.example"
 opaque TYPE4321 \# 3 01 0203

@@ -244,3 +244,33 @@ fn explain_gives_each_directives_account_and_counts_nothing() {
     assert!(upstream.received().is_empty());
     assert_eq!(server.metric("coredns_template_matches_total", &[]), 0.0);
 }
+
+#[test]
+fn any_class_in_a_template_or_a_query_matches() {
+    let server = site().start_block("template ANY TXT a.test {\nanswer \"{{.Name}} TXT {{.Class}}\"\n}\ntemplate IN TXT b.test {\nanswer \"{{.Name}} TXT {{.Class}}\"\n}");
+    for (name, class, expected) in [
+        ("a.test", dns::DNSClass::CH, &["CH"][..]),
+        ("b.test", dns::DNSClass::ANY, &["IN"]),
+        ("b.test", dns::DNSClass::CH, &[]),
+    ] {
+        let mut query = dns::query(name, RecordType::TXT);
+        query.queries[0].set_query_class(class);
+        assert_eq!(dns::answers(&dns::udp(server.site.dns, &query)), expected, "{name} {class}");
+    }
+}
+
+#[test]
+fn a_name_cannot_add_to_a_list_of_service_parameters() {
+    let server = site().start_block("template IN HTTPS dns://test:53 {\nmatch ^([\\w-\\\\]+)\nanswer \"{{.Name}} HTTPS 1 . alpn={{index .Match 1}}\"\n}");
+    let code = |label| ask_raw(&server, label, "test", RecordType::HTTPS).metadata.response_code;
+    assert_eq!(code(b"h3-29"), ResponseCode::NoError);
+    for label in [&b"a,b"[..], b"a b", b"a;b", b"\"a\""] {
+        assert_eq!(code(label), ResponseCode::ServFail, "{label:?}");
+    }
+}
+
+#[test]
+fn dns64_translates_after_a_refusal_of_aaaa() {
+    let server = site().start_block("dns64 {\nallow_ipv4\n}\ntemplate IN AAAA {\nrcode REFUSED\n}\ntemplate IN A {\nanswer \"{{.Name}} A 192.0.2.1\"\n}");
+    assert_eq!(dns::answers(&server.ask("a.test", RecordType::AAAA)), ["64:ff9b::c000:201"]);
+}

@@ -161,6 +161,7 @@ fn a_zone_past_a_limit_is_refused() {
             many(100_001, |n| format!("a{n} TXT x\n")),
             "db:100001: the zone is past the limit of 100000 records",
         ),
+        (many(700, |n| format!("a TXT {n:0100}\n")), "the limit of 64500 bytes for one name"),
         (format!("a TXT {}", "x".repeat(65_000)), "more than the limit of 64000 bytes"),
     ] {
         site.files.write("db", text);
@@ -218,5 +219,37 @@ fn records_status_and_explain_show_the_zone() {
             it["outcome"] == "local" && it["reason"].as_str().unwrap().contains(reason),
             "{it}"
         );
+    }
+}
+
+#[test]
+fn odd_names_and_data_are_shown_as_a_zone_file_would_have_them() {
+    let rows = [
+        (r"my\032printer._ipp._tcp", "SRV 0 0 631 ns", "0 0 631 ns.test."),
+        (r"a\043b", r#"TXT a "two words" \255\""#, r#""a" "two words" "\255\034""#),
+        ("alias", r"CNAME \027", r"\# 8 011b047465737400"),
+        ("key", "SSHFP 1 1 0102 0304", "1 1 01020304"),
+        ("pgp", "OPENPGPKEY ( AAAA\nBBBB )", "AAAABBBB"),
+        ("web", "HTTPS 1 . port=1 alpn=h2", "1 . alpn=h2 port=1"),
+    ];
+    let lines: String = rows.iter().map(|(name, data, _)| format!("{name} {data}\n")).collect();
+    let server = serve(&lines, "file db test");
+    assert_eq!(control(&server, &["records"]).as_array().unwrap().len(), rows.len() + 2);
+    for (name, written, shown) in rows {
+        let (name, record_type) = (format!("{name}.test"), written.split(' ').next().unwrap());
+        let listed = &control(&server, &["records", &name])[0];
+        assert_eq!([&listed["name"], &listed["data"]], [&name, shown]);
+        let explained = control(&server, &["explain", &name, record_type]);
+        assert!(explained[0]["answer"][0].as_str().unwrap().ends_with(shown), "{explained}");
+    }
+}
+
+#[test]
+fn each_bad_edit_is_logged_even_if_its_first_error_is_the_same() {
+    let server = serve("", "file db test");
+    for (lines, error) in [("a A bad\n", "db:4: bad A"), ("a A bad\nd MX x\n", "db:5: MX data has")]
+    {
+        server.site.files.replace("db", format!("{HEAD}{lines}"));
+        server.process.wait_for_log(error);
     }
 }
