@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
+use jiff::SignedDuration;
 use regex_lite::{Regex, RegexBuilder};
 
 use super::{Node, Problem};
@@ -115,34 +116,20 @@ impl Node {
     }
 }
 
-/// Go's syntax, which CoreDNS uses: `1h30m`, `0.5s`, `0`.
+/// Go's syntax, which CoreDNS uses: `1h30m`, `.5s`, `0`. jiff reads only the units, since it wants
+/// them in order, a fraction only on the last, and digits on both sides of a point.
 fn go_duration(text: &str) -> Option<Duration> {
-    if text == "0" {
-        return Some(Duration::ZERO);
-    }
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut seconds = 0.0;
-    let mut rest = text;
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let unit;
-        (unit, rest) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let scale = match unit {
-            "ns" => 1e-9,
-            "us" | "µs" => 1e-6,
-            "ms" => 1e-3,
-            "s" => 1.0,
-            "m" => 60.0,
-            "h" => 3600.0,
-            _ => return None,
-        };
-        seconds += number.parse::<f64>().ok()? * scale;
-        if rest.is_empty() {
-            return Duration::try_from_secs_f64(seconds)
-                .ok()
-                .filter(|duration| *duration <= MAX_DURATION);
-        }
-    }
+    let numbers = text.split(|c| !is_numeric(c)).filter(|it| !it.is_empty());
+    let mut units = text.strip_prefix(is_numeric)?.split(is_numeric).filter(|it| !it.is_empty());
+    let seconds = numbers.map(|number| {
+        let unit = units.next().or((text == "0").then_some("s"));
+        let unit = unit.filter(|unit| unit.chars().all(|c| "hmsuµn".contains(c)))?;
+        let unit: SignedDuration = format!("1{unit}").parse().ok()?;
+        Some(number.parse::<f64>().ok()? * unit.as_secs_f64())
+    });
+    let duration = Duration::try_from_secs_f64(seconds.sum::<Option<f64>>()?).ok()?;
+    Some(duration).filter(|duration| *duration <= MAX_DURATION)
 }
 
 /// `IP:PORT`, `localhost:PORT`, or `:PORT` for every address. No other name is looked up: we may be the resolver.
@@ -168,4 +155,29 @@ pub fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
 pub fn reaches(destination: SocketAddr, listener: SocketAddr) -> bool {
     let (to, at) = (destination.ip(), listener.ip());
     destination.port() == listener.port() && (to == at || at.is_unspecified() && to.is_loopback())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_in_go() {
+        for (text, microseconds) in [
+            ("0", 0),
+            ("1h30m", 5_400_000_000),
+            ("30m1h", 5_400_000_000),
+            ("1.5m1s1s", 92_000_000),
+            (".5s", 500_000),
+            ("5.ms", 5000),
+            ("1us2µs3000ns", 6),
+        ] {
+            assert_eq!(go_duration(text), Some(Duration::from_micros(microseconds)), "{text}");
+        }
+        for text in
+            ["", "s", ".s", "5", "1h30", "-1s", "1s ago", "1d", "5min", "1..5s", "9000h", "1,5s"]
+        {
+            assert_eq!(go_duration(text), None, "{text}");
+        }
+    }
 }

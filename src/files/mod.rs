@@ -38,13 +38,5 @@ fn read_open(file: File, limit: usize) -> io::Result<Vec<u8>> {
 
 /// UTF-8, or UTF-16 after a byte order mark. Stray bytes, such as Latin-1 in a comment, become U+FFFD.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
-        Cow::Owned(String::from_utf16_lossy(&units))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest),
-    }
+    encoding_rs::UTF_8.decode(bytes).0
 }

@@ -59,6 +59,7 @@ impl Observer for Follower {
 }
 
 /// Like libc, takes the address from each `nameserver` line and lets nothing else in the file matter.
+/// resolv-conf would skip an address with a port, or with an interface such as `br-0`.
 pub(super) fn nameservers(text: &str, path: &str) -> Vec<UpstreamAddress> {
     let addresses = (1..).zip(text.lines()).filter_map(|(number, line)| {
         let mut words = line.split(['#', ';']).next()?.split_whitespace();
@@ -74,9 +75,8 @@ pub(super) fn nameservers(text: &str, path: &str) -> Vec<UpstreamAddress> {
 
 /// The domains of the last `search` or `domain` line.
 pub(super) fn search_domains(text: &str) -> Vec<Name> {
-    let mut lines = text.lines().rev().map(str::split_whitespace);
-    let last = lines.find_map(|mut it| matches!(it.next()?, "search" | "domain").then_some(it));
-    last.into_iter().flatten().map_while(|word| word.parse().ok()).collect()
+    let (config, _) = resolv_conf::Config::parse_with_errors(text.as_bytes());
+    config.get_last_search_or_domain().map_while(|domain| domain.parse().ok()).collect()
 }
 
 fn nameserver(word: &str) -> Option<SocketAddr> {
@@ -102,5 +102,24 @@ mod tests {
         let found: Vec<_> =
             nameservers(text, "resolv.conf").iter().map(ToString::to_string).collect();
         assert_eq!(found, ["192.0.2.1:53", "[2001:db8::1]:53", "[fe80::1%7]:53"]);
+    }
+
+    #[test]
+    fn a_nameserver_may_have_a_port_or_any_interface_name() {
+        let text = "nameserver 192.0.2.1:5353\nnameserver fe80::1%br-0.5\nnameserver 192.0.2.2";
+        let found: Vec<_> = nameservers(text, "").iter().map(ToString::to_string).collect();
+        assert_eq!(found, ["192.0.2.1:5353", "[fe80::1]:53", "192.0.2.2:53"]);
+    }
+
+    #[test]
+    fn the_last_search_or_domain_line_counts() {
+        for (text, expected) in [
+            ("domain a.test\nnonsense\nsearch b.test c.test # d.test", &["b.test", "c.test"][..]),
+            ("search b.test\r\ndomain a.test\r\noptions what:ever\r\n", &["a.test"]),
+            ("nameserver 192.0.2.1", &[]),
+        ] {
+            let expected: Vec<Name> = expected.iter().map(|name| name.parse().unwrap()).collect();
+            assert_eq!(search_domains(text), expected, "{text:?}");
+        }
     }
 }
