@@ -28,7 +28,7 @@ use pending::Fault;
 pub use resolver::{Resolved, Resolver, UpstreamRequest, UpstreamStatus};
 pub use server::Upstream;
 use set::UpstreamSet;
-pub use settings::{ClientIdentity, HealthCheck, Selection, Settings, Tls, Transport};
+pub use settings::{HealthCheck, Selection, Settings, Tls, Transport};
 use socket2::{Domain, Socket, Type};
 pub use target::{HostTarget, Target, UpstreamAddress};
 pub use tls::connector;

@@ -1,13 +1,13 @@
 //! What one `forward` says.
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::{CertificateDer, ServerName};
 
 use super::Target;
 use crate::corefile::Zones;
+use crate::crypto::ClientIdentity;
 use crate::wire::{Answer, Name, NameRef, Rcode};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -93,22 +93,4 @@ pub struct Tls {
     /// When absent, the system's.
     pub roots: Option<Vec<CertificateDer<'static>>>,
     pub identity: Option<ClientIdentity>,
-}
-
-#[derive(PartialEq, Eq)]
-pub struct ClientIdentity {
-    pub chain: Vec<CertificateDer<'static>>,
-    pub key: PrivateKeyDer<'static>,
-}
-
-impl Clone for ClientIdentity {
-    fn clone(&self) -> Self {
-        Self { chain: self.chain.clone(), key: self.key.clone_key() }
-    }
-}
-
-impl fmt::Debug for ClientIdentity {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("ClientIdentity").finish_non_exhaustive()
-    }
 }

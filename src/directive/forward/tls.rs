@@ -6,8 +6,9 @@ use rustls::pki_types::ServerName;
 use rustls::pki_types::pem::PemObject;
 
 use crate::corefile::{Node, Problem};
+use crate::crypto::ClientIdentity;
 use crate::files;
-use crate::upstream::{ClientIdentity, Tls};
+use crate::upstream::Tls;
 
 const MAX_PEM_SIZE: usize = 4 << 20;
 

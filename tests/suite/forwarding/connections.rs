@@ -4,10 +4,12 @@ use std::collections::HashSet;
 use std::io::Write;
 use std::net::{SocketAddr, UdpSocket};
 
+use testbed::coredns::CoreDns;
 use testbed::dns::{self, RecordType, ResponseCode};
 use testbed::net::unique_address;
 use testbed::peers::Peer;
-use testbed::pki::Authority;
+use testbed::pki::{self, Authority};
+use testbed::scratch::Scratch;
 use testbed::scripted::Scripted;
 use testbed::wait::wait_until;
 
@@ -118,6 +120,35 @@ fn old_and_idle_connections_are_given_up() {
         wait_until(option, || {
             server.addresses("a.example") == ["198.51.100.1"] && connections(&upstream).len() > 1
         });
+    }
+}
+
+#[test]
+#[ignore = "needs coredns openssl"]
+fn tls_takes_a_version_1_client_and_a_server_that_is_its_own_authority() {
+    let (files, clients) = (Scratch::default(), Authority::default());
+    let server = pki::self_signed(&["dns.example.test"]);
+    let client = clients.openssl_client("sidecar", "rsa:2048");
+    let [server_crt, server_key, client_crt, client_key, clients_crt] = [
+        ("server.crt", server.certificate),
+        ("server.key", server.key),
+        ("client.crt", client.certificate),
+        ("client.key", client.key),
+        ("clients.crt", clients.certificate()),
+    ]
+    .map(|(name, pem)| files.write(name, pem).display().to_string());
+    let upstream = CoreDns::start(&format!(
+        "tls://.:$PORT {{\nbind $IP\ntls {server_crt} {server_key} {clients_crt} {{\n\
+         client_auth require_and_verify\n}}\nhosts /dev/null {{\n192.0.2.80 www.example.test\n}}\n}}"
+    ));
+    let with = |identity: &str, name: &str| {
+        let options = format!("tls {identity} {server_crt}\ntls_servername {name}");
+        serve(&format!("forward . tls://{} {{\n{options}\n}}", upstream.site.dns))
+    };
+    let identity = format!("{client_crt} {client_key}");
+    assert_eq!(with(&identity, "dns.example.test").addresses("www.example.test"), ["192.0.2.80"]);
+    for refused in [with("", "dns.example.test"), with(&identity, "other.example.test")] {
+        assert_eq!(code(&refused, "www.example.test"), ResponseCode::ServFail);
     }
 }
 
