@@ -13,7 +13,8 @@ use crate::wire::Name;
 use crate::zone::ZonePattern;
 
 pub(super) const DEFAULT_PORT: u16 = 1053;
-const DEFAULT_ZONES: [&str; 3] = ["k8s.local", "api.internal.*", "kops-controller.internal.*"];
+const OWNED_ZONE: &str = "k8s.local";
+const DEFAULT_ZONES: [&str; 3] = [OWNED_ZONE, "api.internal.*", "kops-controller.internal.*"];
 /// What problems call the Corefile that the flags stand for. `sidecar-dns config` prints it.
 const NAME: &str = "<flags>";
 
@@ -96,8 +97,21 @@ impl Flags {
         blocks.collect()
     }
 
+    /// `internal.<cluster>`, unless a default zone has it or the user chose the zones. Real DNS may
+    /// have names there too, so we answer only for those that a source holds.
+    fn shared_zone(&self) -> Option<String> {
+        let cluster = self.cluster.as_ref().filter(|_| self.zone.is_empty())?.view();
+        let owned: Name = OWNED_ZONE.parse().ok()?;
+        (!cluster.is_root() && !cluster.is_within(owned.view()))
+            .then(|| format!("internal.{cluster}"))
+    }
+
     fn directives(&self) -> Vec<String> {
-        let zones = or_default(&self.zone, &DEFAULT_ZONES).join(" ");
+        let shared = self.shared_zone();
+        let mut zones = or_default(&self.zone, &DEFAULT_ZONES);
+        zones.extend(shared.as_deref());
+        let zones = zones.join(" ");
+        let fallthrough = shared.map(|zone| format!("fallthrough {zone}"));
         let mut lines = vec!["errors".to_owned()];
         let mut add = |directive: String, options: &[String]| {
             lines.push(if options.is_empty() { directive } else { directive + " {" });
@@ -112,12 +126,14 @@ impl Flags {
         let cluster = self.cluster.iter().map(|name| format!("cluster {name}"));
         let options: Vec<_> = cluster
             .chain(self.kubeconfig.iter().map(|path| format!("kubeconfig {path}")))
+            .chain(fallthrough.clone())
             .collect();
         if self.kubernetes || !options.is_empty() {
             add(format!("endpoints {zones}"), &options);
         }
+        let options: Vec<_> = ["ttl 30".into()].into_iter().chain(fallthrough).collect();
         for file in or_default(&self.hosts, &["/etc/hosts"]) {
-            add(format!("hosts {file} {zones}"), &["ttl 30".into()]);
+            add(format!("hosts {file} {zones}"), &options);
         }
         add("cache".into(), &["serve_stale 1h verify".into()]);
         add("loop".into(), &[]);

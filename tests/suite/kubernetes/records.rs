@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use testbed::cluster::{Cluster, Options};
 use testbed::dns::{self, RecordType, ResponseCode};
 use testbed::namespace::isolated;
+use testbed::scripted::Scripted;
 use testbed::sidecar::Sidecar;
-use testbed::wait::wait_until;
+use testbed::wait::{wait_for, wait_until};
 use testbed::{http, https};
 
 use super::fixture::*;
@@ -57,6 +58,49 @@ fn a_pod_does_oidc_discovery_on_a_cluster_without_dns() {
         let keys = fetch(document["jwks_uri"].as_str().unwrap());
         assert_eq!(keys["keys"][0]["kid"].as_str(), Some(header["kid"].as_str().unwrap()));
         assert_not_logged(&sidecar, &["[WARN", &token]);
+    });
+}
+
+#[test]
+#[ignore = "needs etcd kube-apiserver kube-controller-manager namespaces"]
+fn the_cluster_flag_serves_a_service_without_a_selector_and_forwards_other_names() {
+    isolated(|| {
+        let (cluster, token) =
+            start_cluster(Options { name: "prod.example.com".into(), ..Options::default() });
+        let _mirrors_endpoints = testbed::node::controller_manager(&cluster);
+        let _upstream = Scripted::start_at("127.0.0.1:5300".parse().unwrap(), |exchange| {
+            exchange.send(&exchange.reply(ResponseCode::YXDomain));
+        });
+        let site = site_with(&cluster.kubeconfig(json!({ "token": token })));
+        site.files.write("hosts", "192.0.2.11 events.etcd.internal.prod.example.com\n");
+        let mut command = site.command();
+        clean_environment(&mut command, &site).args([
+            "--cluster=prod.example.com",
+            "--kubeconfig=kubeconfig",
+            "--hosts=hosts",
+            &format!("--listen={}", site.dns),
+            "--upstream=127.0.0.1:5300",
+            "--control=control.sock",
+        ]);
+        let sidecar = site.start_with(&mut command);
+
+        let (core, ports) = ("/api/v1/namespaces/kube-system", json!([{ "port": 2379 }]));
+        let service = json!({ "metadata": { "name": "etcd" }, "spec": { "ports": ports } });
+        cluster.call("POST", &format!("{core}/services"), &service);
+        let endpoints = json!({
+            "metadata": { "name": "etcd", "labels": { KOPS_LABEL: "main.etcd" } },
+            "subsets": [{ "addresses": [{ "ip": "192.0.2.10" }], "ports": ports }],
+        });
+        cluster.call("POST", &format!("{core}/endpoints"), &endpoints);
+        wait_for("the mirrored slice", RECOVERY, || {
+            (sidecar.addresses("main.etcd.internal.prod.example.com") == ["192.0.2.10"])
+                .then_some(())
+        });
+        assert_eq!(sidecar.addresses("events.etcd.internal.prod.example.com"), ["192.0.2.11"]);
+        for name in ["other.internal.prod.example.com", "etcd.internal.prod.example.com"] {
+            let code = sidecar.ask(name, RecordType::A).metadata.response_code;
+            assert_eq!(code, ResponseCode::YXDomain, "{name} was not forwarded");
+        }
     });
 }
 
