@@ -1,34 +1,29 @@
-//! Calls to the API server. Each task has a connection of its own, and keeps it between calls.
+//! What lies under kube's client: logging in for each request, and keeping or dropping connections.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use hyper::body::Incoming;
-use hyper::{Request, StatusCode};
-use serde::Deserialize;
+use hyper::header::RETRY_AFTER;
+use hyper::{Request, Response, StatusCode, Uri};
+use kube::client::{Body, ConfigExt};
+use kube::core::Status;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tracing::info;
+use tower::{ServiceBuilder, ServiceExt};
 
-use super::LocalNames;
-use super::dial::{self, Hints};
-use super::http::{self, Connection, HttpError};
+use super::dial::{self, Dialler, Hints};
+use super::http::{self, HttpClient, HttpError};
 use super::login::{Access, Login, LoginError};
 use super::publisher::Publisher;
+use super::{LocalNames, discovery};
 use crate::wire::Name;
 
-pub struct Call {
-    pub path: String,
-    /// What RBAC must allow, such as "list endpointslices in namespace default".
-    pub action: String,
-}
-
-/// The API server's account of a failure.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Status {
-    code: u16,
-    message: String,
-}
+/// A hosts file gives no port. These are kOps's and kubeadm's.
+const USUAL_PORTS: [u16; 2] = [443, 6443];
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -36,14 +31,9 @@ pub enum ApiError {
     Login(#[from] LoginError),
     #[error("no answer from the API server {server}: {cause}")]
     Broken { server: String, cause: HttpError },
-    #[error("{identity} cannot {action} at {server}: {status}: {message}")]
-    Refused {
-        identity: String,
-        action: String,
-        server: String,
-        status: StatusCode,
-        message: String,
-    },
+    /// `call` says who cannot do what, and where.
+    #[error("{call}: {status}: {message}")]
+    Refused { call: String, status: StatusCode, message: String, retry_after: Duration },
 }
 
 impl ApiError {
@@ -54,117 +44,171 @@ impl ApiError {
         }
     }
 
-    pub fn is_malformed(&self) -> bool {
-        matches!(self, Self::Broken { cause: HttpError::Malformed { .. }, .. })
+    pub fn retry_after(&self) -> Duration {
+        match self {
+            Self::Refused { retry_after, .. } => LONGEST_RETRY_AFTER.min(*retry_after),
+            _ => Duration::ZERO,
+        }
     }
 }
 
-pub struct Api {
-    login: Arc<Login>,
+/// Shared by a source's tasks, so that over HTTP/2 they share one connection.
+pub struct ApiServer {
+    login: Login,
     local_names: LocalNames,
     publisher: Arc<Publisher>,
-    /// What the latest call was made with.
-    access: Option<Access>,
-    connection: Option<Connection>,
+    session: tokio::sync::Mutex<Option<Arc<Session>>>,
     /// An address that took our connection and then let us down.
-    suspect: Option<SocketAddr>,
+    suspect: Mutex<Option<SocketAddr>>,
 }
 
-impl Api {
-    pub fn new(login: Arc<Login>, local_names: LocalNames, publisher: Arc<Publisher>) -> Self {
-        Self { login, local_names, publisher, access: None, connection: None, suspect: None }
+/// Serves new requests until one fails, or the server, its CA or our certificate changes.
+struct Session {
+    access: Access,
+    dialler: Arc<Dialler>,
+    http: HttpClient,
+    has_answered: AtomicBool,
+    has_failed: AtomicBool,
+}
+
+impl ApiServer {
+    pub fn new(login: Login, local_names: LocalNames, publisher: Arc<Publisher>) -> Self {
+        Self { login, local_names, publisher, session: None.into(), suspect: None.into() }
     }
 
-    pub async fn get<T: DeserializeOwned>(&mut self, call: &Call) -> Result<T, ApiError> {
-        let body = self.open(call).await?;
-        http::read_json(body).await.map_err(|error| self.broken(error))
-    }
-
-    /// The body of a successful response.
-    pub async fn open(&mut self, call: &Call) -> Result<Incoming, ApiError> {
-        let access = self.login.access().await?;
-        let earlier = self.access.replace(access.clone());
-        if !earlier.is_some_and(|earlier| earlier.can_share_connection(&access)) {
-            self.close();
+    async fn session(self: &Arc<Self>, access: &Access) -> Result<Arc<Session>, LoginError> {
+        let mut current = self.session.lock().await;
+        current
+            .take_if(|it| it.has_failed.load(Relaxed) || !it.access.can_share_connection(access));
+        if let Some(session) = &*current {
+            return Ok(session.clone());
         }
-        let response = self.send(&access, &call.path).await.map_err(|error| self.broken(error))?;
+        let (server, url) = (self.clone(), access.config.cluster_url.clone());
+        let dialler = Arc::new(access.dialler(move || server.hints(&url)).await?);
+        let session = Session {
+            access: access.clone(),
+            http: HttpClient::new(dialler.clone()),
+            dialler,
+            has_answered: false.into(),
+            has_failed: false.into(),
+        };
+        Ok(current.insert(session.into()).clone())
+    }
+
+    /// Reads every local record, so it may block.
+    fn hints(&self, url: &Uri) -> Hints {
+        let host = dial::host(url).parse::<Name>().ok();
+        let local = (self.local_names)(&|name| host.as_ref().is_some_and(|it| it.view() == name));
+
+        // While the cluster's name is unknown any cluster's will do: the certificate tells.
+        let names = self.publisher.apiserver_names();
+        let mut named = (self.local_names)(&|name| match &names[..] {
+            [] => discovery::cluster_in(name).is_some(),
+            names => names.iter().any(|it| it.view() == name),
+        });
+        let mut detours = self.publisher.apiserver_addresses();
+        named.retain(|&address| detours.iter().all(|endpoint| endpoint.ip() != address));
+        for port in [dial::port(url)].into_iter().chain(USUAL_PORTS) {
+            detours.extend(named.iter().map(|&address| SocketAddr::new(address, port)));
+        }
+        Hints { local, detours, suspect: *self.suspect.lock() }
+    }
+}
+
+/// One task's requests, made one after another.
+pub struct Caller {
+    server: Arc<ApiServer>,
+    latest: Mutex<Call>,
+}
+
+#[derive(Default)]
+struct Call {
+    /// Such as "USER cannot list endpointslices in namespace default at URL".
+    refusal: String,
+    origin: String,
+    session: Option<Arc<Session>>,
+}
+
+impl Caller {
+    pub fn new(server: Arc<ApiServer>) -> Self {
+        Self { server, latest: Mutex::default() }
+    }
+
+    /// The server of the latest request.
+    pub fn origin(&self) -> String {
+        self.latest.lock().origin.clone()
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &'static str) -> Result<T, ApiError> {
+        let mut request = Request::new(Body::empty());
+        *request.uri_mut() = Uri::from_static(path);
+        let response = self.send(request, &format!("get {path}")).await?;
+        http::read_json(response.into_body()).await.map_err(|cause| self.broken(cause))
+    }
+
+    /// A successful response. `action` is what RBAC must allow.
+    pub async fn send(
+        &self,
+        request: Request<Body>,
+        action: &str,
+    ) -> Result<Response<Incoming>, ApiError> {
+        let access = self.server.login.access().await?;
+        let session = self.server.session(&access).await?;
+        let origin = http::origin(&access.config.cluster_url);
+        let refusal = format!("{} cannot {action} at {origin}", access.identity);
+        *self.latest.lock() = Call { refusal, origin, session: Some(session.clone()) };
+
+        let headers = access.config.extra_headers_layer();
+        let invalid = |error| LoginError::Settings(format!("cannot impersonate: {error}"));
+        let service = ServiceBuilder::new()
+            .layer(access.config.base_uri_layer())
+            .layer(headers.map_err(invalid)?)
+            .service_fn(|request| session.http.send(request));
+        let response = service.oneshot(request).await.map_err(|cause| self.broken(cause))?;
+        session.has_answered.store(true, Relaxed);
         let code = response.status();
         if code.is_success() {
-            return Ok(response.into_body());
+            return Ok(response);
         }
         if code == StatusCode::UNAUTHORIZED {
             access.reject();
         }
+        let retry_after = response.headers().get(RETRY_AFTER);
+        let retry_after = retry_after.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
         let status: Status = http::read_json(response.into_body()).await.unwrap_or_default();
-        Err(self.refusal(call, Status { code: code.as_u16(), ..status }))
+        Err(self.refused(status.with_code(code.as_u16()), retry_after))
     }
 
-    async fn send(
-        &mut self,
-        access: &Access,
-        path: &str,
-    ) -> Result<hyper::Response<Incoming>, HttpError> {
-        let connection = match self.connection.take().filter(Connection::is_open) {
-            Some(connection) => connection,
-            None => self.connect(access).await?,
-        };
-        let prefix = access.config.cluster_url.path().trim_end_matches('/');
-        let mut request = Request::get(format!("{prefix}{path}")).body(String::new())?;
-        *request.headers_mut() = access.headers.clone();
-        self.connection.insert(connection).send(request).await
-    }
-
-    async fn connect(&self, access: &Access) -> Result<Connection, HttpError> {
-        let host = access.config.cluster_url.host().and_then(|host| host.parse().ok());
-        let hints = Hints {
-            local: host.map_or_else(Vec::new, |host: Name| (self.local_names)(host.view())),
-            learnt: self.publisher.apiserver_addresses(),
-            suspect: self.suspect,
-        };
-        let dialled = dial::connect(&access.config, hints).await?;
-        if let (true, Some(peer)) = (dialled.is_detour, dialled.connection.peer) {
-            info!("reached the API server {} at its endpoint {peer}", self.server());
-        }
-        Ok(dialled.connection)
-    }
-
-    pub fn close(&mut self) {
-        self.connection = None;
-    }
-
-    /// Ends the connection after `error`, and prefers another address if the fault may be this one's.
-    pub fn hang_up(&mut self, error: &ApiError) {
-        let Some(connection) = self.connection.take() else { return };
-        let is_at_fault = match error {
-            // Load balancers and restarts end sound connections all the time.
-            ApiError::Broken { cause: HttpError::Lost(_), .. } => !connection.has_answered,
-            ApiError::Broken { .. } => true,
-            _ => error.status().is_some_and(|status| status.is_server_error()),
-        };
-        self.suspect = connection.peer.filter(|_| is_at_fault);
-    }
-
+    /// The error for a request that got no usable answer.
     pub fn broken(&self, cause: HttpError) -> ApiError {
-        ApiError::Broken { server: self.server(), cause }
+        // Load balancers and restarts end sound connections all the time.
+        let is_lost = matches!(cause, HttpError::Lost(_));
+        self.end_session(|session| !(is_lost && session.has_answered.load(Relaxed)));
+        ApiError::Broken { server: self.origin(), cause }
     }
 
-    pub fn refusal(&self, call: &Call, Status { code, message }: Status) -> ApiError {
-        let status = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    /// The error for a request that the server refused, at once or in the middle of a watch.
+    pub fn refused(&self, reply: Status, retry_after: Option<u32>) -> ApiError {
+        let status = StatusCode::from_u16(reply.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        if ![StatusCode::GONE, StatusCode::TOO_MANY_REQUESTS].contains(&status) {
+            self.end_session(|_| status.is_server_error());
+        }
         let message = match status {
             StatusCode::UNAUTHORIZED => "the credential is wrong, expired or revoked".into(),
-            _ if message.is_empty() => "no reason given".into(),
-            _ => message.chars().take(500).collect(),
+            _ if reply.message.is_empty() => "no reason given".into(),
+            _ => reply.message.chars().take(500).collect(),
         };
-        ApiError::Refused {
-            identity: self.access.as_ref().map(|used| used.identity.clone()).unwrap_or_default(),
-            action: call.action.clone(),
-            server: self.server(),
-            status,
-            message,
-        }
+        let seconds = retry_after.or(reply.details.map(|details| details.retry_after_seconds));
+        let retry_after = Duration::from_secs(seconds.unwrap_or(0).into());
+        ApiError::Refused { call: self.latest.lock().refusal.clone(), status, message, retry_after }
     }
 
-    fn server(&self) -> String {
-        self.access.as_ref().map(|used| http::origin(&used.config.cluster_url)).unwrap_or_default()
+    /// The next request dials again, and prefers another address if this one may be at fault.
+    fn end_session(&self, is_at_fault: impl FnOnce(&Session) -> bool) {
+        let Some(session) = self.latest.lock().session.take() else { return };
+        session.has_failed.store(true, Relaxed);
+        if let Some(peer) = session.dialler.peer() {
+            *self.server.suspect.lock() = is_at_fault(&session).then_some(peer);
+        }
     }
 }

@@ -8,6 +8,8 @@ const FIRST: Duration = Duration::from_millis(250);
 const LONGEST: Duration = Duration::from_secs(16);
 /// A success that does not last, such as a list before a forbidden watch, must not shorten the pause.
 const STEADY: Duration = Duration::from_secs(10);
+/// What ends one node's steady watch ends every node's, so they return over this long.
+const SPREAD: Duration = Duration::from_secs(8);
 
 pub struct Backoff {
     ceiling: Duration,
@@ -23,22 +25,22 @@ impl Default for Backoff {
 impl Backoff {
     /// The attempt works for now.
     pub fn working(&mut self) {
-        self.working_since = Some(Instant::now());
+        self.working_since.get_or_insert_with(Instant::now);
     }
 
-    pub fn is_steady(&self) -> bool {
-        self.working_since.is_some_and(|since| since.elapsed() >= STEADY)
-    }
-
-    /// Each pause is about twice the last, unless the attempt worked steadily, and random, so that
-    /// a cluster's nodes do not return together.
-    pub async fn pause(&mut self) {
-        if self.is_steady() {
-            self.ceiling = FIRST;
+    /// Each pause is random, and about twice the last unless the attempt worked steadily.
+    pub fn next_pause(&mut self) -> Duration {
+        if self.working_since.take().is_some_and(|since| since.elapsed() >= STEADY) {
+            self.ceiling = SPREAD;
+            return SPREAD.mul_f64(rand::random());
         }
-        self.working_since = None;
-        sleep(self.ceiling.mul_f64(rand::random_range(0.5..1.0))).await;
+        let pause = self.ceiling.mul_f64(rand::random_range(0.5..1.0));
         self.ceiling = (self.ceiling * 2).min(LONGEST);
+        pause
+    }
+
+    pub async fn pause(&mut self) {
+        sleep(self.next_pause()).await;
     }
 }
 
@@ -64,11 +66,13 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn steady_work_starts_afresh() {
-        let mut backoff = Backoff { ceiling: LONGEST, working_since: None };
-        backoff.working();
+    async fn nodes_that_worked_steadily_return_evenly() {
+        let node = || Backoff { ceiling: LONGEST, working_since: Some(Instant::now()) };
+        let mut nodes: Vec<_> = std::iter::repeat_with(node).take(5000).collect();
         sleep(STEADY).await;
-        assert!((FIRST / 2..FIRST * 2).contains(&timed_pause(&mut backoff).await));
+        let mut per_second = [0; SPREAD.as_secs() as usize];
+        nodes.iter_mut().for_each(|node| per_second[node.next_pause().as_secs() as usize] += 1);
+        assert!(per_second.iter().all(|&count| count < 850), "{per_second:?}");
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,21 +1,23 @@
 //! Learning the cluster's name from its OIDC issuer, which kOps sets to `https://api.internal.<cluster>`.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::{StatusCode, Uri};
 use serde::Deserialize;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use super::api::{Api, ApiError, Call};
+use super::api::{ApiError, ApiServer, Caller};
 use super::backoff::Backoff;
-use super::publisher::Publisher;
-use crate::wire::Name;
+use super::http::HttpError;
+use super::publisher::{Publisher, Update};
+use crate::wire::{Name, NameRef};
 
 const PATH: &str = "/.well-known/openid-configuration";
 /// The kubeconfig may come to mean another cluster.
-const RECHECK: Duration = Duration::from_secs(600);
+const RECHECK_SECONDS: RangeInclusive<u64> = 480..=720;
 /// An API server that is starting forbids everything until it has read its roles. A refusal is
 /// believed only when it lasts this long while a watch is let in.
 const LASTING: Duration = Duration::from_secs(3);
@@ -25,8 +27,7 @@ struct Document {
     issuer: String,
 }
 
-pub async fn follow(mut api: Api, publisher: Arc<Publisher>) {
-    let call = Call { path: PATH.into(), action: format!("get {PATH}") };
+pub async fn follow(server: Arc<ApiServer>, publisher: Arc<Publisher>) {
     let mut backoff = Backoff::default();
     let mut refused_since: Option<Instant> = None;
     let mut complaint = String::new();
@@ -40,7 +41,8 @@ pub async fn follow(mut api: Api, publisher: Arc<Publisher>) {
         }
     };
     loop {
-        match api.get::<Document>(&call).await {
+        let document = Caller::new(server.clone()).get(PATH).await;
+        match document {
             Ok(Document { issuer }) => {
                 let cluster = cluster_of(&issuer);
                 match &cluster {
@@ -49,29 +51,27 @@ pub async fn follow(mut api: Api, publisher: Arc<Publisher>) {
                     Some(_) => {}
                 }
                 // When a cluster moves its issuer elsewhere, old tokens still carry the old name.
-                publisher.set_cluster(cluster.or(publisher.cluster()));
-                api.close();
+                publisher.send(Update::Cluster(cluster.or(publisher.cluster()))).await;
                 (backoff, refused_since) = (Backoff::default(), None);
-                tokio::time::sleep(RECHECK).await;
+                sleep(Duration::from_secs(rand::random_range(RECHECK_SECONDS))).await;
             }
             Err(error) => {
-                api.hang_up(&error);
                 // The watches report a server that cannot be reached or does not know us.
                 refused_since = (is_an_answer(&error) && publisher.is_watching())
                     .then(|| refused_since.unwrap_or_else(Instant::now));
                 let has_lasted = refused_since.is_some_and(|since| since.elapsed() >= LASTING);
                 if has_lasted && publisher.cluster().is_none() {
                     complain(error.to_string());
-                    publisher.set_cluster(None);
+                    publisher.send(Update::Cluster(None)).await;
                 }
-                backoff.pause().await;
+                sleep(error.retry_after() + backoff.next_pause()).await;
             }
         }
     }
 }
 
 fn is_an_answer(error: &ApiError) -> bool {
-    error.is_malformed()
+    matches!(error, ApiError::Broken { cause: HttpError::Malformed(_), .. })
         || error.status().is_some_and(|status| {
             ![StatusCode::UNAUTHORIZED, StatusCode::TOO_MANY_REQUESTS].contains(&status)
                 && !status.is_server_error()
@@ -80,8 +80,12 @@ fn is_an_answer(error: &ApiError) -> bool {
 
 fn cluster_of(issuer: &str) -> Option<Name> {
     let host: Name = issuer.parse::<Uri>().ok()?.host()?.parse().ok()?;
-    let prefix: Name = "api.internal".parse().ok()?;
-    Some(host.view().strip_prefix(prefix.view())?.to_name())
+    Some(cluster_in(host.view())?.to_name())
+}
+
+/// What follows `api.internal`.
+pub fn cluster_in(name: NameRef<'_>) -> Option<NameRef<'_>> {
+    name.strip_prefix(NameRef::from_canonical(b"\x03api\x08internal\0"))
 }
 
 #[cfg(test)]

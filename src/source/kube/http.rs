@@ -1,58 +1,64 @@
-//! HTTP/1.1 on one connection, with a limit on every wait and every size.
+//! hyper's client over our dialler, with a limit on every wait and every size.
 
 use std::error::Error;
-use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
-use hyper::client::conn::http1;
-use hyper::header::{ACCEPT, HOST, HeaderValue, USER_AGENT};
+use futures_util::StreamExt;
+use http_body_util::{BodyExt, Limited, StreamBody};
+use hyper::body::{Body, Bytes, Frame, Incoming};
+use hyper::header::{ACCEPT, HeaderValue, USER_AGENT};
 use hyper::{Request, Response, Uri};
-use hyper_util::rt::TokioIo;
+use hyper_timeout::TimeoutConnector;
+use hyper_util::client::legacy::connect::capture_connection;
+use hyper_util::client::legacy::{self, Client};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::{sleep, timeout};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, service_fn};
 
-use super::tls::TlsError;
+use super::dial::{Dialler, Stream};
 
 /// For a response's head, and again for a body that is not a stream.
 const DEADLINE: Duration = Duration::from_secs(15);
+/// An HTTP/2 connection that has been quiet for this long gets a ping.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// A connection that sends nothing for this long is dead, however alive TCP says it is.
+const SILENCE: Duration = Duration::from_secs(45);
 const SIZE_LIMIT: usize = 32 << 20;
 const AGENT: &str = concat!("sidecar-dns/", env!("CARGO_PKG_VERSION"));
 
+/// None has a `source`: kube would look there for a broken connection, and keep quiet about it.
 #[derive(Debug, thiserror::Error)]
 pub enum HttpError {
     /// What went wrong at each address.
-    #[error("{}", .0.join(", "))]
-    Unreachable(Vec<String>),
     #[error("{0}")]
-    Settings(String),
-    #[error(transparent)]
-    Tls(#[from] TlsError),
+    Unreachable(String),
     #[error("the connection went silent")]
     Silent,
     #[error("the connection broke: {0}")]
     Lost(String),
     #[error("the reply is larger than {} MiB", SIZE_LIMIT >> 20)]
     TooLarge,
-    /// serde's own message would quote the reply, which may hold a token.
-    #[error("the reply is not the expected JSON at line {line}, column {column}")]
-    Malformed { line: usize, column: usize },
-    #[error("cannot form a request: {0}")]
-    Request(#[from] hyper::http::Error),
+    #[error("the reply is not the expected JSON: {0}")]
+    Malformed(String),
 }
 
 impl From<serde_json::Error> for HttpError {
+    /// serde's own message would quote the reply, which may hold a token.
     fn from(error: serde_json::Error) -> Self {
-        Self::Malformed { line: error.line(), column: error.column() }
+        Self::Malformed(format!("line {}, column {}", error.line(), error.column()))
     }
 }
 
-impl From<hyper::Error> for HttpError {
-    fn from(error: hyper::Error) -> Self {
-        Self::Lost(root_cause(&error))
+impl HttpError {
+    fn interrupted(error: &dyn Error) -> Self {
+        // HTTP/2 passes on only the text of an I/O error.
+        match root_cause(error) {
+            cause if cause.contains("timed out") => Self::Silent,
+            cause => Self::Lost(cause),
+        }
     }
 }
 
@@ -60,97 +66,75 @@ pub fn root_cause(mut error: &dyn Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }
-    // rustls explains a peer's crash with a link to its manual.
+    // rustls explains a peer's crash with a link to its manual, and hyper with its parser's state.
     let text = error.to_string();
-    if text.contains("close_notify") { "closed by the peer".into() } else { text }
+    let is_closed = text.contains("close_notify") || text.contains("unexpected EOF");
+    if is_closed { "closed by the peer".into() } else { text }
 }
 
-/// The host and port, without any password that the URL has.
-fn authority(url: &Uri) -> &str {
-    url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default()
-}
-
-/// A URL as it may be logged.
+/// A URL as it may be logged: without its path, or any password.
 pub fn origin(url: &Uri) -> String {
-    format!("{}://{}", url.scheme_str().unwrap_or("https"), authority(url))
+    let authority = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+    format!("{}://{}", url.scheme_str().unwrap_or("https"), authority.unwrap_or_default())
 }
 
-pub struct Connection {
-    /// Unknown behind a proxy.
-    pub peer: Option<SocketAddr>,
-    pub has_answered: bool,
-    host: HeaderValue,
-    sender: http1::SendRequest<String>,
-    _driver: AbortOnDropHandle<hyper::Result<()>>,
-}
+type Connector = TimeoutConnector<BoxCloneSyncService<Uri, Stream, BoxError>>;
 
-impl Connection {
-    pub async fn over(
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        url: &Uri,
-        peer: Option<SocketAddr>,
-    ) -> Result<Self, HttpError> {
-        let host = HeaderValue::from_str(authority(url)).map_err(hyper::http::Error::from)?;
-        let (sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
-        let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
-        Ok(Self { peer, has_answered: false, host, sender, _driver })
-    }
+/// Connections to one server. They close when this is dropped.
+pub struct HttpClient(Client<Connector, kube::client::Body>);
 
-    pub fn is_open(&self) -> bool {
-        !self.sender.is_closed()
+impl HttpClient {
+    pub fn new(dialler: Arc<Dialler>) -> Self {
+        let dial = service_fn(move |_| dialler.clone().connect());
+        let mut connector = TimeoutConnector::new(BoxCloneSyncService::new(dial));
+        connector.set_read_timeout(Some(SILENCE));
+        let mut builder = legacy::Builder::new(TokioExecutor::new());
+        builder.timer(TokioTimer::new()).pool_idle_timeout(None);
+        builder.http2_keep_alive_interval(PING_INTERVAL).http2_keep_alive_while_idle(true);
+        Self(builder.http2_keep_alive_timeout(SILENCE).build(connector))
     }
 
     pub async fn send(
-        &mut self,
-        mut request: Request<String>,
+        &self,
+        mut request: Request<kube::client::Body>,
     ) -> Result<Response<Incoming>, HttpError> {
-        let headers = request.headers_mut();
-        headers.insert(HOST, self.host.clone());
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-        headers.insert(USER_AGENT, HeaderValue::from_static(AGENT));
-        let exchange = async {
-            self.sender.ready().await?;
-            self.sender.send_request(request).await
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static("application/json"));
+        request.headers_mut().insert(USER_AGENT, HeaderValue::from_static(AGENT));
+        let mut connection = capture_connection(&mut request);
+        // The dialler has deadlines of its own.
+        let overdue = async {
+            connection.wait_for_connection_metadata().await;
+            sleep(DEADLINE).await;
         };
-        let response = timeout(DEADLINE, exchange).await.map_err(|_| HttpError::Silent)??;
-        self.has_answered = true;
-        Ok(response)
+        tokio::select! {
+            response = self.0.request(request) => response.map_err(|error| match error.is_connect() {
+                true => HttpError::Unreachable(root_cause(&error)),
+                false => HttpError::interrupted(&error),
+            }),
+            () = overdue => Err(HttpError::Silent),
+        }
     }
 }
 
-pub async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, HttpError> {
+pub async fn read(body: Incoming) -> Result<Bytes, HttpError> {
     match timeout(DEADLINE, Limited::new(body, SIZE_LIMIT).collect()).await {
-        Ok(Ok(body)) => Ok(serde_json::from_slice(&body.to_bytes())?),
-        Ok(Err(error)) => Err(error
-            .downcast::<hyper::Error>()
-            .map_or(HttpError::TooLarge, |error| (*error).into())),
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<hyper::Error>() => Err(HttpError::interrupted(&*error)),
+        Ok(Err(_)) => Err(HttpError::TooLarge),
         Err(_) => Err(HttpError::Silent),
     }
 }
 
-/// A streamed body, one line at a time.
-pub struct Lines {
-    body: Incoming,
-    unread: hyper::body::Bytes,
+pub async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, HttpError> {
+    Ok(serde_json::from_slice(&read(body).await?)?)
 }
 
-impl Lines {
-    pub fn new(body: Incoming) -> Self {
-        Self { body, unread: Default::default() }
-    }
-
-    /// A last line without its end is dropped: the next watch resumes before it.
-    pub async fn next(&mut self) -> Result<Option<Vec<u8>>, HttpError> {
-        let mut line = Vec::new();
-        while line.len() <= SIZE_LIMIT {
-            if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
-                line.extend_from_slice(&self.unread.split_to(end + 1));
-                return Ok(Some(line));
-            }
-            line.extend_from_slice(&std::mem::take(&mut self.unread));
-            let Some(frame) = self.body.frame().await else { return Ok(None) };
-            self.unread = frame?.into_data().unwrap_or_default();
-        }
-        Err(HttpError::TooLarge)
-    }
+/// A streamed body whose lines have a limit, since kube's reader has none.
+pub fn lines(body: Incoming) -> impl Body<Data = Bytes, Error = HttpError> {
+    let mut length = 0;
+    StreamBody::new(body.into_data_stream().map(move |data| {
+        let data = data.map_err(|error| HttpError::interrupted(&error))?;
+        length = data.iter().rev().position(|&byte| byte == b'\n').unwrap_or(length + data.len());
+        if length > SIZE_LIMIT { Err(HttpError::TooLarge) } else { Ok(Frame::data(data)) }
+    }))
 }

@@ -1,7 +1,8 @@
 //! Records from Kubernetes EndpointSlices.
 //!
-//! One `watch` task a `scope` reports to the `publisher`, whose `inventory` turns slices into
-//! records. Requests go through `api`, which asks `login` who we are and `dial` for a connection.
+//! kube's watcher follows each `scope` (see `watch`) and reports to the `publisher`, whose
+//! `inventory` turns slices into records. Under kube's client lies `api`, which asks `login` who we
+//! are and `dial` for a connection.
 
 mod api;
 mod backoff;
@@ -11,11 +12,11 @@ mod http;
 mod inventory;
 mod label;
 mod login;
+mod proxy;
 mod publisher;
 mod scope;
 mod slice;
 pub mod state;
-mod tls;
 mod watch;
 
 use std::net::IpAddr;
@@ -23,18 +24,18 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use self::api::Api;
+use self::api::ApiServer;
 use self::login::Login;
 use self::publisher::Publisher;
-use self::scope::Scope;
+use self::scope::WatchScope;
 use super::{Feed, SourceKind};
 use crate::source::{ClusterWatch, Kubeconfig};
 use crate::wire::NameRef;
 
-/// Looks a name up in the tables that this server serves, so that reaching the API server never
+/// Looks up the names that pass a test in the tables that this server serves, so that reaching the API server never
 /// takes a DNS query to ourselves. It should give every source's addresses, not only the winner's:
 /// when all the endpoints that we remember are gone, the hosts file is the way back.
-pub type LocalNames = Arc<dyn Fn(NameRef<'_>) -> Vec<IpAddr> + Send + Sync>;
+pub type LocalNames = Arc<dyn Fn(&dyn Fn(NameRef<'_>) -> bool) -> Vec<IpAddr> + Send + Sync>;
 
 /// Watches one cluster until it is dropped.
 pub struct KubeSource {
@@ -55,19 +56,20 @@ impl KubeSource {
     ) -> Self {
         let inherited = running.find_map(|source| source.publisher.state_for(settings));
         let feed = Feed::new(SourceKind::Endpoints, feed_label(settings));
-        let publisher = Arc::new(Publisher::new(settings, feed.clone(), inherited));
-        let login = Arc::new(Login::new(settings.kubeconfig.clone()));
-        let api = || Api::new(login.clone(), local_names.clone(), publisher.clone());
+        let (publisher, publishing) = Publisher::new(settings, feed.clone(), inherited);
+        let login = Login::new(settings.kubeconfig.clone());
+        let server = Arc::new(ApiServer::new(login, local_names, publisher.clone()));
 
         let mut tasks = JoinSet::new();
+        tasks.spawn(publishing);
         if let Some(path) = &settings.state {
             tasks.spawn(state::keep_saved(path.clone(), publisher.states()));
         }
         if settings.cluster.is_none() {
-            tasks.spawn(discovery::follow(api(), publisher.clone()));
+            tasks.spawn(discovery::follow(server.clone(), publisher.clone()));
         }
-        for scope in Scope::all(settings) {
-            tasks.spawn(watch::follow(scope, api(), publisher.clone()));
+        for scope in WatchScope::all(settings) {
+            tasks.spawn(watch::follow(scope, server.clone(), publisher.clone()));
         }
         Self { feed, publisher, _tasks: tasks }
     }

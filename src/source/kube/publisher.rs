@@ -1,4 +1,7 @@
 //! Carries what the watches find to the feed, the log and the state file.
+//!
+//! Building a table takes as long for one changed slice as for many, so updates queue up, and are
+//! applied in batches away from the thread that serves the probes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -6,33 +9,49 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
 use super::inventory::{Change, Inventory};
-use super::scope::Scope;
+use super::scope::WatchScope;
 use super::state::{self, State};
-use crate::source::ClusterWatch;
-use crate::source::Feed;
+use super::unblock;
+use crate::source::{ClusterWatch, Feed};
 use crate::wire::Name;
 
+/// With this many updates waiting, the watches wait too.
+const QUEUE_LENGTH: usize = 4096;
+
 #[derive(PartialEq, Eq)]
-pub enum Health {
+pub enum WatchState {
     Starting,
     Watching,
     Failing(String),
 }
 
+/// A watch's state goes through the same queue as slices, so that "in sync" never comes before the records.
+pub enum Update {
+    Slices(Arc<WatchScope>, Change),
+    Watch(Arc<WatchScope>, WatchState),
+    Cluster(Option<Name>),
+}
+
 pub struct Publisher {
     feed: Arc<Feed>,
+    queue: mpsc::Sender<Update>,
     inventory: Mutex<Inventory>,
-    health: Mutex<BTreeMap<Scope, Health>>,
+    watches: Mutex<BTreeMap<WatchScope, WatchState>>,
     logged_faults: Mutex<BTreeSet<String>>,
-    states: watch::Sender<Option<State>>,
+    states: watch::Sender<Option<Arc<State>>>,
 }
 
 impl Publisher {
-    pub fn new(settings: &ClusterWatch, feed: Arc<Feed>, inherited: Option<State>) -> Self {
+    /// Also gives the task that applies the updates.
+    pub fn new(
+        settings: &ClusterWatch,
+        feed: Arc<Feed>,
+        inherited: Option<State>,
+    ) -> (Arc<Self>, impl Future<Output = ()> + use<>) {
         let mut inventory = Inventory::new(settings);
         let mut changed = SystemTime::now();
         feed.set_trouble("waiting for the API server");
@@ -50,14 +69,18 @@ impl Publisher {
             }
         }
         feed.publish_as_of(inventory.snapshot(), changed);
-        let health = Scope::all(settings).into_iter().map(|scope| (scope, Health::Starting));
-        Self {
+        let watches =
+            WatchScope::all(settings).into_iter().map(|scope| (scope, WatchState::Starting));
+        let (queue, updates) = mpsc::channel(QUEUE_LENGTH);
+        let publisher = Arc::new(Self {
             feed,
+            queue,
             inventory: Mutex::new(inventory),
-            health: Mutex::new(health.collect()),
+            watches: Mutex::new(watches.collect()),
             logged_faults: Mutex::default(),
             states: watch::Sender::new(None),
-        }
+        });
+        (publisher.clone(), publisher.apply_all(updates))
     }
 
     pub fn state_for(&self, settings: &ClusterWatch) -> Option<State> {
@@ -65,7 +88,7 @@ impl Publisher {
         inventory.state().filter(|_| inventory.is_same_cluster(settings))
     }
 
-    pub fn states(&self) -> watch::Receiver<Option<State>> {
+    pub fn states(&self) -> watch::Receiver<Option<Arc<State>>> {
         self.states.subscribe()
     }
 
@@ -73,22 +96,46 @@ impl Publisher {
         self.inventory.lock().apiserver_addresses()
     }
 
+    pub fn apiserver_names(&self) -> Vec<Name> {
+        self.inventory.lock().apiserver_names()
+    }
+
     pub fn cluster(&self) -> Option<Name> {
         self.inventory.lock().cluster().cloned()
     }
 
-    pub fn set_cluster(&self, cluster: Option<Name>) {
-        self.update(|inventory| inventory.set_cluster(cluster));
-        self.report(&self.health.lock());
+    pub async fn send(&self, update: Update) {
+        // The receiver goes only when the whole source does.
+        let _ = self.queue.send(update).await;
     }
 
-    pub fn apply(&self, scope: &Scope, change: Change) {
-        self.update(|inventory| inventory.apply(scope, change));
+    async fn apply_all(self: Arc<Self>, mut updates: mpsc::Receiver<Update>) {
+        let mut batch = Vec::new();
+        while updates.recv_many(&mut batch, QUEUE_LENGTH).await > 0 {
+            let (publisher, batch) = (self.clone(), std::mem::take(&mut batch));
+            unblock(move || publisher.apply(batch)).await;
+        }
     }
 
-    fn update(&self, change: impl FnOnce(&mut Inventory)) {
+    fn apply(&self, batch: Vec<Update>) {
         let mut inventory = self.inventory.lock();
-        change(&mut inventory);
+        let has_changes = batch.iter().any(|update| !matches!(update, Update::Watch(..)));
+        let mut watch_states = Vec::new();
+        for update in batch {
+            match update {
+                Update::Slices(scope, change) => inventory.apply(&scope, change),
+                Update::Cluster(cluster) => inventory.set_cluster(cluster),
+                Update::Watch(scope, state) => watch_states.push((scope, state)),
+            }
+        }
+        if has_changes {
+            self.publish(&inventory);
+        }
+        watch_states.into_iter().for_each(|(scope, state)| self.set_watch_state(&scope, state));
+        self.report(&self.watches.lock());
+    }
+
+    fn publish(&self, inventory: &Inventory) {
         self.feed.publish(inventory.snapshot());
 
         let faults = inventory.faults();
@@ -97,35 +144,34 @@ impl Publisher {
         *logged = faults;
 
         if self.states.receiver_count() > 0 {
-            self.states.send_replace(inventory.state());
+            self.states.send_replace(inventory.state().map(Arc::new));
         }
     }
 
     pub fn is_watching(&self) -> bool {
-        self.health.lock().values().any(|health| *health == Health::Watching)
+        self.watches.lock().values().any(|state| *state == WatchState::Watching)
     }
 
-    pub fn set_health(&self, scope: &Scope, health: Health) {
-        let mut all = self.health.lock();
+    fn set_watch_state(&self, scope: &WatchScope, state: WatchState) {
+        let mut all = self.watches.lock();
         // An outage fails every watch in the same words, again and again: say them once.
-        if let Health::Failing(cause) = &health
-            && !all.values().any(|known| *known == health)
+        if let WatchState::Failing(cause) = &state
+            && !all.values().any(|known| *known == state)
         {
             warn!("{cause}; retrying, and serving the last records meanwhile");
         }
-        all.insert(scope.clone(), health);
-        self.report(&all);
+        all.insert(scope.clone(), state);
     }
 
-    fn report(&self, all: &BTreeMap<Scope, Health>) {
-        let cause = all.values().find_map(|health| match health {
-            Health::Failing(cause) => Some(cause),
+    fn report(&self, all: &BTreeMap<WatchScope, WatchState>) {
+        let cause = all.values().find_map(|state| match state {
+            WatchState::Failing(cause) => Some(cause),
             _ => None,
         });
         let snapshot = self.feed.snapshot();
         if let Some(cause) = cause {
             self.feed.set_trouble(cause);
-        } else if all.values().any(|health| *health == Health::Starting) {
+        } else if all.values().any(|state| *state == WatchState::Starting) {
             self.feed.set_trouble("waiting for the API server");
         } else if !snapshot.complete {
             self.feed.set_trouble("waiting for the cluster's name");
@@ -133,5 +179,54 @@ impl Publisher {
             let (source, count) = (&self.feed.label, snapshot.records.len());
             info!("endpoints from {source} are in sync; records: {count}");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread::{self, ThreadId};
+
+    use super::*;
+    use crate::source::kube::scope::Selection;
+    use crate::source::kube::slice::Slice;
+    use crate::source::{SourceKind, Subscriber};
+
+    /// The thread of each table build.
+    #[derive(Default)]
+    struct Builds(Mutex<Vec<ThreadId>>);
+
+    impl Subscriber for Builds {
+        fn refresh(&self) {
+            self.0.lock().push(thread::current().id());
+        }
+    }
+
+    #[tokio::test]
+    async fn events_that_wait_cost_one_table_on_another_thread() {
+        let settings = ClusterWatch {
+            cluster: "demo.k8s.local".parse().ok(),
+            namespaces: ["kube-system".into()].into(),
+            apiserver: Vec::new(),
+            services: Vec::new(),
+            kubeconfig: None,
+            state: None,
+        };
+        let feed = Feed::new(SourceKind::Endpoints, String::new());
+        let (publisher, publishing) = Publisher::new(&settings, feed.clone(), None);
+        let builds = Arc::new(Builds::default());
+        feed.subscribe(Arc::<Builds>::downgrade(&builds));
+
+        let scope = WatchScope { namespace: "kube-system".into(), select: Selection::Labelled };
+        for name in (0..300).map(|number| format!("s{number}")) {
+            let (label, ready) = (Some(name.clone()), [[192, 0, 2, 1].into()].into());
+            let change = Change::Applied(Slice { name, label, ready, ..Slice::default() });
+            publisher.send(Update::Slices(scope.clone().into(), change)).await;
+        }
+        let mut states = publisher.states();
+        tokio::spawn(publishing);
+        states.changed().await.unwrap();
+
+        assert_eq!(feed.snapshot().records.len(), 300);
+        assert!(matches!(builds.0.lock()[..], [builder] if builder != thread::current().id()));
     }
 }

@@ -12,7 +12,7 @@ pub const APISERVER_SERVICE: &str = "kubernetes";
 
 /// The subject of one watch.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Scope {
+pub struct WatchScope {
     pub namespace: String,
     pub select: Selection,
 }
@@ -25,7 +25,7 @@ pub enum Selection {
     Services(BTreeSet<String>),
 }
 
-impl Scope {
+impl WatchScope {
     pub fn all(settings: &ClusterWatch) -> BTreeSet<Self> {
         let named = settings.services.iter().map(|named| (&*named.namespace, &*named.service));
         let mut services = BTreeMap::<&str, BTreeSet<String>>::new();
@@ -62,23 +62,13 @@ impl Scope {
         }
     }
 
-    /// The path and query of a list; a watch appends to it.
-    pub fn path(&self) -> String {
-        let selector = match &self.select {
+    pub fn label_selector(&self) -> String {
+        match &self.select {
             Selection::Labelled => KOPS_LABEL.to_owned(),
             Selection::Services(services) => {
                 let services: Vec<_> = services.iter().map(String::as_str).collect();
                 format!("{SERVICE_LABEL} in ({})", services.join(","))
             }
-        };
-        format!(
-            "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices?labelSelector={}",
-            escape(&self.namespace),
-            escape(&selector)
-        )
+        }
     }
-}
-
-pub fn escape(text: &str) -> String {
-    form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }

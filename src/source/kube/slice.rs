@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use serde::{Deserialize, Serialize};
 
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
@@ -51,63 +52,23 @@ pub fn usable<'a>(slices: &[&'a Slice]) -> Vec<(IpAddr, &'a Slice)> {
     addresses
 }
 
-/// An EndpointSlice as the API server sends it. A bookmark has only `metadata.resourceVersion`.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Object {
-    pub metadata: Metadata,
-    address_type: Option<String>,
-    endpoints: Option<Vec<Endpoint>>,
-    ports: Option<Vec<Port>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
-    namespace: String,
-    pub name: String,
-    pub resource_version: String,
-    labels: Labels,
-}
-
-#[derive(Default, Deserialize)]
-struct Labels {
-    #[serde(rename = "kubernetes.io/service-name")]
-    service: Option<String>,
-    #[serde(rename = "discovery.kops.k8s.io/internal-name")]
-    kops: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Endpoint {
-    addresses: Vec<String>,
-    conditions: Conditions,
-}
-
-#[derive(Default, Deserialize)]
-struct Conditions {
-    ready: Option<bool>,
-    serving: Option<bool>,
-    terminating: Option<bool>,
-}
-
-#[derive(Deserialize)]
-struct Port {
-    port: Option<i64>,
-}
-
-impl From<Object> for Slice {
-    fn from(object: Object) -> Self {
-        let Metadata { namespace, name, labels, .. } = object.metadata;
-        let port = object.ports.iter().flatten().find_map(|port| port.port?.try_into().ok());
-        let (service, label) = (labels.service, labels.kops);
-        let empty = Self { namespace, name, service, label, port, ..Self::default() };
-        if object.address_type.as_deref() == Some("FQDN") {
+impl From<EndpointSlice> for Slice {
+    fn from(object: EndpointSlice) -> Self {
+        let mut labels = object.metadata.labels.unwrap_or_default();
+        let empty = Self {
+            namespace: object.metadata.namespace.unwrap_or_default(),
+            name: object.metadata.name.unwrap_or_default(),
+            service: labels.remove(SERVICE_LABEL),
+            label: labels.remove(KOPS_LABEL),
+            port: object.ports.iter().flatten().find_map(|port| port.port?.try_into().ok()),
+            ..Self::default()
+        };
+        if object.address_type == "FQDN" {
             return Self { fault: Some("it holds host names, not addresses".into()), ..empty };
         }
         let (mut ready, mut terminating) = (BTreeSet::new(), BTreeSet::new());
-        for Endpoint { addresses, conditions } in object.endpoints.into_iter().flatten() {
+        for Endpoint { addresses, conditions, .. } in object.endpoints {
+            let conditions = conditions.unwrap_or_default();
             for text in addresses {
                 let Ok(address) = text.parse::<IpAddr>() else {
                     return Self { fault: Some(format!("{text:?} is not an IP address")), ..empty };
@@ -133,7 +94,7 @@ mod tests {
 
     fn slice(endpoints: Value) -> Slice {
         let object = json!({ "metadata": {}, "endpoints": endpoints, "ports": null });
-        serde_json::from_value::<Object>(object).unwrap().into()
+        serde_json::from_value::<EndpointSlice>(object).unwrap().into()
     }
 
     #[test]

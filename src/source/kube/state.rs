@@ -6,6 +6,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::backoff::Backoff;
-use super::scope::Scope;
+use super::scope::WatchScope;
 use super::slice::Slice;
 use super::unblock;
 use crate::wire::Name;
@@ -31,7 +32,7 @@ pub struct State {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Listing {
-    pub scope: Scope,
+    pub scope: WatchScope,
     pub slices: Vec<Slice>,
 }
 
@@ -98,12 +99,12 @@ fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
 }
 
 /// Writes each new state, and keeps trying while the disk refuses.
-pub(super) async fn keep_saved(path: PathBuf, mut states: watch::Receiver<Option<State>>) {
+pub(super) async fn keep_saved(path: PathBuf, mut states: watch::Receiver<Option<Arc<State>>>) {
     let mut failing: Option<Backoff> = None;
     while failing.is_some() || states.changed().await.is_ok() {
-        let Some(bytes) = states.borrow_and_update().as_ref().map(encode) else { continue };
+        let Some(state) = states.borrow_and_update().clone() else { continue };
         let target = path.clone();
-        match unblock(move || save(&target, &bytes)).await {
+        match unblock(move || save(&target, &encode(&state))).await {
             Ok(()) if failing.take().is_some() => info!("wrote the state file {}", path.display()),
             Ok(()) => {}
             Err(error) => {

@@ -1,117 +1,229 @@
-//! List, then watch, for ever.
+//! Runs kube's watcher for one scope, and decides when it asks again and when it starts over.
 
-use std::convert::Infallible;
 use std::ops::RangeInclusive;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::StatusCode;
-use serde::Deserialize;
-use tokio::time::{Instant, timeout_at};
+use futures_util::StreamExt;
+use http_body_util::{Either, Full};
+use hyper::body::{Body, Bytes};
+use hyper::{Request, Response, StatusCode, Version};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::core::Status;
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Client, ResourceExt};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout_at};
+use tower::{BoxError, service_fn};
 
-use super::api::{Api, ApiError, Call, Status};
+use super::api::{ApiError, ApiServer, Caller};
 use super::backoff::Backoff;
-use super::http::{HttpError, Lines};
+use super::http::{self, HttpError};
 use super::inventory::Change;
-use super::publisher::{Health, Publisher};
-use super::scope::{Scope, escape};
-use super::slice::{Metadata, Object};
+use super::publisher::{Publisher, Update, WatchState};
+use super::scope::WatchScope;
 
-/// The server is asked to end each watch after so many seconds. One that outlives them by
-/// [`GRACE`] is dead, however alive its connection looks.
-const WATCH_SECONDS: RangeInclusive<u64> = 30..=40;
-const GRACE: Duration = Duration::from_secs(5);
+/// The server is asked to end each watch after so many seconds.
+const WATCH_SECONDS: RangeInclusive<u32> = 300..=600;
+/// HTTP/1 has no pings, so only renewals show that the connection is alive.
+const HTTP1_WATCH_SECONDS: RangeInclusive<u32> = 30..=40;
+/// For all the pages of a list.
+const LIST_DEADLINE: Duration = Duration::from_secs(120);
+/// A cluster that was restored from a backup accepts our resource version and then stays silent.
+/// So a watch that resumes after the server was away is checked by a list, this much later.
+const RECHECK_SECONDS: RangeInclusive<u64> = 30..=120;
 
-#[derive(Deserialize)]
-struct List {
-    metadata: Metadata,
-    items: Option<Vec<Object>>,
-}
-
-#[derive(Deserialize)]
-#[serde(tag = "type", content = "object", rename_all = "UPPERCASE")]
-enum Event {
-    Added(Object),
-    Modified(Object),
-    Deleted(Object),
-    Bookmark(Object),
-    Error(Status),
-}
-
-struct Watcher {
-    scope: Scope,
-    api: Api,
+struct Watch {
+    scope: Arc<WatchScope>,
+    caller: Caller,
     publisher: Arc<Publisher>,
-    backoff: Backoff,
+    pace: Mutex<Pace>,
 }
 
-pub async fn follow(scope: Scope, api: Api, publisher: Arc<Publisher>) {
-    let mut watcher = Watcher { scope, api, publisher, backoff: Backoff::default() };
+#[derive(Default)]
+struct Pace {
+    backoff: Backoff,
+    /// When the open watch is meant to end.
+    due: Option<Instant>,
+    /// The server that gave the list, and the HTTP version of its latest response.
+    origin: String,
+    version: Version,
+    watches_since_list: u32,
+}
+
+pub async fn follow(scope: WatchScope, server: Arc<ApiServer>, publisher: Arc<Publisher>) {
+    let config = watcher::Config::default().labels(&scope.label_selector());
+    let config = config.timeout(*WATCH_SECONDS.end());
+    let (scope, caller) = (Arc::new(scope), Caller::new(server));
+    let watch = Arc::new(Watch { scope: scope.clone(), caller, publisher, pace: Mutex::default() });
+    let sender = watch.clone();
+    let client = Client::new(service_fn(move |request| sender.clone().send(request)), "");
+    let api = Api::namespaced(client, &scope.namespace);
     loop {
-        // Every failure leads to a new list. Ours are small, and a server that was restored from
-        // a backup would accept our resource version and then stay silent.
-        let Err(error) = watcher.list_and_watch().await;
-        watcher.api.hang_up(&error);
+        watch.run(api.clone(), config.clone()).await;
+    }
+}
+
+impl Watch {
+    /// Returns when the slices must be listed again.
+    async fn run(&self, api: Api<EndpointSlice>, config: watcher::Config) {
+        let mut events = pin!(watcher(api, config));
+        let (mut listing, mut deadline) = (None, None);
+        loop {
+            let event = match deadline {
+                Some(deadline) => timeout_at(deadline, events.next()).await.unwrap_or(None),
+                None => events.next().await,
+            };
+            match event {
+                Some(Ok(Event::Init)) => {
+                    (listing, deadline) = (Some(Vec::new()), Some(Instant::now() + LIST_DEADLINE));
+                }
+                Some(Ok(Event::InitApply(slice))) => {
+                    listing.get_or_insert_default().push(slice.into());
+                }
+                Some(Ok(Event::InitDone)) => {
+                    deadline = None;
+                    self.publish(Change::Listed(listing.take().unwrap_or_default())).await;
+                }
+                Some(Ok(Event::Apply(slice))) => self.publish(Change::Applied(slice.into())).await,
+                Some(Ok(Event::Delete(slice))) => {
+                    self.publish(Change::Deleted { name: slice.name_any() }).await;
+                }
+                Some(Err(error)) => {
+                    let could_not_start = matches!(error, watcher::Error::WatchStartFailed(_));
+                    let error = self.explain(error);
+                    self.pause_after(&error).await;
+                    if !can_resume(&error) {
+                        return;
+                    }
+                    if could_not_start && error.status() != Some(StatusCode::TOO_MANY_REQUESTS) {
+                        let delay = Duration::from_secs(rand::random_range(RECHECK_SECONDS));
+                        deadline = Some(Instant::now() + delay);
+                    }
+                }
+                None if listing.is_some() => {
+                    let cause = HttpError::Malformed("the list does not end".into());
+                    return self.pause_after(&self.caller.broken(cause)).await;
+                }
+                None => return,
+            }
+        }
+    }
+
+    async fn publish(&self, change: Change) {
+        self.publisher.send(Update::Slices(self.scope.clone(), change)).await;
+    }
+
+    async fn set_state(&self, state: WatchState) {
+        self.publisher.send(Update::Watch(self.scope.clone(), state)).await;
+    }
+
+    async fn pause_after(&self, error: &ApiError) {
+        self.pace.lock().due = None;
         // 410 only says that our resource version has aged.
         if error.status() != Some(StatusCode::GONE) {
-            watcher.publisher.set_health(&watcher.scope, Health::Failing(error.to_string()));
+            self.set_state(WatchState::Failing(error.to_string())).await;
+        } else if self.pace.lock().watches_since_list > 1 {
+            // Resuming has had its pause already.
+            return;
         }
-        watcher.backoff.pause().await;
+        let pause = self.pace.lock().backoff.next_pause();
+        sleep(error.retry_after() + pause).await;
+    }
+
+    /// Makes one of kube's requests. kube never says that a watch has opened, and would reopen an
+    /// ended one at once.
+    async fn send(
+        self: Arc<Self>,
+        mut request: Request<kube::client::Body>,
+    ) -> Result<Response<impl Body<Data = Bytes, Error = BoxError>>, BoxError> {
+        let namespace = &self.scope.namespace;
+        let action =
+            |verb| format!("{verb} endpointslices.discovery.k8s.io in namespace {namespace}");
+        let url = request.uri().to_string();
+        if !url.contains("watch=true") {
+            let (head, body) = self.caller.send(request, &action("list")).await?.into_parts();
+            self.pace.lock().listed(self.caller.origin(), head.version);
+            return Ok(Response::from_parts(
+                head,
+                Either::Left(Full::new(http::read(body).await?)),
+            ));
+        }
+
+        let (pause, seconds) = self.pace.lock().next_watch();
+        sleep(pause).await;
+        let timeout = |seconds| format!("timeoutSeconds={seconds}");
+        *request.uri_mut() =
+            url.replace(&timeout(*WATCH_SECONDS.end()), &timeout(seconds)).parse()?;
+        let response = self.caller.send(request, &action("watch")).await?;
+        if self.pace.lock().origin != self.caller.origin() {
+            // The kubeconfig now names another server, where our resource version means nothing.
+            let gone = Status::default().with_code(StatusCode::GONE.as_u16());
+            return Err(self.caller.refused(gone, None).into());
+        }
+        self.pace.lock().opened(seconds, response.version());
+        self.set_state(WatchState::Watching).await;
+        Ok(response.map(|body| Either::Right(http::lines(body))))
+    }
+
+    /// Finds our own error inside kube's, or else describes kube's without quoting a reply.
+    fn explain(&self, error: watcher::Error) -> ApiError {
+        use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+        let malformed = |what: &str| self.caller.broken(HttpError::Malformed(what.into()));
+        let error = match error {
+            WatchFailed(kube::Error::ReadEvents(error)) => {
+                error.downcast().unwrap_or_else(kube::Error::ReadEvents)
+            }
+            InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error,
+            watcher::Error::WatchError(status) => kube::Error::Api(status),
+            watcher::Error::NoResourceVersion => return malformed("it has no resource version"),
+        };
+        match error {
+            kube::Error::Api(status) => self.caller.refused(*status, None),
+            kube::Error::SerdeError(error) => self.caller.broken(error.into()),
+            kube::Error::Service(error) => match error.downcast::<HttpError>() {
+                Ok(cause) => self.caller.broken(*cause),
+                Err(error) => {
+                    error.downcast().map_or_else(|it| malformed(&it.to_string()), |it| *it)
+                }
+            },
+            other => malformed(&other.to_string()),
+        }
     }
 }
 
-impl Watcher {
-    async fn list_and_watch(&mut self) -> Result<Infallible, ApiError> {
-        let list: List = self.api.get(&self.call("list", self.scope.path())).await?;
-        let slices = list.items.into_iter().flatten().map(Into::into).collect();
-        self.publisher.apply(&self.scope, Change::Listed(slices));
-        let mut version = list.metadata.resource_version;
-        loop {
-            self.watch(&mut version).await?;
-            if !self.backoff.is_steady() {
-                self.backoff.pause().await;
-            }
+/// Whether no event can have been lost, and the same watch is worth asking for again.
+fn can_resume(error: &ApiError) -> bool {
+    match error {
+        ApiError::Login(_) => true,
+        ApiError::Broken { cause, .. } => {
+            !matches!(cause, HttpError::Malformed(_) | HttpError::TooLarge)
         }
+        // 504 is how the server refuses a resource version from the future.
+        ApiError::Refused { status, .. } => matches!(status.as_u16(), 429 | 502 | 503),
+    }
+}
+
+impl Pace {
+    fn listed(&mut self, origin: String, version: Version) {
+        (self.origin, self.version) = (origin, version);
+        (self.due, self.watches_since_list) = (None, 0);
     }
 
-    /// Returns when the server ends the watch in good order.
-    async fn watch(&mut self, version: &mut String) -> Result<(), ApiError> {
-        let seconds = rand::random_range(WATCH_SECONDS);
-        let path = format!(
-            "{}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
-            self.scope.path(),
-            escape(version)
-        );
-        let call = self.call("watch", path);
-        let mut lines = Lines::new(self.api.open(&call).await?);
-        let deadline = Instant::now() + Duration::from_secs(seconds) + GRACE;
-        self.publisher.set_health(&self.scope, Health::Watching);
+    /// The pause before a watch, and how many seconds it should last.
+    fn next_watch(&mut self) -> (Duration, u32) {
+        self.watches_since_list += 1;
+        let ended_early = self.due.take().is_some_and(|due| Instant::now() < due);
+        let pause = if ended_early { self.backoff.next_pause() } else { Duration::ZERO };
+        let has_pings = self.version == Version::HTTP_2;
+        (pause, rand::random_range(if has_pings { WATCH_SECONDS } else { HTTP1_WATCH_SECONDS }))
+    }
+
+    fn opened(&mut self, seconds: u32, version: Version) {
+        // The server's clock has been running since before its response.
+        self.due = Some(Instant::now() + Duration::from_secs(seconds.into()).mul_f64(0.9));
+        self.version = version;
         self.backoff.working();
-        loop {
-            let event = match timeout_at(deadline, lines.next()).await {
-                Ok(Ok(Some(line))) => serde_json::from_slice(&line).map_err(HttpError::from),
-                Ok(Ok(None)) => return Ok(()),
-                Ok(Err(error)) => Err(error),
-                Err(_) => Err(HttpError::Silent),
-            };
-            match event.map_err(|error| self.api.broken(error))? {
-                Event::Added(object) | Event::Modified(object) => {
-                    version.clone_from(&object.metadata.resource_version);
-                    self.publisher.apply(&self.scope, Change::Applied(object.into()));
-                }
-                Event::Deleted(Object { metadata, .. }) => {
-                    *version = metadata.resource_version;
-                    self.publisher.apply(&self.scope, Change::Deleted { name: metadata.name });
-                }
-                Event::Bookmark(object) => *version = object.metadata.resource_version,
-                Event::Error(status) => return Err(self.api.refusal(&call, status)),
-            }
-        }
-    }
-
-    fn call(&self, verb: &str, path: String) -> Call {
-        let namespace = &self.scope.namespace;
-        let action = format!("{verb} endpointslices.discovery.k8s.io in namespace {namespace}");
-        Call { path, action }
     }
 }

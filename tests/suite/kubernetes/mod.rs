@@ -3,6 +3,8 @@
 //! An API server takes seconds to start, so each test tells one story in several steps.
 
 mod fixture;
+mod kubectl;
+mod load;
 mod login;
 mod outages;
 mod peers;

@@ -136,7 +136,10 @@ fn the_state_file_bridges_a_start_without_the_api_server() {
 #[ignore = "needs etcd kube-apiserver namespaces"]
 fn reaching_the_api_server_needs_no_resolver() {
     isolated(|| {
-        let (cluster, token) = start_cluster(Options { port: 6443, ..Options::default() });
+        const SERVICE_ADDRESS: &str = "198.51.100.1";
+        let certificate_names = vec![SERVICE_ADDRESS.into()];
+        let (cluster, token) =
+            start_cluster(Options { port: 6443, certificate_names, ..Options::default() });
         let resolver = Scripted::start_at("127.0.0.1:53".parse().unwrap(), |exchange| {
             exchange.send(&exchange.reply(ResponseCode::NXDomain));
         });
@@ -158,6 +161,18 @@ fn reaching_the_api_server_needs_no_resolver() {
         site.files.write("hosts", format!("{API_ADDRESS} {API}\n"));
         site.files.write("state.json", state.replace(API_ADDRESS, "192.0.2.77"));
         assert_serves_api(&serve(site, &with_hosts));
+
+        // A new pod has no route to the service address, no state, and perhaps no cluster name.
+        let (_volume, mut variables) = become_pod(&cluster, &token);
+        variables[0].1 = SERVICE_ADDRESS;
+        for option in ["", "cluster demo.k8s.local"] {
+            let site = crate::site();
+            site.files.write("hosts", format!("{API_ADDRESS} {API}\n"));
+            let directives = format!("hosts hosts k8s.local\nendpoints k8s.local {{\n{option}\n}}");
+            let pod = serve_with(site, &directives, &variables);
+            assert_serves_api(&pod);
+            pod.process.wait_for_log("at its endpoint 192.0.2.1:6443");
+        }
 
         // The configured address is dead, or has no record; the learnt one has another port.
         for server in ["https://127.0.0.1:444", "https://kubernetes.default.svc"] {
@@ -202,9 +217,7 @@ fn a_silent_connection_is_noticed_and_a_quiet_one_is_kept() {
         cut_off.wait_for_addresses(ETCD, &["192.0.2.11"]);
         assert_eq!(stream.finish(), [["192.0.2.10"], ["192.0.2.11"]]);
 
-        wait_for("both watches to be renewed", limit, || {
-            (sound.sends.load(SeqCst) >= sends + 2).then_some(())
-        });
+        wait_for("two pings", limit, || (sound.sends.load(SeqCst) >= sends + 2).then_some(()));
         set_endpoints(&cluster, "etcd", &[ready("192.0.2.12")]);
         undisturbed.wait_for_addresses(ETCD, &["192.0.2.12"]);
         assert_eq!(sound.connections(), connections);

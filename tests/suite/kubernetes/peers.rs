@@ -14,7 +14,7 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 use testbed::pki::Authority;
 
-/// A load balancer, or an HTTP proxy, in front of one server.
+/// A load balancer, or an HTTP or SOCKS proxy, in front of one server.
 #[derive(Default)]
 pub struct Relay {
     pub address: String,
@@ -59,7 +59,14 @@ impl Relay {
     fn serve(&self, mut client: &TcpStream, server: SocketAddr) -> io::Result<()> {
         self.clients.lock().push(client.try_clone()?);
         let mut first = [0];
-        if client.peek(&mut first)? == 1 && first == *b"C" {
+        client.peek(&mut first)?;
+        if first == [5] {
+            // The greeting, and then the request, whose target does not matter.
+            for reply in [&[5, 0][..], &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]] {
+                let _ = client.read(&mut [0; 512])?;
+                client.write_all(reply)?;
+            }
+        } else if first == *b"C" {
             self.tunnels.lock().push(read_head(&mut BufReader::new(client))?);
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
         }
@@ -91,14 +98,8 @@ pub fn read_head(stream: &mut impl BufRead) -> io::Result<String> {
     Ok(head)
 }
 
-pub type Form = HashMap<String, String>;
-
-/// An OAuth server over TLS, whose script turns a form into tokens or into an `error`. It takes a
-/// client's secret in the form alone. Gives its URL, which is the issuer and the token endpoint.
-pub fn token_server(
-    authority: &Authority,
-    script: impl Fn(&Form) -> Value + Send + 'static,
-) -> String {
+/// Also gives the URL.
+fn listen_over_tls(authority: &Authority) -> (TcpListener, Arc<ServerConfig>, String) {
     let identity = authority.server(&["127.0.0.1"]);
     let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap();
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
@@ -107,6 +108,38 @@ pub fn token_server(
     let config = Arc::new(config.with_single_cert(vec![certificate], key).unwrap());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());
+    (listener, config, url)
+}
+
+/// Puts TLS in front of the proxy at `address`, and gives its URL.
+pub fn tls_proxy(authority: &Authority, address: &str) -> String {
+    let (listener, config, url) = listen_over_tls(authority);
+    let (acceptor, address) = (tokio_rustls::TlsAcceptor::from(config), address.to_owned());
+    listener.set_nonblocking(true).unwrap();
+    let serve = async move {
+        let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+        while let Ok((client, _)) = listener.accept().await {
+            let (client, proxy) =
+                (acceptor.accept(client), tokio::net::TcpStream::connect(address.clone()));
+            tokio::spawn(async {
+                tokio::io::copy_bidirectional(&mut client.await?, &mut proxy.await?).await
+            });
+        }
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    thread::spawn(move || runtime.block_on(serve));
+    url
+}
+
+pub type Form = HashMap<String, String>;
+
+/// An OAuth server over TLS, whose script turns a form into tokens or into an `error`. It takes a
+/// client's secret in the form alone. Gives its URL, which is the issuer and the token endpoint.
+pub fn token_server(
+    authority: &Authority,
+    script: impl Fn(&Form) -> Value + Send + 'static,
+) -> String {
+    let (listener, config, url) = listen_over_tls(authority);
     let discovery = json!({ "token_endpoint": url });
 
     let serve = move |socket| -> io::Result<()> {

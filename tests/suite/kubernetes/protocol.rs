@@ -3,6 +3,7 @@
 use std::io::{BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use testbed::dns::{RecordType, ResponseCode};
@@ -10,6 +11,8 @@ use testbed::wait::PATIENCE;
 
 use super::fixture::*;
 use super::peers::read_head;
+
+const LIST: &str = "%28kubernetes%29&limit=500";
 
 /// Plays an empty kube-system itself, and hands over every other request.
 fn start_server() -> (String, Receiver<(String, TcpStream)>) {
@@ -26,7 +29,11 @@ fn start_server() -> (String, Receiver<(String, TcpStream)>) {
                 reply(&stream, 200, &[]);
                 open_watches.push(stream);
             } else {
-                reply(stream, 200, &[json!({ "metadata": {} })]);
+                reply(
+                    stream,
+                    200,
+                    &[json!({ "metadata": { "resourceVersion": "1" }, "items": [] })],
+                );
             }
         }
     });
@@ -56,13 +63,13 @@ fn list(version: &str, address: &str) -> Value {
 
 #[test]
 fn a_watch_resumes_from_its_bookmark_and_lists_again_when_it_cannot() {
-    const LIST: &str = "%28kubernetes%29";
     let (url, requests) = start_server();
     let kubeconfig = kubeconfig_without_cluster(&url, json!({ "token": "s3cret" }));
     let sidecar = serve(site_with(&kubeconfig), NAMED);
     let gone = json!({ "kind": "Status", "code": 410, "message": "too old resource version" });
-    let bookmark =
-        json!({ "type": "BOOKMARK", "object": { "metadata": { "resourceVersion": "2" } } });
+    let bookmark = json!({ "type": "BOOKMARK", "object": {
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": { "resourceVersion": "2" },
+    }});
 
     reply(expect(&requests, LIST), 200, &[list("1", "192.0.2.1")]);
     reply(expect(&requests, "resourceVersion=1"), 200, &[bookmark]);
@@ -80,6 +87,52 @@ fn a_watch_resumes_from_its_bookmark_and_lists_again_when_it_cannot() {
     reply(watch, 200, &[json!("not an event")]);
     sidecar.process.wait_for_log("the reply is not the expected JSON");
     assert_eq!(sidecar.addresses(API), ["192.0.2.4"]);
+    expect(&requests, LIST);
+}
+
+#[test]
+fn a_watch_waits_as_it_is_told_and_resumes_without_a_list() {
+    let (url, requests) = start_server();
+    let sidecar = serve(site_with(&kubeconfig_without_cluster(&url, json!({}))), NAMED);
+    reply(expect(&requests, LIST), 200, &[list("1", API_ADDRESS)]);
+
+    let mut watch = expect(&requests, "resourceVersion=1");
+    let refused = Instant::now();
+    write!(watch, "HTTP/1.1 429 \r\nRetry-After: 3\r\nConnection: close\r\n\r\n").unwrap();
+    drop(watch);
+    let mut watch = expect(&requests, "resourceVersion=1");
+    assert!(refused.elapsed() >= Duration::from_secs(3));
+    sidecar.process.wait_for_log("429 Too Many Requests");
+
+    write!(watch, "HTTP/1.1 200 \r\nTransfer-Encoding: chunked\r\n\r\n9\r\n{{\"ty").unwrap();
+    drop(watch);
+    sidecar.process.wait_for_log("the connection broke");
+    reply(expect(&requests, "resourceVersion=1"), 503, &[]);
+    let (head, watch) = requests.recv_timeout(PATIENCE).unwrap();
+    reply(&watch, 200, &[]);
+    assert_serves_api(&sidecar);
+
+    // Without HTTP/2's pings, only a renewal can show that the connection lives.
+    let seconds = head.split_once("timeoutSeconds=").unwrap().1.split_once('&').unwrap().0;
+    assert!((30..=40).contains(&seconds.parse().unwrap()), "{head}");
+}
+
+#[test]
+fn another_server_is_listed_and_an_endless_event_is_refused() {
+    let [(old, old_requests), (new, requests)] = [(); 2].map(|()| start_server());
+    let sidecar = serve(site_with(&kubeconfig_without_cluster(&old, json!({}))), NAMED);
+    reply(expect(&old_requests, LIST), 200, &[list("7", "192.0.2.7")]);
+    let watch = expect(&old_requests, "resourceVersion=7");
+    sidecar.site.files.replace("kubeconfig", kubeconfig_without_cluster(&new, json!({})));
+    reply(watch, 200, &[]);
+    reply(expect(&requests, "resourceVersion=7"), 200, &[]);
+    reply(expect(&requests, LIST), 200, &[list("1", API_ADDRESS)]);
+
+    let mut watch = expect(&requests, "resourceVersion=1");
+    reply(&watch, 200, &[]);
+    let _ = watch.write_all(&vec![b' '; 33 << 20]);
+    sidecar.process.wait_for_log("the reply is larger than 32 MiB");
+    assert_eq!(sidecar.addresses(API), [API_ADDRESS]);
 }
 
 #[test]

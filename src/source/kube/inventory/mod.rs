@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use super::label;
-use super::scope::{APISERVER_NAMESPACE, APISERVER_SERVICE, Scope, Selection};
+use super::scope::{APISERVER_NAMESPACE, APISERVER_SERVICE, Selection, WatchScope};
 use super::slice::{KOPS_LABEL, Slice, usable};
 use super::state::{Listing, State};
 use crate::source::ClusterWatch;
@@ -35,7 +35,7 @@ pub struct Inventory {
     settings: ClusterWatch,
     cluster: Option<Name>,
     awaits_cluster: bool,
-    scopes: BTreeMap<Scope, Held>,
+    scopes: BTreeMap<WatchScope, Held>,
     /// The `default/kubernetes` slices as they last were with addresses.
     apiserver: Vec<Slice>,
     /// Likewise the labelled slices that give the API server's names, until there are any of the above.
@@ -48,7 +48,7 @@ impl Inventory {
             settings: settings.clone(),
             cluster: settings.cluster.clone(),
             awaits_cluster: settings.cluster.is_none(),
-            scopes: Scope::all(settings)
+            scopes: WatchScope::all(settings)
                 .into_iter()
                 .map(|scope| (scope, Held::default()))
                 .collect(),
@@ -101,14 +101,24 @@ impl Inventory {
         self.remember_apiserver();
     }
 
-    pub fn apply(&mut self, scope: &Scope, change: Change) {
+    pub fn apply(&mut self, scope: &WatchScope, change: Change) {
         let Some(held) = self.scopes.get_mut(scope) else { return };
-        match change {
-            Change::Listed(listed) => *held = Held { slices: by_name(listed), is_whole: true },
-            Change::Applied(slice) => drop(held.slices.insert(slice.name.clone(), slice)),
-            Change::Deleted { name } => drop(held.slices.remove(&name)),
+        let touched = match change {
+            Change::Listed(listed) => {
+                *held = Held { slices: by_name(listed), is_whole: true };
+                return self.remember_apiserver();
+            }
+            Change::Applied(new) => [held.slices.insert(new.name.clone(), new.clone()), Some(new)],
+            Change::Deleted { name } => [held.slices.remove(&name), None],
+        };
+        // Remembering reads every slice, which an event about some other slice must not cost.
+        let names = self.apiserver_names();
+        if touched.iter().flatten().any(|slice| {
+            slice.service.as_deref() == Some(APISERVER_SERVICE)
+                || self.label_name(slice).is_some_and(|name| names.contains(&name))
+        }) {
+            self.remember_apiserver();
         }
-        self.remember_apiserver();
     }
 
     /// The last API server to stop empties its slice, and that is when its name is needed most.
@@ -190,7 +200,7 @@ impl Inventory {
         faults.map(|(slice, fault)| format!("skipping {slice}: {fault}")).collect()
     }
 
-    fn apiserver_names(&self) -> Vec<Name> {
+    pub fn apiserver_names(&self) -> Vec<Name> {
         if !self.settings.apiserver.is_empty() {
             return self.settings.apiserver.clone();
         }
@@ -210,7 +220,7 @@ impl Inventory {
             .filter(move |slice| slice.service.as_deref() == Some(service))
     }
 
-    fn slices(&self, wanted: impl Fn(&Scope) -> bool) -> impl Iterator<Item = &Slice> {
+    fn slices(&self, wanted: impl Fn(&WatchScope) -> bool) -> impl Iterator<Item = &Slice> {
         let scopes = self.scopes.iter().filter(move |(scope, _)| wanted(scope));
         scopes.flat_map(|(_, held)| held.slices.values())
     }

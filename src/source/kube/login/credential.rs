@@ -4,7 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::{SignedDuration, Timestamp};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::Deserialize;
+
+use crate::crypto::ClientIdentity;
 
 /// A credential is renewed this long before it expires.
 const MARGIN: SignedDuration = SignedDuration::from_secs(10);
@@ -21,9 +25,21 @@ pub struct Credential {
 }
 
 /// Both as PEM.
+#[derive(Clone, PartialEq, Eq)]
 pub struct ClientCertificate {
-    pub chain: String,
-    pub key: String,
+    pub chain: Vec<u8>,
+    pub key: Vec<u8>,
+}
+
+impl ClientCertificate {
+    /// The parser's own message would quote the key.
+    pub fn parse(&self) -> Result<ClientIdentity, &'static str> {
+        let chain = CertificateDer::pem_slice_iter(&self.chain).collect::<Result<Vec<_>, _>>();
+        match (chain, PrivateKeyDer::from_pem_slice(&self.key)) {
+            (Ok(chain), Ok(key)) if !chain.is_empty() => Ok(ClientIdentity { chain, key }),
+            _ => Err("the client certificate or its key is not valid PEM"),
+        }
+    }
 }
 
 impl Credential {

@@ -63,7 +63,8 @@ pub async fn credential(plugin: &ExecConfig) -> Result<Credential, LoginError> {
     let expires = given(status.expiration_timestamp).map(|text| text.parse()).transpose();
     Ok(Credential {
         token,
-        certificate: certificate.map(|(chain, key)| ClientCertificate { chain, key }),
+        certificate: certificate
+            .map(|(chain, key)| ClientCertificate { chain: chain.into(), key: key.into() }),
         expires: expires
             .map_err(|_| failure("gave an expirationTimestamp that is not RFC 3339"))?,
         ..Credential::default()

@@ -4,24 +4,42 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::Uri;
 use kube::Config;
 use kube::config::{AuthInfo, Kubeconfig as Document, KubeconfigError};
+use secrecy::ExposeSecret;
+use serde_json::Value;
+use serde_saphyr::DuplicateKeyPolicy;
 
 use super::LoginError;
+use super::credential::ClientCertificate;
+use crate::files;
 use crate::source::Kubeconfig;
+use crate::source::kube::{http, proxy};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-/// The settings with every file inline, and words for whose they are.
-pub fn load(choice: Option<&Kubeconfig>) -> Result<(Config, String), LoginError> {
+pub struct Loaded {
+    /// With the token inline.
+    pub config: Config,
+    pub certificate: Option<ClientCertificate>,
+    /// Whose settings these are, for messages.
+    pub origin: String,
+}
+
+pub fn load(choice: Option<&Kubeconfig>) -> Result<Loaded, LoginError> {
     let (mut config, origin) = match choice {
         Some(Kubeconfig { path, context }) => {
             from_files(std::slice::from_ref(path), context.as_ref())?
         }
         None => from_environment()?,
     };
-    inline_files(&mut config.auth_info)?;
-    Ok((config, origin))
+    // As with kubectl, credentials never travel in the clear. `kubectl proxy` needs none.
+    if config.cluster_url.scheme_str() == Some("http") {
+        config.auth_info = AuthInfo::default();
+    }
+    read_token(&mut config.auth_info)?;
+    Ok(Loaded { certificate: read_certificate(&config.auth_info)?, config, origin })
 }
 
 fn from_environment() -> Result<(Config, String), LoginError> {
@@ -50,36 +68,80 @@ fn from_environment() -> Result<(Config, String), LoginError> {
 fn from_files(paths: &[PathBuf], context: Option<&String>) -> Result<(Config, String), LoginError> {
     let mut document = Document::default();
     for path in paths {
-        let merged = Document::read_from(path).and_then(|next| document.merge(next));
-        document = merged.map_err(|error| file_error(path, explain(error)))?;
+        let text = files::decode(&fs::read(path).map_err(|it| file_error(path, it))?).into_owned();
+        for next in parse(&text, path).ok_or_else(|| file_error(path, syntax_error(&text)))? {
+            document = document.merge(next).map_err(|error| file_error(path, error))?;
+        }
     }
     let files = joined(paths);
     document.current_context = context.cloned().or(document.current_context);
-    let user = (document.contexts.iter())
+    let context = (document.contexts.iter())
         .find(|named| Some(&named.name) == document.current_context.as_ref())
-        .and_then(|named| named.context.as_ref()?.user.clone());
+        .and_then(|named| named.context.clone())
+        .unwrap_or_default();
+    let cluster = document.clusters.iter().find(|named| named.name == context.cluster);
+    let has_proxy = cluster.and_then(|it| it.cluster.as_ref()?.proxy_url.as_ref()).is_some();
     let mut config =
         Config::try_from(document).map_err(|error| file_error(&files, explain(error)))?;
-    // kubectl takes a bare host and port to mean HTTPS.
-    if let (None, Some(authority)) = (config.cluster_url.scheme(), config.cluster_url.authority()) {
-        config.cluster_url = format!("https://{authority}").parse().unwrap_or_default();
+    config.cluster_url = server_url(&config.cluster_url)
+        .ok_or_else(|| file_error(&files, "the cluster's `server` is not an https:// URL"))?;
+    if !has_proxy {
+        config.proxy_url = proxy::from_environment(&config.cluster_url);
     }
-    if !matches!(config.cluster_url.scheme_str(), Some("https" | "http")) {
-        return Err(file_error(&files, "the cluster's `server` is not an https:// URL"));
+    Ok((config, format!("user {:?} of {files}", context.user.unwrap_or_default())))
+}
+
+/// A bare host and port mean HTTPS.
+fn server_url(url: &Uri) -> Option<Uri> {
+    url.host().filter(|_| matches!(url.scheme_str(), None | Some("https" | "http")))?;
+    format!("{}{}", http::origin(url), url.path()).parse().ok()
+}
+
+/// kube's own reader refuses some files that kubectl writes, such as one with `config: null`.
+fn parse(text: &str, path: &Path) -> Option<Vec<Document>> {
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+    let mut documents = Value::Array(serde_saphyr::from_multiple_with_options(text, options).ok()?);
+    normalize(&mut documents, path.parent()?);
+    serde_json::from_value(documents).ok()
+}
+
+/// To kubectl an empty value is unset, paths start at the file's folder, and base64 may span lines.
+fn normalize(value: &mut Value, folder: &Path) {
+    const PATHS: [&str; 4] =
+        ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
+    value.as_array_mut().into_iter().flatten().for_each(|item| normalize(item, folder));
+    let Some(fields) = value.as_object_mut() else { return };
+    fields.retain(|key, value| key == "name" || !(value.is_null() || value == ""));
+    // The content of these two is a plugin's business.
+    for (key, value) in fields.iter_mut().filter(|(key, _)| *key != "env" && *key != "extensions") {
+        normalize(value, folder);
+        match (key.as_str(), value) {
+            (key, Value::String(path))
+                if PATHS.contains(&key) || key == "command" && path.contains('/') =>
+            {
+                *path = folder.join(&path).display().to_string();
+            }
+            (key, Value::String(data)) if key.ends_with("-data") => data.retain(|c| c > ' '),
+            ("context", Value::Object(context)) => {
+                _ = context.entry("cluster").or_insert("".into())
+            }
+            _ => {}
+        }
     }
-    Ok((config, format!("user {:?} of {files}", user.unwrap_or_default())))
+}
+
+/// The parser's own message shows the lines around the fault, tokens included.
+fn syntax_error(text: &str) -> String {
+    let place = match Document::from_yaml(text) {
+        Err(KubeconfigError::Parse(error)) => error.location(),
+        _ => None,
+    };
+    let place = place.map(|at| format!("line {}, column {}: ", at.line(), at.column()));
+    place.unwrap_or_default() + "not a valid kubeconfig"
 }
 
 fn explain(error: KubeconfigError) -> String {
     match error {
-        // The parser's own message shows the lines around the fault, tokens included.
-        KubeconfigError::Parse(error) => match error.location() {
-            Some(at) => {
-                format!("line {}, column {}: not a valid kubeconfig", at.line(), at.column())
-            }
-            None => "not a valid kubeconfig".into(),
-        },
-        KubeconfigError::ReadConfig(error, _) => error.to_string(),
         KubeconfigError::LoadContext(name) => format!("it has no context {name:?}"),
         KubeconfigError::CurrentContextNotSet => {
             "it has no current-context. Name one with `kubeconfig FILE CONTEXT`".into()
@@ -88,23 +150,35 @@ fn explain(error: KubeconfigError) -> String {
     }
 }
 
-fn inline_files(user: &mut AuthInfo) -> Result<(), LoginError> {
-    user.token =
-        user.token.take().filter(|token| !secrecy::ExposeSecret::expose_secret(token).is_empty());
-    if let Some(path) = user.token_file.take() {
-        let token = read(&path)?;
-        if token.trim().is_empty() {
-            return Err(file_error(path, "the token file is empty"));
-        }
-        user.token = Some(token.into());
-    }
-    if let (None, Some(path)) = (&user.client_certificate_data, user.client_certificate.take()) {
-        user.client_certificate_data = Some(BASE64_STANDARD.encode(read(path)?));
-    }
-    if let (None, Some(path)) = (&user.client_key_data, user.client_key.take()) {
-        user.client_key_data = Some(BASE64_STANDARD.encode(read(path)?).into());
+/// The file wins over an inline token, unless it cannot be read.
+fn read_token(user: &mut AuthInfo) -> Result<(), LoginError> {
+    let Some(path) = user.token_file.take() else { return Ok(()) };
+    match read(&path) {
+        Ok(token) if !token.trim().is_empty() => user.token = Some(token.into()),
+        _ if user.token.is_some() => {}
+        Ok(_) => return Err(file_error(path, "the token file is empty")),
+        Err(error) => return Err(error),
     }
     Ok(())
+}
+
+fn read_certificate(user: &AuthInfo) -> Result<Option<ClientCertificate>, LoginError> {
+    let invalid = |cause: &str| LoginError::Settings(cause.into());
+    let load = |data: Option<&str>, path: &Option<String>| match (data, path) {
+        (Some(data), _) => BASE64_STANDARD
+            .decode(data)
+            .map_err(|_| invalid("the client certificate or its key is not valid base64")),
+        (None, Some(path)) => fs::read(path).map_err(|error| file_error(path, error)),
+        (None, None) => Err(invalid("a client certificate and its key must be given together")),
+    };
+    if user.client_certificate_data.is_none() && user.client_certificate.is_none() {
+        return Ok(None);
+    }
+    let key = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
+    Ok(Some(ClientCertificate {
+        chain: load(user.client_certificate_data.as_deref(), &user.client_certificate)?,
+        key: load(key, &user.client_key)?,
+    }))
 }
 
 pub fn read(path: impl AsRef<Path>) -> Result<String, LoginError> {

@@ -20,16 +20,15 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use hyper::header::{AUTHORIZATION, HeaderValue};
 use kube::Config;
-use kube::client::ConfigExt;
 use kube::config::AuthInfo;
 use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
-use tower::{Layer, ServiceExt};
 
-use self::credential::{Claims, Credential};
+use self::credential::{Claims, ClientCertificate, Credential};
+use super::dial::{Dialler, Hints};
 use super::unblock;
 use crate::source::Kubeconfig;
 
@@ -50,9 +49,9 @@ pub enum LoginError {
 /// All that one call needs.
 #[derive(Clone)]
 pub struct Access {
-    /// With the client certificate inline, and no other way to log in.
+    /// Its `headers` hold the token.
     pub config: Config,
-    pub headers: HeaderMap,
+    certificate: Option<ClientCertificate>,
     /// Who we claim to be, for messages.
     pub identity: String,
     issued: Option<Arc<Credential>>,
@@ -73,7 +72,19 @@ impl Access {
             && ours.root_cert == theirs.root_cert
             && ours.tls_server_name == theirs.tls_server_name
             && ours.accept_invalid_certs == theirs.accept_invalid_certs
-            && ours.auth_info.client_certificate_data == theirs.auth_info.client_certificate_data
+            && self.certificate == other.certificate
+    }
+
+    /// `hints` may block.
+    pub async fn dialler(
+        &self,
+        hints: impl FnOnce() -> Hints + Send + 'static,
+    ) -> Result<Dialler, LoginError> {
+        let identity = self.certificate.as_ref().map(ClientCertificate::parse).transpose();
+        let identity = identity.map_err(|cause| LoginError::Settings(cause.into()))?;
+        let config = self.config.clone();
+        read_files(move || Dialler::new(&config, identity, hints()).map_err(LoginError::Settings))
+            .await
     }
 }
 
@@ -96,44 +107,35 @@ impl Login {
 
     pub async fn access(&self) -> Result<Access, LoginError> {
         let choice = self.kubeconfig.clone();
-        let (mut config, origin) = read_files(move || kubeconfig::load(choice.as_ref())).await?;
-        // As with kubectl, credentials never travel in the clear. `kubectl proxy` needs none.
-        if config.cluster_url.scheme_str() == Some("http") {
-            config.auth_info = AuthInfo::default();
-        }
-        let mut headers = impersonation(&config).await?;
-        let user = std::mem::take(&mut config.auth_info);
-        let issued = self.issue(&config.cluster_url, &user).await?;
-
-        let tls = &mut config.auth_info;
-        if let Some(certificate) = issued.as_ref().and_then(|issued| issued.certificate.as_ref()) {
-            tls.client_certificate_data = Some(BASE64_STANDARD.encode(&certificate.chain));
-            tls.client_key_data = Some(BASE64_STANDARD.encode(&certificate.key).into());
-        } else {
-            tls.client_certificate_data = user.client_certificate_data.clone();
-            tls.client_key_data = user.client_key_data.clone();
-        }
+        let kubeconfig::Loaded { mut config, certificate, origin } =
+            read_files(move || kubeconfig::load(choice.as_ref())).await?;
+        let (user, headers) = (&config.auth_info, &mut config.headers);
+        let has_own = user.token.is_some() || certificate.is_some();
+        let issued = self.issue(&config.cluster_url, user, has_own).await?;
+        let certificate = issued.as_ref().and_then(|it| it.certificate.clone()).or(certificate);
 
         let token = issued.as_ref().and_then(|issued| issued.token.as_deref());
         let token = token.or(user.token.as_ref().map(ExposeSecret::expose_secret)).map(str::trim);
         if let Some(token) = token {
-            headers.insert(AUTHORIZATION, secret_header(&format!("Bearer {token}"), &origin)?);
+            headers.push((AUTHORIZATION, secret_header(&format!("Bearer {token}"), &origin)?));
         } else if let (Some(name), Some(password)) = (&user.username, &user.password) {
             let pair = BASE64_STANDARD.encode(format!("{name}:{}", password.expose_secret()));
-            headers.insert(AUTHORIZATION, secret_header(&format!("Basic {pair}"), &origin)?);
+            headers.push((AUTHORIZATION, secret_header(&format!("Basic {pair}"), &origin)?));
         }
         let identity = match token.and_then(Claims::of).and_then(|claims| claims.sub) {
             Some(subject) => format!("{subject} ({origin})"),
             None => origin,
         };
-        Ok(Access { config, headers, identity, issued })
+        Ok(Access { config, certificate, identity, issued })
     }
 
-    /// Asks the user's plugin or provider, unless its last credential is still good.
+    /// Asks the user's plugin or provider, unless its last credential is still good. As with
+    /// kubectl, a plugin is not run for a user who `has_own` token or certificate.
     async fn issue(
         &self,
         server: &hyper::Uri,
         user: &AuthInfo,
+        has_own: bool,
     ) -> Result<Option<Arc<Credential>>, LoginError> {
         let purpose = (server.clone(), serde_json::to_value(user).ok());
         let mut issued = self.issued.lock().await;
@@ -143,7 +145,6 @@ impl Login {
             return Ok(Some(credential.clone()));
         }
         let last = last.map(Arc::as_ref);
-        let has_own = user.token.is_some() || user.client_certificate_data.is_some();
         let credential = Arc::new(match (&user.auth_provider, &user.exec) {
             (Some(provider), _) => match provider.name.as_str() {
                 "oidc" => oidc::credential(&provider.config, last).await,
@@ -178,13 +179,4 @@ fn secret_header(value: &str, origin: &str) -> Result<HeaderValue, LoginError> {
     })?;
     value.set_sensitive(true);
     Ok(value)
-}
-
-/// The headers for a kubeconfig's `as` and its kin, which kube offers only as middleware.
-async fn impersonation(config: &Config) -> Result<HeaderMap, LoginError> {
-    let invalid = |error| LoginError::Settings(format!("cannot impersonate: {error}"));
-    let headers_of = |request: hyper::Request<()>| async { Ok(request.into_parts().0.headers) };
-    let service =
-        config.extra_headers_layer().map_err(invalid)?.layer(tower::service_fn(headers_of));
-    service.oneshot(hyper::Request::new(())).await
 }

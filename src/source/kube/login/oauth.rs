@@ -4,14 +4,16 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::http::request::Builder;
 use hyper::{Request, StatusCode, Uri};
-use kube::config::{Cluster, Context, Kubeconfig, NamedCluster, NamedContext};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::kubeconfig::read;
 use super::{LoginError, read_files};
-use crate::source::kube::dial::{self, Hints};
-use crate::source::kube::http::{self, HttpError};
-use crate::source::kube::scope::escape;
+use crate::source::kube::dial::{Dialler, Hints};
+use crate::source::kube::http::{self, HttpClient, HttpError};
+use crate::source::kube::proxy;
 
 /// The error codes of RFC 6749 section 5.2. Any other text from the server might echo a secret.
 const KNOWN_ERRORS: [&str; 6] = [
@@ -50,7 +52,7 @@ struct Refusal {
 }
 
 /// Trusts the system's CAs unless one is given.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Client {
     pub authority_file: Option<String>,
     pub authority_data: Option<String>,
@@ -75,6 +77,8 @@ impl Client {
     ) -> Result<Tokens, OAuthError> {
         let mut form = vec![("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
         if let Some(secret) = secret {
+            let escape =
+                |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes()));
             let pair = BASE64_STANDARD.encode(format!("{}:{}", escape(id), escape(secret)));
             let request = Request::builder().header(AUTHORIZATION, format!("Basic {pair}"));
             match self.post(url, request, &form).await {
@@ -105,14 +109,14 @@ impl Client {
         request: Builder,
         body: String,
     ) -> Result<T, OAuthError> {
-        let url = url.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("https"));
-        let url = url.ok_or(OAuthError::NotHttps)?;
-        let config = self.config(&url).await?;
+        let request = request.uri(url).body(body.into_bytes().into()).ok();
+        let request = request.filter(|request| request.uri().scheme_str() == Some("https"));
+        let request = request.ok_or(OAuthError::NotHttps)?;
+        let (client, url) = (self.clone(), request.uri().clone());
         let server = http::origin(&url);
+        let http = HttpClient::new(read_files(move || client.dialler(url)).await?.into());
         let exchange = async {
-            let request = request.uri(url.path_and_query().map_or("/", |path| path.as_str()));
-            let mut connection = dial::connect(&config, Hints::default()).await?.connection;
-            let (head, body) = connection.send(request.body(body)?).await?.into_parts();
+            let (head, body) = http.send(request).await?.into_parts();
             if head.status.is_success() {
                 return Ok(Ok(http::read_json(body).await?));
             }
@@ -124,27 +128,17 @@ impl Client {
         exchange.await.map_err(|cause| OAuthError::Broken { server, cause })?
     }
 
-    /// Describes the server as a cluster, which gets it the same handling of CAs and of $HTTPS_PROXY.
-    async fn config(&self, url: &Uri) -> Result<kube::Config, LoginError> {
-        let cluster = Cluster {
-            server: Some(url.to_string()),
-            certificate_authority: self.authority_file.clone(),
-            certificate_authority_data: self.authority_data.clone(),
-            ..Cluster::default()
+    /// Blocks.
+    fn dialler(self, url: Uri) -> Result<Dialler, LoginError> {
+        let bundle = match (self.authority_data, self.authority_file) {
+            (Some(data), _) => Some(BASE64_STANDARD.decode(data).unwrap_or_default()),
+            (None, path) => path.map(read).transpose()?.map(String::into_bytes),
         };
-        let document = Kubeconfig {
-            current_context: Some(String::new()),
-            contexts: vec![NamedContext {
-                context: Some(Context::default()),
-                ..Default::default()
-            }],
-            clusters: vec![NamedCluster { cluster: Some(cluster), ..Default::default() }],
-            ..Kubeconfig::default()
-        };
-        read_files(move || {
-            kube::Config::try_from(document)
-                .map_err(|error| LoginError::Settings(error.to_string()))
-        })
-        .await
+        let mut config = kube::Config::new(url);
+        config.proxy_url = proxy::from_environment(&config.cluster_url);
+        config.root_cert = bundle.map(|pem| {
+            CertificateDer::pem_slice_iter(&pem).flatten().map(|it| it.to_vec()).collect()
+        });
+        Dialler::new(&config, None, Hints::default()).map_err(LoginError::Settings)
     }
 }
