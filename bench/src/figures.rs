@@ -22,6 +22,7 @@ pub enum Work {
     Start,
     Change,
     Watch,
+    Churn,
     Scale,
 }
 
@@ -44,6 +45,7 @@ impl Work {
             Self::Start => "Start",
             Self::Change => "Hosts file change",
             Self::Watch => "With a watch running",
+            Self::Churn => "300 events among 10,000 slices",
             Self::Scale => "Large hosts files",
         }
     }
@@ -89,6 +91,7 @@ pub enum Metric {
     Start,
     Change,
     ApiWrite,
+    SlowestProbe,
     LostInReload,
     Memory,
     PeakMemory,
@@ -109,6 +112,7 @@ impl Metric {
             Self::Start => "Start to answer",
             Self::Change => "Change to answer",
             Self::ApiWrite => "The API call alone",
+            Self::SlowestProbe => "Slowest /health",
             Self::LostInReload => "Lost in a reload",
             Self::Memory => "Memory",
             Self::PeakMemory => "Peak memory",
@@ -124,7 +128,7 @@ impl Metric {
             }
             Self::Rate | Self::Lost | Self::LostInReload => "",
             Self::Busy | Self::Idle => "%",
-            Self::Start | Self::Change | Self::ApiWrite => "ms",
+            Self::Start | Self::Change | Self::ApiWrite | Self::SlowestProbe => "ms",
             Self::Memory | Self::PeakMemory => "MiB",
         }
     }

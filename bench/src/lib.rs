@@ -5,6 +5,7 @@ mod load;
 pub mod measure;
 mod question;
 pub mod report;
+pub mod requests;
 pub mod responder;
 pub mod servers;
 mod slice;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use bench::{measure, report, responder, soak, sys};
+use bench::{measure, report, requests, responder, soak, sys};
 use clap::{Parser, Subcommand};
 use testbed::namespace;
 use testbed::process::{command, run};
@@ -35,6 +35,8 @@ struct Arguments {
 enum Task {
     /// Causes faults under load, and checks every reply against a model
     Soak(soak::Options),
+    /// Counts what many nodes ask of a real API server
+    Requests(requests::Options),
     #[command(hide = true)]
     Echo { listen: SocketAddr },
 }
@@ -91,6 +93,10 @@ fn work(arguments: &Arguments) -> Result<ExitCode, String> {
     let binary = binary.canonicalize().map_err(about(binary))?;
     if let Some(Task::Soak(options)) = &arguments.task {
         println!("{}", soak::run(options, &binary)?);
+        return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(Task::Requests(options)) = &arguments.task {
+        print!("{}", requests::run(options, &binary));
         return Ok(ExitCode::SUCCESS);
     }
 

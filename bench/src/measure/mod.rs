@@ -1,5 +1,6 @@
 //! Runs the chosen work on the chosen servers.
 
+mod churn;
 mod footprint;
 mod queries;
 mod reaction;
@@ -124,6 +125,7 @@ impl Lab {
             Work::Start => reaction::start(self),
             Work::Change => reaction::change(self),
             Work::Watch => watch::run(self),
+            Work::Churn => churn::run(self),
             Work::Scale => scale::run(self),
             _ => queries::run(self),
         }

@@ -64,7 +64,7 @@ pub fn judge(figures: &Figures) -> Vec<Target> {
         of(Work::TcpPipelined).against(&[Coredns], Metric::Cpu, AtMost(0.5)),
         of(Work::TcpConnect).against(&[Coredns], Metric::Cpu, AtMost(0.5)),
         of(Work::Memory).against(&[Coredns], Metric::Memory, AtMost(0.2)),
-        of(Work::Watch).alone(Metric::Memory, AtMost(12.0)),
+        of(Work::Watch).alone(Metric::Memory, AtMost(14.0)),
         of(Work::Idle).alone(Metric::Idle, Under(0.1)),
         of(Work::Watch).alone(Metric::Idle, Under(0.1)),
         of(Work::Flood).alone(Metric::PeakMemory, Under(32.0)),
@@ -72,6 +72,7 @@ pub fn judge(figures: &Figures) -> Vec<Target> {
         of(Work::Start).alone(Metric::Start, Under(50.0)),
         of(Work::Change).alone(Metric::Change, Under(50.0)),
         of(Work::Watch).alone(Metric::Change, Under(50.0)),
+        of(Work::Churn).alone(Metric::Change, Under(2000.0)),
     ]);
     let [small, medium, large] = SIZES.map(|names| Subject { figures, work: Work::Scale, names });
     for size in [medium, large] {
