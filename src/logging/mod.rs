@@ -70,10 +70,10 @@ pub fn problems(problems: &Problems) {
     }
 }
 
-/// Gives the readers a moment to take what is queued.
+/// Gives the readers a moment to take what is queued. Later lines are lost, so it comes last.
 pub fn flush() {
-    QUERIES.flush();
-    EVENTS.flush();
+    QUERIES.close();
+    EVENTS.close();
 }
 
 /// Seconds since 1970, to the millisecond.

@@ -1,74 +1,78 @@
-//! A bounded queue in front of an output that may block.
+//! tracing-appender's lossy queue in front of an output that may block.
 
-use std::io::Write;
-use std::sync::Once;
+use std::io::{self, BufWriter, Write};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{OnceLock, mpsc};
+use std::thread;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
 use crate::metrics::GLOBAL;
 
+const MAX_QUEUED_LINES: usize = 4096;
+/// The queue's own limit is in lines, and a line's length is the user's choice.
 const MAX_QUEUED_BYTES: usize = 512 << 10;
 const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(super) struct Outlet {
-    open: fn() -> Box<dyn Write>,
-    started: Once,
-    queue: Mutex<Queue>,
-    filled: Condvar,
-    emptied: Condvar,
-}
-
-struct Queue {
-    lines: String,
-    writing: bool,
+    open: fn() -> Box<dyn Write + Send>,
+    /// Made, with its thread, for the first line.
+    queue: OnceLock<NonBlocking>,
+    guard: Mutex<Option<WorkerGuard>>,
+    queued_bytes: AtomicUsize,
 }
 
 impl Outlet {
-    pub const fn new(open: fn() -> Box<dyn Write>) -> Self {
-        let queue = Mutex::new(Queue { lines: String::new(), writing: false });
-        Self { open, started: Once::new(), queue, filled: Condvar::new(), emptied: Condvar::new() }
+    pub const fn new(open: fn() -> Box<dyn Write + Send>) -> Self {
+        let queued_bytes = AtomicUsize::new(0);
+        Self { open, queue: OnceLock::new(), guard: Mutex::new(None), queued_bytes }
     }
 
     /// Drops the line, and counts it, if the reader is too far behind.
     pub fn send(&'static self, line: &str) {
-        // Without a thread the queue fills and lines are counted as dropped, which is all that can be done.
-        self.started.call_once(|| {
-            drop(std::thread::Builder::new().name("log".into()).spawn(|| self.write_forever()))
+        let queue = self.queue.get_or_init(|| {
+            let builder = NonBlockingBuilder::default().lossy(true).thread_name("log");
+            let output = Output(BufWriter::new((self.open)()), &self.queued_bytes);
+            let (queue, guard) = builder.buffered_lines_limit(MAX_QUEUED_LINES).finish(output);
+            *self.guard.lock() = Some(guard);
+            queue
         });
-        let mut queue = self.queue.lock();
-        if queue.lines.len() + line.len() >= MAX_QUEUED_BYTES {
+        let line = [line, "\n"].concat().into_bytes();
+        let add = |bytes| Some(bytes + charge(&line)).filter(|&sum| sum <= MAX_QUEUED_BYTES);
+        let has_room = self.queued_bytes.try_update(Relaxed, Relaxed, add).is_ok();
+        if !has_room || queue.clone().write_all(&line).is_err() {
             GLOBAL.dropped_log_lines.inc();
-            return;
         }
-        queue.lines.extend([line, "\n"]);
-        drop(queue);
-        self.filled.notify_one();
     }
 
-    pub fn flush(&self) {
-        self.emptied.wait_while_for(
-            &mut self.queue.lock(),
-            |queue| queue.writing || !queue.lines.is_empty(),
-            FLUSH_PATIENCE,
-        );
+    /// Writes what is queued, and nothing after it.
+    pub fn close(&self) {
+        let Some(guard) = self.guard.lock().take() else { return };
+        // The guard reports a full queue on standard output, which may be the output that is blocked.
+        let (done, waiting) = mpsc::channel::<()>();
+        thread::spawn(move || drop((guard, done)));
+        let _ = waiting.recv_timeout(FLUSH_PATIENCE);
+    }
+}
+
+/// A short line counts as a longer one, so that the limit in bytes is always the first to be met.
+fn charge(line: &[u8]) -> usize {
+    line.len().max(MAX_QUEUED_BYTES / MAX_QUEUED_LINES)
+}
+
+/// Gets one line a call from the queue's thread.
+struct Output(BufWriter<Box<dyn Write + Send>>, &'static AtomicUsize);
+
+impl Write for Output {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.1.fetch_sub(charge(line), Relaxed);
+        self.0.write_all(line).unwrap_or_else(|_| GLOBAL.dropped_log_lines.inc());
+        Ok(line.len())
     }
 
-    fn write_forever(&self) {
-        let mut output = (self.open)();
-        let mut lines = String::new();
-        loop {
-            let mut queue = self.queue.lock();
-            queue.writing = false;
-            self.emptied.notify_all();
-            self.filled.wait_while(&mut queue, |queue| queue.lines.is_empty());
-            queue.writing = true;
-            lines.clear();
-            std::mem::swap(&mut lines, &mut queue.lines);
-            drop(queue);
-            if output.write_all(lines.as_bytes()).and_then(|()| output.flush()).is_err() {
-                GLOBAL.dropped_log_lines.inc_by(lines.lines().count() as u64);
-            }
-        }
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
