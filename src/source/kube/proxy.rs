@@ -70,6 +70,7 @@ mod tests {
             ("api.example", "localhost,,bad entry,10.0.0.0/99", true),
             ("api.example", ",bad entry, example", false),
             ("api.example", "*.example", false),
+            ("API.example", "api.EXAMPLE", false),
             ("api.example", ".api.example", true),
             ("api.example", "api.example:443", false),
             ("api.example", "api.example:6443", true),

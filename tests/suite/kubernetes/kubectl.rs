@@ -100,6 +100,12 @@ fn documents(cluster: &Cluster, token: &str) -> Vec<Row> {
     vec![
         ("what kubectl writes for no settings", after("apiVersion: v1\nclusters: null\ncontexts: null\ncurrent-context: \"\"\nkind: Config\npreferences: {}\nusers: null\n"), BothAccept),
         ("an empty file", after(""), BothAccept),
+        ("a byte order mark", after("\u{feff}kind: Config\r\npreferences: {}\r\n"), BothAccept),
+        ("document markers", after("---\nkind: Config\n---\n# no more\n"), BothAccept),
+        ("anchors", after(&format!("users: [{{name: a, user: &a {{token: {token}}}}}, {{name: tester, user: {{<<: *a}}}}]")), BothAccept),
+        ("yes for true", after(&format!("clusters: [{{name: testbed, cluster: {{server: 'https://{API_ADDRESS}', insecure-skip-tls-verify: yes}}}}]")), BothAccept),
+        ("extensions", after("extensions: [{name: a, extension: {since: 2020-01-01}}, {name: b, extension: null}, {name: c}]"), BothAccept),
+        ("entries without a name or content", after("users: [{user: {}}, {name: a, user: null}]\nclusters: [{name: a}]"), BothAccept),
         ("an empty kind", after("kind: \"\"\napiVersion: \"\"\n"), BothAccept),
         ("an unused provider", after("users: [{name: old, user: {auth-provider: {name: gcp, config: null}}}]"), BothAccept),
         ("the first file's context", after("current-context: absent"), BothRefuse("it has no context \"absent\"")),
@@ -114,6 +120,7 @@ fn documents(cluster: &Cluster, token: &str) -> Vec<Row> {
         ("a key without a certificate", json!({ "user": { "client-key": "kubeconfig" } }), BothAccept),
         ("files beside the kubeconfig", json!({ "env": { "KUBECONFIG": "a/first:kubeconfig" }, "files": { "a/first": "users: [{name: tester, user: {tokenFile: token}}]", "a/token": token } }), BothAccept),
         ("a plugin beside the kubeconfig", json!({ "env": { "KUBECONFIG": "a/first:kubeconfig" }, "files": { "a/first": plugin, "a/plugin": script } }), BothAccept),
+        ("impersonation", json!({ "user": { "token": cluster.admin().token, "as": "nobody", "as-groups": ["system:masters"] } }), BothAccept),
         ("a wrong token", json!({ "user": { "token": "wrong" } }), BothRefuse("401 Unauthorized")),
     ]
 }
@@ -133,6 +140,8 @@ fn proxies(cluster: &Cluster) -> Vec<Row> {
         ("a SOCKS proxy", through(format!("socks5://{proxy}"), json!({})), BothAccept),
         ("a proxy over TLS", through(over_tls, json!({})), BothAccept),
         ("a server on loopback", json!({ "cluster": { "server": relay.url() }, "env": { "HTTPS_PROXY": DEAD_PROXY } }), BothAccept),
+        ("a proxy with a last slash", through(String::new(), json!({ "HTTPS_PROXY": format!("http://{proxy}/") })), BothAccept),
+        ("an unused proxy that is no URL", json!({ "env": { "HTTPS_PROXY": "http://<your proxy>", "NO_PROXY": "*" } }), BothAccept),
         ("an excepted network", despite_dead_proxy(",192.0.2.0/24,"), BothAccept),
         ("an excepted port", despite_dead_proxy("192.0.2.1:443"), BothAccept),
         ("another port", despite_dead_proxy("192.0.2.1:6443"), BothRefuse("through the proxy")),

@@ -70,6 +70,7 @@ fn a_plugin_runs_again_after_a_refusal(cluster: &Cluster, token: &str) {
     assert_eq!(input["apiVersion"], "client.authentication.k8s.io/v1");
     assert_eq!(input["spec"]["interactive"], false);
     assert_eq!(input["spec"]["cluster"]["server"], "https://192.0.2.1:443");
+    assert!(input["spec"]["cluster"]["proxy-url"].is_null());
 }
 
 fn a_plugin_runs_again_after_expiry(cluster: &Cluster, token: &str) {

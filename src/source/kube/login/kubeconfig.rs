@@ -79,14 +79,18 @@ fn from_files(paths: &[PathBuf], context: Option<&String>) -> Result<(Config, St
         .find(|named| Some(&named.name) == document.current_context.as_ref())
         .and_then(|named| named.context.clone())
         .unwrap_or_default();
-    let cluster = document.clusters.iter().find(|named| named.name == context.cluster);
-    let has_proxy = cluster.and_then(|it| it.cluster.as_ref()?.proxy_url.as_ref()).is_some();
+    let cluster = document.clusters.iter_mut().find(|named| named.name == context.cluster);
+    // Without a `proxy-url` kube reads $HTTPS_PROXY, and fails on a bad one even if it is not to be used.
+    let cluster = cluster.and_then(|it| it.cluster.as_mut()).filter(|it| it.proxy_url.is_none());
+    let lacks_proxy = cluster.map(|it| it.proxy_url = Some("unset".into())).is_some();
     let mut config =
         Config::try_from(document).map_err(|error| file_error(&files, explain(error)))?;
     config.cluster_url = server_url(&config.cluster_url)
         .ok_or_else(|| file_error(&files, "the cluster's `server` is not an https:// URL"))?;
-    if !has_proxy {
+    if lacks_proxy {
         config.proxy_url = proxy::from_environment(&config.cluster_url);
+        let plugin = config.auth_info.exec.iter_mut();
+        plugin.flat_map(|it| &mut it.cluster).for_each(|cluster| cluster.proxy_url = None);
     }
     Ok((config, format!("user {:?} of {files}", context.user.unwrap_or_default())))
 }
@@ -111,10 +115,12 @@ fn normalize(value: &mut Value, folder: &Path) {
         ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
     value.as_array_mut().into_iter().flatten().for_each(|item| normalize(item, folder));
     let Some(fields) = value.as_object_mut() else { return };
-    fields.retain(|key, value| key == "name" || !(value.is_null() || value == ""));
-    // The content of these two is a plugin's business.
-    for (key, value) in fields.iter_mut().filter(|(key, _)| *key != "env" && *key != "extensions") {
-        normalize(value, folder);
+    fields.retain(|_, value| !(value.is_null() || value == ""));
+    for (key, value) in fields {
+        // The content of these two is a plugin's business.
+        if key != "env" && key != "extensions" {
+            normalize(value, folder);
+        }
         match (key.as_str(), value) {
             (key, Value::String(path))
                 if PATHS.contains(&key) || key == "command" && path.contains('/') =>
@@ -122,11 +128,20 @@ fn normalize(value: &mut Value, folder: &Path) {
                 *path = folder.join(&path).display().to_string();
             }
             (key, Value::String(data)) if key.ends_with("-data") => data.retain(|c| c > ' '),
-            ("context", Value::Object(context)) => {
-                _ = context.entry("cluster").or_insert("".into())
+            ("context", context) => require(context, "cluster"),
+            ("clusters" | "contexts" | "users", Value::Array(list)) => {
+                list.iter_mut().for_each(|entry| require(entry, "name"));
             }
+            ("extensions", Value::Array(list)) => list.retain(|it| it.get("extension").is_some()),
             _ => {}
         }
+    }
+}
+
+/// kube's types need this field, and kubectl's do not.
+fn require(object: &mut Value, key: &str) {
+    if let Some(fields) = object.as_object_mut() {
+        fields.entry(key).or_insert("".into());
     }
 }
 
