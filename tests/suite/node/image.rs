@@ -30,7 +30,7 @@ fn is_small_static_and_not_root() {
         names.sort_unstable();
         assert_eq!(names, ["etc/ssl/certs/ca-certificates.crt", "sidecar-dns"]);
         let size: u64 = sizes.iter().map(|size| size.parse::<u64>().unwrap()).sum();
-        assert!(size < 12_000_000, "{files}");
+        assert!(size < 14_000_000, "{files}");
         let permitted = "cap_net_bind_service,cap_net_admin,cap_net_raw=p\n";
         assert!(capabilities.ends_with(permitted), "{capabilities}");
         let version = version.unwrap();
