@@ -8,7 +8,9 @@ use std::time::Instant;
 use super::report::Explanation;
 use crate::chain::{Arrival, Driver, Reply, Resolution, Route, Step, Trace};
 use crate::pipeline::{Router, Service};
-use crate::wire::{Lookup, Name, Protocol, Query, Question, Rcode, RecordType, ResourceRecord};
+use crate::wire::{
+    Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType, ResourceRecord,
+};
 use crate::zone::file::record::data_text;
 
 /// One explanation for each block that some listener would give the name to.
@@ -18,7 +20,7 @@ pub(super) fn explain(
     record_type: RecordType,
     client: IpAddr,
 ) -> Vec<Explanation> {
-    let packet = Question::probe(name.clone(), record_type, true).encode(0, None);
+    let packet = Question::probe(name.clone(), record_type, true).encode(0, Form::BARE);
     let query = Query::parse(&packet).expect("our own query");
     let mut explanations: Vec<Explanation> = Vec::new();
     for router in &service.routers {

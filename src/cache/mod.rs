@@ -151,6 +151,24 @@ impl Cache {
 
     /// Stores the answer if it may be, and gives the TTL that it then has.
     pub fn insert(&self, question: &Question, answer: &StoredAnswer, now: Instant) -> Option<u32> {
+        self.insert_for(self.lifetime(question, answer.view()), question, answer, now)
+    }
+
+    /// Answers a question that timed out with SERVFAIL for a second, as RFC 9520 section 3.2 asks.
+    pub fn hold_timeout(&self, question: &Question, now: Instant) {
+        let failure = Answer { flags: Flags::RA, ..Answer::empty(Rcode::SERVFAIL) };
+        if let Some((kind, _)) = self.lifetime(question, failure) {
+            self.insert_for(Some((kind, 1)), question, &StoredAnswer::new(failure), now);
+        }
+    }
+
+    fn insert_for(
+        &self,
+        lifetime: Option<(Kind, u32)>,
+        question: &Question,
+        answer: &StoredAnswer,
+        now: Instant,
+    ) -> Option<u32> {
         let view = answer.view();
         if view.flags.has(Flags::TC) {
             return None;
@@ -159,7 +177,6 @@ impl Cache {
         if self.lookup_question(question, now).is_some_and(|hit| self.prefers(&hit, view)) {
             return None;
         }
-        let lifetime = self.lifetime(question, view);
         if let Some((kind, ttl)) = lifetime {
             self.store(kind).insert(Entry::new(question.clone(), answer.clone(), ttl, now));
         }

@@ -6,7 +6,7 @@ use hickory_proto::rr::{Name, RData, Record, RecordType};
 
 use super::*;
 use crate::directive::{self, testing::parsed};
-use crate::wire::{Query, parse_reply};
+use crate::wire::{Form, Query, parse_reply};
 
 fn cache(options: &str) -> Cache {
     Cache::new(parsed::<directive::Cache>(&format!("cache {{\n{options}\n}}")).0)
@@ -25,7 +25,7 @@ impl Reply {
             RecordType::A,
         ));
         let packet = Question::probe(name.parse().unwrap(), crate::wire::RecordType::A, true)
-            .encode(0, None);
+            .encode(0, Form::BARE);
         Self { question: Question::of(&Lookup::of(&Query::parse(&packet).unwrap())), message }
     }
 
@@ -148,6 +148,28 @@ fn an_error_displaces_nothing_but_any_real_answer_does() {
 }
 
 #[test]
+fn a_timeout_is_held_for_a_second_but_never_in_place_of_an_answer() {
+    let (good, start) = (Reply::address("a.test", 10), Instant::now());
+    for (options, expected) in [
+        ("", [Some(Rcode::SERVFAIL), None]),
+        ("servfail 0", [None; 2]),
+        ("disable denial", [None; 2]),
+        ("serve_stale", [Some(Rcode::NOERROR); 2]),
+    ] {
+        let cache = cache(options);
+        let served = |age| {
+            let hit = cache.lookup_question(&good.question, after(start, age));
+            hit.map(|hit| hit.entry.answer.view().rcode)
+        };
+        good.insert(&cache, start);
+        cache.hold_timeout(&good.question, after(start, 9));
+        assert_eq!(served(9), Some(Rcode::NOERROR), "{options}");
+        cache.hold_timeout(&good.question, after(start, 20));
+        assert_eq!([served(20), served(21)], expected, "{options}");
+    }
+}
+
+#[test]
 fn a_flood_of_new_names_evicts_itself_and_not_what_is_in_use() {
     let (cache, now) = (cache("success 100\ndenial 50"), Instant::now());
     let popular = Reply::address("popular.test", 60);
@@ -203,4 +225,29 @@ fn only_popular_entries_are_prefetched_and_only_once_a_second() {
     };
     assert_eq!(due(&[70, 75, 79, 80, 80, 81]), [80, 81]);
     assert_eq!(due(&[1, 2, 3, 85, 86, 87]), [87], "a long pause starts the count again");
+}
+
+#[test]
+fn whoever_drops_a_large_cache_does_not_pay_for_its_entries() {
+    let cpu_time = || {
+        // The kernel brings the count up to date when the thread sleeps.
+        std::thread::sleep(Duration::from_millis(1));
+        let counts = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap();
+        Duration::from_nanos(counts.split(' ').next().unwrap().parse().unwrap())
+    };
+    let (now, answer) = (Instant::now(), Answer::empty(Rcode::SERVFAIL));
+    let [flushed, dropped] = [(); 2].map(|()| cache("denial 50000"));
+    for number in 0..50_000 {
+        let name: crate::wire::Name = format!("a{number}.test").parse().unwrap();
+        let packet = Question::probe(name, crate::wire::RecordType::A, true).encode(0, Form::BARE);
+        let question = Question::of(&Lookup::of(&Query::parse(&packet).unwrap()));
+        flushed.insert(&question, &StoredAnswer::new(answer), now);
+        dropped.insert(&question, &StoredAnswer::new(answer), now);
+    }
+    let start = cpu_time();
+    assert!(flushed.flush(NameRef::ROOT) > 49_000);
+    let freeing = cpu_time() - start;
+    drop(dropped);
+    let dropping = cpu_time() - start - freeing;
+    assert!(dropping < freeing / 10, "{dropping:?} against {freeing:?}");
 }

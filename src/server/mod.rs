@@ -1,5 +1,6 @@
 //! Listening for DNS on UDP and TCP.
 
+mod backlog;
 mod connections;
 pub mod sockets;
 mod tcp;

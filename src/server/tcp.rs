@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -19,7 +20,7 @@ use tracing::warn;
 
 use super::Environment;
 use super::connections::ConnectionSlot;
-use crate::pipeline::{Arrival, Outcome, Router};
+use crate::pipeline::{Arrival, Miss, Outcome, Router};
 use crate::timers;
 use crate::wire::{MAX_DATAGRAM, Protocol, read_u16};
 
@@ -32,9 +33,10 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
 /// Past this many forwarded queries, a connection is not read until one is answered.
 const MAX_WAITING: usize = 128;
 const READ_SIZE: usize = 2048;
+const MIN_READ_SIZE: usize = 512;
 const FLUSH_SIZE: usize = 8192;
 /// Left alone, the kernel would queue megabytes, charged to us, for each client that does not read.
-const MAX_UNSENT: u32 = 128 << 10;
+const MAX_UNSENT: u32 = 16 << 10;
 
 struct Acceptor {
     router: Arc<ArcSwap<Router>>,
@@ -68,7 +70,7 @@ impl Acceptor {
                 // Most likely we are out of descriptors. The connection stays queued, so make room for it.
                 Err(error) => {
                     warn!("cannot accept a TCP connection: {error}");
-                    self.environment.connections.evict_idlest();
+                    self.environment.connections.make_room();
                     sleep(PAUSE_AFTER_ERROR).await;
                 }
             }
@@ -87,12 +89,15 @@ impl Acceptor {
     }
 
     async fn serve(self: Arc<Self>, stream: TcpStream, client: SocketAddr) {
-        let slot = self.environment.connections.admit();
+        let slot = self.environment.connections.admit(client.ip().to_canonical());
         let bound = self.router.load().address;
         let local =
             if bound.ip().is_unspecified() { stream.local_addr().unwrap_or(bound) } else { bound }
                 .ip();
-        let connection = Connection {
+        let mut connection = Connection {
+            acceptor: &self,
+            slot: &slot,
+            is_blocked: false,
             stream,
             client,
             local,
@@ -103,24 +108,33 @@ impl Acceptor {
         tokio::select! {
             biased;
             // An error here is the client's doing, and there is nobody left to tell.
-            _ = connection.run(&self, &slot) => {}
+            _ = connection.run() => {}
             () = slot.evicted() => {}
+        }
+        if connection.is_blocked {
+            // A reset, or else the kernel would go on holding what the client does not read.
+            let _ = SockRef::from(&connection.stream).set_linger(Some(Duration::ZERO));
         }
     }
 }
 
-struct Connection {
+struct Connection<'a> {
+    acceptor: &'a Acceptor,
+    slot: &'a ConnectionSlot<'a>,
+    /// Whether it waits for the client to read.
+    is_blocked: bool,
     stream: TcpStream,
     client: SocketAddr,
     local: IpAddr,
     input: Vec<u8>,
     output: Vec<u8>,
     /// Tasks of their own, so that a client who does not read cannot hold places among the queries in flight.
-    waiting: FuturesUnordered<JoinHandle<Vec<u8>>>,
+    waiting: FuturesUnordered<JoinHandle<()>>,
 }
 
-impl Connection {
-    async fn run(mut self, acceptor: &Acceptor, slot: &ConnectionSlot<'_>) -> io::Result<()> {
+impl Connection<'_> {
+    async fn run(&mut self) -> io::Result<()> {
+        let acceptor = self.acceptor;
         let mut closing = pin!(acceptor.closing.cancelled());
         let mut is_closing = false;
         let mut is_reading = true;
@@ -129,7 +143,7 @@ impl Connection {
         timers::keep_ticking();
         let mut timer = pin!(sleep_until(deadline));
         while is_reading || !self.waiting.is_empty() {
-            self.input.reserve(READ_SIZE);
+            self.input.reserve_exact(READ_SIZE.saturating_sub(self.input.len()).max(MIN_READ_SIZE));
             tokio::select! {
                 biased;
                 () = &mut closing, if !is_closing => {
@@ -140,18 +154,18 @@ impl Connection {
                     is_reading = Instant::now() < deadline;
                     timer.as_mut().reset(deadline);
                 }
-                Some(reply) = self.waiting.next() => {
-                    let reply = reply?;
-                    self.output.extend((reply.len() as u16).to_be_bytes());
-                    self.output.extend(reply);
+                Some(ended) = self.waiting.next() => {
+                    ended?;
+                    self.flush().await?;
+                    self.slot.state.forwarded.fetch_sub(1, Relaxed);
                 }
                 count = self.stream.read_buf(&mut self.input), if is_reading && self.waiting.len() < MAX_WAITING => {
                     is_reading = count? > 0;
                 }
             }
             let now = Instant::now();
-            while self.answer_input(acceptor, now)? {
-                slot.note_query();
+            while self.answer_input(now)? {
+                self.slot.note_query();
                 deadline = if is_closing { deadline } else { now + IDLE_TIMEOUT };
                 self.flush().await?;
             }
@@ -167,7 +181,7 @@ impl Connection {
     }
 
     /// Handles the whole queries that have been read, until the output is due. Returns whether there were any.
-    fn answer_input(&mut self, acceptor: &Acceptor, now: Instant) -> io::Result<bool> {
+    fn answer_input(&mut self, now: Instant) -> io::Result<bool> {
         let mut used = 0;
         while self.output.len() < FLUSH_SIZE
             && self.waiting.len() < MAX_WAITING
@@ -191,13 +205,13 @@ impl Connection {
             };
             let start = self.output.len();
             self.output.extend([0; 2]);
-            match acceptor.router.load().handle(packet, &arrival, &mut self.output) {
+            match self.acceptor.router.load().handle(packet, &arrival, &mut self.output) {
                 Outcome::Replied => {
                     let length = (self.output.len() - start - 2) as u16;
                     self.output[start..start + 2].copy_from_slice(&length.to_be_bytes());
                     continue;
                 }
-                Outcome::Wait(miss) => self.waiting.push(tokio::spawn(miss.resolve())),
+                Outcome::Wait(miss) => self.waiting.push(self.forward(miss)),
                 Outcome::Silence => {}
             }
             self.output.truncate(start);
@@ -205,17 +219,35 @@ impl Connection {
         Ok(self.consume(used))
     }
 
+    fn forward(&self, miss: Miss) -> JoinHandle<()> {
+        let (environment, state) = (self.acceptor.environment.clone(), self.slot.state.clone());
+        state.forwarded.fetch_add(1, Relaxed);
+        tokio::spawn(async move {
+            let reply = miss.resolve().await;
+            let frame = [&(reply.len() as u16).to_be_bytes(), &reply[..]].concat();
+            environment.connections.edit_backlog(&state, |backlog| backlog.push(frame));
+        })
+    }
+
     fn consume(&mut self, used: usize) -> bool {
         self.input.drain(..used);
         used > 0
     }
 
+    /// Returns once the kernel has taken every reply that is ready.
     async fn flush(&mut self) -> io::Result<()> {
-        if !self.output.is_empty() {
-            timeout(WRITE_TIMEOUT, self.stream.write_all(&self.output)).await??;
+        loop {
+            self.is_blocked = self.slot.edit_backlog(|backlog| {
+                backlog.write(&self.stream, &self.output).map(|()| backlog.size() > 0)
+            })?;
             self.output.clear();
-            self.output.shrink_to(2 * FLUSH_SIZE);
+            if self.output.capacity() > READ_SIZE {
+                self.output = Vec::new();
+            }
+            if !self.is_blocked {
+                return Ok(());
+            }
+            timeout(WRITE_TIMEOUT, self.stream.writable()).await??;
         }
-        Ok(())
     }
 }

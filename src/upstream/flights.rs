@@ -5,23 +5,27 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
 use crate::wire::Question;
 
-pub(super) struct Flights<T>(Mutex<HashMap<Arc<Question>, Vec<oneshot::Sender<T>>>>);
+/// A flight has a channel once it has a follower.
+type Channel<T> = Option<watch::Sender<Option<T>>>;
 
-pub(super) enum Role<'a, T> {
-    Lead(Lead<'a, T>),
-    /// The channel closes if the leader gets no answer.
-    Follow(oneshot::Receiver<T>),
+pub(super) struct Flights<T>(Mutex<HashMap<Arc<Question>, Channel<T>>>);
+
+pub(super) enum Role<T> {
+    Lead(Lead<T>),
+    Follow(Follower<T>),
 }
 
 /// Ends its flight when dropped, so that not even a panic leaves the followers waiting.
-pub(super) struct Lead<'a, T> {
-    flights: &'a Flights<T>,
-    question: Option<&'a Question>,
+pub(super) struct Lead<T> {
+    flights: Arc<Flights<T>>,
+    question: Option<Arc<Question>>,
 }
+
+pub(super) struct Follower<T>(watch::Receiver<Option<T>>);
 
 impl<T> Default for Flights<T> {
     fn default() -> Self {
@@ -30,39 +34,45 @@ impl<T> Default for Flights<T> {
 }
 
 impl<T> Flights<T> {
-    pub fn join<'a>(&'a self, question: &'a Arc<Question>) -> Role<'a, T> {
+    pub fn join(self: &Arc<Self>, question: &Arc<Question>) -> Role<T> {
         match self.0.lock().entry(question.clone()) {
-            Entry::Occupied(mut followers) => {
-                let (sender, receiver) = oneshot::channel();
-                followers.get_mut().push(sender);
-                Role::Follow(receiver)
+            Entry::Occupied(mut flight) => {
+                let channel = flight.get_mut().get_or_insert_with(|| watch::Sender::new(None));
+                Role::Follow(Follower(channel.subscribe()))
             }
             Entry::Vacant(slot) => {
-                slot.insert(Vec::new());
-                Role::Lead(Lead { flights: self, question: Some(question) })
+                slot.insert(None);
+                Role::Lead(Lead { flights: self.clone(), question: Some(question.clone()) })
             }
         }
     }
 }
 
-impl<T> Lead<'_, T> {
-    pub fn complete(mut self, answer: &T)
+impl<T> Lead<T> {
+    pub fn complete(mut self, result: &T)
     where
         T: Clone,
     {
-        self.end().into_iter().for_each(|follower| drop(follower.send(answer.clone())));
+        if let Some(channel) = self.end() {
+            channel.send_replace(Some(result.clone()));
+        }
     }
 
-    fn end(&mut self) -> Vec<oneshot::Sender<T>> {
-        self.question
-            .take()
-            .and_then(|question| self.flights.0.lock().remove(question))
-            .unwrap_or_default()
+    fn end(&mut self) -> Channel<T> {
+        let question = self.question.take()?;
+        self.flights.0.lock().remove(&question)?
     }
 }
 
-impl<T> Drop for Lead<'_, T> {
+impl<T> Drop for Lead<T> {
     fn drop(&mut self) {
         self.end();
+    }
+}
+
+impl<T: Clone> Follower<T> {
+    /// `None` if the leader was dropped before it had a result.
+    pub async fn result(mut self) -> Option<T> {
+        self.0.wait_for(Option::is_some).await.ok()?.clone()
     }
 }

@@ -1,24 +1,31 @@
-//! Whether an upstream answers. It is probed only while it is suspect or down, and any reply makes it healthy.
+//! Whether an upstream answers. Only a client's query can make it suspect, and any reply makes it healthy.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{info, warn};
 
-use super::{Fault, Upstream};
-use crate::wire::{Protocol, Question, RecordType};
+use super::{Fault, GIVE_UP_AFTER, HEDGE_AFTER, Upstream};
+use crate::wire::{Name, Protocol, Question, RecordType};
+
+/// An outage that is shorter than this, such as a restart, only delays queries.
+const DOWN_AFTER: Duration = Duration::from_secs(2);
+/// An unanswered health check holds up the next one for no longer, so that a recovery is seen soon.
+const CHECK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Best first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum HealthState {
     Healthy,
-    /// It failed a query, and is asked only after the healthy ones.
+    /// A query failed or is slow, and nothing has been answered since it was sent.
     Suspect,
-    /// It failed its health checks too, and is asked only if all are down.
+    /// That has lasted, and health checks failed too.
     Down,
     /// It sends our queries back to us, and is never asked.
     Looping,
@@ -26,93 +33,215 @@ pub enum HealthState {
 
 #[derive(Default)]
 pub(super) struct HealthTracker {
-    /// In a row. Failed queries count as one, since many are in flight at once.
-    failures: AtomicU32,
     replies: AtomicU64,
-    probing: AtomicBool,
+    /// In milliseconds: the time of the slowest reply of late.
+    slowest: AtomicU32,
+    /// Whether there is an outage, so that a healthy upstream's queries take no lock.
+    has_outage: AtomicBool,
+    trouble: Mutex<Trouble>,
     pub looping: AtomicBool,
 }
 
-/// It takes at least one failed probe to be down, so that one slow name cannot do it.
-fn down_at(max_fails: u32) -> u32 {
-    max_fails.max(2)
+#[derive(Default)]
+struct Trouble {
+    outage: Option<Outage>,
+    is_probing: bool,
+}
+
+/// A time without any reply.
+struct Outage {
+    since: Instant,
+    failed_checks: u32,
+    /// Of the last health check.
+    fault: Fault,
+    failed_names: FailedNames,
+    is_down: bool,
+    next_trial: Instant,
+}
+
+/// One name may fail at an upstream that is well, and some upstreams ignore the health check.
+enum FailedNames {
+    None,
+    One(Name),
+    /// Or the fault was one that has nothing to do with the name.
+    Several,
+}
+
+/// When a query was sent, and how many replies had come by then.
+#[derive(Clone, Copy)]
+pub(super) struct Sent {
+    pub at: Instant,
+    replies: u64,
 }
 
 impl HealthTracker {
-    pub fn state(&self, max_fails: u32) -> HealthState {
-        match self.failures.load(SeqCst) {
-            _ if self.looping.load(Relaxed) => HealthState::Looping,
-            0 => HealthState::Healthy,
-            failures if failures < down_at(max_fails) => HealthState::Suspect,
-            _ => HealthState::Down,
-        }
+    /// Grows with every reply.
+    pub fn replies(&self) -> u64 {
+        self.replies.load(SeqCst)
     }
 
-    /// Grows with every reply, so that a caller can tell whether any came since it last looked.
-    pub fn replies(&self) -> u64 {
-        self.replies.load(Relaxed)
+    pub fn sent(&self, at: Instant) -> Sent {
+        Sent { at, replies: self.replies() }
+    }
+
+    pub fn note_duration(&self, took: Duration) {
+        let slowest = self.slowest.load(Relaxed);
+        let new = (took.as_millis() as u32).max(slowest - slowest.div_ceil(16));
+        if new != slowest {
+            self.slowest.store(new, Relaxed);
+        }
+    }
+}
+
+impl Outage {
+    fn covers(&self, question: &Question) -> bool {
+        self.is_down
+            && match &self.failed_names {
+                FailedNames::None => false,
+                FailedNames::One(name) => *name == question.name,
+                FailedNames::Several => true,
+            }
     }
 }
 
 impl Upstream {
-    pub(super) fn mark_alive(&self) {
-        let health = &self.health;
-        health.replies.fetch_add(1, Relaxed);
-        if health.failures.load(Relaxed) > 0
-            && health.failures.swap(0, SeqCst) >= down_at(self.plan.settings.max_fails)
-        {
-            info!("upstream {} answers again", self.address);
+    pub fn state(&self) -> HealthState {
+        match self.outage(|outage| outage.is_down) {
+            _ if self.health.looping.load(Relaxed) => HealthState::Looping,
+            None => HealthState::Healthy,
+            Some(false) => HealthState::Suspect,
+            Some(true) => HealthState::Down,
         }
     }
 
-    /// A query has failed or stalled. That says nothing of the upstream if it answered others meanwhile.
-    pub(super) fn mark_suspect(self: &Arc<Self>, replies_before: u64) {
-        if self.plan.settings.max_fails == 0 || self.health.replies() != replies_before {
+    /// Whether it is known not to answer this question.
+    pub(super) fn is_down_for(&self, question: &Question) -> bool {
+        self.health.looping.load(Relaxed) || self.outage(|it| it.covers(question)) == Some(true)
+    }
+
+    /// If it has been gone for so long that a query should fail fast: how long to wait for it all the same.
+    pub(super) fn short_wait(&self, question: &Question) -> Option<Duration> {
+        // Silence may be lost packets, which a query outlasts by asking again. A refusal is certain.
+        let is_gone = self.outage(|outage| {
+            let is_silent = matches!(outage.fault, Fault::Timeout);
+            outage.covers(question) && (!is_silent || outage.since.elapsed() >= GIVE_UP_AFTER)
+        })?;
+        let slowest = Duration::from_millis(self.health.slowest.load(Relaxed).into());
+        is_gone.then(|| (2 * slowest).max(HEDGE_AFTER).min(self.plan.settings.read_timeout))
+    }
+
+    /// True once in each interval of the health checks, for a client's query to be sent beside them.
+    pub(super) fn claim_trial(&self, now: Instant) -> bool {
+        let claim = |outage: &mut Outage| {
+            let is_due = outage.is_down && outage.next_trial <= now;
+            if is_due {
+                outage.next_trial = now + self.plan.settings.health_check.interval;
+            }
+            is_due
+        };
+        self.outage(claim) == Some(true)
+    }
+
+    /// Shows the outage, if there is one, as of now.
+    fn outage<T>(&self, view: impl FnOnce(&mut Outage) -> T) -> Option<T> {
+        if !self.health.has_outage.load(SeqCst) {
+            return None;
+        }
+        let mut trouble = self.health.trouble.lock();
+        let outage = trouble.outage.as_mut()?;
+        // The failed queries count as one failure, since many are in flight at once.
+        let has_failed_enough = 1 + outage.failed_checks >= self.plan.settings.max_fails.max(2);
+        if !outage.is_down && has_failed_enough && outage.since.elapsed() >= DOWN_AFTER {
+            outage.is_down = true;
+            warn!("upstream {} is down: {}", self.address, outage.fault);
+        }
+        Some(view(outage))
+    }
+
+    pub(super) fn mark_alive(&self) {
+        let health = &self.health;
+        health.replies.fetch_add(1, SeqCst);
+        if health.has_outage.load(SeqCst) {
+            let mut trouble = health.trouble.lock();
+            health.has_outage.store(false, SeqCst);
+            if trouble.outage.take().is_some_and(|outage| outage.is_down) {
+                info!("upstream {} answers again", self.address);
+            }
+        }
+    }
+
+    /// A query has failed or is slow. That says nothing of the upstream if it answered others meanwhile.
+    pub(super) fn mark_suspect(self: &Arc<Self>, sent: Sent) {
+        let health = &self.health;
+        if self.plan.settings.max_fails == 0 || health.replies() != sent.replies {
             return;
         }
-        self.health.failures.fetch_max(1, SeqCst);
-        if !self.health.probing.swap(true, SeqCst) {
+        let mut trouble = health.trouble.lock();
+        // Set before the count is read again, so that a reply just now either sees this or is seen.
+        health.has_outage.store(true, SeqCst);
+        if health.replies() != sent.replies {
+            return health.has_outage.store(trouble.outage.is_some(), SeqCst);
+        }
+        trouble.outage.get_or_insert(Outage {
+            since: sent.at,
+            failed_checks: 0,
+            fault: Fault::Timeout,
+            failed_names: FailedNames::None,
+            is_down: false,
+            next_trial: sent.at,
+        });
+        if !std::mem::replace(&mut trouble.is_probing, true) {
             tokio::spawn(probe_until_healthy(Arc::downgrade(self)));
         }
     }
 
+    pub(super) fn mark_failed(self: &Arc<Self>, sent: Sent, question: &Question, fault: &Fault) {
+        self.mark_suspect(sent);
+        self.outage(|outage| {
+            outage.failed_names = match &outage.failed_names {
+                _ if self.health.replies() != sent.replies => return,
+                _ if matches!(fault, Fault::Io(_)) => FailedNames::Several,
+                FailedNames::None => FailedNames::One(question.name.clone()),
+                FailedNames::One(name) if *name == question.name => return,
+                _ => FailedNames::Several,
+            };
+        });
+    }
+
+    /// A failure counts only towards an outage that a client's query began.
     pub(super) async fn probe(&self) {
-        let settings = &self.plan.settings;
-        let check = &settings.health_check;
+        let check = &self.plan.settings.health_check;
         let question =
             Arc::new(Question::probe(check.domain.clone(), RecordType::NS, check.recursive));
         let replies = self.health.replies();
-        let mut exchange = Box::pin(self.exchange(&question, Protocol::Udp, Instant::now()));
-        let early = timeout(settings.read_timeout / 2, &mut exchange).await;
-        let is_late = early.is_err();
-        if let Err(fault) = early.unwrap_or(Err(Fault::Timeout))
-            && self.health.replies() == replies
-        {
-            self.metrics.health_failures.inc();
-            if self.health.failures.fetch_add(1, SeqCst) + 1 == down_at(settings.max_fails) {
-                warn!("upstream {} is down: {fault}", self.address);
+        let follows_silence = self.outage(|it| matches!(it.fault, Fault::Timeout)) == Some(true);
+        match self.exchange(&question, Protocol::Udp, Instant::now()).await {
+            Ok(_) if follows_silence => self.additions.note_check_worked(Instant::now()),
+            Err(fault) if self.health.replies() == replies => {
+                self.metrics.health_failures.inc();
+                self.outage(|outage| {
+                    outage.failed_checks += 1;
+                    outage.fault = fault;
+                });
+                // This logs it, if the upstream is now down.
+                self.state();
             }
-        }
-        if is_late {
-            // A reply that is merely slow still brings the upstream back.
-            let _ = exchange.await;
+            _ => {}
         }
     }
 }
 
 async fn probe_until_healthy(upstream: Weak<Upstream>) {
     while let Some(upstream) = upstream.upgrade() {
-        let health = &upstream.health;
-        if health.failures.load(SeqCst) == 0 {
-            health.probing.store(false, SeqCst);
-            // A failure just now may have seen us as still probing.
-            if health.failures.load(SeqCst) == 0 || health.probing.swap(true, SeqCst) {
+        {
+            let mut trouble = upstream.health.trouble.lock();
+            trouble.is_probing = trouble.outage.is_some();
+            if !trouble.is_probing {
                 return;
             }
         }
         let next = Instant::now() + upstream.plan.settings.health_check.interval;
-        upstream.probe().await;
-        drop(upstream);
+        let _ = timeout(CHECK_PATIENCE, tokio::spawn(async move { upstream.probe().await })).await;
         sleep_until(next).await;
     }
 }

@@ -1,6 +1,9 @@
 //! Asks upstreams. One [`Forwarder`] stands for one `forward` directive.
 
+mod additions;
+mod admission;
 mod attempts;
+mod connection;
 mod flights;
 mod health;
 mod host_name;
@@ -21,11 +24,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use admission::{Admission, Permit};
 use futures_util::future::join_all;
 pub use health::HealthState;
 use loops::LoopGuard;
 use pending::Fault;
-pub use resolver::{Resolved, Resolver, UpstreamRequest, UpstreamStatus};
+pub use resolver::{Resolved, Resolver, Unresolved, UpstreamRequest, UpstreamStatus};
+use server::Delivery;
 pub use server::Upstream;
 use set::UpstreamSet;
 pub use settings::{HealthCheck, Selection, Settings, Tls, Transport};
@@ -33,17 +38,21 @@ use socket2::{Domain, Socket, Type};
 pub use target::{HostTarget, Target, UpstreamAddress};
 pub use tls::connector;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::cache::Cache;
 use crate::corefile::{Located, Problem, Zones, reaches};
 use crate::files::FileWatch;
-use crate::metrics::GLOBAL;
 use crate::wire::{Lookup, StoredAnswer};
 
 /// An upstream that is quiet for this long may be dead, so the next one is asked as well. It is short
-/// enough to get past two silent upstreams in a second, and to answer CoreDNS's health probe in half of one.
-pub const STALL: Duration = Duration::from_millis(400);
+/// enough to get past two silent upstreams in a second.
+const HEDGE_AFTER: Duration = Duration::from_millis(400);
+/// As long as CoreDNS tries, and as glibc waits.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
+/// The least room for queries that wait for another's, and for attempts that nobody waits for.
+const MIN_SIDE_LIMIT: usize = 2048;
 
 /// All that a forwarder's behaviour depends on. A reload keeps a forwarder whose plan is unchanged.
 #[derive(Debug, Clone, PartialEq)]
@@ -93,13 +102,14 @@ pub enum Failure {
     NoUpstream,
 }
 
-/// A place among the queries in flight.
-pub type Permit = OwnedSemaphorePermit;
-
 pub struct Forwarder {
     pub plan: Arc<Plan>,
     set: Arc<UpstreamSet>,
-    in_flight: Arc<Semaphore>,
+    /// Queries that ask an upstream.
+    leaders: Arc<Admission>,
+    /// Queries that wait for another with the same question.
+    followers: Arc<Admission>,
+    unawaited: Arc<Semaphore>,
     loop_guard: Option<LoopGuard>,
     _resolv_confs: Vec<FileWatch>,
     _host_names: Vec<AbortOnDropHandle<()>>,
@@ -118,11 +128,14 @@ impl Forwarder {
                 host_name::follow(host.clone(), index, set.clone(), set.begin_first_lookup());
             Some(AbortOnDropHandle::new(runtime.spawn(task)))
         });
+        let side_limit = plan.settings.max_concurrent.max(MIN_SIDE_LIMIT);
         Ok(Self {
             _host_names: host_names.collect(),
             _resolv_confs: watches
                 .map_err(|error| at.error(format!("cannot start a watcher: {error}")))?,
-            in_flight: Arc::new(Semaphore::new(plan.settings.max_concurrent)),
+            leaders: Admission::new(plan.settings.max_concurrent, "max_concurrent"),
+            followers: Admission::new(side_limit, "the queries that may wait for another"),
+            unawaited: Arc::new(Semaphore::new(side_limit)),
             loop_guard: plan
                 .loop_zones
                 .clone()
@@ -146,15 +159,19 @@ impl Forwarder {
         join_all(self.set.ready().await.iter().map(|upstream| upstream.probe())).await;
     }
 
-    pub fn in_flight(&self) -> usize {
-        self.plan.settings.max_concurrent - self.in_flight.available_permits()
+    /// Has `cache` emptied whenever a resolv.conf names other servers.
+    pub fn flush_on_change(&self, cache: &Arc<Cache>) {
+        self.set.flush_on_change(cache);
     }
 
-    /// `None`, and counted, past `max_concurrent`.
-    pub fn admit(&self) -> Option<Permit> {
-        let permit = self.in_flight.clone().try_acquire_owned().ok();
+    pub fn in_flight(&self) -> usize {
+        self.leaders.taken() + self.followers.taken()
+    }
+
+    /// `None` past the client's share of `max_concurrent`.
+    fn admit(&self, request: &UpstreamRequest) -> Option<Permit> {
+        let permit = self.leaders.admit(request.client, request.places);
         if permit.is_none() {
-            GLOBAL.concurrency_rejects.inc();
             self.check_for_loops();
         }
         permit

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::STALL;
+use super::{Delivery, HEDGE_AFTER};
 use crate::metrics::Dropped;
 use crate::wire::{Question, ReplyError, StoredAnswer, parse_reply, read_u16};
 
@@ -25,7 +25,7 @@ pub enum Fault {
     Io(Arc<io::Error>),
     #[error("the connection was closed")]
     Closed,
-    #[error("too many queries wait on one socket")]
+    #[error("too many queries wait for it")]
     Busy,
     #[error(transparent)]
     Reply(#[from] ReplyError),
@@ -43,7 +43,7 @@ pub(super) type AttemptResult = Result<StoredAnswer, Fault>;
 #[derive(Clone, Copy)]
 pub(super) struct Request<'a> {
     pub question: &'a Arc<Question>,
-    pub edns_size: Option<u16>,
+    pub delivery: Delivery,
 }
 
 #[derive(Default)]
@@ -53,13 +53,18 @@ pub(super) struct Pending(Mutex<State>);
 struct State {
     waiters: HashMap<u16, Waiter>,
     closed: Option<Fault>,
-    has_answered: bool,
+    sent: u64,
+    /// The highest number among the queries that were answered, or zero.
+    newest_answered: u64,
+    has_reordered: bool,
     /// Since when a reply has been owed and none has come.
     quiet_since: Option<Instant>,
 }
 
 /// Stays until its [`PendingReply`] is dropped, so that its ID is not given out again before that.
 struct Waiter {
+    /// Its place in the order of sending, from one.
+    number: u64,
     question: Arc<Question>,
     used_edns: bool,
     sender: Option<oneshot::Sender<AttemptResult>>,
@@ -83,23 +88,22 @@ impl Pending {
             return Err(Fault::Busy);
         }
         state.quiet_since.get_or_insert_with(Instant::now);
+        state.sent += 1;
+        let (number, form) = (state.sent, request.delivery.form);
         let id = loop {
             let id = rand::random();
             if let hash_map::Entry::Vacant(slot) = state.waiters.entry(id) {
-                let used_edns = request.edns_size.is_some();
                 slot.insert(Waiter {
                     question: request.question.clone(),
-                    used_edns,
+                    number,
+                    used_edns: form.edns_size.is_some(),
                     sender: Some(sender),
                 });
                 break id;
             }
         };
         drop(state);
-        Ok((
-            PendingReply { pending: self, id, receiver },
-            request.question.encode(id, request.edns_size),
-        ))
+        Ok((PendingReply { pending: self, id, receiver }, request.question.encode(id, form)))
     }
 
     /// A packet that is not the reply to a waiting query changes nothing (RFC 5452 section 9.1).
@@ -112,7 +116,9 @@ impl Pending {
             Err(ReplyError::Mismatch) => Dropped::UnexpectedReply.count(),
             outcome => {
                 waiter.finish(outcome.map_err(Fault::from));
-                state.has_answered = true;
+                let number = waiter.number;
+                state.has_reordered |= number < state.newest_answered;
+                state.newest_answered = state.newest_answered.max(number);
                 state.quiet_since =
                     state.waiters.values().any(|waiter| waiter.sender.is_some()).then(Instant::now);
             }
@@ -139,11 +145,16 @@ impl Pending {
     }
 
     pub fn has_answered(&self) -> bool {
-        self.0.lock().has_answered
+        self.0.lock().newest_answered > 0
+    }
+
+    /// Whether a reply came after that to a later query, which a peer that works in turn cannot do.
+    pub fn has_reordered(&self) -> bool {
+        self.0.lock().has_reordered
     }
 
     pub fn is_stalled(&self) -> bool {
-        self.0.lock().quiet_since.is_some_and(|since| since.elapsed() >= STALL)
+        self.0.lock().quiet_since.is_some_and(|since| since.elapsed() >= HEDGE_AFTER)
     }
 }
 

@@ -1,15 +1,18 @@
 //! A block's forwarders together: one query at a time for each question, whose answer goes in the cache.
 
+use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::admission::Permit;
 use super::flights::{Flights, Role};
-use super::{Failure, Forwarder, HealthState, Permit, Response};
+use super::{Delivery, Failure, Fault, Forwarder, HealthState, Response};
 use crate::cache::Cache;
 use crate::corefile::Located;
-use crate::wire::{NameRef, Protocol, Question};
+use crate::wire::{Form, NameRef, Protocol, Question};
 
 /// Is told of each question that no upstream answered.
 pub type FailureLog = Box<dyn Fn(&Question, &Failure) + Send + Sync>;
@@ -17,23 +20,40 @@ pub type FailureLog = Box<dyn Fn(&Question, &Failure) + Send + Sync>;
 pub struct Resolver {
     pub forwarders: Vec<Located<Arc<Forwarder>>>,
     log_failure: FailureLog,
-    flights: Flights<Resolved>,
+    flights: Arc<Flights<Result<Resolved, Unresolved>>>,
 }
 
 /// One query's turn at the upstreams.
 pub struct UpstreamRequest {
     pub question: Arc<Question>,
-    pub client: Protocol,
+    pub client: IpAddr,
+    pub protocol: Protocol,
+    /// As the client sent it.
+    pub form: Form,
+    /// How many of the places under `max_concurrent` it takes.
+    pub places: usize,
     pub cache: Option<Arc<Cache>>,
     /// When the cache was found to lack the answer.
     pub since: Instant,
-    pub _permit: Permit,
+}
+
+/// A request's part in the flight for its question.
+pub struct Admitted {
+    role: Role<Result<Resolved, Unresolved>>,
+    permit: Permit,
 }
 
 #[derive(Clone)]
 pub struct Resolved {
     pub response: Response,
     pub cached_for: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Unresolved {
+    Failed,
+    /// Its client has too many queries waiting.
+    Refused,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +66,7 @@ pub struct UpstreamStatus {
 
 impl Resolver {
     pub fn new(forwarders: Vec<Located<Arc<Forwarder>>>, log_failure: FailureLog) -> Self {
-        Self { forwarders, log_failure, flights: Flights::default() }
+        Self { forwarders, log_failure, flights: Arc::default() }
     }
 
     /// The first one is asked, and each later one only if the one before says so.
@@ -72,49 +92,105 @@ impl Resolver {
         list
     }
 
-    /// Asks the upstreams, unless someone else is asking the same. Others may come to depend on
-    /// this future, so it must be run to its end.
-    pub async fn resolve(&self, request: UpstreamRequest) -> Option<Resolved> {
-        match self.flights.join(&request.question) {
-            Role::Follow(result) => result.await.ok(),
-            Role::Lead(lead) => self.fetch(&request).await.inspect(|it| lead.complete(it)),
+    /// `None` if the request is refused. Others may wait for what this gives, so resolve it or drop it.
+    pub fn admit(&self, request: &UpstreamRequest) -> Option<Admitted> {
+        let forwarder = self.forwarders_for(request.question.name.view()).next()?;
+        let role = self.flights.join(&request.question);
+        let permit = match role {
+            Role::Lead(_) => forwarder.admit(request),
+            Role::Follow(_) => forwarder.followers.admit(request.client, request.places),
+        };
+        Some(Admitted { role, permit: permit? })
+    }
+
+    /// Asks the upstreams, unless someone else is asking the same.
+    pub async fn resolve(
+        &self,
+        request: &UpstreamRequest,
+        mut admitted: Admitted,
+    ) -> Result<Resolved, Unresolved> {
+        loop {
+            let Admitted { role, permit } = admitted;
+            match role {
+                Role::Lead(lead) => {
+                    let fetch = pin!(self.fetch(request, permit.others_held));
+                    let result = permit.run(fetch).await.ok_or(Unresolved::Refused)?;
+                    lead.complete(&result);
+                    return result;
+                }
+                Role::Follow(follower) => {
+                    let result = permit.run(pin!(follower.result())).await;
+                    if let Some(result) = result.ok_or(Unresolved::Refused)? {
+                        return result;
+                    }
+                }
+            }
+            // The leader was refused, which is no reason to refuse this client.
+            admitted = self.admit(request).ok_or(Unresolved::Refused)?;
         }
     }
 
-    async fn fetch(&self, request: &UpstreamRequest) -> Option<Resolved> {
+    async fn fetch(
+        &self,
+        request: &UpstreamRequest,
+        client_load: usize,
+    ) -> Result<Resolved, Unresolved> {
         let UpstreamRequest { question, cache, since, .. } = request;
         // The flight that this one just missed may have filled the cache.
         if let Some(hit) = cache.as_ref().and_then(|cache| cache.lookup_question(question, *since))
             && hit.entry.stored >= *since
         {
             let response = Response { answer: hit.entry.answer.clone(), from: None };
-            return Some(Resolved { response, cached_for: Some(hit.remaining()) });
+            return Ok(Resolved { response, cached_for: Some(hit.remaining()) });
         }
-        let response = self.ask(request).await.inspect_err(|it| (self.log_failure)(question, it));
-        let (response, now) = (response.ok(), Instant::now());
-        let cached_for = cache.as_ref().and_then(|cache| {
-            let cached_for =
-                response.as_ref().and_then(|it| cache.insert(question, &it.answer, now));
-            if cached_for.is_none() {
-                cache.note_refresh(question, response.as_ref().map(|it| it.answer.view()), now);
-            }
-            cached_for
-        });
-        Some(Resolved { response: response?, cached_for })
+        let result = self.ask(request, client_load).await;
+        let cached_for = cache.as_ref().and_then(|cache| remember(cache, question, &result));
+        let response = result.inspect_err(|failure| (self.log_failure)(question, failure));
+        Ok(Resolved { response: response.map_err(|_| Unresolved::Failed)?, cached_for })
     }
 
-    async fn ask(&self, request: &UpstreamRequest) -> Result<Response, Failure> {
+    async fn ask(
+        &self,
+        request: &UpstreamRequest,
+        client_load: usize,
+    ) -> Result<Response, Failure> {
+        let UpstreamRequest { protocol, form, .. } = *request;
+        let delivery = Delivery { protocol, form, client_load, first_tried: None };
         let mut result = Err(Failure::NoUpstream);
         for (index, forwarder) in self.forwarders_for(request.question.name.view()).enumerate() {
-            // The request came with the first one's permit.
-            let _permit =
-                (index > 0).then(|| forwarder.admit().ok_or(Failure::Full)).transpose()?;
-            result = forwarder.ask(&request.question, request.client).await;
+            let ask = pin!(forwarder.ask(&request.question, delivery));
+            result = match index {
+                // The request came with the first one's permit.
+                0 => ask.await,
+                _ => {
+                    let permit = forwarder.admit(request).ok_or(Failure::Full)?;
+                    permit.run(ask).await.ok_or(Failure::Full)?
+                }
+            };
             let goes_on = |it: &Response| forwarder.plan.settings.goes_to_next(it.answer.view());
             if !result.as_ref().is_ok_and(goes_on) {
                 break;
             }
         }
         result
+    }
+}
+
+/// Tells the cache what came of a question, and gives the answer's TTL if it was stored.
+fn remember(cache: &Cache, question: &Question, result: &Result<Response, Failure>) -> Option<u32> {
+    let now = Instant::now();
+    match result {
+        Ok(Response { from: Some(upstream), .. }) if upstream.is_removed() => None,
+        Ok(Response { answer, .. }) => cache.insert(question, answer, now).or_else(|| {
+            cache.note_refresh(question, Some(answer.view()), now);
+            None
+        }),
+        Err(failure) => {
+            cache.note_refresh(question, None, now);
+            if matches!(failure, Failure::Upstream(_, Fault::Timeout)) {
+                cache.hold_timeout(question, now);
+            }
+            None
+        }
     }
 }

@@ -1,25 +1,42 @@
 //! One upstream server, and one attempt at it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 
-use super::health::HealthTracker;
+use super::additions::Additions;
+use super::health::{HealthTracker, Sent};
 use super::pending::{AttemptResult, Fault, Request};
 use super::stream::StreamPool;
 use super::udp::UdpPool;
-use super::{HealthState, Plan, Transport, UpstreamAddress};
+use super::{Plan, Transport, UpstreamAddress};
 use crate::metrics::UpstreamMetrics;
-use crate::wire::{Flags, Protocol, Question, ReplyError};
+use crate::wire::{Flags, Form, Protocol, Question, ReplyError};
 
 pub struct Upstream {
     pub address: UpstreamAddress,
     pub(super) plan: Arc<Plan>,
     pub(super) health: HealthTracker,
     pub(super) metrics: UpstreamMetrics,
+    pub(super) additions: Additions,
+    is_removed: AtomicBool,
     udp: UdpPool,
     stream: StreamPool,
+}
+
+/// How a question is to be sent.
+#[derive(Clone, Copy)]
+pub(super) struct Delivery {
+    /// The client's, which `force_tcp` and `prefer_udp` override.
+    pub protocol: Protocol,
+    pub form: Form,
+    /// How many other queries the client has in flight.
+    pub client_load: usize,
+    /// When this upstream was first asked, if this is a later try.
+    pub first_tried: Option<Instant>,
 }
 
 impl Upstream {
@@ -32,6 +49,8 @@ impl Upstream {
         let stream_metrics = metrics.pool(if address.tls { "tcp-tls" } else { "tcp" });
         Arc::new(Self {
             health: HealthTracker::default(),
+            additions: Additions::default(),
+            is_removed: false.into(),
             udp: UdpPool::new(address.socket, plan.clone(), metrics.pool("udp")),
             stream: StreamPool::new(
                 address.clone(),
@@ -45,69 +64,140 @@ impl Upstream {
         })
     }
 
-    pub fn state(&self) -> HealthState {
-        self.health.state(self.plan.settings.max_fails)
+    pub(super) fn mark_removed(&self) {
+        self.is_removed.store(true, SeqCst);
+    }
+
+    /// Whether its resolv.conf or host name has ceased to name it.
+    pub(super) fn is_removed(&self) -> bool {
+        self.is_removed.load(SeqCst)
     }
 
     /// A client's query, which counts in the metrics and towards the upstream's health.
     pub(super) async fn attempt(
-        self: &Arc<Self>,
-        question: &Arc<Question>,
-        client: Protocol,
+        self: Arc<Self>,
+        question: Arc<Question>,
+        delivery: Delivery,
+        sent: Sent,
     ) -> AttemptResult {
-        let start = Instant::now();
-        let replies = self.health.replies();
-        let outcome = self.exchange(question, client, start).await;
+        let outcome = self.ask_in_any_form(&question, delivery, sent.at).await;
         match &outcome {
-            Ok(answer) => self.metrics.replied(answer.view().rcode, start.elapsed()),
-            Err(_) => self.mark_suspect(replies),
+            Ok(answer) => {
+                let took = sent.at.elapsed();
+                self.metrics.replied(answer.view().rcode, took);
+                self.health.note_duration(took);
+            }
+            Err(Fault::Busy) => {}
+            Err(fault) => self.mark_failed(sent, &question, fault),
         }
         outcome
     }
 
+    /// A query of our own, without EDNS.
     pub(super) async fn exchange(
         &self,
         question: &Arc<Question>,
-        client: Protocol,
+        protocol: Protocol,
         start: Instant,
     ) -> AttemptResult {
-        let conversation = async {
-            let mut request = Request { question, edns_size: Some(self.plan.edns_size) };
-            loop {
-                match self.transfer(request, client).await {
-                    // RFC 6891 section 6.2.2.
-                    Err(Fault::Reply(ReplyError::NoEdns(_))) => request.edns_size = None,
-                    outcome => return outcome,
-                }
-            }
-        };
-        let outcome = timeout_at(start + self.plan.settings.read_timeout, conversation)
-            .await
-            .unwrap_or(Err(Fault::Timeout));
-        if matches!(outcome, Ok(_) | Err(Fault::Reply(ReplyError::Bare(_)))) {
-            self.mark_alive();
-        }
-        outcome
+        let delivery = Delivery { protocol, form: Form::BARE, client_load: 0, first_tried: None };
+        self.ask(question, delivery, start).await
     }
 
-    async fn transfer(&self, request: Request<'_>, client: Protocol) -> AttemptResult {
-        let transport = self.plan.settings.transport;
-        let over_stream = || Box::pin(self.stream.exchange(request));
-        if self.address.tls || transport == Transport::ForceTcp {
-            return over_stream().await;
+    /// A first try has our additions. If the reply to that is an error, and on a later try, they are left off.
+    async fn ask_in_any_form(
+        &self,
+        question: &Arc<Question>,
+        delivery: Delivery,
+        start: Instant,
+    ) -> AttemptResult {
+        let plain = Delivery { form: self.additions.left_off(delivery.form), ..delivery };
+        let full = Form { edns_size: Some(self.plan.edns_size), asks_ad: true };
+        let adds_something = plain.form.edns_size.is_none() || !plain.form.asks_ad;
+        let is_first = delivery.first_tried.is_none();
+        let mut rejection = None;
+        if is_first && self.additions.are_wanted(start) {
+            match self.ask(question, Delivery { form: full, ..delivery }, start).await {
+                Ok(answer) if answer.view().rcode.is_conclusive() => {
+                    self.additions.note_worked(answer.view());
+                    return Ok(answer);
+                }
+                outcome @ (Ok(_) | Err(Fault::Reply(_))) if adds_something => {
+                    rejection = Some(outcome)
+                }
+                outcome => return outcome,
+            }
         }
-        // An upstream that cannot be reached by TCP may still answer by UDP.
-        if client == Protocol::Tcp
+        match Box::pin(self.ask(question, plain, Instant::now())).await {
+            Ok(answer) if !answer.view().is_failure() => {
+                if adds_something && (rejection.is_some() || !is_first) {
+                    self.additions.note_failed(start);
+                }
+                Ok(answer)
+            }
+            outcome => rejection.filter(Result::is_ok).unwrap_or(outcome),
+        }
+    }
+
+    async fn ask(
+        &self,
+        question: &Arc<Question>,
+        mut delivery: Delivery,
+        start: Instant,
+    ) -> AttemptResult {
+        loop {
+            match self.over_any_transport(Request { question, delivery }, start).await {
+                // RFC 6891 section 6.2.2.
+                Err(Fault::Reply(ReplyError::NoEdns(_))) => delivery.form.edns_size = None,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn over_any_transport(&self, request: Request<'_>, start: Instant) -> AttemptResult {
+        let transport = self.plan.settings.transport;
+        let over_stream = |start| self.transfer(Protocol::Tcp, request, start);
+        if self.address.tls || transport == Transport::ForceTcp {
+            return over_stream(start).await;
+        }
+        // An upstream that refuses TCP may still answer by UDP.
+        if request.delivery.protocol == Protocol::Tcp
             && transport == Transport::Follow
-            && let outcome @ (Ok(_) | Err(Fault::Reply(_))) = over_stream().await
+            && let outcome @ (Ok(_) | Err(Fault::Reply(_) | Fault::Timeout)) =
+                over_stream(start).await
         {
             return outcome;
         }
-        let answer = self.udp.exchange(request).await?;
-        if answer.view().flags.has(Flags::TC) {
-            // Should that fail, what we have is still true, and says that it is not all.
-            return Ok(over_stream().await.unwrap_or(answer));
+        let outcome = self.transfer(Protocol::Udp, request, start).await;
+        let is_cut = match &outcome {
+            Ok(answer) => answer.view().flags.has(Flags::TC),
+            // So it seems if it was longer than we said that we take.
+            Err(fault) => matches!(fault, Fault::Reply(ReplyError::Malformed)),
+        };
+        if !is_cut {
+            return outcome;
         }
-        Ok(answer)
+        // Should that fail, what we have is still true, and says that it is not all.
+        over_stream(Instant::now()).await.or(outcome)
+    }
+
+    /// One message each way, within `read_timeout`.
+    async fn transfer(
+        &self,
+        over: Protocol,
+        request: Request<'_>,
+        start: Instant,
+    ) -> AttemptResult {
+        let deadline = start + self.plan.settings.read_timeout;
+        let outcome = match over {
+            Protocol::Udp => timeout_at(deadline, self.udp.exchange(request))
+                .await
+                .unwrap_or(Err(Fault::Timeout)),
+            Protocol::Tcp => Box::pin(self.stream.exchange(request, deadline)).await,
+        };
+        if matches!(outcome, Ok(_) | Err(Fault::Reply(_))) {
+            self.mark_alive();
+        }
+        outcome
     }
 }

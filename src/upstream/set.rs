@@ -1,7 +1,7 @@
 //! A forwarder's upstreams, which change with a resolv.conf or a host name, and the order to try them in.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -10,7 +10,9 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Plan, Selection, Target, Upstream, UpstreamAddress};
+use super::{HealthState, Plan, Selection, Target, Upstream, UpstreamAddress};
+use crate::cache::Cache;
+use crate::wire::{NameRef, Question};
 
 pub(super) struct UpstreamSet {
     pub plan: Arc<Plan>,
@@ -20,6 +22,8 @@ pub(super) struct UpstreamSet {
     upstreams: ArcSwap<Vec<Arc<Upstream>>>,
     turn: AtomicUsize,
     first_lookups: TaskTracker,
+    /// Those that hold what these upstreams said. During a reload there are two.
+    caches: Mutex<Vec<Weak<Cache>>>,
 }
 
 /// Held until a host name has been looked up once, with or without success.
@@ -34,8 +38,8 @@ impl UpstreamSet {
         let addresses = Mutex::new(addresses.collect());
         let first_lookups = TaskTracker::new();
         first_lookups.close();
-        let (upstreams, turn) = Default::default();
-        let set = Self { plan, tls, addresses, upstreams, turn, first_lookups };
+        let (upstreams, turn, caches) = Default::default();
+        let set = Self { plan, tls, addresses, upstreams, turn, first_lookups, caches };
         set.rebuild(&set.addresses.lock());
         set
     }
@@ -59,6 +63,12 @@ impl UpstreamSet {
         self.current()
     }
 
+    pub fn flush_on_change(&self, cache: &Arc<Cache>) {
+        let mut caches = self.caches.lock();
+        caches.retain(|known| known.upgrade().is_some_and(|known| !Arc::ptr_eq(&known, cache)));
+        caches.push(Arc::downgrade(cache));
+    }
+
     /// Gives what the target stood for before.
     pub fn set_target(
         &self,
@@ -68,6 +78,13 @@ impl UpstreamSet {
         let mut all = self.addresses.lock();
         let before = std::mem::replace(&mut all[target], addresses);
         self.rebuild(&all);
+        // A host name's new addresses are still the same upstream.
+        if before != all[target]
+            && matches!(self.plan.settings.targets[target], Target::ResolvConf(_))
+        {
+            let caches = self.caches.lock().clone();
+            caches.iter().filter_map(Weak::upgrade).for_each(|it| _ = it.flush(NameRef::ROOT));
+        }
         before
     }
 
@@ -83,23 +100,36 @@ impl UpstreamSet {
                 }));
             }
         }
+        let is_removed = |old: &&Arc<Upstream>| upstreams.iter().all(|new| !Arc::ptr_eq(old, new));
+        before.iter().filter(is_removed).for_each(|upstream| upstream.mark_removed());
         self.upstreams.store(Arc::new(upstreams));
     }
 
-    /// Best state first, and by the policy among equals.
-    pub fn order<'a>(&self, upstreams: &'a [Arc<Upstream>]) -> Vec<&'a Arc<Upstream>> {
-        let mut order: Vec<_> = upstreams.iter().collect();
-        if order.len() > 1 {
-            match self.plan.settings.selection {
-                Selection::Random => order.shuffle(&mut rand::rng()),
-                Selection::RoundRobin => {
-                    order.rotate_left(self.turn.fetch_add(1, Ordering::Relaxed) % upstreams.len())
-                }
-                Selection::Sequential => {}
-            }
-            // Read once each: a state may change while we sort.
-            order.sort_by_cached_key(|upstream| upstream.state());
+    /// By the policy, with those that are in trouble last and those that loop left out.
+    pub fn order<'a>(
+        &self,
+        upstreams: &'a [Arc<Upstream>],
+        question: &Question,
+    ) -> Vec<&'a Arc<Upstream>> {
+        let mut order: Vec<_> =
+            upstreams.iter().filter(|upstream| upstream.state() != HealthState::Looping).collect();
+        let count = order.len();
+        if count < 2 {
+            return order;
         }
+        // The keys are read once each, since a state may change while we sort.
+        match self.plan.settings.selection {
+            Selection::Random => order.shuffle(&mut rand::rng()),
+            Selection::RoundRobin => {
+                order.rotate_left(self.turn.fetch_add(1, Ordering::Relaxed) % count)
+            }
+            Selection::Sequential => {
+                // A mere suspect keeps its place.
+                order.sort_by_cached_key(|upstream| upstream.is_down_for(question));
+                return order;
+            }
+        }
+        order.sort_by_cached_key(|upstream| upstream.state());
         order
     }
 }

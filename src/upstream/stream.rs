@@ -1,51 +1,62 @@
-//! Pooled, pipelined TCP and TLS connections to one upstream (RFC 7766 section 6.2).
+//! The pool of TCP or TLS connections to one upstream (RFC 7766 section 6.2).
+//!
+//! Many servers, CoreDNS among them, answer a connection's queries one by one, so a slow name would hold up
+//! those behind it. A query therefore has a connection to itself, unless there are too many or the upstream
+//! has shown that it answers out of order.
 
-use std::io;
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustls::pki_types::ServerName;
-use socket2::Type;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::TcpSocket;
-use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use rustix::process::{Resource, getrlimit};
+use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::pending::{AttemptResult, Fault, Pending, Request};
-use super::{Plan, UpstreamAddress};
+use super::connection::{Connection, Dialer};
+use super::pending::{AttemptResult, Fault, Request};
+use super::{Delivery, Plan, UpstreamAddress};
 use crate::metrics::PoolMetrics;
 
-/// Many servers, CoreDNS among them, answer a connection's queries one by one. So queries are spread
-/// over this many connections before any has to queue behind another.
-const MAX_CONNECTIONS: usize = 8;
-const MIN_EXPIRY: Duration = Duration::from_millis(10);
+const MAX_CONNECTIONS: usize = 1024;
+/// Queries on one connection to an upstream that answers out of order, before another is opened.
+const MAX_SHARING: usize = 64;
+/// A client with this many queries in flight is not quiet.
+const HEAVY_LOAD: usize = 32;
 
 pub(super) struct StreamPool {
     dialer: Arc<Dialer>,
-    connections: Mutex<Vec<Arc<Connection>>>,
+    limit: usize,
+    state: Mutex<State>,
     metrics: PoolMetrics,
 }
 
-struct Dialer {
-    upstream: UpstreamAddress,
-    tls: Option<TlsConnector>,
-    plan: Arc<Plan>,
+#[derive(Default)]
+struct State {
+    /// Longest idle first.
+    idle: VecDeque<Idle>,
+    busy: Vec<Busy>,
+    answers_out_of_order: bool,
 }
 
-/// The pool holds one reference and each query another. It closes when they have all let go.
-struct Connection {
-    pending: Arc<Pending>,
-    /// Queries queue here while the connection is being made.
-    outgoing: mpsc::UnboundedSender<Vec<u8>>,
-    opened: Instant,
-    _task: AbortOnDropHandle<()>,
+struct Idle {
+    connection: Arc<Connection>,
+    since: Instant,
 }
 
-fn load(connection: &Arc<Connection>) -> usize {
-    Arc::strong_count(connection) - 1
+struct Busy {
+    connection: Arc<Connection>,
+    queries: usize,
+    /// Whether a client with many queries in flight took it.
+    is_heavy: bool,
+    /// A query on it went unanswered, so the peer may be stuck or gone. It ends with its queries.
+    is_retired: bool,
+}
+
+/// One query's use of a connection.
+struct Lease<'a> {
+    pool: &'a StreamPool,
+    connection: Arc<Connection>,
+    was_answered: bool,
 }
 
 impl StreamPool {
@@ -55,145 +66,113 @@ impl StreamPool {
         plan: Arc<Plan>,
         metrics: PoolMetrics,
     ) -> Self {
+        // Clients' connections may take half of the descriptors.
+        let affordable =
+            getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 4);
         Self {
-            dialer: Arc::new(Dialer { upstream, tls, plan }),
-            connections: Mutex::default(),
+            dialer: Arc::new(Dialer::new(upstream, tls, plan)),
+            limit: MAX_CONNECTIONS.min(affordable).max(1),
+            state: Mutex::default(),
             metrics,
         }
     }
 
-    pub async fn exchange(&self, request: Request<'_>) -> AttemptResult {
+    pub async fn exchange(&self, request: Request<'_>, deadline: Instant) -> AttemptResult {
+        let mut delivery = request.delivery;
         loop {
-            let connection = self.pick();
-            let outcome = connection.exchange(request).await;
+            let connection = self.pick(delivery).ok_or(Fault::Busy)?;
+            let mut lease = Lease { pool: self, connection, was_answered: false };
+            let outcome = lease.connection.exchange(request, deadline).await;
+            lease.was_answered = matches!(outcome, Ok(_) | Err(Fault::Reply(_)));
             // A server may close a connection that has worked at any time, and that is no failure.
-            let was_closed =
-                matches!(outcome, Err(Fault::Closed)) && connection.pending.has_answered();
-            drop(connection);
-            if let Some(allowed) = self.dialer.plan.settings.max_idle_connections {
-                let mut idle = 0;
-                self.connections.lock().retain(|connection| {
-                    idle += usize::from(load(connection) == 0);
-                    load(connection) > 0 || idle <= allowed
-                });
-            }
-            if !was_closed {
+            if !(matches!(outcome, Err(Fault::Closed)) && lease.connection.pending.has_answered()) {
                 return outcome;
             }
+            delivery.first_tried = Some(Instant::now());
         }
     }
 
-    fn pick(&self) -> Arc<Connection> {
-        let max_age = self.dialer.plan.settings.max_age;
-        let mut connections = self.connections.lock();
-        // Silence may mean that the peer has vanished. Such a connection gets no more queries, and
-        // ends with those that it has.
-        connections.retain(|connection| {
-            let is_too_old = max_age.is_some_and(|age| connection.opened.elapsed() >= age);
-            !(is_too_old || connection.pending.is_stalled() || connection.pending.is_closed())
-        });
-        let best = connections.iter().min_by_key(|connection| load(connection));
-        if let Some(best) =
-            best.filter(|best| load(best) == 0 || connections.len() >= MAX_CONNECTIONS)
-        {
-            self.metrics.hits.inc();
-            return best.clone();
-        }
-        self.metrics.misses.inc();
-        let connection = Arc::new(Connection::open(self.dialer.clone()));
-        connections.push(connection.clone());
-        connection
-    }
-}
-
-impl Connection {
-    fn open(dialer: Arc<Dialer>) -> Self {
-        let (outgoing, queue) = mpsc::unbounded_channel();
-        let pending = Arc::new(Pending::default());
-        let waiting = pending.clone();
-        let task = tokio::spawn(async move {
-            match dialer.connect().await {
-                Ok(stream) => {
-                    relay(stream, queue, &waiting, dialer.plan.settings.expire.max(MIN_EXPIRY))
-                        .await;
-                    waiting.close(Fault::Closed);
+    fn pick(&self, delivery: Delivery) -> Option<Arc<Connection>> {
+        let Delivery { client_load, first_tried, .. } = delivery;
+        // The last eighth is for quiet clients, so that a flood cannot make them queue.
+        let reserve = self.limit / 8;
+        let is_heavy = client_load >= HEAVY_LOAD.min(reserve);
+        let state = &mut *self.state.lock();
+        let is_full = state.busy.len() >= self.limit - if is_heavy { reserve } else { 0 };
+        let idle = if is_full { None } else { self.take_idle(state, first_tried) };
+        // With every connection gone, another server may have the address by now.
+        state.answers_out_of_order &= idle.is_some() || !state.busy.is_empty();
+        let may_share = is_full || state.answers_out_of_order && first_tried.is_none();
+        if idle.is_none() && may_share {
+            let has_room = |busy: &Busy| match is_full {
+                true => busy.is_heavy || !is_heavy,
+                false => busy.queries < MAX_SHARING && !busy.connection.pending.is_stalled(),
+            };
+            let open = state.busy.iter_mut().filter(|busy| !busy.is_retired && has_room(busy));
+            if let Some(busy) = open.min_by_key(|busy| busy.queries) {
+                busy.is_retired = !self.is_usable(&busy.connection);
+                if !busy.is_retired {
+                    self.metrics.hits.inc();
+                    busy.queries += 1;
+                    return Some(busy.connection.clone());
                 }
-                Err(fault) => waiting.close(fault),
             }
+        }
+        if is_full {
+            return None;
+        }
+        let connection = idle.inspect(|_| self.metrics.hits.inc()).unwrap_or_else(|| {
+            self.metrics.misses.inc();
+            if state.idle.len() + state.busy.len() >= self.limit {
+                state.idle.pop_front();
+            }
+            Arc::new(Connection::open(self.dialer.clone()))
         });
-        Self { pending, outgoing, opened: Instant::now(), _task: AbortOnDropHandle::new(task) }
+        let busy = Busy { connection: connection.clone(), queries: 1, is_heavy, is_retired: false };
+        state.busy.push(busy);
+        Some(connection)
     }
 
-    async fn exchange(&self, request: Request<'_>) -> AttemptResult {
-        let (pending_reply, packet) = self.pending.register(request)?;
-        // If the task has ended, the wait for the reply tells why.
-        let _ = self.outgoing.send(packet);
-        pending_reply.reply().await
+    /// What silenced or closed one connection may have struck them all. So a later try takes only one that
+    /// has answered since the first.
+    fn take_idle(
+        &self,
+        state: &mut State,
+        first_tried: Option<Instant>,
+    ) -> Option<Arc<Connection>> {
+        let is_proven = |idle: &mut Idle| first_tried.is_none_or(|tried| idle.since > tried);
+        let newest_first = std::iter::from_fn(|| state.idle.pop_back_if(is_proven));
+        newest_first.map(|idle| idle.connection).find(|connection| self.is_usable(connection))
     }
-}
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-
-impl Dialer {
-    async fn connect(&self) -> Result<Box<dyn Stream>, Fault> {
-        let connect = async {
-            let socket = self.plan.socket_for(self.upstream.socket, Type::STREAM)?;
-            let stream =
-                TcpSocket::from_std_stream(socket.into()).connect(self.upstream.socket).await?;
-            stream.set_nodelay(true)?;
-            let Some(tls) = &self.tls else { return Ok(Box::new(stream) as Box<dyn Stream>) };
-            let name = self.plan.settings.tls.server_name.as_ref();
-            let name = name.or(self.upstream.server_name.as_ref()).cloned();
-            let name = name.unwrap_or(ServerName::from(self.upstream.socket.ip()));
-            io::Result::Ok(Box::new(Box::pin(tls.connect(name, stream)).await?))
-        };
-        Ok(timeout(self.plan.settings.read_timeout, connect)
-            .await
-            .map_err(|_| Fault::Timeout)??)
+    fn is_usable(&self, connection: &Connection) -> bool {
+        let max_age = self.dialer.plan.settings.max_age;
+        !connection.pending.is_closed()
+            && max_age.is_none_or(|age| connection.opened.elapsed() < age)
     }
 }
 
-/// Runs until the peer closes the connection or it has been idle for `expire`.
-async fn relay(
-    stream: Box<dyn Stream>,
-    mut queue: mpsc::UnboundedReceiver<Vec<u8>>,
-    pending: &Pending,
-    expire: Duration,
-) {
-    let (reader, mut writer) = tokio::io::split(stream);
-    let read = async {
-        let mut reader = BufReader::with_capacity(4096, reader);
-        while let Ok(length) = reader.read_u16().await {
-            let mut packet = vec![0; length.into()];
-            if reader.read_exact(&mut packet).await.is_err() {
-                break;
-            }
-            pending.deliver(&packet);
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        let state = &mut *self.pool.state.lock();
+        let is_ours = |busy: &Busy| Arc::ptr_eq(&busy.connection, &self.connection);
+        let Some(index) = state.busy.iter().rposition(is_ours) else { return };
+        state.answers_out_of_order |= self.connection.pending.has_reordered();
+        let busy = &mut state.busy[index];
+        busy.queries -= 1;
+        busy.is_retired |= !self.was_answered;
+        if busy.queries > 0 {
+            return;
         }
-    };
-    let write = async {
-        let mut packets = Vec::new();
-        loop {
-            match timeout(expire, queue.recv_many(&mut packets, 64)).await {
-                Ok(0) => return,
-                Err(_) if pending.close_if_idle() => return,
-                Err(_) => continue,
-                Ok(_) => {}
-            }
-            let mut frames = Vec::new();
-            for packet in packets.drain(..) {
-                frames.extend((packet.len() as u16).to_be_bytes());
-                frames.extend(packet);
-            }
-            // After a failed write, replies may still wait to be read. The reader then sees the end.
-            if writer.write_all(&frames).await.is_ok() {
-                let _ = writer.flush().await;
-            }
+        let Busy { connection, is_retired, .. } = state.busy.swap_remove(index);
+        if !is_retired {
+            state.idle.push_back(Idle { connection, since: Instant::now() });
         }
-    };
-    tokio::select! {
-        () = read => {}
-        () = write => {}
+        let allowed = self.pool.dialer.plan.settings.max_idle_connections.unwrap_or(usize::MAX);
+        while state.idle.len() > allowed
+            || state.idle.front().is_some_and(|idle| idle.connection.pending.is_closed())
+        {
+            state.idle.pop_front();
+        }
     }
 }

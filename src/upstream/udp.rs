@@ -5,12 +5,15 @@
 //! port that the kernel picks at random. Being connected, a socket hears only its upstream.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::net::{RecvFlags, recv};
 use socket2::Type;
+use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -101,12 +104,17 @@ impl Port {
 }
 
 async fn read_replies(channel: Arc<Channel>) {
-    let mut buffer = Vec::with_capacity(MAX_DATAGRAM);
+    let Channel { socket, pending } = &*channel;
+    // The buffer is on the stack, since unanswered queries can keep thousands of sockets open.
+    let read_one = || {
+        let mut buffer = [MaybeUninit::uninit(); MAX_DATAGRAM];
+        let ((packet, _), _) = recv(socket, &mut buffer, RecvFlags::empty())?;
+        pending.deliver(packet);
+        Ok(())
+    };
     loop {
-        buffer.clear();
-        match channel.socket.recv_buf(&mut buffer).await {
-            Ok(_) => channel.pending.deliver(&buffer),
-            Err(error) => return channel.pending.close(Fault::from(error)),
+        if let Err(error) = socket.async_io(Interest::READABLE | Interest::ERROR, read_one).await {
+            return pending.close(Fault::from(error));
         }
     }
 }

@@ -4,6 +4,7 @@ use super::{MIN_DATAGRAM, Rcode, RecordType, read_u16};
 
 /// An OPT record without options.
 pub(super) const OPT_SIZE: usize = 11;
+const VERSION_AT: usize = 6;
 const DNSSEC_OK: u16 = 0x8000;
 /// Cookie, TCP keepalive and padding describe one hop. A forwarder neither passes them on nor caches them.
 const HOP_BY_HOP: [u16; 3] = [10, 11, 12];
@@ -14,6 +15,8 @@ pub struct OptionCode(u16);
 impl OptionCode {
     /// RFC 5001.
     pub const NSID: Self = Self(3);
+    /// RFC 7871.
+    pub const CLIENT_SUBNET: Self = Self(8);
     /// RFC 8914.
     pub const EXTENDED_ERROR: Self = Self(15);
 
@@ -50,8 +53,13 @@ pub struct Edns<'a> {
 impl<'a> Edns<'a> {
     /// Reads `record` if it is exactly one well-formed OPT of version 0. Also gives the rcode's upper bits.
     pub(super) fn parse(record: &'a [u8]) -> Option<(Self, u8)> {
+        Self::parse_any_version(record).filter(|_| record[VERSION_AT] == 0)
+    }
+
+    /// A reply may state a higher version than it was asked in (section 6.1.3).
+    pub(super) fn parse_any_version(record: &'a [u8]) -> Option<(Self, u8)> {
         let (fixed, options) = record.split_first_chunk::<OPT_SIZE>()?;
-        let [0, 0, 41, _, _, rcode_high, 0, ..] = *fixed else { return None };
+        let [0, 0, 41, _, _, rcode_high, ..] = *fixed else { return None };
         let edns = Self {
             // Smaller sizes mean 512 (section 6.2.3).
             udp_size: read_u16(fixed, 3)?.max(MIN_DATAGRAM),

@@ -21,7 +21,7 @@ pub use escapes::{escape, is_escaped_text, unescape};
 pub use lookup::{Lookup, StoredLookup};
 pub use name::{MAX_NAME, Name, NameError, NameRef};
 pub use query::{Protocol, Query};
-pub use question::Question;
+pub use question::{Form, Question};
 pub use record::{append_address, append_record};
 pub use sections::{ResourceRecord, Sections};
 pub use upstream_reply::{ReplyError, parse_reply};

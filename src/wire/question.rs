@@ -22,6 +22,18 @@ pub struct Question {
     options: Box<[u8]>,
 }
 
+/// The parts of a query that change how an answer comes, but not what it says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Form {
+    /// Without it the query has no OPT record.
+    pub edns_size: Option<u16>,
+    pub asks_ad: bool,
+}
+
+impl Form {
+    pub const BARE: Self = Self { edns_size: None, asks_ad: false };
+}
+
 impl Question {
     /// A query of our own, such as a health check.
     pub fn probe(name: Name, record_type: RecordType, recursive: bool) -> Self {
@@ -68,12 +80,18 @@ impl Question {
         self.name.view().wire().len() + self.options.len()
     }
 
-    /// Without `edns_size` the query has no OPT record, for upstreams that know nothing of EDNS.
-    pub fn encode(&self, id: u16, edns_size: Option<u16>) -> Vec<u8> {
+    /// Whether a query without an OPT record would ask something else.
+    pub fn needs_edns(&self) -> bool {
+        self.dnssec_ok || !self.options.is_empty()
+    }
+
+    pub fn encode(&self, id: u16, form: Form) -> Vec<u8> {
+        let Form { edns_size, asks_ad } = form;
         let mut out = Vec::with_capacity(32 + self.heap_size());
         let counts = Counts { additional: edns_size.is_some().into(), ..Counts::NONE };
-        // AD is always asked for, and the writer hides it from clients that did not ask.
-        out.extend(header(id, (self.flags | Flags::AD).0, counts));
+        // The writer hides AD from clients that did not ask for it.
+        let flags = if asks_ad { self.flags | Flags::AD } else { self.flags };
+        out.extend(header(id, flags.0, counts));
         out.extend(self.name.view().wire());
         out.extend(self.record_type.0.to_be_bytes());
         out.extend(Class::IN.0.to_be_bytes());

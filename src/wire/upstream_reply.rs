@@ -75,6 +75,11 @@ fn store(packet: &[u8], start: usize, mut answer: Answer<'_>) -> Option<StoredAn
     let mut opt: Option<Range<usize>> = None;
     let mut end = start;
     for index in 0..answer.counts.total() {
+        // Some servers echo the query's count of additional records. Nothing that is needed is missing.
+        if index >= first_additional && end == packet.len() {
+            answer.counts = answer.counts.first(index);
+            break;
+        }
         let span = Span::at(packet, end)?;
         end = span.end;
         if span.record_type != RecordType::OPT {
@@ -86,7 +91,7 @@ fn store(packet: &[u8], start: usize, mut answer: Answer<'_>) -> Option<StoredAn
     let mut message = Cow::Borrowed(&packet[..end]);
     let mut options = Vec::new();
     if let Some(opt) = opt {
-        let (edns, rcode_high) = Edns::parse(&packet[opt.clone()])?;
+        let (edns, rcode_high) = Edns::parse_any_version(&packet[opt.clone()])?;
         options.extend(edns.end_to_end_options().flatten());
         answer.rcode.0 |= u16::from(rcode_high) << 4;
         answer.counts.additional -= 1;

@@ -4,8 +4,11 @@ use super::edns::OPT_SIZE;
 use super::record::{Span, same_owner, spans};
 use super::{
     Answer, Class, DEFAULT_DATAGRAM, Edns, Flags, HEADER_SIZE, MAX_DATAGRAM, MIN_DATAGRAM,
-    Protocol, Query, Rcode, RecordType, header,
+    OptionCode, Protocol, Query, Rcode, RecordType, header,
 };
+
+/// A client-subnet option with a whole IPv6 address.
+const MAX_SUBNET_SIZE: usize = 24;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ttl {
@@ -77,15 +80,12 @@ pub fn write_reply(
     let records_start = HEADER_SIZE + question.len();
     let opt_size = query.edns.map_or(0, |_| OPT_SIZE);
     let room = size_limit(query, style) - records_start - opt_size;
-    if answer.records.len() > room {
-        let fitting = spans(answer.records, 0).take_while(|span| span.end <= room);
-        let (kept, end) = fitting.fold((0, 0), |(kept, _), span| (kept + 1, span.end));
-        answer.records = &answer.records[..end];
-        answer.counts = answer.counts.first(kept);
-        flags = flags | Flags::TC;
+    if query.edns.is_none() {
+        answer.options = &[];
     }
     if answer.records.len() + answer.options.len() > room {
-        answer.options = &[];
+        answer = shorten(answer, room);
+        flags = flags | answer.flags & Flags::TC;
     }
 
     let start = out.len();
@@ -105,6 +105,36 @@ pub fn write_reply(
             .append(answer.rcode, out);
     }
     Written { rcode: answer.rcode, flags, answers: counts.answer, size: out.len() - start }
+}
+
+/// Leaves out what a client can do without. Only if that is not enough, it cuts records and sets TC
+/// (RFC 2181 section 9).
+#[cold]
+fn shorten(mut answer: Answer<'_>, room: usize) -> Answer<'_> {
+    // Without its subnet, an answer would pass for one that holds everywhere (RFC 7871 section 7.3).
+    let is_subnet =
+        |it: &&[u8]| OptionCode::CLIENT_SUBNET.starts(it) && it.len() <= MAX_SUBNET_SIZE;
+    answer.options = OptionCode::split(answer.options).find(is_subnet).unwrap_or_default();
+    let room = room - answer.options.len();
+    let records = || spans(answer.records, 0);
+    let fitting = records().take_while(|span| span.end <= room).count();
+    let [answers, authorities] = [answer.counts.answer, answer.counts.authority].map(usize::from);
+    let has_only_servers =
+        records().skip(answers).take(authorities).all(|span| span.record_type == RecordType::NS);
+    // A referral needs its glue (RFC 9471), and a denial or a signed answer its authority section.
+    let is_referral = answers == 0 && authorities > 0 && has_only_servers;
+    // Sections go whole, so that no set of records is left incomplete.
+    let kept = match fitting {
+        _ if fitting == answer.counts.total() => fitting,
+        _ if fitting >= answers + authorities && !is_referral => answers + authorities,
+        _ if fitting >= answers && has_only_servers && !is_referral => answers,
+        _ => {
+            answer.flags = answer.flags | Flags::TC;
+            fitting
+        }
+    };
+    let end = records().take(kept).last().map_or(0, |span| span.end);
+    Answer { records: &answer.records[..end], counts: answer.counts.first(kept), ..answer }
 }
 
 fn size_limit(query: &Query<'_>, style: Style) -> usize {

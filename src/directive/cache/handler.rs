@@ -12,8 +12,9 @@ use crate::chain::{Driver, Handler, PerRoute, Plugin, Reply, Resolution, Step, T
 use crate::metrics::{Page, RouteLabels};
 use crate::wire::{Lookup, OptionCode, Rcode, Ttl};
 
-/// The extended error "stale answer" (RFC 8914 section 4.4).
-const STALE: [u8; 2] = [0, 3];
+/// Extended errors (RFC 8914 sections 4.4 and 4.20).
+const STALE_ANSWER: [u8; 2] = [0, 3];
+const STALE_NXDOMAIN: [u8; 2] = [0, 19];
 
 pub(super) struct Cached {
     pub cache: Arc<Cache>,
@@ -125,7 +126,8 @@ impl Cached {
 fn reply_from(cache: &Cache, hit: &Hit, counters: Option<&Arc<Counters>>, plugin: Plugin) -> Reply {
     let mut reply = Reply::relayed(hit.entry.answer.view(), cache.ttl(hit), plugin);
     if hit.is_stale() {
-        reply.set_option(OptionCode::EXTENDED_ERROR, &STALE);
+        let error = if reply.rcode == Rcode::NXDOMAIN { STALE_NXDOMAIN } else { STALE_ANSWER };
+        reply.set_option(OptionCode::EXTENDED_ERROR, &error);
         if let Some(counters) = counters {
             counters.stale.increment();
         }

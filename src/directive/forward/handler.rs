@@ -1,18 +1,24 @@
 //! What `forward` does with a lookup.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::chain::{Driver, Handler, Plugin, Reply, Resolution, Step, within};
-use crate::upstream::{Resolved, Resolver, STALL, UpstreamRequest};
-use crate::wire::{Lookup, Protocol, Question, Rcode, RecordType, Ttl};
+use crate::upstream::{Resolved, Resolver, Unresolved, UpstreamRequest};
+use crate::wire::{Flags, Form, Lookup, MAX_DATAGRAM, Protocol, Question, Rcode, RecordType, Ttl};
+
+/// CoreDNS waits a second for the reply to its health check.
+const PROBE_DEADLINE: Duration = Duration::from_millis(700);
+/// A waiting query keeps copies of its EDNS options, so large ones take more places.
+const OPTION_BYTES_PER_PLACE: usize = 256;
 
 pub(super) struct Forwarding(pub Arc<Resolver>);
 
 impl Handler for Forwarding {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
-        let Some(forwarder) = self.0.forwarders_for(lookup.name).next() else {
+        if self.0.forwarders_for(lookup.name).next().is_none() {
             return driver.next(lookup);
-        };
+        }
         if driver.is_traced() {
             return self.describe(lookup, driver);
         }
@@ -20,20 +26,19 @@ impl Handler for Forwarding {
             // A final answer, so that the servers in the loop do not try again.
             return driver.empty(Rcode::NXDOMAIN);
         }
-        let Some(permit) = forwarder.admit() else { return driver.empty(Rcode::REFUSED) };
-        let (resolver, plugin, client) = (self.0.clone(), driver.plugin, driver.arrival.protocol);
-        let request = UpstreamRequest {
-            question: Arc::new(Question::of(lookup)),
-            client,
-            cache: driver.cache.cloned(),
-            since: driver.arrival.time,
-            _permit: permit,
-        };
-        let reply =
-            Box::pin(async move { reply_to(resolver.resolve(request).await, client, plugin) });
+        let request = request_for(lookup, driver);
+        let Some(admitted) = self.0.admit(&request) else { return driver.empty(Rcode::REFUSED) };
+        let (resolver, plugin) = (self.0.clone(), driver.plugin);
+        let reply = Box::pin(async move {
+            reply_to(resolver.resolve(&request, admitted).await, request.protocol, plugin)
+        });
         // If CoreDNS's probe goes unanswered, it stops sending us our own names too.
         if lookup.record_type == RecordType::NS && lookup.name.is_root() && lookup.edns.is_none() {
-            return Step::Wait(Box::pin(within(driver.arrival.time + STALL, reply, plugin)));
+            return Step::Wait(Box::pin(within(
+                driver.arrival.time + PROBE_DEADLINE,
+                reply,
+                plugin,
+            )));
         }
         Step::Wait(reply)
     }
@@ -57,11 +62,28 @@ impl Forwarding {
     }
 }
 
-fn reply_to(resolved: Option<Resolved>, client: Protocol, plugin: Plugin) -> Reply {
-    // A client on TCP has no other transport to try, and would take an empty reply for a denial.
-    let is_usable = |it: &Resolved| client == Protocol::Udp || !it.response.answer.view().is_cut();
-    let Some(Resolved { response, cached_for }) = resolved.filter(is_usable) else {
-        return Reply::empty(Rcode::SERVFAIL, plugin);
+fn request_for(lookup: &Lookup<'_>, driver: &Driver<'_>) -> UpstreamRequest {
+    let largest = driver.route.chain.bufsize.unwrap_or(MAX_DATAGRAM as u16);
+    UpstreamRequest {
+        question: Arc::new(Question::of(lookup)),
+        client: driver.arrival.client_ip(),
+        protocol: driver.arrival.protocol,
+        form: Form {
+            edns_size: lookup.edns.map(|edns| edns.udp_size.min(largest)),
+            asks_ad: lookup.flags.has(Flags::AD),
+        },
+        places: 1 + lookup.edns.map_or(0, |edns| edns.options.len() / OPTION_BYTES_PER_PLACE),
+        cache: driver.cache.cloned(),
+        since: driver.arrival.time,
+    }
+}
+
+fn reply_to(result: Result<Resolved, Unresolved>, client: Protocol, plugin: Plugin) -> Reply {
+    let Resolved { response, cached_for } = match result {
+        // A client on TCP has no other transport to try, and would take an empty reply for a denial.
+        Ok(it) if client == Protocol::Udp || !it.response.answer.view().is_cut() => it,
+        Ok(_) | Err(Unresolved::Failed) => return Reply::empty(Rcode::SERVFAIL, plugin),
+        Err(Unresolved::Refused) => return Reply::empty(Rcode::REFUSED, plugin),
     };
     let ttl = cached_for.map_or(Ttl::Keep, Ttl::Exactly);
     let mut reply = Reply::relayed(response.answer.view(), ttl, plugin);

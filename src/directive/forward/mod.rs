@@ -53,7 +53,10 @@ impl Directive for Forward {
 
     fn start(all: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
         let forwarders = all.iter().map(|forward| start_forwarder(forward, startup));
-        let forwarders = forwarders.collect::<Result<_, _>>()?;
+        let forwarders = forwarders.collect::<Result<Vec<_>, _>>()?;
+        if let Some(cache) = &startup.engines.cache {
+            forwarders.iter().for_each(|forwarder| forwarder.flush_on_change(cache));
+        }
         let errors = startup.errors.clone();
         let resolver = Arc::new(Resolver::new(
             forwarders,

@@ -27,6 +27,8 @@ pub struct Message {
     pub opt: Option<Record>,
     pub rcode: u16,
     pub trailing: usize,
+    /// Whether it ends before all the additional records that it counts.
+    pub is_short: bool,
 }
 
 impl Message {
@@ -37,9 +39,14 @@ impl Message {
             Query::read(decoder)?;
         }
         let (mut records, mut sizes, mut opt) = (Vec::new(), Vec::new(), None);
+        let mut is_short = false;
         let sections = [counts.answers, counts.authorities, counts.additionals];
         for (section, count) in sections.into_iter().enumerate() {
             for _ in 0..count {
+                is_short = section == 2 && decoder.is_empty();
+                if is_short {
+                    break;
+                }
                 let start = decoder.index();
                 let record = Record::read(decoder, section)?;
                 if record.record_type != RecordType::OPT.0 {
@@ -52,7 +59,7 @@ impl Message {
         }
         let upper_bits = opt.as_ref().map_or(0, |opt| (opt.ttl >> 24) as u16);
         let rcode = upper_bits << 4 | u16::from(packet[3] & 0xf);
-        Ok(Self { records, sizes, opt, rcode, trailing: decoder.len() })
+        Ok(Self { records, sizes, opt, rcode, trailing: decoder.len(), is_short })
     }
 }
 

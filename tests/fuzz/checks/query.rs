@@ -7,7 +7,9 @@ use std::time::Instant;
 use hickory_proto::op::{Message, MessageType, OpCode};
 use sidecar_dns::pipeline::{Arrival, Outcome, Router, Service};
 use sidecar_dns::source::Pool;
-use sidecar_dns::wire::{HEADER_SIZE, Lookup, MAX_DATAGRAM, Protocol, Query, Question, Rcode};
+use sidecar_dns::wire::{
+    Form, HEADER_SIZE, Lookup, MAX_DATAGRAM, Protocol, Query, Question, Rcode,
+};
 use tokio::runtime::{Builder, Runtime};
 
 use super::message::{self, canonical};
@@ -130,7 +132,7 @@ fn can_be_forwarded(query: &Query<'_>) {
     let lookup = Lookup::of(query);
     let question = Question::of(&lookup);
     assert!(question.is_asked_by(&lookup));
-    let sent = question.encode(1, Some(1232));
+    let sent = question.encode(1, Form { edns_size: Some(1232), asks_ad: true });
     assert_eq!(Question::of(&Lookup::of(&Query::parse(&sent).expect("a plain query"))), question);
 }
 

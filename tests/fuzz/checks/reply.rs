@@ -56,6 +56,7 @@ pub fn relay(packet: &[u8], clients: impl IntoIterator<Item = Client>) -> Option
             opt: None,
             rcode: answer.rcode.0,
             trailing: 0,
+            is_short: false,
         },
         came => came.expect("what we accept, hickory can read"),
     };
@@ -118,7 +119,7 @@ fn send(
     assert!(reply[HEADER_SIZE..].starts_with(question));
 
     let went = Message::read(reply).expect("what we send, hickory can read");
-    assert_eq!(went.trailing, 0);
+    assert_eq!((went.trailing, went.is_short), (0, false));
     assert_eq!(went.opt.is_some(), client.edns_size.is_some());
     if came.rcode > 0xf && client.edns_size.is_none() {
         assert_eq!((went.rcode, went.records.len()), (Rcode::SERVFAIL.0, 0));
@@ -126,7 +127,8 @@ fn send(
     }
     assert_eq!(went.rcode, came.rcode);
 
-    let mut size = HEADER_SIZE + question.len() + went.opt.as_ref().map_or(0, |_| OPT_SIZE);
+    let opt_size = went.opt.as_ref().map_or(0, |opt| OPT_SIZE + opt.data.len());
+    let mut size = HEADER_SIZE + question.len() + opt_size;
     let fits = |record: &&usize| {
         size += **record;
         size <= client.limit
@@ -134,11 +136,27 @@ fn send(
     let fitting = came.sizes.iter().take_while(fits).count();
     // More may fit than did as they came, since a reply without compression gets it from us.
     let kept = went.records.len();
-    assert!(kept >= fitting, "{kept} records where {fitting} fit, for {client:?}");
+    let needed = needed_records(&came.records);
+    let least = if fitting == came.records.len() { fitting } else { fitting.min(needed) };
+    assert!(kept >= least, "{kept} records where {fitting} fit, for {client:?}");
     let is_cut = Flags(read_u16(reply, 2).unwrap()).has(Flags::TC);
-    assert_eq!(is_cut, was_cut || kept < came.records.len(), "TC for {client:?}");
+    assert_eq!(is_cut, was_cut || kept < needed, "TC for {client:?}");
+    if let Some([last, next]) = came.records.get(kept.max(1) - 1..=kept).filter(|_| !is_cut) {
+        assert_ne!(last.section, next.section, "part of a section without TC, for {client:?}");
+    }
     same_records(&came.records[..kept], went.records, client.style);
     reply.to_vec()
+}
+
+/// How many of the records a client cannot do without (RFC 2181 section 9, RFC 9471).
+fn needed_records(records: &[Record]) -> usize {
+    let section = |number| records.iter().filter(move |record| record.section == number);
+    let (answers, authorities) = (section(0).count(), section(1).count());
+    match section(1).all(|record| record.record_type == RecordType::NS.0) {
+        true if answers == 0 && authorities > 0 => records.len(),
+        true => answers,
+        false => answers + authorities,
+    }
 }
 
 fn same_records(came: &[Record], mut went: Vec<Record>, style: Style) {

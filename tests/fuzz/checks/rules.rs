@@ -7,7 +7,7 @@ use std::time::Instant;
 use sidecar_dns::config::{Config, Context};
 use sidecar_dns::pipeline::{Arrival, Outcome, Service};
 use sidecar_dns::source::Pool;
-use sidecar_dns::wire::{Name, Protocol, Question, RecordType};
+use sidecar_dns::wire::{Form, Name, Protocol, Question, RecordType};
 use tokio::runtime::{Builder, Runtime};
 
 use super::message::Message;
@@ -47,7 +47,7 @@ pub fn check(input: &[u8]) -> bool {
         [RecordType::A, RecordType::AAAA, RecordType::TXT, RecordType::MX, RecordType::ANY]
     {
         let (query, mut reply) =
-            (Question::probe(name.clone(), record_type, true).encode(7, None), Vec::new());
+            (Question::probe(name.clone(), record_type, true).encode(7, Form::BARE), Vec::new());
         // The router turns a panic into silence.
         assert!(matches!(
             service.routers[0].handle(&query, &arrival, &mut reply),

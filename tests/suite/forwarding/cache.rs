@@ -3,9 +3,9 @@
 use testbed::dns::{self, Message, RecordType, ResponseCode, rdata};
 use testbed::peers::Peer;
 use testbed::scripted::Scripted;
-use testbed::wait::wait_until;
+use testbed::wait::{PATIENCE, wait_for, wait_until};
 
-use super::{answer_with, code, fail_with, forward, host, serve};
+use super::{answer_with, code, deny, fail_with, forward, host, serve};
 
 #[test]
 #[ignore = "needs nsd"]
@@ -149,4 +149,46 @@ fn popular_answers_are_fetched_before_they_expire() {
     server.wait_for_addresses("a.example", &["198.51.100.2"]);
     assert_eq!(server.metric("coredns_cache_misses_total", &[]), 1.0);
     assert!(server.metric("coredns_cache_prefetch_total", &[]) >= 1.0);
+}
+
+#[test]
+fn a_stale_denial_has_its_own_extended_error() {
+    let upstream = Scripted::start(|exchange| match &*exchange.name() {
+        "absent.example." => deny(1)(exchange),
+        _ => answer_with(1, 1)(exchange),
+    });
+    let server = cache_with("denial 100 3600 0\nserve_stale", &upstream);
+    let extended_error = |name| {
+        let query = dns::with_edns(dns::query(name, RecordType::A), 1232, false);
+        dns::udp(server.site.dns, &query).edns.unwrap().option(15.into()).cloned()
+    };
+    for (name, code) in [("absent.example", 19), ("present.example", 3)] {
+        let error = wait_for("a stale reply", PATIENCE, || extended_error(name));
+        assert_eq!(error, rdata::opt::EdnsOption::Unknown(15, vec![0, code]));
+    }
+}
+
+#[test]
+fn a_question_that_timed_out_is_not_asked_again_at_once() {
+    let upstream = Scripted::silent();
+    let options = "read_timeout 50ms\nmax_connect_attempts 1\nmax_fails 0";
+    let server = serve(&format!("cache\n{}", forward(&[upstream.address], options)));
+    wait_until("the failure to be served from the cache", || {
+        assert_eq!(code(&server, "a.example"), ResponseCode::ServFail);
+        server.metric("coredns_cache_hits_total", &["denial"]) > 0.0
+    });
+    upstream.set_script(answer_with(1, 60));
+    server.wait_for_addresses("a.example", &["198.51.100.1"]);
+}
+
+#[test]
+fn what_the_servers_of_an_earlier_resolv_conf_said_is_dropped() {
+    let [old, new] = [Scripted::start(deny(3600)), Scripted::constant(host(2))];
+    let site = crate::site();
+    site.files.write("resolv.conf", format!("nameserver {}\n", old.address));
+    let server = site.start_block("cache\nforward . ./resolv.conf");
+    (0..2).for_each(|_| assert_eq!(code(&server, "a.example"), ResponseCode::NXDomain));
+    assert_eq!(old.received_for("a.example.").len(), 1);
+    server.site.files.replace("resolv.conf", format!("nameserver {}\n", new.address));
+    server.wait_for_addresses("a.example", &["198.51.100.2"]);
 }

@@ -57,7 +57,7 @@ fn an_upstream_without_tcp_still_serves_tcp_clients() {
 }
 
 #[test]
-fn connections_are_reused_and_pipelined() {
+fn connections_are_reused_but_each_waiting_query_has_its_own() {
     let upstream = Scripted::constant(host(1));
     let server = serve(&forward(&[upstream.address], "force_tcp\nread_timeout 10m\nmax_fails 0"));
     (0..20).for_each(|_| assert_eq!(server.addresses("a.example"), ["198.51.100.1"]));
@@ -69,8 +69,8 @@ fn connections_are_reused_and_pipelined() {
     wait_until("all to be asked before any is answered", || {
         (0..100).all(|number| !upstream.received_for(&name(number)).is_empty())
     });
-    // Eight at a time, and eight more whenever those have been silent for a while.
-    assert!(connections(&upstream).len() <= 40);
+    let first_tries = (0..100).map(|number| upstream.received_for(&name(number))[0].peer);
+    assert_eq!(first_tries.collect::<HashSet<_>>().len(), 100);
     (0..100)
         .rev()
         .for_each(|number| answer_with(number, 60)(&upstream.received_for(&name(number))[0]));

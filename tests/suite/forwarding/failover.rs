@@ -10,10 +10,10 @@ use testbed::scripted::Scripted;
 use testbed::sidecar::Sidecar;
 use testbed::wait::wait_until;
 
-use super::{LOCAL, answer_with, ask_later, code, fail_with, forward, host, reply_on, serve};
-
-/// So long that a test fails by waiting, should anything depend on an attempt timing out.
-const NO_TIMEOUT: &str = "read_timeout 10m";
+use super::{
+    LOCAL, NO_TIMEOUT, answer_with, ask_later, code, deny, fail_with, forward, host, reply_on,
+    serve,
+};
 
 fn healthy_upstreams(server: &Sidecar) -> f64 {
     server.metric("sidecar_dns_upstream_healthy", &[])
@@ -24,11 +24,11 @@ fn a_silent_upstream_is_passed_over_and_then_left_out() {
     let [silent, good] = [Scripted::silent(), Scripted::constant(host(2))];
     let server = serve(&forward(
         &[silent.address, good.address],
-        &format!("policy sequential\n{NO_TIMEOUT}"),
+        &format!("policy round_robin\n{NO_TIMEOUT}"),
     ));
     assert_eq!(server.addresses("first.example"), ["198.51.100.2"]);
     assert_eq!(silent.received_for("first.example.").len(), 1);
-    assert_eq!(server.addresses("later.example"), ["198.51.100.2"]);
+    (0..2).for_each(|_| assert_eq!(server.addresses("later.example"), ["198.51.100.2"]));
     assert!(silent.received_for("later.example.").is_empty());
 }
 
@@ -200,4 +200,21 @@ fn a_forward_after_next_has_its_own_limit() {
     wait_until("the query to be held", || !silent.received_for("held.example.").is_empty());
     assert_eq!(code(&server, "excess.example"), ResponseCode::ServFail);
     assert!(silent.received_for("excess.example.").is_empty());
+}
+
+#[test]
+fn with_sequential_an_early_reply_from_the_second_is_neither_served_nor_cached() {
+    for second in [Scripted::constant(host(2)), Scripted::start(deny(60))] {
+        let first = Scripted::silent();
+        let options = format!("policy sequential\n{NO_TIMEOUT}");
+        let server =
+            serve(&format!("cache\n{}", forward(&[first.address, second.address], &options)));
+        let client = ask_later(&server, "a.example");
+        wait_until("the second to have replied", || {
+            server.metric("coredns_proxy_request_duration_seconds_count", &[]) == 1.0
+        });
+        answer_with(1, 60)(&first.received_for("a.example.")[0]);
+        assert_eq!(dns::answers(&reply_on(&client)), ["198.51.100.1"]);
+        assert_eq!(server.addresses("a.example"), ["198.51.100.1"]);
+    }
 }

@@ -3,18 +3,21 @@
 mod cache;
 mod connections;
 mod failover;
+mod fairness;
 mod loops;
 mod relay;
 mod spoofing;
 
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 
-use testbed::dns::{self, RecordType, ResponseCode};
+use testbed::dns::{self, RData, Record, RecordType, ResponseCode, rdata};
 use testbed::scripted::Exchange;
 use testbed::sidecar::Sidecar;
 use testbed::wait::PATIENCE;
 
 const LOCAL: &str = "api.k8s.local";
+/// So long that a test fails by waiting, should anything depend on an attempt timing out.
+const NO_TIMEOUT: &str = "read_timeout 10m";
 
 /// A server with one local name, and `directives`.
 fn serve(directives: &str) -> Sidecar {
@@ -35,6 +38,16 @@ fn host(number: u8) -> Ipv4Addr {
 
 fn answer_with(number: u8, ttl: u32) -> impl Fn(&Exchange) + Send + Sync {
     move |exchange| exchange.send(&exchange.address_reply(host(number), ttl))
+}
+
+/// NXDOMAIN, with an SOA that lets it be cached.
+fn deny(ttl: u32) -> impl Fn(&Exchange) + Send + Sync {
+    move |exchange| {
+        let (mut reply, zone) = (exchange.reply(ResponseCode::NXDomain), dns::fqdn("example"));
+        let soa = rdata::SOA::new(zone.clone(), zone.clone(), 1, 1, 1, 1, ttl);
+        reply.add_authority(Record::from_rdata(zone, ttl, RData::SOA(soa)));
+        exchange.send(&reply);
+    }
 }
 
 fn fail_with(code: ResponseCode) -> impl Fn(&Exchange) + Send + Sync {

@@ -205,3 +205,37 @@ fn a_resolv_conf_is_followed() {
     server.process.wait_for_log("names no nameserver");
     assert_eq!(server.addresses("a.example"), ["198.51.100.2"]);
 }
+
+/// Gives `answers` addresses, and 40 more in the additional section.
+fn with_additionals(answers: usize) -> Scripted {
+    Scripted::start(move |exchange| {
+        let mut reply = exchange.address_reply(host(1), 60);
+        reply.additionals = vec![reply.answers[0].clone(); 40];
+        reply.answers = vec![reply.answers[0].clone(); answers];
+        exchange.send(&reply);
+    })
+}
+
+#[test]
+fn only_a_cut_in_the_answer_sets_tc() {
+    for (answers, expected) in [(30, (30, 0, false)), (31, (30, 0, true))] {
+        let upstream = with_additionals(answers);
+        let reply = serve(&forward(&[upstream.address], "")).ask("a.example", A);
+        let found = (reply.answers.len(), reply.additionals.len(), reply.metadata.truncation);
+        assert_eq!(found, expected);
+    }
+}
+
+#[test]
+fn a_full_reply_keeps_its_client_subnet() {
+    let subnet = rdata::opt::EdnsOption::Subnet("192.0.2.0/24".parse().unwrap());
+    // 29 addresses fit in 512 bytes only without the option.
+    for (answers, is_truncated) in [(28, false), (29, true)] {
+        let upstream = with_additionals(answers);
+        let mut query = dns::with_edns(dns::query("a.example", A), 512, false);
+        query.edns.as_mut().unwrap().options_mut().insert(subnet.clone());
+        let reply = dns::udp(serve(&forward(&[upstream.address], "")).site.dns, &query);
+        assert_eq!((reply.answers.len(), reply.metadata.truncation), (28, is_truncated));
+        assert_eq!(reply.edns.unwrap().option(8.into()), Some(&subnet));
+    }
+}

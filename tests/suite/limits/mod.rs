@@ -2,6 +2,7 @@
 
 mod admin;
 mod files;
+mod memory;
 mod tcp;
 mod upstream;
 

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::thread::sleep;
 use std::time::Duration;
 
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use testbed::dns::{self, RecordType, framed};
 use testbed::scripted::Scripted;
 use testbed::sidecar::Sidecar;
@@ -39,8 +39,7 @@ fn assert_closed(stream: &mut TcpStream) {
 #[test]
 #[ignore = "needs prlimit"]
 fn at_1000_connections_the_longest_idle_goes() {
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    testbed::process::raise_descriptor_limit();
     let server = capped(LITTLE, 4096, "");
     let mut streams: Vec<_> = (0..1000).map(|_| used_connection(&server)).collect();
     assert_eq!(server.metric("sidecar_dns_tcp_evictions_total", &[]), 0.0);

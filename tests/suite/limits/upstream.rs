@@ -1,7 +1,9 @@
+use std::collections::HashSet;
+
 use testbed::dns::{self, RData, Record, RecordType, ResponseCode, rdata};
 use testbed::process::Signal;
 use testbed::scripted::Scripted;
-use testbed::wait::PATIENCE;
+use testbed::wait::{PATIENCE, wait_until};
 
 use super::{LITTLE, assert_serving, capped};
 
@@ -63,4 +65,34 @@ fn a_repeated_error_is_logged_20_times_in_10_seconds() {
     assert!(server.process.wait_for_exit().success());
     let lines = server.process.log().matches("plugin/errors").count();
     assert!((20..=20 * periods).contains(&lines), "{lines} lines");
+}
+
+#[test]
+#[ignore = "needs prlimit"]
+fn queries_share_connections_only_past_the_bound_or_after_replies_out_of_order() {
+    let upstream = Scripted::silent();
+    let options =
+        "force_tcp\nread_timeout 10m\nmax_fails 0\nmax_connect_attempts 1\nmax_idle_conns 1";
+    // A quarter of the descriptors is 32 connections, and 4 of them are kept for quiet clients.
+    let server = capped(LITTLE, 128, &format!("forward . {} {{\n{options}\n}}", upstream.address));
+    let connections_for = |client: [u8; 4], count: usize| {
+        let before = upstream.received().len();
+        let socket = dns::udp_socket_from(client.into(), server.site.dns, PATIENCE).unwrap();
+        for index in before..before + count {
+            let query = dns::query(&format!("n{index}.example"), RecordType::A);
+            socket.send(&dns::encode(&query)).unwrap();
+        }
+        wait_until("all to be asked", || upstream.received().len() == before + count);
+        upstream.received()[before..].iter().map(|exchange| exchange.peer).collect::<HashSet<_>>()
+    };
+    let noisy = connections_for([127, 0, 0, 66], 100);
+    let quiet = connections_for([127, 0, 0, 1], 4);
+    assert_eq!((noisy.len(), quiet.len(), noisy.is_disjoint(&quiet)), (28, 4, true));
+
+    for exchange in upstream.received().iter().rev() {
+        exchange.send(&exchange.reply(ResponseCode::NoError));
+    }
+    wait_until("the replies", || server.metric("sidecar_dns_forwards_in_flight", &[]) == 0.0);
+    // One, unless the machine is so slow that it seems to stall.
+    assert!(connections_for([127, 0, 0, 1], 20).len() < 10);
 }

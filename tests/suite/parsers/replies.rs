@@ -68,7 +68,14 @@ proptest! {
         cut: prop::sample::Index,
     ) {
         let packet = dns::encode(&reply);
-        prop_assert!(!check(&packet[..cut.index(packet.len())]));
+        let mut short = packet[..cut.index(packet.len())].to_vec();
+        if check(&short) {
+            // Only whole additional records may be missing.
+            prop_assert!((0..short[11]).any(|count| {
+                short[11] = count;
+                dns::Message::from_vec(&short).is_ok()
+            }), "{short:02x?}");
+        }
     }
 }
 
@@ -82,7 +89,10 @@ proptest! {
         let sizes = 512..=packet.len() as u16 + 11;
         let clients = sizes.map(|size| Client { edns_size: Some(size), style, limit: size.into() });
         let went = relayed(&packet, clients);
-        let total = dns::decode(&packet).all_sections().count();
+        let came = dns::decode(&packet);
+        let is_server = |record: &dns::Record| record.record_type() == dns::RecordType::NS;
+        let needs_authority = !came.authorities.iter().all(is_server);
+        let total = came.answers.len() + if needs_authority { came.authorities.len() } else { 0 };
         prop_assert!(went[0].metadata.truncation && !went[went.len() - 1].metadata.truncation);
         for reply in went {
             prop_assert_eq!(reply.metadata.truncation, reply.all_sections().count() < total);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 pub use hickory_proto::op::{Edns, Message, OpCode, Query, ResponseCode};
 pub use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType, rdata};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use crate::wait::PATIENCE;
 
@@ -45,7 +46,16 @@ pub fn udp_socket(server: SocketAddr, timeout: Duration) -> io::Result<UdpSocket
         SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
         SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     };
-    let socket = UdpSocket::bind((any, 0))?;
+    udp_socket_from(any, server, timeout)
+}
+
+/// Another loopback address makes another client.
+pub fn udp_socket_from(
+    client: IpAddr,
+    server: SocketAddr,
+    timeout: Duration,
+) -> io::Result<UdpSocket> {
+    let socket = UdpSocket::bind((client, 0))?;
     socket.connect(server)?;
     socket.set_read_timeout(Some(timeout))?;
     Ok(socket)
@@ -84,6 +94,17 @@ pub fn tcp(server: SocketAddr, query: &Message) -> Message {
 #[track_caller]
 pub fn connect(server: SocketAddr) -> TcpStream {
     let stream = TcpStream::connect(server).expect("connect over TCP");
+    stream.set_read_timeout(Some(PATIENCE)).expect("set a timeout");
+    stream
+}
+
+#[track_caller]
+pub fn connect_from(client: IpAddr, server: SocketAddr) -> TcpStream {
+    let family = if client.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None);
+    let stream = TcpStream::from(socket.expect("open a socket"));
+    net::bind(&stream, &SocketAddr::new(client, 0)).expect("bind a socket");
+    net::connect(&stream, &server).expect("connect over TCP");
     stream.set_read_timeout(Some(PATIENCE)).expect("set a timeout");
     stream
 }

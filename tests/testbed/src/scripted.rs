@@ -3,11 +3,13 @@
 use std::io::Write;
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
+use std::time::Duration;
 
 use crate::dns::{self, Message, RData, Record, ResponseCode, rdata};
 use crate::net::unique_address;
+use crate::wait::{PATIENCE, wait_for};
 
 /// One query that the upstream received. It may be kept and answered later, or never.
 #[derive(Clone)]
@@ -53,6 +55,16 @@ impl Exchange {
         self.send_bytes(&dns::encode(reply));
     }
 
+    /// Over TCP the connection's later queries wait, as they do at CoreDNS.
+    pub fn send_after(&self, delay: Duration, reply: Message) {
+        let exchange = self.clone();
+        let send = move || {
+            thread::sleep(delay);
+            exchange.send(&reply);
+        };
+        if self.is_tcp() { send() } else { drop(thread::spawn(send)) }
+    }
+
     pub fn send_bytes(&self, packet: &[u8]) {
         // The asker may have given up, which is no fault of the script.
         let _ = match &self.link {
@@ -73,6 +85,7 @@ type Script = Arc<dyn Fn(&Exchange) + Send + Sync>;
 struct Shared {
     script: Mutex<Script>,
     received: Mutex<Vec<Exchange>>,
+    connections: Mutex<Vec<Weak<TcpStream>>>,
     stopped: AtomicBool,
 }
 
@@ -86,7 +99,7 @@ impl Shared {
     }
 }
 
-/// Listens on UDP and TCP until it is dropped.
+/// Listens on UDP and TCP until it is dropped, which also closes its connections.
 pub struct Scripted {
     pub address: SocketAddr,
     shared: Arc<Shared>,
@@ -113,10 +126,13 @@ impl Scripted {
         let shared = Arc::new(Shared {
             script: Mutex::new(Arc::new(script)),
             received: Mutex::default(),
+            connections: Mutex::default(),
             stopped: AtomicBool::new(false),
         });
-        let socket = Arc::new(UdpSocket::bind(address).expect("bind UDP"));
-        let listener = TcpListener::bind(address).expect("bind TCP");
+        // One that was dropped just now may still hold the address.
+        let socket = Arc::new(wait_for("a UDP port", PATIENCE, || UdpSocket::bind(address).ok()));
+        let listener = wait_for("a TCP port", PATIENCE, || TcpListener::bind(address).ok());
+        rustix::net::listen(&listener, 1024).expect("lengthen the queue");
         let (for_udp, for_tcp) = (shared.clone(), shared.clone());
         thread::spawn(move || serve_udp(&socket, &for_udp));
         thread::spawn(move || serve_tcp(&listener, &for_tcp));
@@ -141,10 +157,13 @@ impl Scripted {
 impl Drop for Scripted {
     fn drop(&mut self) {
         self.shared.stopped.store(true, Ordering::SeqCst);
+        self.shared.received.lock().unwrap().clear();
+        for stream in self.shared.connections.lock().unwrap().iter().filter_map(Weak::upgrade) {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
         // Wake both threads so that they see the flag.
         let _ = TcpStream::connect(self.address);
-        let _ = dns::udp_socket(self.address, crate::wait::PATIENCE)
-            .and_then(|socket| socket.send(&[]));
+        let _ = dns::udp_socket(self.address, PATIENCE).and_then(|socket| socket.send(&[]));
     }
 }
 
@@ -162,6 +181,7 @@ fn serve_tcp(listener: &TcpListener, shared: &Arc<Shared>) {
         && !shared.stopped.load(Ordering::SeqCst)
     {
         let (stream, shared) = (Arc::new(stream), shared.clone());
+        shared.connections.lock().unwrap().push(Arc::downgrade(&stream));
         thread::spawn(move || {
             while let Ok(packet) = dns::read_frame(&mut &*stream) {
                 shared.handle(&packet, peer, Link::Tcp(stream.clone()));

@@ -1,0 +1,151 @@
+//! One TCP or TLS connection to an upstream.
+
+use std::io;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use rustls::pki_types::ServerName;
+use socket2::Type;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::TcpSocket;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_rustls::TlsConnector;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::pending::{AttemptResult, Fault, Pending, Request};
+use super::{Plan, UpstreamAddress};
+use crate::wire::MAX_DATAGRAM;
+
+const MIN_EXPIRY: Duration = Duration::from_millis(10);
+/// Most replies fit, and a thousand connections may be open.
+const READ_SIZE: usize = 256;
+/// Replies larger than a datagram that are read from one upstream at a time. Each may take 64 KiB.
+const MAX_LARGE_READS: usize = 32;
+
+/// What all connections to one upstream share.
+pub(super) struct Dialer {
+    upstream: UpstreamAddress,
+    tls: Option<TlsConnector>,
+    pub plan: Arc<Plan>,
+    large_reads: Semaphore,
+}
+
+/// It closes when dropped.
+pub(super) struct Connection {
+    pub pending: Arc<Pending>,
+    pub opened: Instant,
+    connected: Arc<OnceLock<Instant>>,
+    /// Queries queue here while the connection is being made.
+    outgoing: mpsc::UnboundedSender<Vec<u8>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Connection {
+    pub fn open(dialer: Arc<Dialer>) -> Self {
+        let (outgoing, queue) = mpsc::unbounded_channel();
+        let pending = Arc::new(Pending::default());
+        let connected = Arc::new(OnceLock::new());
+        let (waiting, connected_at) = (pending.clone(), connected.clone());
+        let task = tokio::spawn(async move {
+            match dialer.connect().await {
+                Ok(stream) => {
+                    connected_at.get_or_init(Instant::now);
+                    relay(stream, queue, &waiting, &dialer).await;
+                    waiting.close(Fault::Closed);
+                }
+                Err(fault) => waiting.close(fault),
+            }
+        });
+        let (opened, _task) = (Instant::now(), AbortOnDropHandle::new(task));
+        Self { pending, opened, connected, outgoing, _task }
+    }
+
+    /// The time that a handshake took is added to `deadline`, as in CoreDNS.
+    pub async fn exchange(&self, request: Request<'_>, deadline: Instant) -> AttemptResult {
+        let start = Instant::now();
+        let (pending_reply, packet) = self.pending.register(request)?;
+        // If the task has ended, the wait for the reply tells why.
+        let _ = self.outgoing.send(packet);
+        let mut reply = pin!(pending_reply.reply());
+        if let Ok(outcome) = timeout_at(deadline, &mut reply).await {
+            return outcome;
+        }
+        let handshake = self.connected.get().map_or(Duration::ZERO, |at| *at - start);
+        timeout_at(deadline + handshake, reply).await.unwrap_or(Err(Fault::Timeout))
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+impl Dialer {
+    pub fn new(upstream: UpstreamAddress, tls: Option<TlsConnector>, plan: Arc<Plan>) -> Self {
+        Self { upstream, tls, plan, large_reads: Semaphore::new(MAX_LARGE_READS) }
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Stream>, Fault> {
+        let connect = async {
+            let socket = self.plan.socket_for(self.upstream.socket, Type::STREAM)?;
+            let stream =
+                TcpSocket::from_std_stream(socket.into()).connect(self.upstream.socket).await?;
+            stream.set_nodelay(true)?;
+            let Some(tls) = &self.tls else { return Ok(Box::new(stream) as Box<dyn Stream>) };
+            let name = self.plan.settings.tls.server_name.as_ref();
+            let name = name.or(self.upstream.server_name.as_ref()).cloned();
+            let name = name.unwrap_or(ServerName::from(self.upstream.socket.ip()));
+            io::Result::Ok(Box::new(Box::pin(tls.connect(name, stream)).await?))
+        };
+        Ok(timeout(self.plan.settings.read_timeout, connect)
+            .await
+            .map_err(|_| Fault::Timeout)??)
+    }
+}
+
+/// Runs until the peer closes the connection or it has been idle for `expire`.
+async fn relay(
+    stream: Box<dyn Stream>,
+    mut queue: mpsc::UnboundedReceiver<Vec<u8>>,
+    pending: &Pending,
+    dialer: &Dialer,
+) {
+    let expire = dialer.plan.settings.expire.max(MIN_EXPIRY);
+    let (reader, mut writer) = tokio::io::split(stream);
+    let read = async {
+        let mut reader = BufReader::with_capacity(READ_SIZE, reader);
+        while let Ok(length) = reader.read_u16().await {
+            let is_large = usize::from(length) > MAX_DATAGRAM;
+            let _permit = if is_large { dialer.large_reads.acquire().await.ok() } else { None };
+            let mut packet = vec![0; length.into()];
+            if reader.read_exact(&mut packet).await.is_err() {
+                break;
+            }
+            pending.deliver(&packet);
+        }
+    };
+    let write = async {
+        let mut packets = Vec::new();
+        loop {
+            match timeout(expire, queue.recv_many(&mut packets, 64)).await {
+                Ok(0) => return,
+                Err(_) if pending.close_if_idle() => return,
+                Err(_) => continue,
+                Ok(_) => {}
+            }
+            let mut frames = Vec::new();
+            for packet in packets.drain(..) {
+                frames.extend((packet.len() as u16).to_be_bytes());
+                frames.extend(packet);
+            }
+            // After a failed write, replies may still wait to be read. The reader then sees the end.
+            if writer.write_all(&frames).await.is_ok() {
+                let _ = writer.flush().await;
+            }
+        }
+    };
+    tokio::select! {
+        () = read => {}
+        () = write => {}
+    }
+}

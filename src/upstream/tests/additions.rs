@@ -1,0 +1,67 @@
+//! Upstreams that cannot cope with EDNS or the AD flag.
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn what_we_add_is_taken_off_however_it_fails_and_then_left_off() {
+    let additions: [fn(&peer::Asked) -> bool; 2] = [|it| it.has_edns, |it| it.asks_ad];
+    for is_added in additions {
+        for (options, action, tenths) in [
+            ("", Ignore, 12),
+            ("force_tcp", Ignore, 12),
+            ("force_tcp", HangUp, 0),
+            ("", Garble, 0),
+            ("", Truncate, 0),
+            ("", Reply(ResponseCode::FormErr), 0),
+            ("", Reply(ResponseCode::ServFail), 0),
+            ("", Reply(ResponseCode::NotImp), 0),
+            ("", Reply(ResponseCode::Refused), 0),
+            ("", Reply(ResponseCode::BADVERS), 0),
+        ] {
+            let peer = Peer::start(move |asked| if is_added(asked) { action } else { Answer(0) });
+            let forwarder = forwarder(&[&peer], options);
+            assert_eq!(ask(&forwarder, "a").await, (From(0), tenths), "{action:?} {options}");
+            assert_eq!(ask(&forwarder, "b").await, (From(0), 0), "{action:?} {options}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn they_are_tried_again_after_a_minute() {
+    let peer =
+        Peer::start(|asked| if asked.has_edns && asked.at < 9000 { Ignore } else { Answer(0) });
+    let forwarder = forwarder(&[&peer], "");
+    for (wait, label) in [(0, "a"), (10_000, "b"), (51_000, "c")] {
+        pause(wait).await;
+        ask(&forwarder, label).await;
+    }
+    assert_eq!(["a", "b", "c"].map(|it| peer.asked_for(it)[0].has_edns), [true, false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_lost_packet_does_not_turn_them_off() {
+    let peer = Peer::start(|it| if it.label == "lost" && it.has_edns { Ignore } else { Answer(0) });
+    let forwarder = forwarder(&[&peer], "");
+    for label in ["a", "lost", "b"] {
+        assert_eq!(ask(&forwarder, label).await.0, From(0));
+    }
+    assert!(peer.asked_for("b")[0].has_edns);
+}
+
+#[tokio::test(start_paused = true)]
+async fn they_are_left_off_even_if_another_upstream_always_steps_in() {
+    let dropping = Peer::start(|asked| if asked.has_edns { Ignore } else { Answer(0) });
+    let forwarder = forwarder(&[&dropping, &Peer::always(Answer(10))], "policy round_robin");
+    for expected in [(From(1), 4), (From(1), 0), (From(0), 0)] {
+        assert_eq!(ask(&forwarder, "a").await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clients_own_edns_goes_last() {
+    let delivery = Delivery { form: Form { edns_size: Some(4096), asks_ad: true }, ..PLAIN };
+    for (action, tenths) in [(Ignore, 27), (Garble, 1)] {
+        let peer = Peer::start(move |asked| if asked.has_edns { action } else { Answer(0) });
+        assert_eq!(ask_as(&forwarder(&[&peer], ""), "a", delivery).await, (From(0), tenths));
+    }
+}

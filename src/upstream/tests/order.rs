@@ -1,0 +1,113 @@
+//! Several upstreams, under each policy.
+
+use super::*;
+
+const SEQUENTIAL: &str = "policy sequential";
+
+#[tokio::test(start_paused = true)]
+async fn two_silent_upstreams_cost_one_query_under_a_second_and_later_ones_nothing() {
+    let [first, second, good] = [Ignore, Ignore, Answer(0)].map(Peer::always);
+    let forwarder = forwarder(&[&first, &second, &good], "policy round_robin");
+    assert_eq!(ask(&forwarder, "a").await, (From(2), 8));
+    for label in ["b", "c", "d"] {
+        assert_eq!(ask(&forwarder, label).await, (From(2), 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_port_costs_nothing() {
+    for policy in [SEQUENTIAL, "policy round_robin"] {
+        let peers = [&Peer::stopped(|_| Ignore), &Peer::always(Answer(0))];
+        assert_eq!(ask(&forwarder(&peers, policy), "a").await, (From(1), 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn sequential_waits_for_a_slow_first_upstream_every_time() {
+    for delay in [600, 1300, 1900] {
+        for second in [Answer(0), Reply(ResponseCode::NXDomain)] {
+            let peers = [&Peer::always(Answer(delay)), &Peer::always(second)];
+            let forwarder = forwarder(&peers, SEQUENTIAL);
+            for label in ["a", "b", "c"] {
+                assert_eq!(ask(&forwarder, label).await, (From(0), u128::from(delay) / 100));
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn sequential_outlasts_a_lost_packet() {
+    let lossy = Peer::start(|asked| if asked.at < 100 { Ignore } else { Answer(0) });
+    let forwarder = forwarder(&[&lossy, &Peer::always(Answer(0))], SEQUENTIAL);
+    assert_eq!(ask(&forwarder, "a").await, (From(0), 12));
+}
+
+#[tokio::test(start_paused = true)]
+async fn sequential_passes_a_silent_upstream_once_it_fails_and_returns_once_it_answers() {
+    let first = Peer::start(|asked| if asked.at < 5000 { Ignore } else { Answer(0) });
+    let second = Peer::always(Answer(300));
+    let forwarder = forwarder(&[&first, &second], SEQUENTIAL);
+    // The second was asked early, so its own time is not added.
+    assert_eq!(ask(&forwarder, "a").await, (From(1), 20));
+    assert_eq!(ask(&forwarder, "b").await.0, From(1));
+    assert_eq!(ask(&forwarder, "c").await, (From(1), 3));
+    assert_eq!(state(&forwarder, 0), HealthState::Down);
+    pause(2000).await;
+    assert_eq!(ask(&forwarder, "d").await, (From(0), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn sequential_keeps_a_first_upstream_that_ignores_the_check_and_one_name() {
+    let first = Peer::start(|asked| if asked.label == "good" { Answer(600) } else { Ignore });
+    let forwarder = forwarder(&[&first, &Peer::always(Answer(0))], SEQUENTIAL);
+    assert_eq!(ask(&forwarder, "dead").await, (From(1), 20));
+    pause(10_000).await;
+    assert_eq!(ask(&forwarder, "good").await, (From(0), 6));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_reply_is_not_held_while_it_cannot_count() {
+    let [silent, good] = [Ignore, AnswerAtLength].map(Peer::always);
+    assert_eq!(ask(&forwarder(&[&silent, &good], SEQUENTIAL), "a").await, (From(1), 20));
+    assert_eq!(good.asked_for("a").len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_early_error_does_not_beat_a_slow_answer() {
+    let peers = [&Peer::always(Answer(900)), &Peer::always(Reply(ResponseCode::Refused))];
+    assert_eq!(ask(&forwarder(&peers, "policy round_robin"), "a").await, (From(0), 9));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failover_code_moves_on_at_once_and_is_the_reply_if_all_give_it() {
+    let [failing, also_failing] = [Reply(ResponseCode::ServFail); 2].map(Peer::always);
+    let options = "policy sequential\nfailover SERVFAIL";
+    let with_spare = forwarder(&[&failing, &Peer::always(Answer(0))], options);
+    assert_eq!(ask(&with_spare, "a").await, (From(1), 0));
+    let without = forwarder(&[&failing, &also_failing], options);
+    assert_eq!(ask(&without, "a").await, (Outcome::Code(Rcode::SERVFAIL), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_after_the_client_was_answered_shows_that_its_upstream_lives() {
+    let slow = Peer::start(|asked| if asked.label.is_empty() { Ignore } else { Answer(1500) });
+    let forwarder = forwarder(&[&slow, &Peer::always(Answer(0))], "policy round_robin");
+    assert_eq!(ask(&forwarder, "a").await, (From(1), 4));
+    assert_eq!(state(&forwarder, 0), HealthState::Suspect);
+    pause(1200).await;
+    assert_eq!(state(&forwarder, 0), HealthState::Healthy);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upstream_that_ignores_the_check_comes_back_through_a_clients_query() {
+    let first =
+        Peer::start(
+            |asked| if asked.at < 5000 || asked.label.is_empty() { Ignore } else { Answer(0) },
+        );
+    let forwarder = forwarder(&[&first, &Peer::always(Answer(0))], SEQUENTIAL);
+    join_all([ask(&forwarder, "a"), ask(&forwarder, "b")]).await;
+    pause(4000).await;
+    assert_eq!(ask(&forwarder, "c").await, (From(1), 0));
+    pause(100).await;
+    assert_eq!(ask(&forwarder, "d").await, (From(0), 0));
+}
