@@ -8,7 +8,7 @@ use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE};
 use testbed::process::{Process, Signal, command, run};
 use testbed::wait::{wait_for, wait_until};
 
-use super::world::{IMAGE, LOCAL_IP, World};
+use super::world::{LOCAL_IP, World};
 
 const APP: &str = "sidecar-dns-node";
 
@@ -126,11 +126,9 @@ fn restarts_without_the_api_server(world: &mut World) {
 fn removal_takes_the_address_off(world: &World) {
     let is_on_node = || !run(command("ip").args(["address", "show", "to", LOCAL_IP])).is_empty();
     world.kubectl("delete -k deploy/daemonset");
+    // Its watcher would put the address back.
+    world.wait_for_no_pod(APP);
     assert!(is_on_node());
-    world.kubectl(&format!(
-        "-n kube-system debug node/{} --profile netadmin --image {IMAGE} \
-         -- /sidecar-dns setup-node --undo {LOCAL_IP}",
-        node::NAME
-    ));
-    wait_for("the address to go", POD_PATIENCE, || (!is_on_node()).then_some(()));
+    world.run_on_node(&format!("setup-node --undo {LOCAL_IP}"));
+    assert!(!is_on_node());
 }

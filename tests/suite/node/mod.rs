@@ -3,4 +3,5 @@
 mod daemonset;
 mod image;
 mod shapes;
+mod takeover;
 mod world;

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::json;
 use testbed::node::image::Store;
-use testbed::node::{self, Node, POD_PATIENCE};
+use testbed::node::{self, Node, POD_PATIENCE, PodNetwork};
 use testbed::process::{command, run};
 use testbed::scratch::Scratch;
 use testbed::wait::wait_for;
@@ -45,11 +45,15 @@ pub struct World {
 
 impl World {
     pub fn start(cluster_name: &str) -> Self {
+        Self::start_on(cluster_name, PodNetwork::Routed)
+    }
+
+    pub fn start_on(cluster_name: &str, network: PodNetwork) -> Self {
         let store = build_image();
         let (coredns, client) = ("localhost/coredns:test", "localhost/client:test");
         store.build_from_programs(coredns, &["coredns"], &["coredns"]);
         store.build_from_programs(client, &["busybox", "kubectl"], &["busybox", "sleep", "inf"]);
-        let node = Node::start(cluster_name, &store, &[IMAGE, coredns, client]);
+        let node = Node::start(cluster_name, network, &store, &[IMAGE, coredns, client]);
         let world = Self { node, files: Scratch::default() };
 
         let deploy = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
@@ -123,9 +127,28 @@ impl World {
         }
     }
 
+    #[track_caller]
+    pub fn wait_for_no_pod(&self, app: &str) {
+        let pods = || self.node.pods(&format!("k8s-app={app}"));
+        wait_for("the pods to go", POD_PATIENCE, || pods().is_empty().then_some(()));
+    }
+
     pub fn deploy_daemonset(&self) {
         self.kubectl("apply -k deploy/daemonset");
         self.wait_for_rollout("daemonset/sidecar-dns-node", "sidecar-dns-node");
+    }
+
+    /// Runs our binary in a pod with the node's network, as the manual does, and waits for its success.
+    pub fn run_on_node(&self, arguments: &str) {
+        let created = self.kubectl(&format!(
+            "-n kube-system debug node/{} --profile netadmin --image {IMAGE} \
+             -- /sidecar-dns {arguments}",
+            node::NAME
+        ));
+        let mut words = created.split_whitespace();
+        let pod = words.find(|word| word.starts_with("node-debugger-")).expect("a pod's name");
+        let succeeded = "--for jsonpath={.status.phase}=Succeeded --timeout 120s";
+        self.kubectl(&format!("-n kube-system wait {succeeded} pod/{pod}"));
     }
 
     /// Asks the kernel how our container in an app's pod runs. `capabilities` is a bit mask.

@@ -7,4 +7,4 @@ mod lifecycle;
 mod migration;
 mod sockets;
 
-pub use fixture::node_state;
+pub use fixture::{assert_no_failure, assert_only_kills_failed, node_state};

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::{CLUSTER_DNS, NAME, NODE_IP, PAUSE_IMAGE, UPSTREAM, cgroup};
+use super::{CLUSTER_DNS, NAME, NODE_IP, PAUSE_IMAGE, PodNetwork, UPSTREAM, cgroup};
 use crate::cluster::Cluster;
 use crate::namespace::{add_address, cover};
 use crate::process::{Process, command, find_program, run};
@@ -67,15 +67,15 @@ pub fn upstream(files: &Scratch) -> Process {
     Process::spawn(command("coredns").arg("-conf").arg(files.write("upstream.conf", corefile)))
 }
 
-pub fn containerd(files: &Scratch) -> Process {
+pub fn containerd(files: &Scratch, network: PodNetwork) -> Process {
     let plugin = find_program("host-local").expect("the CNI plugins are on PATH");
     let plugins = plugin.parent().expect("a folder");
     let ipam = json!({ "type": "host-local", "subnet": PODS, "routes": [{ "dst": "0.0.0.0/0" }] });
-    let network = json!({
-        "cniVersion": "0.4.0",
-        "name": "pods",
-        "plugins": [{ "type": "ptp", "ipam": ipam }],
-    });
+    let plugin = match network {
+        PodNetwork::Routed => json!({ "type": "ptp", "ipam": ipam }),
+        PodNetwork::Bridge => json!({ "type": "bridge", "isGateway": true, "ipam": ipam }),
+    };
+    let network = json!({ "cniVersion": "0.4.0", "name": "pods", "plugins": [plugin] });
     files.write("cni/pods.conflist", network.to_string());
     let networks = files.path("cni");
     let config = format!(
@@ -114,6 +114,9 @@ pub fn kubernetes(cluster: &Cluster) -> [Process; 4] {
         "clusterDNS": [CLUSTER_DNS],
         "clusterDomain": "cluster.local",
         "containerRuntimeEndpoint": format!("unix://{SOCKET}"),
+        // Twenty restarts would otherwise take over an hour.
+        "crashLoopBackOff": { "maxContainerRestartPeriod": "1s" },
+        "featureGates": { "KubeletCrashLoopBackOffMax": true },
         "enforceNodeAllocatable": [],
         "evictionHard": { "memory.available": "1Mi" },
         "failCgroupV1": false,

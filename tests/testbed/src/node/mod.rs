@@ -43,6 +43,14 @@ pub fn isolated(body: impl FnOnce()) {
     });
 }
 
+#[derive(Clone, Copy)]
+pub enum PodNetwork {
+    /// Each pod is behind a veth of its own.
+    Routed,
+    /// All pods are on one bridge.
+    Bridge,
+}
+
 pub struct Node {
     _kubernetes: [Process; 4],
     _containerd: Process,
@@ -53,10 +61,16 @@ pub struct Node {
 
 impl Node {
     /// Call within [`isolated`]. The API server also listens on [`NODE_IP`], as on a control-plane node.
-    pub fn start(cluster_name: &str, store: &image::Store, images: &[&str]) -> Self {
+    pub fn start(
+        cluster_name: &str,
+        network: PodNetwork,
+        store: &image::Store,
+        images: &[&str],
+    ) -> Self {
         let files = Scratch::default();
         bind_mount(&files.write("hosts", "127.0.0.1 localhost\n"), "/etc/hosts");
-        let (upstream, containerd) = (daemons::upstream(&files), daemons::containerd(&files));
+        let (upstream, containerd) =
+            (daemons::upstream(&files), daemons::containerd(&files, network));
 
         store.build_from_programs(PAUSE_IMAGE, &["busybox"], &["busybox", "sleep", "inf"]);
         for image in images.iter().chain(&[PAUSE_IMAGE]) {
