@@ -8,6 +8,13 @@ use super::{Failure, Output};
 use crate::upstream::{Target, UpstreamAddress};
 use crate::wire::Name;
 
+/// A block on other addresses than its neighbours gets none of their queries, and nothing would say so.
+const DEFAULT_BIND: &str = "    \
+    # Bind what the other blocks bind: give --nodelocal-address once for each address.
+    # The upstream manifest binds the kube-dns address too. kOps on IPv6 binds fd00:90de:d95::1.
+    bind 169.254.20.10
+";
+
 #[derive(Args)]
 pub(super) struct Stub {
     /// The cluster's name
@@ -19,7 +26,7 @@ pub(super) struct Stub {
     /// Whose Corefile the block goes into
     #[arg(long = "for", value_name = "SERVER", value_enum, default_value_t = Server::Coredns)]
     server: Server,
-    /// The address that NodeLocal DNSCache listens on [default: 169.254.20.10]
+    /// An address that NodeLocal DNSCache listens on; may repeat [default: 169.254.20.10]
     #[arg(long, value_name = "IP")]
     nodelocal_address: Vec<IpAddr>,
 }
@@ -54,9 +61,7 @@ impl Stub {
         let bind = match self.server {
             Server::Coredns if self.nodelocal_address.is_empty() => String::new(),
             Server::Coredns => return Err("--nodelocal-address goes with --for nodelocal".into()),
-            Server::Nodelocal if self.nodelocal_address.is_empty() => {
-                "    bind 169.254.20.10\n".into()
-            }
+            Server::Nodelocal if self.nodelocal_address.is_empty() => DEFAULT_BIND.into(),
             Server::Nodelocal => format!("    bind {}\n", words(&self.nodelocal_address)),
         };
         Ok(format!("{zone} {{\n    errors\n{bind}    forward . {}\n}}\n", words(&self.to)).into())

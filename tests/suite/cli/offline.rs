@@ -139,6 +139,15 @@ fn stub_prints_a_block() {
     assert!(
         stub("--to ::1 --for nodelocal --nodelocal-address fd00::1").contains("bind fd00::1\n")
     );
+    for advice in ["--nodelocal-address once for each address", "fd00:90de:d95::1"] {
+        assert!(stub("--to ::1 --for nodelocal").contains(advice));
+    }
+    let both = "--nodelocal-address 169.254.20.10 --nodelocal-address 10.96.0.10";
+    assert_eq!(
+        stub(&format!("--to ::1 --for nodelocal {both}")),
+        "internal.demo.k8s.local {\n    errors\n    bind 169.254.20.10 10.96.0.10\n    \
+         forward . [::1]:53\n}\n"
+    );
 }
 
 #[test]
