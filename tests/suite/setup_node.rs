@@ -276,3 +276,26 @@ fn warns_of_a_firewall_and_of_rules_that_would_pass_the_server_by() {
         assert!(warnings(&INTERCEPTING).contains("firewall drops IPv4 input"));
     });
 }
+
+#[test]
+#[ignore = "needs namespaces nft strace"]
+fn changes_nothing_on_a_kernel_without_nftables() {
+    isolated(|| {
+        let (site, before) = (site(), node_state());
+        let traced = |options: &[&str]| {
+            let mut strace = command("strace");
+            strace.arg("--trace=socket").args(options).arg(&site.binary).arg("setup-node");
+            String::from_utf8(strace.args(INTERCEPTING).output().unwrap().stderr).unwrap()
+        };
+        let first = traced(&[]).lines().position(|call| call.contains("NETLINK_NETFILTER"));
+        run(site.command().args(["setup-node", "--undo"]).args(INTERCEPTING));
+
+        // Such a kernel refuses that socket.
+        let fault = format!("--inject=socket:error=EPROTONOSUPPORT:when={}", first.unwrap() + 1);
+        let error = traced(&[&fault]);
+        for part in ["the kernel lacks nftables", "use deploy/stub", "exited with 1"] {
+            assert!(error.contains(part), "{error}");
+        }
+        assert_eq!(node_state(), before);
+    });
+}
