@@ -5,6 +5,9 @@ kind: Deployment
 metadata:
   name: coredns
   namespace: kube-system
+  annotations:
+    # kubectl would hand us every field of whoever owns this annotation, and our next apply would remove them.
+    kubectl.kubernetes.io/last-applied-configuration: "{}"
 spec:
   template:
     spec:

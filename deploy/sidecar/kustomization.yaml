@@ -13,6 +13,9 @@ resources:
   - container.yaml
 
 patches:
+  - path: no-prune.yaml
+    target:
+      kind: Deployment|ConfigMap
   # Leave this out if CoreDNS's own Corefile has the stub block, as with kOps's externalCoreFile.
   - path: stub-block.yaml
 

@@ -1,11 +1,17 @@
 # Gives CoreDNS its own Corefile back. The API server drops what else this field manager had added.
 #
-#   kubectl apply -f deploy/sidecar/remove.yaml --server-side --field-manager sidecar-dns
+#   kubectl apply -f deploy/sidecar/remove.yaml --server-side --force-conflicts --field-manager sidecar-dns
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: coredns
   namespace: kube-system
+  # container.yaml and no-prune.yaml explain these.
+  annotations:
+    kubectl.kubernetes.io/last-applied-configuration: "{}"
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false,ServerSideApply=true
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    kustomize.toolkit.fluxcd.io/ssa: Merge
 spec:
   template:
     spec:

@@ -1,0 +1,10 @@
+# To Argo CD and Flux, CoreDNS's Deployment is one of our objects, so a prune would delete it.
+# Its pods could not start without our ConfigMaps either.
+apiVersion: v1
+kind: Any
+metadata:
+  name: any
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false,ServerSideApply=true
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    kustomize.toolkit.fluxcd.io/ssa: Merge
