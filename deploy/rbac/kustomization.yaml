@@ -3,3 +3,7 @@ kind: Kustomization
 
 resources:
   - rbac.yaml
+  - other-namespace.yaml
+
+configurations:
+  - label-fields.yaml

@@ -8,7 +8,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: sidecar-dns
+  name: sidecar-dns-apiserver
   namespace: default
 rules:
   - apiGroups: [discovery.k8s.io]
@@ -18,12 +18,12 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: sidecar-dns
+  name: sidecar-dns-apiserver
   namespace: default
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: sidecar-dns
+  name: sidecar-dns-apiserver
 subjects:
   - kind: ServiceAccount
     name: sidecar-dns

@@ -4,7 +4,8 @@ kind: Component
 
 images:
   - name: sidecar-dns
-    newName: registry.example.com/sidecar-dns
+    # No image is published: name the one that you pushed, here or in an overlay.
+    newName: sidecar-dns
     newTag: 0.1.0
 
 configMapGenerator:
@@ -20,6 +21,6 @@ configMapGenerator:
       # The kube-dns Service's address, and the domain that CoreDNS serves.
       - CLUSTER_DNS=100.64.0.10
       - CLUSTER_DOMAIN=cluster.local
-      # For deploy/daemonset behind NAT64: DNS64=dns64, and the prefix unless it is 64:ff9b::/96.
+      # Behind NAT64: DNS64=dns64, and the prefix unless it is 64:ff9b::/96.
       - DNS64=
       - DNS64_PREFIX=

@@ -51,9 +51,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.hostIP
+          # Unless both name their protocol, any patch by kustomize merges the two DNS ports into one.
           ports:
             - { name: dns, containerPort: 1053, protocol: UDP }
-            - { name: dns-tcp, containerPort: 1053 }
+            - { name: dns-tcp, containerPort: 1053, protocol: TCP }
             - { name: metrics, containerPort: 9254 }
           readinessProbe:
             httpGet: { path: /ready, port: metrics }
