@@ -62,11 +62,16 @@ jobs:
         with:
           merge-multiple: true
           path: dist
-      - name: Publish the binaries and image archives
+      - uses: azure/setup-helm@v4
+      - name: Package the chart
+        run: |
+          version=${GITHUB_REF_NAME#v}
+          helm package deploy/chart --version "$version" --app-version "$version" --destination dist
+      - name: Publish the binaries, the image archives and the chart
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          (cd dist && sha256sum -- *.tar.gz >SHA256SUMS)
+          (cd dist && sha256sum -- *.tar.gz *.tgz >SHA256SUMS)
           gh release create "$GITHUB_REF_NAME" --generate-notes dist/*
       - name: Push one image for both architectures, under the name in deploy/settings
         if: vars.REGISTRY_USER != ''

@@ -11,6 +11,7 @@ mod docs;
 mod forwarding;
 mod kubernetes;
 mod limits;
+mod manifests;
 mod node;
 mod outside;
 mod packaging;

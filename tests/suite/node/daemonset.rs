@@ -8,7 +8,7 @@ use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE};
 use testbed::process::{Process, Signal, command, run};
 use testbed::wait::{wait_for, wait_until};
 
-use super::world::{LOCAL_IP, World};
+use super::world::{LOCAL_IP, World, signal};
 
 const APP: &str = "sidecar-dns-node";
 
@@ -37,7 +37,8 @@ fn upgrades_lose_no_query(world: &World) -> String {
     wait_for_our_name(world);
     world.wait_for_answer("node-local", LOCAL_IP, service, CLUSTER_DNS);
     let names = [&world.node.cluster.host(), service, "www.example.com"];
-    let queries = world.files.write("queries", names.map(|name| format!("{name} A\n")).concat());
+    let queries =
+        world.checkout.files.write("queries", names.map(|name| format!("{name} A\n")).concat());
 
     let mut load = Process::spawn(dnsperf(world, &queries).args(["-l", "240", "-S", "1"]));
     let progress = |load: &Process| load.log().lines().count();
@@ -91,7 +92,8 @@ fn full_caches_fit_the_memory_limit(world: &World) -> String {
     let measure = |work: &str, count: u64, name: &dyn Fn(u64) -> String| {
         let queries: String = (0..count).map(|index| name(index) + " A\n").collect();
         let before = cpu_nanoseconds();
-        let report = run(dnsperf(world, &world.files.write("queries", queries)).args(["-n", "1"]));
+        let report =
+            run(dnsperf(world, &world.checkout.files.write("queries", queries)).args(["-n", "1"]));
         assert_eq!(world.node.pid(&pod, "sidecar-dns"), Some(pid), "the container was killed");
         assert!(!report.contains("SERVFAIL"), "{report}");
         let microseconds = (cpu_nanoseconds() - before) / count / 1000;
@@ -114,7 +116,7 @@ fn restarts_without_the_api_server(world: &mut World) {
     let pod = world.pod(APP);
     let old = world.node.pid(&pod, "sidecar-dns").expect("a running container");
     world.node.cluster.kill_apiserver();
-    run(command("busybox").args(["kill", "-KILL", &old.to_string()]));
+    signal(old, "-KILL");
     wait_for("a new container", POD_PATIENCE, || {
         world.node.pid(&pod, "sidecar-dns").filter(|&new| new != old)
     });

@@ -1,6 +1,7 @@
 //! The image and the manifests, on a real kubelet.
 
 mod daemonset;
+mod helm;
 mod image;
 mod shapes;
 mod takeover;

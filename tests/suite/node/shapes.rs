@@ -42,14 +42,14 @@ fn from_each_source(world: &World, shape: &str, pod: &str, server: &str, deploy:
         world.wait_for_answer(pod, server, "www.example.com", "192.0.2.80");
     };
     let corefile = format!("{shape}/Corefile");
-    let shipped = world.edit(&corefile, |text| {
+    let shipped = world.checkout.edit(&corefile, |text| {
         let (before, rest) = text.split_once("    endpoints {").expect("an endpoints directive");
         format!("{before}{}", rest.split_once("\n    }\n").expect("its end").1)
     });
     world.write_hosts(Some("127.0.0.1"));
     check(NODE_IP);
 
-    world.edit(&corefile, |_| shipped);
+    world.checkout.edit(&corefile, |_| shipped);
     world.write_hosts(None);
     check(&world.node.cluster.options.address.to_string());
 }

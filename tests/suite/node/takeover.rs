@@ -6,11 +6,10 @@ use std::time::Instant;
 use testbed::node::network::{SERVICE_NAME, dns_address, ip, lookup};
 use testbed::node::pod::Pod;
 use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE, PodNetwork};
-use testbed::process::{command, run};
 use testbed::steady::SteadyClient;
 use testbed::wait::{wait_for, wait_until};
 
-use super::world::{LOCAL_IP, World};
+use super::world::{LOCAL_IP, World, signal};
 use crate::takeover::{assert_no_failure, assert_only_kills_failed, node_state};
 
 const APP: &str = "sidecar-dns-node";
@@ -88,10 +87,6 @@ fn server_pid(world: &World) -> u32 {
     world.node.pid(&world.pod(APP), "sidecar-dns").expect("a running server")
 }
 
-fn signal(pid: u32, name: &str) {
-    run(command("busybox").args(["kill", name, &pid.to_string()]));
-}
-
 /// A process has no sockets by the time that it is a zombie with no other thread.
 fn wait_for_death(pid: u32) {
     wait_for("the server to die", POD_PATIENCE, || {
@@ -165,7 +160,7 @@ fn the_address_is_put_back(world: &World) {
 
 fn a_bad_corefile_crash_loops(world: &World) {
     let old = world.pod(APP);
-    let shipped = world.edit("takeover/Corefile", |text| text.replace("health", "helth"));
+    let shipped = world.checkout.edit("takeover/Corefile", |text| text.replace("health", "helth"));
     world.kubectl("apply -k deploy/takeover");
     let crashes = || {
         let pods = world.node.pods(&format!("k8s-app={APP}"));
@@ -179,7 +174,7 @@ fn a_bad_corefile_crash_loops(world: &World) {
     // Until now the old pod has served. From now on the crashing one is alone.
     world.kubectl(&format!("-n kube-system delete pod {old}"));
     wait_for_more_than(wait_for_more_than(0) + 1);
-    world.edit("takeover/Corefile", |_| shipped);
+    world.checkout.edit("takeover/Corefile", |_| shipped);
 }
 
 fn back_to_the_daemonset_and_forth(world: &World, pods: &Pods) {

@@ -8,8 +8,9 @@ use serde_json::json;
 use testbed::node::image::Store;
 use testbed::node::{self, Node, POD_PATIENCE, PodNetwork};
 use testbed::process::{command, run};
-use testbed::scratch::Scratch;
 use testbed::wait::wait_for;
+
+use crate::manifests::Checkout;
 
 pub const IMAGE: &str = "localhost/sidecar-dns:test";
 pub const LOCAL_IP: &str = "169.254.20.11";
@@ -38,9 +39,13 @@ pub fn build_image() -> Store {
     store
 }
 
+pub fn signal(pid: u32, name: &str) {
+    run(command("busybox").args(["kill", name, &pid.to_string()]));
+}
+
 pub struct World {
     pub node: Node,
-    pub files: Scratch,
+    pub checkout: Checkout,
 }
 
 impl World {
@@ -54,25 +59,14 @@ impl World {
         store.build_from_programs(coredns, &["coredns"], &["coredns"]);
         store.build_from_programs(client, &["busybox", "kubectl"], &["busybox", "sleep", "inf"]);
         let node = Node::start(cluster_name, network, &store, &[IMAGE, coredns, client]);
-        let world = Self { node, files: Scratch::default() };
-
-        let deploy = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
-        run(command("cp").args(["-r", deploy]).arg(world.files.root()));
-        world.edit("settings/kustomization.yaml", |settings| {
-            let changes = [
-                ("newName: ", "localhost/sidecar-dns"),
-                ("newTag: ", "test"),
-                ("CLUSTER_NAME=", cluster_name),
-                ("CLUSTER_DNS=", node::CLUSTER_DNS),
-            ];
-            changes.iter().fold(settings, |text, (key, value)| {
-                let (before, rest) = text.split_once(key).expect("a setting");
-                format!("{before}{key}{value}\n{}", rest.split_once('\n').expect("a line").1)
-            })
-        });
+        let world = Self { node, checkout: Checkout::new() };
+        world.checkout.set("newName: ", "localhost/sidecar-dns");
+        world.checkout.set("newTag: ", "test");
+        world.checkout.set("CLUSTER_NAME=", cluster_name);
+        world.checkout.set("CLUSTER_DNS=", node::CLUSTER_DNS);
 
         world.set_coredns_extra("");
-        world.files.write("cluster.yaml", include_str!("cluster.yaml"));
+        world.checkout.files.write("cluster.yaml", include_str!("cluster.yaml"));
         world.kubectl("apply -f cluster.yaml --server-side --field-manager kops");
         world.wait_for_rollout("deployment/coredns", "kube-dns");
         world.kubectl("wait --for condition=Ready --timeout 120s pod/ordinary pod/node-local");
@@ -82,16 +76,14 @@ impl World {
     /// Runs kubectl beside the copy of `deploy/`.
     #[track_caller]
     pub fn kubectl(&self, arguments: &str) -> String {
-        let mut kubectl = self.node.cluster.kubectl();
-        run(kubectl.current_dir(self.files.root()).args(arguments.split_whitespace()))
+        self.checkout.run(self.node.cluster.kubectl(), arguments)
     }
 
-    /// Changes a file under `deploy/`, and gives its former text.
-    pub fn edit(&self, name: &str, change: impl FnOnce(String) -> String) -> String {
-        let name = format!("deploy/{name}");
-        let former = fs::read_to_string(self.files.path(&name)).expect("read a manifest");
-        self.files.write(&name, change(former.clone()));
-        former
+    pub fn helm(&self) -> Command {
+        let mut helm = self.checkout.helm();
+        helm.env("KUBECONFIG", self.node.cluster.admin_kubeconfig());
+        helm.env("KUBECACHEDIR", self.checkout.files.path("kubectl-cache"));
+        helm
     }
 
     /// Gives CoreDNS's ConfigMap its usual block and `extra`.
@@ -102,7 +94,7 @@ impl World {
             "metadata": { "name": "coredns", "namespace": "kube-system" },
             "data": { "Corefile": format!("{COREFILE}{extra}") },
         });
-        self.files.write("coredns.json", config.to_string());
+        self.checkout.files.write("coredns.json", config.to_string());
         self.kubectl("apply -f coredns.json --server-side --field-manager kops");
     }
 
@@ -116,6 +108,11 @@ impl World {
     #[track_caller]
     pub fn wait_for_rollout(&self, workload: &str, app: &str) {
         self.kubectl(&format!("-n kube-system rollout status --timeout 120s {workload}"));
+        self.wait_for_old_pods_to_go(app);
+    }
+
+    #[track_caller]
+    pub fn wait_for_old_pods_to_go(&self, app: &str) {
         let pods = wait_for("the old pods to go", POD_PATIENCE, || {
             let pods = self.node.pods(&format!("k8s-app={app}"));
             pods.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_null()).then_some(pods)

@@ -1,0 +1,88 @@
+{{/* What the stub's pods and the DaemonSet's share. */}}
+
+{{/*
+The Corefile is part of the pod, so it changes only with a rollout, and an old pod keeps its own.
+Helm would change or delete a ConfigMap under the old pods, even if the new ones never came up.
+*/}}
+{{- define "sidecar-dns.podMetadata" -}}
+{{- $labels := merge (include "sidecar-dns.selector" . | fromYaml) (.Values.podLabels | default dict) (include "sidecar-dns.labels" . | fromYaml) -}}
+{{- $annotations := dict "prometheus.io/scrape" "true" "prometheus.io/port" "9254" -}}
+{{- if ne .Values.mode "stub" }}
+{{- $_ := set $annotations "kubectl.kubernetes.io/default-container" "sidecar-dns" }}
+{{- end }}
+{{- $corefile := dict "sidecar-dns/Corefile" (include "sidecar-dns.corefile" .) -}}
+labels:
+  {{- toYaml $labels | nindent 2 }}
+annotations:
+  {{- mergeOverwrite $annotations (.Values.podAnnotations | default dict) $corefile | toYaml | nindent 2 }}
+{{- end }}
+
+{{/* Takes root, and defaults for the values that have one for each mode. */}}
+{{- define "sidecar-dns.podSpec" -}}
+{{- $values := .root.Values -}}
+serviceAccountName: {{ include "sidecar-dns.name" .root }}
+# The node's resolvers: the cluster's would lead back here.
+dnsPolicy: Default
+{{- range $key := list "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "imagePullSecrets" }}
+{{- with get (hasKey $values $key | ternary $values $.defaults) $key }}
+{{ dict $key . | toYaml }}
+{{- end }}
+{{- end }}
+volumes:
+  - name: sidecar-dns-config
+    downwardAPI:
+      items:
+        - path: Corefile
+          fieldRef:
+            fieldPath: metadata.annotations['sidecar-dns/Corefile']
+  {{- if $values.hostsFile }}
+  - name: sidecar-dns-hosts
+    hostPath:
+      path: /etc/hosts
+      type: File
+  {{- end }}
+  # For the control socket and the last known endpoints. It outlives a container.
+  - name: sidecar-dns-tmp
+    emptyDir:
+      sizeLimit: 8Mi
+{{- end }}
+
+{{- define "sidecar-dns.containerImage" -}}
+image: {{ include "sidecar-dns.image" . | quote }}
+{{- with .Values.image.pullPolicy }}
+imagePullPolicy: {{ . }}
+{{- end }}
+{{- end }}
+
+{{/* Takes root, and defaults for the resources. */}}
+{{- define "sidecar-dns.server" -}}
+{{- $values := .root.Values -}}
+{{ include "sidecar-dns.containerImage" .root }}
+env:
+  - { name: CLUSTER_NAME, value: {{ quote $values.clusterName }} }
+  {{- if ne $values.mode "stub" }}
+  - { name: CLUSTER_DNS, value: {{ quote $values.clusterDNS }} }
+  - { name: CLUSTER_DOMAIN, value: {{ quote $values.clusterDomain }} }
+  - { name: LOCAL_IP, value: {{ include "sidecar-dns.localIP" .root | quote }} }
+  {{- end }}
+  - name: NODE_IP
+    valueFrom:
+      fieldRef:
+        fieldPath: status.hostIP
+resources:
+  {{- range $kind, $defaults := .defaults.resources }}
+  {{ $kind }}:
+    {{- $chosen := get ($values.resources | default dict) $kind | default dict }}
+    {{- range $name := keys $defaults $chosen | uniq | sortAlpha }}
+    {{- with get (hasKey $chosen $name | ternary $chosen $defaults) $name }}
+    {{ $name }}: {{ quote . }}
+    {{- end }}
+    {{- end }}
+  {{- end }}
+volumeMounts:
+  - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
+  {{- if $values.hostsFile }}
+  - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
+  {{- end }}
+  - { name: sidecar-dns-tmp, mountPath: /tmp }
+{{- end }}

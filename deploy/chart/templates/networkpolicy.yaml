@@ -1,0 +1,32 @@
+{{- with .Values.networkPolicy }}
+{{- if .enabled -}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "sidecar-dns.metadata" (dict "root" $) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "sidecar-dns.selector" $ | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    # From anywhere: NodeLocal DNSCache asks from the nodes, which no selector matches.
+    - ports:
+        - { port: 1053, protocol: UDP }
+        - { port: 1053, protocol: TCP }
+    - ports:
+        - { port: 9254, protocol: TCP }
+      {{- with .metricsFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+  egress:
+    - ports:
+        {{- range .apiServerPorts }}
+        - { port: {{ . }}, protocol: TCP }
+        {{- end }}
+    {{- with .extraEgress }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,31 @@
+{{- $name := include "sidecar-dns.name" . -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "sidecar-dns.metadata" (dict "root" .) | nindent 2 }}
+{{- /* The API server's own EndpointSlice is in default; those that kOps labels are in kube-system. */}}
+{{- range $namespace, $role := dict "default" (regexReplaceAll "-(stub|node)$" $name "-apiserver-$1") "kube-system" $name }}
+{{- $metadata := include "sidecar-dns.metadata" (dict "root" $ "name" $role "namespace" $namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- $metadata | nindent 2 }}
+rules:
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $role }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name }}
+    namespace: {{ quote $.Release.Namespace }}
+{{- end }}

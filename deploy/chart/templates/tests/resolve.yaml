@@ -1,0 +1,45 @@
+{{- $name := include "sidecar-dns.name" . -}}
+apiVersion: v1
+kind: Pod
+metadata:
+  {{- include "sidecar-dns.metadata" (dict "root" . "name" (print $name "-test")) | nindent 2 }}
+  annotations:
+    helm.sh/hook: test
+    # A pod that failed stays, for its log.
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  restartPolicy: Never
+  automountServiceAccountToken: false
+  securityContext:
+    runAsUser: 65532
+  {{- with pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+  containers:
+    - name: resolve
+      image: {{ quote .Values.test.image }}
+      command:
+        - busybox
+        - sh
+        - -c
+        # The exit code would be 0 for a name without addresses. kube-proxy may be a moment behind.
+        - |
+          for attempt in 1 2 3 4 5; do
+            reply=$(busybox nslookup "$0" "$1" 2>&1)
+            echo "$reply"
+            case $reply in *Name:*) exit 0 ;; esac
+            busybox sleep 1
+          done
+          exit 1
+        - api.internal.{{ .Values.clusterName }}.
+        {{- if eq .Values.mode "stub" }}
+        - $({{ $name | upper | replace "-" "_" }}_SERVICE_HOST)
+        {{- else if eq .Values.mode "daemonset" }}
+        - {{ include "sidecar-dns.localIP" . | quote }}
+        {{- else }}
+        - {{ quote .Values.clusterDNS }}
+        {{- end }}
+      resources:
+        requests: { cpu: 10m, memory: 16Mi }
+        limits: { cpu: "1", memory: 64Mi }
+      {{- include "sidecar-dns.securityContext" list | nindent 6 }}

@@ -1,0 +1,232 @@
+//! What the chart has beyond the kustomizations.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use testbed::process::{command, run};
+
+use super::{Checkout, example, find, objects};
+
+const STUB: &str = "clusterName=demo.k8s.local";
+const DAEMONSET: &str = "clusterName=demo.k8s.local,clusterDNS=100.64.0.10,mode=daemonset";
+const TAKEOVER: &str = "clusterName=demo.k8s.local,clusterDNS=100.64.0.10,mode=takeover";
+
+fn pod(objects: &[Value]) -> &Value {
+    objects.iter().find_map(|object| object.pointer("/spec/template")).expect("a workload")
+}
+
+fn with_values(checkout: &Checkout, base: &str, values: Value) -> Vec<Value> {
+    checkout.files.write("values.json", values.to_string());
+    checkout.template(&format!("{base} -f values.json"))
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn refuses_mistakes_and_names_the_value() {
+    let checkout = Checkout::new();
+    for (base, mistake, named) in [
+        ("mode=stub", "replicas=1", "clusterName"),
+        (STUB, "mode=sidecar", "mode"),
+        (STUB, "mode=takeover", "clusterDNS"),
+        (STUB, "mode=daemonset", "clusterDNS"),
+        (STUB, "clustername=demo", "clustername"),
+        (STUB, "clusterName=https://demo.k8s.local", "clusterName"),
+        (STUB, "clusterName=demo.k8s.local {", "clusterName"),
+        (STUB, "replicas=0", "replicas"),
+        (STUB, "hostsFile=no", "hostsFile"),
+        (STUB, "image.repository=localhost:5000/dns:1", "repository"),
+        (STUB, "image.pullPolicy=never", "pullPolicy"),
+        (STUB, "resources.limit.cpu=1", "limit"),
+        (STUB, "resources.limits.memory=64MB", "memory"),
+        (STUB, "podLabels.k8s-app=dns", "k8s-app"),
+        (STUB, "podMonitor.enable=true", "enable"),
+        (STUB, "dns64.enabled=true", "dns64 needs mode"),
+        (STUB, "localIP=169.254.20.11", "localIP needs mode"),
+        (STUB, "corefile=x,extraDirectives=log", "extraDirectives changes the generated Corefile"),
+        (DAEMONSET, "clusterDNS=100.64.0.256", "clusterDNS"),
+        (DAEMONSET, "clusterDNS=100.64.0.10:53", "clusterDNS"),
+        (DAEMONSET, "localIP=100.64.0.10", "localIP must differ"),
+        (DAEMONSET, "localIP=127.0.0.1", "pods can reach"),
+        (DAEMONSET, "localIP=FE80::1", "pods can reach"),
+        (DAEMONSET, "dns64.prefix=64:ff9b::/100", "prefix"),
+        (DAEMONSET, "corefile=x,dns64.enabled=true", "dns64 changes the generated Corefile"),
+        (TAKEOVER, "localIP=fd00::1", "same IP family"),
+        (TAKEOVER, "networkPolicy.enabled=true", "networkPolicy needs mode stub"),
+    ] {
+        let mut helm = checkout.helm();
+        helm.args(["template", "deploy/chart", "--set", base, "--set", mistake]);
+        let output = helm.output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let error = stderr.split_once("Error:").map(|(_, error)| error);
+        assert!(error.is_some_and(|error| error.contains(named)), "{mistake}: {stderr}");
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn passes_the_usual_values_on() {
+    let checkout = Checkout::new();
+    let scheduling = json!({
+        "affinity": { "nodeAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": [] } },
+        "imagePullSecrets": [{ "name": "login" }],
+        "nodeSelector": { "kubernetes.io/os": "linux", "pool": "system" },
+        "priorityClassName": "high",
+        "tolerations": [{ "key": "dedicated", "operator": "Exists" }],
+        "topologySpreadConstraints": [{ "topologyKey": "rack", "maxSkew": 2 }],
+    });
+    let digest = format!("sha256:{}", "0".repeat(64));
+    for base in [STUB, TAKEOVER] {
+        let mut values = scheduling.clone();
+        values["image"] = json!({ "tag": "2", "digest": digest, "pullPolicy": "Never" });
+        values["podLabels"] = json!({ "team": "network" });
+        values["podAnnotations"] = json!({ "prometheus.io/scrape": "false" });
+        values["resources"] = json!({ "limits": { "memory": "1Gi" } });
+        let objects = with_values(&checkout, base, values);
+        let (metadata, spec) = (&pod(&objects)["metadata"], &pod(&objects)["spec"]);
+        for (key, value) in scheduling.as_object().unwrap() {
+            assert_eq!(&spec[key], value);
+        }
+        assert_eq!(metadata["labels"]["team"], "network");
+        assert_eq!(metadata["annotations"]["prometheus.io/scrape"], "false");
+        let limits = &spec["containers"][0]["resources"]["limits"];
+        assert_eq!(limits, &json!({ "cpu": "1", "memory": "1Gi" }));
+        let lists = [&spec["initContainers"], &spec["containers"]];
+        for container in lists.into_iter().filter_map(Value::as_array).flatten() {
+            assert_eq!(container["image"], format!("sidecar-dns:2@{digest}"));
+            assert_eq!(container["imagePullPolicy"], "Never");
+        }
+
+        let none = json!({ "tolerations": [], "resources": { "limits": { "cpu": 0 } } });
+        let objects = with_values(&checkout, base, none);
+        assert_eq!(pod(&objects)["spec"]["containers"][0]["resources"]["limits"].get("cpu"), None);
+        assert_eq!(pod(&objects)["spec"].get("tolerations"), None);
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn its_corefiles_are_valid_with_extra_text_and_on_ipv6() {
+    let (checkout, site) = (Checkout::new(), crate::site());
+    let corefile = |objects: &[Value]| {
+        pod(objects)["metadata"]["annotations"]["sidecar-dns/Corefile"].as_str().unwrap().to_owned()
+    };
+    let ipv6 = "clusterDNS=fd00:5e4f:ce::a,dns64.enabled=true";
+    for (base, start, expected) in [
+        (STUB.into(), "corp.example:1053 {", "corp.example"),
+        (format!("{DAEMONSET},{ipv6}"), "corp.example {\nimport common", "dns64 64:ff9b::/96"),
+        (format!("{TAKEOVER},{ipv6}"), "corp.example {\nimport common", "dns64 64:ff9b::/96"),
+    ] {
+        // Helm must leave the braces of `template` alone.
+        let block =
+            format!("{start}\ntemplate IN A {{\nanswer \"{{{{ .Name }}}} A 192.0.2.1\"\n}}\n}}");
+        let values = json!({ "extraCorefile": block, "extraDirectives": "log\nloadbalance" });
+        let objects = with_values(&checkout, &base, values);
+        let text = corefile(&objects);
+        for part in [expected, &block, "\n    log\n    loadbalance\n"] {
+            assert!(text.contains(part), "no {part} in {text}");
+        }
+        site.files.write("Corefile", text);
+        let env = pod(&objects)["spec"]["containers"][0]["env"].as_array().unwrap();
+        let env = env.iter().map(|variable| {
+            (
+                variable["name"].as_str().unwrap(),
+                variable["value"].as_str().unwrap_or("2001:db8::1"),
+            )
+        });
+        run(site.command().arg("check").envs(env));
+    }
+
+    let objects = checkout.template(&format!("{TAKEOVER},{ipv6}"));
+    assert_eq!(pod(&objects)["spec"]["initContainers"][0]["args"][1], "fd00:90de:d95::2");
+    let objects = with_values(&checkout, STUB, json!({ "corefile": ".:1053 {\n    whoami\n}\n" }));
+    assert_eq!(corefile(&objects), ".:1053 {\n    whoami\n}\n");
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_manual_names_every_value_and_its_example_is_accepted() {
+    let (checkout, page) = (Checkout::new(), crate::docs::page("chart.md"));
+    let values = &objects(include_str!("../../../deploy/chart/values.yaml"))[0];
+    for key in values.as_object().unwrap().keys() {
+        assert!(page.contains(&format!("`{key}")), "the page lacks {key}");
+    }
+    checkout.files.write("values.yaml", example("chart.md", "extraCorefile"));
+    let objects = checkout.template("hostsFile=true -f values.yaml");
+    assert!(pod(&objects).to_string().contains("corp.example"));
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_package_holds_the_alerts_and_any_dashboard() {
+    let checkout = Checkout::new();
+    checkout.files.write("deploy/chart/dashboards/extra.json", r#"{"title": "{{node}}"}"#);
+    checkout.run(checkout.helm(), &format!("lint --strict deploy/chart --set {TAKEOVER}"));
+    checkout.run(checkout.helm(), "package deploy/chart");
+    fs::remove_dir_all(checkout.files.path("deploy")).unwrap();
+
+    let package = concat!("sidecar-dns-", env!("CARGO_PKG_VERSION"), ".tgz");
+    let values = format!("{STUB},alerts.enabled=true,dashboard.enabled=true");
+    let made =
+        objects(&checkout.run(checkout.helm(), &format!("template {package} --set {values}")));
+    let rules = objects(include_str!("../../../deploy/alerts/rules.yaml"));
+    assert_eq!(find(&made, "PrometheusRule")["spec"], rules[0]);
+    let dashboards = find(&made, "ConfigMap");
+    assert_eq!(dashboards["data"]["extra.json"], r#"{"title": "{{node}}"}"#);
+    assert_eq!(dashboards["metadata"]["labels"]["grafana_dashboard"], "1");
+    let image = concat!("sidecar-dns:", env!("CARGO_PKG_VERSION"));
+    assert_eq!(pod(&made)["spec"]["containers"][0]["image"], image);
+}
+
+#[test]
+#[ignore = "needs helm promtool"]
+fn the_pod_monitor_finds_each_server_of_the_daemonset_once() {
+    let checkout = Checkout::new();
+    let objects = checkout.template(&format!("{TAKEOVER},podMonitor.enabled=true"));
+    let monitor = &find(&objects, "PodMonitor")["spec"];
+    assert_eq!(monitor["selector"], find(&objects, "DaemonSet")["spec"]["selector"]);
+
+    // The operator only renames these fields.
+    let rules = monitor["podMetricsEndpoints"][0]["relabelings"].to_string();
+    let rules =
+        rules.replace("sourceLabels", "source_labels").replace("targetLabel", "target_label");
+    let mut targets = Vec::new();
+    for address in ["192.0.2.10", "2001:db8::10"] {
+        for container in ["setup-node", "sidecar-dns", "watch-node"] {
+            let labels = json!({
+                "__meta_kubernetes_pod_ip": address,
+                "__meta_kubernetes_pod_container_name": container,
+            });
+            targets.push(json!({ "targets": [address], "labels": labels }));
+        }
+    }
+    let rules: Value = serde_json::from_str(&rules).unwrap();
+    let job = json!({ "job_name": "pods", "static_configs": targets, "relabel_configs": rules });
+    checkout.files.write("prometheus.yaml", json!({ "scrape_configs": [job] }).to_string());
+    let check = "check service-discovery --timeout 2s prometheus.yaml pods";
+    let found: Vec<Value> =
+        serde_json::from_str(&checkout.run(command("promtool"), check)).unwrap();
+    let mut found =
+        Vec::from_iter(found.iter().filter_map(|it| it["labels"]["__address__"].as_str()));
+    found.sort_unstable();
+    assert_eq!(found, ["192.0.2.10:9254", "[2001:db8::10]:9254"]);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_network_policy_admits_the_ports_of_the_stub() {
+    let peers = json!([{ "namespaceSelector": { "matchLabels": { "team": "monitoring" } } }]);
+    let upstream = json!({ "ports": [{ "port": 53, "protocol": "UDP" }] });
+    let values = json!({ "enabled": true, "metricsFrom": peers, "extraEgress": [upstream] });
+    let objects = with_values(&Checkout::new(), STUB, json!({ "networkPolicy": values }));
+    let policy = &find(&objects, "NetworkPolicy")["spec"];
+    assert_eq!(policy["podSelector"], find(&objects, "Deployment")["spec"]["selector"]);
+
+    let ports = pod(&objects)["spec"]["containers"][0]["ports"].as_array().unwrap().iter();
+    let ports = Vec::from_iter(ports.map(|it| {
+        json!({ "port": it["containerPort"], "protocol": it["protocol"].as_str().unwrap_or("TCP") })
+    }));
+    let ingress = json!([{ "ports": ports[..2] }, { "ports": ports[2..], "from": peers }]);
+    assert_eq!(policy["ingress"], ingress);
+    let api = [443, 6443].map(|port| json!({ "port": port, "protocol": "TCP" }));
+    assert_eq!(policy["egress"], json!([{ "ports": api }, upstream]));
+}

@@ -1,0 +1,129 @@
+//! The chart and the kustomizations make the same objects.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::Checkout;
+
+type Variables = BTreeMap<String, String>;
+
+/// What deploy/settings ships with.
+const EXAMPLE: &str = "clusterName=demo.k8s.local,clusterDNS=100.64.0.10";
+
+#[test]
+#[ignore = "needs helm kubectl"]
+fn with_the_default_settings() {
+    let checkout = Checkout::new();
+    for mode in ["stub", "daemonset", "takeover"] {
+        assert_equal(&checkout, mode, &format!("{EXAMPLE},mode={mode}"));
+    }
+    assert_equal(&checkout, "stub-restricted", &format!("{EXAMPLE},hostsFile=false"));
+}
+
+#[test]
+#[ignore = "needs helm kubectl"]
+fn with_every_setting_changed() {
+    let (checkout, mut values) = (Checkout::new(), String::new());
+    for (key, setting, value) in [
+        ("newName: ", "localhost/dns", "image.repository=localhost/dns"),
+        ("newTag: ", "next", "image.tag=next"),
+        ("CLUSTER_NAME=", "prod.example.com", "clusterName=prod.example.com"),
+        ("LOCAL_IP=", "2001:db8::11", "localIP=2001:db8::11"),
+        ("CLUSTER_DNS=", "2001:db8:1::a", "clusterDNS=2001:db8:1::a"),
+        ("CLUSTER_DOMAIN=", "cluster.test", "clusterDomain=cluster.test"),
+        ("DNS64=", "dns64", "dns64.enabled=true"),
+        ("DNS64_PREFIX=", "2001:db8:64::/96", "dns64.prefix=2001:db8:64::/96"),
+    ] {
+        checkout.set(key, setting);
+        values += &format!("{value},");
+    }
+    for mode in ["daemonset", "takeover"] {
+        assert_equal(&checkout, mode, &format!("{values}mode={mode}"));
+    }
+}
+
+#[track_caller]
+fn assert_equal(checkout: &Checkout, folder: &str, values: &str) {
+    let [kustomized, templated] =
+        [checkout.kustomize(&format!("deploy/{folder}")), checkout.template(values)].map(normalize);
+    assert_eq!(Vec::from_iter(kustomized.keys()), Vec::from_iter(templated.keys()), "{folder}");
+    for (ours, theirs) in kustomized.values().zip(templated.values()) {
+        assert!(ours == theirs, "deploy/{folder} has {ours:#}\nbut the chart has {theirs:#}");
+    }
+}
+
+/// Takes out what differs by design: Helm's labels, where the settings and the Corefile are kept,
+/// and the ClusterRoles that only an overlay's namespace brings to life.
+fn normalize(objects: Vec<Value>) -> BTreeMap<String, Value> {
+    let (config_maps, rest): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|object| object["kind"] == "ConfigMap");
+    let namespaced = rest.into_iter().filter(|object| !object["metadata"]["namespace"].is_null());
+    let normalized = namespaced.map(|mut object| {
+        remove_helm_labels(&mut object["metadata"]);
+        if let Some(pod) = object.pointer_mut("/spec/template") {
+            remove_helm_labels(&mut pod["metadata"]);
+            inline_configuration(pod, &config_maps);
+        }
+        let metadata = &object["metadata"];
+        (format!("{} {}/{}", object["kind"], metadata["namespace"], metadata["name"]), object)
+    });
+    normalized.collect()
+}
+
+fn remove(object: &mut Value, key: &str) -> Option<Value> {
+    object.as_object_mut()?.remove(key)
+}
+
+fn remove_helm_labels(metadata: &mut Value) {
+    let mut labels = remove(metadata, "labels").unwrap_or(json!({}));
+    labels.as_object_mut().unwrap().retain(|key, _| !key.starts_with("app.kubernetes.io/"));
+    metadata["labels"] = labels;
+}
+
+fn inline_configuration(pod: &mut Value, config_maps: &[Value]) {
+    let data = |reference: &Value| {
+        let found = config_maps.iter().find(|it| it["metadata"]["name"] == reference["name"]);
+        found.expect("a ConfigMap")["data"].clone()
+    };
+    let mut server_variables = Variables::new();
+    for list in ["/spec/initContainers", "/spec/containers"] {
+        for container in pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            let variables = take_variables(container, data);
+            for argument in container["args"].as_array_mut().unwrap() {
+                *argument = expand(argument, &variables, |name| format!("$({name})")).into();
+            }
+            if container["name"] == "sidecar-dns" {
+                server_variables = variables;
+            }
+        }
+    }
+
+    let annotation = remove(&mut pod["metadata"]["annotations"], "sidecar-dns/Corefile");
+    let volumes = pod["spec"]["volumes"].as_array_mut().unwrap();
+    let volume = volumes.iter_mut().find(|it| it["name"] == "sidecar-dns-config").unwrap();
+    let corefile = annotation.unwrap_or_else(|| data(&volume["configMap"])["Corefile"].take());
+    let corefile = expand(&corefile, &server_variables, |name| format!("{{${name}}}"));
+    let lines = corefile.lines().map(str::trim);
+    *volume = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+}
+
+/// Removes the variables whose values are known ahead.
+fn take_variables(container: &mut Value, data: impl Fn(&Value) -> Value) -> Variables {
+    let mut variables = match remove(container, "envFrom") {
+        Some(sources) => serde_json::from_value(data(&sources[0]["configMapRef"])).unwrap(),
+        None => Variables::new(),
+    };
+    if let Some(env) = container.get_mut("env").and_then(Value::as_array_mut) {
+        for known in env.extract_if(.., |variable| variable["value"].is_string()) {
+            let [name, value] = ["name", "value"].map(|key| known[key].as_str().unwrap().into());
+            variables.insert(name, value);
+        }
+    }
+    variables
+}
+
+fn expand(text: &Value, variables: &Variables, placeholder: fn(&str) -> String) -> String {
+    let text = text.as_str().unwrap().to_owned();
+    variables.iter().fold(text, |text, (name, value)| text.replace(&placeholder(name), value))
+}

@@ -1,0 +1,75 @@
+//! `deploy/sidecar` changes a Deployment that is not ours.
+
+use std::fs;
+
+use testbed::cluster::{Cluster, Options};
+use testbed::namespace::isolated;
+
+use super::{Checkout, objects};
+
+const AS_US: &str = "--server-side --force-conflicts --field-manager sidecar-dns";
+
+#[test]
+#[ignore = "needs namespaces etcd kube-apiserver kubectl"]
+fn can_be_upgraded_and_removed_after_a_plain_apply_of_coredns() {
+    isolated(|| {
+        let (cluster, checkout) = (Cluster::start(Options::default()), Checkout::new());
+        let kubectl = |arguments: &str| checkout.run(cluster.kubectl(), arguments);
+        let coredns =
+            super::find(&objects(include_str!("../node/cluster.yaml")), "Deployment").clone();
+        checkout.files.write("coredns.json", coredns.to_string());
+        kubectl("apply -f coredns.json");
+        let spec = || kubectl("-n kube-system get deployment/coredns -o jsonpath={.spec}");
+        let before = spec();
+        let install = |tag: &str| {
+            checkout.set("newTag: ", tag);
+            kubectl(&format!("apply -k deploy/sidecar {AS_US}"));
+            assert!(spec().contains(&format!("sidecar-dns:{tag}")), "{}", spec());
+        };
+        let remove = || {
+            kubectl(&format!("apply -f deploy/sidecar/remove.yaml {AS_US}"));
+            assert_eq!(spec(), before);
+        };
+
+        install("first");
+        install("second");
+        remove();
+        // CoreDNS's owner applies again, before each of our steps.
+        for step in [&(|| install("third")) as &dyn Fn(), &|| install("fourth"), &remove] {
+            kubectl("apply -f coredns.json");
+            step();
+        }
+        install("fifth");
+        remove();
+
+        // Without the annotation, kubectl gives us all of CoreDNS's fields. The manual's cure follows.
+        kubectl("apply -f coredns.json");
+        let shipped = checkout.edit("sidecar/container.yaml", |text| {
+            text.replace("kubectl.kubernetes.io/last-applied-configuration", "other")
+        });
+        install("sixth");
+        checkout.edit("sidecar/container.yaml", |_| shipped);
+        let mut upgrade = cluster.kubectl();
+        upgrade.current_dir(checkout.files.root()).args(["apply", "-k", "deploy/sidecar"]);
+        let error = upgrade.args(AS_US.split(' ')).output().unwrap().stderr;
+        assert!(String::from_utf8_lossy(&error).contains("spec.selector: Required value"));
+        kubectl("apply -f coredns.json --server-side --force-conflicts --field-manager coredns");
+        install("seventh");
+        remove();
+    });
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn tells_argo_cd_and_flux_to_prune_nothing() {
+    let checkout = Checkout::new();
+    let removal = fs::read_to_string(checkout.files.path("deploy/sidecar/remove.yaml")).unwrap();
+    let all = [checkout.kustomize("deploy/sidecar"), objects(&removal)].concat();
+    assert_eq!(all.len(), 4);
+    for object in all {
+        let annotations = &object["metadata"]["annotations"];
+        let argo = annotations["argocd.argoproj.io/sync-options"].as_str().unwrap_or_default();
+        assert!(argo.contains("Prune=false") && argo.contains("Delete=false"), "{object:#}");
+        assert_eq!(annotations["kustomize.toolkit.fluxcd.io/prune"], "disabled");
+    }
+}
