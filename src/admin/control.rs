@@ -128,7 +128,14 @@ fn answer(request: Request, instance: &Instance) -> serde_json::Result<Vec<u8>> 
         Request::Status => success(inventory::status(instance)),
         Request::Records { zone } => success(inventory::served_records(&service, zone.view())),
         Request::Explain { name, record_type, client } => {
-            success(explain::explain(&service, &name, RecordType(record_type), client))
+            let kernel_cache = instance.environment.running_kernel_cache();
+            success(explain::explain(
+                &service,
+                kernel_cache,
+                &name,
+                RecordType(record_type),
+                client,
+            ))
         }
         Request::Flush { zone } => {
             let caches = service.blocks.iter().filter_map(|block| block.engines.cache.as_ref());

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::report::Explanation;
 use crate::chain::{Arrival, Driver, Reply, Resolution, Route, Step, Trace};
+use crate::kernel_cache::KernelCache;
 use crate::pipeline::{Router, Service};
 use crate::wire::{
     Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType, ResourceRecord,
@@ -16,6 +17,7 @@ use crate::zone::file::record::data_text;
 /// One explanation for each block that some listener would give the name to.
 pub(super) fn explain(
     service: &Service,
+    kernel_cache: Option<&KernelCache>,
     name: &Name,
     record_type: RecordType,
     client: IpAddr,
@@ -44,7 +46,14 @@ pub(super) fn explain(
             notes: Vec::new(),
         };
         if let Some(route) = route {
-            explanation.describe(router, route, &query, client);
+            let arrival = Arrival {
+                client: (client, 0).into(),
+                local: router.address.ip(),
+                protocol: Protocol::Udp,
+                time: Instant::now(),
+            };
+            explanation.describe(router, route, &query, &arrival);
+            explanation.notes.extend(kernel_cache.map(|it| it.explain(router, &query, &arrival)));
         }
         explanations.push(explanation);
     }
@@ -52,17 +61,17 @@ pub(super) fn explain(
 }
 
 impl Explanation {
-    fn describe(&mut self, router: &Router, route: &Arc<Route>, query: &Query<'_>, client: IpAddr) {
-        let arrival = Arrival {
-            client: (client, 0).into(),
-            local: router.address.ip(),
-            protocol: Protocol::Udp,
-            time: Instant::now(),
-        };
+    fn describe(
+        &mut self,
+        router: &Router,
+        route: &Arc<Route>,
+        query: &Query<'_>,
+        arrival: &Arrival,
+    ) {
         let trace = RefCell::default();
-        let driver = Driver::new(&router.routes, route, &arrival).traced(&trace);
+        let driver = Driver::new(&router.routes, route, arrival).traced(&trace);
         let step = driver.next(&Lookup::of(query));
-        let Trace { conclusion, notes, records, upstreams } = trace.into_inner();
+        let Trace { conclusion, notes, records, upstreams, .. } = trace.into_inner();
         (self.outcome, self.reason) = conclusion.unwrap_or((Resolution::Local, String::new()));
         (self.notes, self.records) = (without_repeats(notes), without_repeats(records));
         (self.upstreams, self.rcode) = (upstreams, None);
@@ -72,6 +81,7 @@ impl Explanation {
             Step::Drop => {}
         }
         if route.chain.stages.iter().any(|stage| stage.handler.depends_on_client()) {
+            let client = arrival.client.ip();
             self.notes
                 .push(format!("this is for a client at {client}; others may differ (see --from)"));
         }

@@ -50,6 +50,7 @@ pub(super) fn status(instance: &Instance) -> Status {
         sources: sources.collect(),
         upstreams: resolvers.flat_map(|resolver| resolver.statuses(None)).collect(),
         caches: caches.collect(),
+        kernel_cache: instance.kernel_cache_status(),
     }
 }
 

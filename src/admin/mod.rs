@@ -14,6 +14,7 @@ use std::time::Instant;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
+use crate::kernel_cache::KernelCacheStatus;
 use crate::node::Presence;
 use crate::pipeline::Service;
 use crate::server::Environment;
@@ -57,6 +58,15 @@ impl Instance {
     /// Depends on nothing outside the process: a restart would not cure that.
     pub fn is_alive(&self) -> bool {
         !self.environment.has_lost_worker.load(Ordering::Relaxed)
+    }
+
+    fn kernel_cache_status(&self) -> Option<KernelCacheStatus> {
+        Some(match self.environment.kernel_cache.get()? {
+            Ok(kernel_cache) => kernel_cache.status(),
+            Err(cause) => {
+                KernelCacheStatus { trouble: Some(cause.to_string()), ..Default::default() }
+            }
+        })
     }
 
     /// What keeps us from being ready. A source that has started counts only if it must be `in_sync` too.

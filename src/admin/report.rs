@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Resolution;
+pub use crate::kernel_cache::KernelCacheStatus;
 pub use crate::source::RecordReport;
 pub use crate::upstream::UpstreamStatus;
 use crate::wire::Name;
@@ -33,6 +34,8 @@ pub struct Status {
     pub sources: Vec<SourceStatus>,
     pub upstreams: Vec<UpstreamStatus>,
     pub caches: Vec<CacheStatus>,
+    /// Absent without `--kernel-cache`.
+    pub kernel_cache: Option<KernelCacheStatus>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -20,6 +20,7 @@ pub(super) fn render(instance: &Instance) -> String {
     let family =
         Family { name: "sidecar_dns_tcp_connections", help: "Open DNS connections from clients." };
     page.gauge(family, &[], instance.environment.connections.count() as f64);
+    kernel_cache(&mut page, instance);
     addresses(&mut page, instance);
     sources(&mut page, &service);
     upstreams(&mut page, &service);
@@ -28,6 +29,26 @@ pub(super) fn render(instance: &Instance) -> String {
     }
     directive::collect_queries(&mut page);
     page.render()
+}
+
+/// Before the counters of queries, since it adds its replies to them.
+fn kernel_cache(page: &mut Page, instance: &Instance) {
+    let Some(status) = instance.kernel_cache_status() else { return };
+    let replies = Family {
+        name: "sidecar_dns_kernel_cache_replies_total",
+        help: "Queries that were answered in the kernel.",
+    };
+    page.counter_at(replies, &[], status.replies);
+    for (name, help, value) in [
+        ("sidecar_dns_kernel_cache_entries", "Replies that the kernel holds.", status.entries),
+        (
+            "sidecar_dns_kernel_cache_interfaces",
+            "Interfaces that the kernel cache is on.",
+            status.interfaces.len(),
+        ),
+    ] {
+        page.gauge(Family { name, help }, &[], value as f64);
+    }
 }
 
 fn addresses(page: &mut Page, instance: &Instance) {

@@ -30,9 +30,10 @@ use crate::admin::{Instance, control};
 use crate::config::{Config, Context};
 use crate::corefile::{Problem, Problems};
 use crate::directive::ReloadPoll;
+use crate::kernel_cache::{KernelCache, KernelCacheOptions};
 use crate::logging;
 use crate::metrics::GLOBAL;
-use crate::pipeline::Service;
+use crate::pipeline::{Router, Service};
 use crate::server::Environment;
 use crate::server::sockets::TransparentSockets;
 use crate::source::Pool;
@@ -53,6 +54,7 @@ pub struct Options {
     pub intercepted: Vec<IpAddr>,
     /// Present if any address is intercepted.
     pub transparent_sockets: Option<TransparentSockets>,
+    pub(crate) kernel_cache: Option<KernelCacheOptions>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -118,6 +120,16 @@ impl App {
         instance: Arc<Instance>,
     ) -> Result<Self, StartError> {
         let signals = Signals::catch()?;
+        if let Some(KernelCacheOptions { interfaces, program }) = options.kernel_cache.take() {
+            let started = match program {
+                Ok(program) => Ok(KernelCache::start(program, interfaces)?),
+                Err(cause) => {
+                    warn!("the kernel cache is off: {cause}; queries are served without it");
+                    Err(cause)
+                }
+            };
+            instance.environment.kernel_cache.get_or_init(|| started);
+        }
         let mut pool = Pool::new(local_names::local_names(&instance));
         let service =
             Service::start(&config, &mut pool, &Service::default(), &instance.environment.runtime)
@@ -221,12 +233,19 @@ impl App {
     fn announce(&self) {
         logging::set_debug(self.config.blocks.iter().any(|block| block.debug));
         let (service, intercepted) = (self.instance.service.load(), &self.options.intercepted);
+        self.replay_for(&service.routers);
         service.forwarders().for_each(|forwarder| forwarder.check_for_loops());
         let addresses = service.routers.iter().map(|router| router.address.ip());
         self.instance.addresses.follow(addresses.filter(|ip| !intercepted.contains(ip)));
         if !self.options.quiet {
             service.blocks.iter().for_each(|block| info!("{}", banner::describe(block)));
             intercept::announce(&service, intercepted);
+        }
+    }
+
+    fn replay_for(&self, routers: &[Arc<Router>]) {
+        if let Some(kernel_cache) = self.instance.environment.running_kernel_cache() {
+            kernel_cache.serve(routers.to_vec());
         }
     }
 
@@ -297,6 +316,7 @@ impl App {
             info!("not ready from now on; still serving for the lameduck of {lameduck:?}");
             let _ = timeout(lameduck, self.signals.stop()).await;
         }
+        self.replay_for(&[]);
         self.ports.close_dns();
         let in_flight = &self.instance.environment.in_flight;
         in_flight.close();

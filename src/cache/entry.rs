@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use super::Prefetch;
+use crate::changes;
 use crate::wire::{Question, StoredAnswer};
 
 /// The allocator's share, and the reference counts.
@@ -23,6 +24,7 @@ pub struct Entry {
     last_hit: AtomicU32,
     next_refresh: AtomicU32,
     failing_until: AtomicU32,
+    replayed_until: AtomicU32,
 }
 
 impl Entry {
@@ -37,6 +39,7 @@ impl Entry {
             last_hit: AtomicU32::new(0),
             next_refresh: AtomicU32::new(0),
             failing_until: AtomicU32::new(0),
+            replayed_until: AtomicU32::new(0),
         }
     }
 
@@ -66,8 +69,26 @@ impl Entry {
         }
         let is_popular = self.hits.load(Relaxed) >= prefetch.amount
             || self.hits.fetch_add(1, Relaxed) + 1 >= prefetch.amount;
-        let threshold = (u64::from(self.ttl) * u64::from(prefetch.percent)).div_ceil(100);
-        is_popular && u64::from(self.ttl.saturating_sub(now)) <= threshold
+        is_popular && now >= self.prefetch_age(prefetch)
+    }
+
+    fn prefetch_age(&self, prefetch: Prefetch) -> u32 {
+        self.ttl - (u64::from(self.ttl) * u64::from(prefetch.percent)).div_ceil(100) as u32
+    }
+
+    /// The age up to which [`Self::is_due`] can do without seeing hits, once it has seen enough of them.
+    pub(super) fn needs_no_hits_until(&self, prefetch: Prefetch) -> u32 {
+        if self.hits.load(Relaxed) < prefetch.amount {
+            return 0;
+        }
+        // Half, so that a hit comes before the pause would count as one.
+        let unseen = (prefetch.gap.as_secs() / 2) as u32;
+        self.prefetch_age(prefetch).min(self.last_hit.load(Relaxed) + unseen)
+    }
+
+    /// If the entry is removed before this age, the kernel's copies must go too.
+    pub fn mark_replayed(&self, until: u32) {
+        self.replayed_until.fetch_max(until, Relaxed);
     }
 
     /// True for one caller a second, and never in the entry's first second.
@@ -84,5 +105,14 @@ impl Entry {
 
     pub fn is_failing(&self, age: Duration) -> bool {
         age.as_secs() < self.failing_until.load(Relaxed).into()
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        let until = *self.replayed_until.get_mut();
+        if until > 0 && self.stored.elapsed().as_secs() < until.into() {
+            changes::announce();
+        }
     }
 }

@@ -119,6 +119,11 @@ impl Cache {
         is_due && entry.claim_refresh(*age)
     }
 
+    /// The age up to which a hit's answer may be given without the cache being asked.
+    pub fn replayable_until(&self, hit: &Hit) -> u32 {
+        self.settings.prefetch.map_or(hit.entry.ttl, |it| hit.entry.needs_no_hits_until(it))
+    }
+
     /// The TTL that a hit is served with.
     pub fn ttl(&self, hit: &Hit) -> Ttl {
         Ttl::Exactly(match self.settings.serve_stale {

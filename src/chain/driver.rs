@@ -7,7 +7,9 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
-use super::{Arrival, Plugin, Reply, Resolution, Route, Routes, Stage, Trace};
+use super::{
+    Arrival, NoReplay, Plugin, ReplayLimits, Reply, Resolution, Route, Routes, Stage, Trace,
+};
 use crate::cache::Cache;
 use crate::wire::{Answer, Lookup, Rcode};
 
@@ -82,6 +84,11 @@ impl<'a> Driver<'a> {
         while let [Stage { plugin, handler }, later @ ..] = rest {
             rest = later;
             if lookup.is_ordinary() || handler.sees_unusual_lookups() {
+                self.limit_replay(|limits| {
+                    if handler.tells_pods_apart() {
+                        limits.refuse(NoReplay::DependsOnClient);
+                    }
+                });
                 return handler.handle(lookup, &Self { rest, plugin: *plugin, ..*self });
             }
         }
@@ -118,7 +125,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// As [`Step::map`], for an edit that needs the lookup or may [`Self::ask`] for more.
+    /// As [`Step::map`], for an edit that needs the lookup or the driver.
     #[inline]
     pub fn then(
         &self,
@@ -133,13 +140,15 @@ impl<'a> Driver<'a> {
         };
         let (routes, route, lookup) = (self.routes.clone(), self.route.clone(), lookup.to_stored());
         let (arrival, plugin, depth) = (*self.arrival, self.plugin, self.depth);
+        let (passed, cache) = (route.chain.stages.len() - self.rest.len(), self.cache.cloned());
         Step::Wait(Box::pin(async move {
             let reply = reply.await;
             let step = {
                 // Caches must judge their entries by the present time.
                 let arrival = Arrival { time: Instant::now(), ..arrival };
                 let top = Driver::new(&routes, &route, &arrival);
-                edit(reply, &lookup.view(), &Driver { plugin, depth, rest: &[], ..top })
+                let (rest, cache) = (&top.rest[passed..], cache.as_ref());
+                edit(reply, &lookup.view(), &Driver { plugin, depth, rest, cache, ..top })
             };
             match step {
                 Step::Reply(reply) => reply,
@@ -168,6 +177,7 @@ impl<'a> Driver<'a> {
     }
 
     fn log_error(&self, lookup: &Lookup<'_>, cause: &dyn Display) {
+        self.limit_replay(|limits| limits.refuse(NoReplay::Logged));
         if !self.is_traced() {
             (self.route.chain.errors)(lookup.name, lookup.record_type, cause);
         }
@@ -178,17 +188,30 @@ impl<'a> Driver<'a> {
         self.trace.is_some()
     }
 
-    /// Runs `describe` only under a trace.
+    #[inline]
+    pub fn is_explained(&self) -> bool {
+        self.trace.is_some_and(|trace| !trace.borrow().is_brief)
+    }
+
+    /// Runs `describe` only for `explain`.
     #[inline]
     pub fn explain(&self, describe: impl FnOnce(&mut Trace)) {
-        if let Some(trace) = self.trace {
+        if let Some(trace) = self.trace.filter(|_| self.is_explained()) {
             describe(&mut trace.borrow_mut());
         }
     }
 
-    /// This route's counters, unless the block has no `prometheus` or this is a trace.
+    /// Runs `limit` only under a trace.
+    #[inline]
+    pub fn limit_replay(&self, limit: impl FnOnce(&mut ReplayLimits)) {
+        if let Some(trace) = self.trace {
+            limit(&mut trace.borrow_mut().replay);
+        }
+    }
+
+    /// This route's counters, unless the block has no `prometheus` or this is `explain`.
     #[inline]
     pub fn counters<'c, T>(&self, counters: &'c super::PerRoute<T>) -> Option<&'c T> {
-        counters.get(self.route).filter(|_| !self.is_traced())
+        counters.get(self.route).filter(|_| !self.is_explained())
     }
 }

@@ -1,6 +1,7 @@
 //! What a directive is at run time, and the driver that puts a lookup through a block's directives.
 
 mod driver;
+mod replay;
 mod reply;
 mod routes;
 mod trace;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use driver::{Driver, Step, within};
+pub use replay::{NoReplay, ReplayCounter, ReplayLimits};
 pub use reply::Reply;
 pub use routes::{PerRoute, Route, Routes};
 pub use trace::{Resolution, Trace};
@@ -50,6 +52,11 @@ pub trait Handler: Send + Sync + 'static {
     /// Whether two clients that send the same query can get different replies.
     fn depends_on_client(&self) -> bool;
 
+    /// The same, for two clients that are not on loopback and that ask one address.
+    fn tells_pods_apart(&self) -> bool {
+        self.depends_on_client()
+    }
+
     /// Whether it is shown zone transfers, and classes other than IN. Those that nobody answers are refused.
     fn sees_unusual_lookups(&self) -> bool {
         false
@@ -64,6 +71,13 @@ pub trait Observer: Send + Sync + 'static {
     fn received(&self, _route: &Route, _query: &Query<'_>, _arrival: &Arrival) {}
 
     fn sent(&self, route: &Route, exchange: &Exchange<'_>);
+
+    /// What stands in for the other methods when the exchange is repeated without the observer.
+    fn replay(
+        &self,
+        route: &Route,
+        exchange: &Exchange<'_>,
+    ) -> Result<Option<ReplayCounter>, NoReplay>;
 }
 
 /// A query, and the reply that was written for it.

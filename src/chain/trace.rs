@@ -1,7 +1,8 @@
-//! What directives say of a lookup while `explain` runs it.
+//! What directives say of a lookup that is run for `explain` or the kernel cache, and not for a client.
 
 use serde::{Deserialize, Serialize};
 
+use super::ReplayLimits;
 use crate::source::RecordReport;
 use crate::upstream::UpstreamStatus;
 
@@ -17,6 +18,9 @@ pub enum Resolution {
 
 #[derive(Default)]
 pub struct Trace {
+    /// Only `replay` is wanted. Finding the reasons can take long.
+    pub is_brief: bool,
+    pub replay: ReplayLimits,
     /// What became of the lookup, and why.
     pub conclusion: Option<(Resolution, String)>,
     pub notes: Vec<String>,

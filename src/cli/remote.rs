@@ -87,7 +87,23 @@ fn show_status(status: &report::Status) -> String {
         table(["SOURCE", "KIND", "RECORDS", "SKIPPED", "AGE", "STATE"], sources),
         show_upstreams(&status.upstreams),
         table(["CACHE", "ENTRIES", "BYTES"], caches),
+        status.kernel_cache.as_ref().map(show_kernel_cache).unwrap_or_default(),
     ])
+}
+
+fn show_kernel_cache(status: &report::KernelCacheStatus) -> String {
+    let state = match &status.trouble {
+        Some(trouble) => trouble.clone(),
+        None if status.interfaces.is_empty() => "no pod's veth matches".into(),
+        None => "on".into(),
+    };
+    let row = [
+        format!("{} interfaces", status.interfaces.len()),
+        status.entries.to_string(),
+        status.replies.to_string(),
+        state,
+    ];
+    table(["KERNEL CACHE", "ENTRIES", "REPLIES", "STATE"], [row])
 }
 
 fn addresses(listening: &[SocketAddr]) -> String {

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use glob::Pattern;
 use tracing::error;
 
 use super::flags::Flags;
@@ -14,6 +15,7 @@ use super::{Failure, Output};
 use crate::admin::control;
 use crate::app::StartError;
 use crate::config::{Config, Context};
+use crate::kernel_cache::{self, KernelCacheOptions};
 use crate::server::sockets::TransparentSockets;
 use crate::{app, directive, logging, sys};
 
@@ -30,6 +32,9 @@ pub(super) struct Serve {
     /// Take pods' queries to this kube-dns address, by the rules of `setup-node --intercept`; once for each family
     #[arg(long, value_name = "IP", value_parser = parse_address)]
     intercept: Vec<IpAddr>,
+    /// Answer repeated queries in the kernel, on pods' interfaces that match, such as 'veth*'; may repeat
+    #[arg(long, value_name = "GLOB")]
+    kernel_cache: Vec<Pattern>,
     /// The socket for status, records, explain and flush [default: /tmp/sidecar-dns-UID/control.sock]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
@@ -86,8 +91,18 @@ impl Serve {
         };
         // A start would have read the files, and found their problems too.
         let loaded = if loaded.config.is_some() { loaded } else { loaded.with_files_checked() };
+        // So that a manifest can switch it off with an empty variable.
+        self.kernel_cache.retain(|pattern| !pattern.as_str().is_empty());
+        let kernel_cache =
+            (!self.kernel_cache.is_empty()).then(|| load_kernel_cache(self.kernel_cache));
         let intercepting = loaded.config.as_ref().filter(|_| !self.intercept.is_empty());
         let transparent_sockets = intercepting.map(transparent_sockets).transpose()?;
+        if kernel_cache.is_some() || transparent_sockets.is_some() {
+            // Capabilities belong to threads, so this must come before a second one starts.
+            privilege::give_up(
+                CapabilitySet::NET_RAW | CapabilitySet::NET_ADMIN | CapabilitySet::BPF,
+            )?;
+        }
         logging::start(self.log_format);
         logging::problems(&app::without_loop_warnings(loaded.problems, &self.intercept));
         let control = self.control.unwrap_or_else(control::default_path);
@@ -99,6 +114,7 @@ impl Serve {
             quiet: self.quiet == Some(true),
             intercepted: self.intercept,
             transparent_sockets,
+            kernel_cache,
         };
         let success = loaded.config.is_some_and(|config| {
             let log = |cause: &StartError| match cause {
@@ -112,16 +128,19 @@ impl Serve {
     }
 }
 
-/// Capabilities belong to threads, so this must run before a second one starts.
+fn load_kernel_cache(interfaces: Vec<Pattern>) -> KernelCacheOptions {
+    privilege::raise(CapabilitySet::BPF);
+    privilege::raise(CapabilitySet::NET_ADMIN);
+    KernelCacheOptions { interfaces, program: kernel_cache::load() }
+}
+
 fn transparent_sockets(config: &Config) -> Result<TransparentSockets, Failure> {
     privilege::raise(CapabilitySet::NET_RAW);
     privilege::raise(CapabilitySet::NET_ADMIN);
-    let sockets = app::reserve_sockets(config).map_err(|cause| match cause.kind() {
+    app::reserve_sockets(config).map_err(|cause| match cause.kind() {
         io::ErrorKind::PermissionDenied => {
             "--intercept needs root, or the NET_RAW capability".into()
         }
-        _ => format!("cannot make the sockets for --intercept: {cause}"),
-    })?;
-    privilege::give_up(CapabilitySet::NET_RAW | CapabilitySet::NET_ADMIN)?;
-    Ok(sockets)
+        _ => format!("cannot make the sockets for --intercept: {cause}").into(),
+    })
 }

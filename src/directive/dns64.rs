@@ -126,6 +126,11 @@ impl Handler for Translator {
     fn depends_on_client(&self) -> bool {
         !self.allow_ipv4
     }
+
+    /// Clients of one address are of one family.
+    fn tells_pods_apart(&self) -> bool {
+        false
+    }
 }
 
 /// An error counts as no addresses (RFC 6147 section 5.1.2). But if no upstream replied, none would now.

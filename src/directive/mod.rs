@@ -31,6 +31,7 @@ mod reload;
 mod rewrite;
 mod root;
 mod row;
+mod search_shortcut;
 mod sources;
 mod startup;
 mod template;
@@ -84,6 +85,7 @@ pub const TABLE: &[Row] = &[
     Row::stage(sources::serve),
     Row::of::<file::File>(),
     Row::of::<cache::Cache>(),
+    Row::of::<search_shortcut::SearchShortcut>(),
     Row::of::<r#loop::Loop>(),
     Row::of::<forward::Forward>(),
     Row::of::<whoami::Whoami>(),

@@ -97,6 +97,10 @@ impl Handler for LocalNames {
     fn depends_on_client(&self) -> bool {
         self.sources.bindings().any(|binding| binding.depends_on_client())
     }
+
+    fn tells_pods_apart(&self) -> bool {
+        false
+    }
 }
 
 impl LocalNames {

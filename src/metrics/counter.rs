@@ -1,6 +1,8 @@
 //! Counters for the hit path. Each thread adds to a cell of its own, and a scrape adds the cells up.
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
@@ -14,6 +16,12 @@ const SHARDS: usize = 64;
 
 /// Entries stay, so that counts survive a reload.
 static COUNTERS: Mutex<BTreeMap<Vec<Series>, Counter>> = Mutex::new(BTreeMap::new());
+
+thread_local! {
+    /// Apart from the list, since a thread-local without a destructor is quicker to read.
+    static IS_CAPTURING: Cell<bool> = const { Cell::new(false) };
+    static CAPTURED: RefCell<Vec<Counter>> = const { RefCell::new(Vec::new()) };
+}
 
 #[derive(Default)]
 pub struct Tally(AtomicU64);
@@ -83,7 +91,24 @@ impl Counter {
 
     #[inline]
     pub fn increment(&self) {
-        self.0.own().add(1);
+        if IS_CAPTURING.get() {
+            return CAPTURED.with_borrow_mut(|captured| captured.push(self.clone()));
+        }
+        self.add(1);
+    }
+
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.0.own().add(amount);
+    }
+
+    /// Runs `work` without counting, and gives the counters that it would have incremented.
+    pub fn capture<T>(work: impl FnOnce() -> T) -> (T, Vec<Self>) {
+        IS_CAPTURING.set(true);
+        let result = catch_unwind(AssertUnwindSafe(work));
+        IS_CAPTURING.set(false);
+        let captured = CAPTURED.take();
+        (result.unwrap_or_else(|panic| resume_unwind(panic)), captured)
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod addresses;
 mod error;
-mod netlink;
+pub mod netlink;
 mod nftables;
 mod preflight;
 mod presence;

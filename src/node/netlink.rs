@@ -3,6 +3,8 @@
 use std::io;
 
 use rtnetlink::Handle;
+use rtnetlink::sys::protocols::NETLINK_ROUTE;
+use rtnetlink::sys::{AsyncSocket, AsyncSocketExt, SocketAddr, TokioSocket};
 use rustix::net::{self, AddressFamily, SocketType, netdevice};
 
 pub const LOOPBACK: &str = "lo";
@@ -25,4 +27,22 @@ pub fn to_io(error: rtnetlink::Error) -> io::Error {
 pub fn find_link(name: &str) -> io::Result<u32> {
     let any_socket = net::socket(AddressFamily::UNIX, SocketType::DGRAM, None)?;
     Ok(netdevice::name_to_index(any_socket, name)?)
+}
+
+/// Tells that something has changed, but not what. So the loss of some messages does not matter.
+pub struct Changes(TokioSocket);
+
+impl Changes {
+    pub fn subscribe(groups: libc::c_int) -> io::Result<Self> {
+        let mut socket = TokioSocket::new(NETLINK_ROUTE)?;
+        socket.socket_mut().bind(&SocketAddr::new(0, groups as u32))?;
+        socket.socket_ref().set_no_enobufs(true)?;
+        Ok(Self(socket))
+    }
+
+    pub async fn next(&self) -> io::Result<()> {
+        self.0.recv_from_full().await?;
+        while self.0.socket_ref().recv_from_full().is_ok() {}
+        Ok(())
+    }
 }

@@ -2,14 +2,13 @@
 //! nothing else would tell that it gets no more queries.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::net::IpAddr;
 use std::sync::{Arc, Once};
 
 use parking_lot::Mutex;
-use rtnetlink::sys::protocols::NETLINK_ROUTE;
-use rtnetlink::sys::{AsyncSocket, AsyncSocketExt, SocketAddr, TokioSocket};
 use tracing::{debug, error, info};
+
+use super::netlink::Changes;
 
 #[derive(Debug, Default, Clone, Copy)]
 pub struct AddressState {
@@ -41,7 +40,8 @@ impl Presence {
         if is_empty {
             return;
         }
-        self.subscribed.call_once(|| match subscribe() {
+        let groups = libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
+        self.subscribed.call_once(|| match Changes::subscribe(groups) {
             Ok(changes) => drop(tokio::spawn(self.clone().check_at_each(changes))),
             Err(cause) => debug!("cannot follow changes of addresses: {cause}"),
         });
@@ -52,10 +52,8 @@ impl Presence {
         self.addresses.lock().clone()
     }
 
-    async fn check_at_each(self: Arc<Self>, changes: TokioSocket) {
-        // The message does not matter, so neither does the loss of some.
-        while changes.recv_from_full().await.is_ok() {
-            while changes.socket_ref().recv_from_full().is_ok() {}
+    async fn check_at_each(self: Arc<Self>, changes: Changes) {
+        while changes.next().await.is_ok() {
             self.check();
         }
     }
@@ -78,12 +76,4 @@ impl Presence {
             state.is_missing = is_missing;
         }
     }
-}
-
-fn subscribe() -> io::Result<TokioSocket> {
-    let groups = (libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR) as u32;
-    let mut changes = TokioSocket::new(NETLINK_ROUTE)?;
-    changes.socket_mut().bind(&SocketAddr::new(0, groups))?;
-    changes.socket_ref().set_no_enobufs(true)?;
-    Ok(changes)
 }

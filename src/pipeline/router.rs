@@ -16,7 +16,7 @@ pub struct Router {
     pub routes: Arc<Routes>,
     /// Counts the queries that no block takes.
     unrouted: Arc<Route>,
-    sender: Sender,
+    pub(super) sender: Sender,
 }
 
 impl Router {

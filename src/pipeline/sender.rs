@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::chain::{Arrival, Exchange, Reply, Route};
-use crate::wire::{Flags, Query, Style, write_reply};
+use crate::wire::{Flags, Query, Style, Written, write_reply};
 
 #[derive(Clone, Copy)]
 pub(super) struct Sender {
@@ -22,6 +22,21 @@ impl Sender {
         reply: &Reply,
         out: &mut Vec<u8>,
     ) {
+        let written = self.write(route, query, arrival, reply, out);
+        for observer in &route.chain.observers {
+            observer.sent(route, &Exchange { query, arrival, reply, written });
+        }
+    }
+
+    #[inline]
+    pub fn write(
+        self,
+        route: &Route,
+        query: &Query<'_>,
+        arrival: &Arrival,
+        reply: &Reply,
+        out: &mut Vec<u8>,
+    ) -> Written {
         let mut answer = reply.answer();
         if self.recursion_available && !reply.is_relayed {
             answer.flags = answer.flags | Flags::RA;
@@ -32,10 +47,7 @@ impl Sender {
             ttl: reply.ttl,
             shuffle: reply.is_shuffled.then(shuffle_seed),
         };
-        let written = write_reply(query, answer, style, out);
-        for observer in &route.chain.observers {
-            observer.sent(route, &Exchange { query, arrival, reply, written });
-        }
+        write_reply(query, answer, style, out)
     }
 }
 

@@ -15,6 +15,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tracing::warn;
 
 use super::Environment;
+use crate::kernel_cache::KernelCache;
 use crate::metrics::Dropped;
 use crate::pipeline::{Arrival, Miss, Outcome, Router};
 use crate::sys::{self, BATCH, Ends, Inbox};
@@ -43,7 +44,7 @@ impl Worker {
         let working = environment.in_flight.token();
         std::thread::Builder::new().name("udp".into()).spawn(move || {
             let guard = environment.liveness_guard();
-            serve(&socket, &router, &miss_queue);
+            serve(&socket, &router, &miss_queue, environment.running_kernel_cache());
             guard.finished();
             drop(working);
         })?;
@@ -79,7 +80,12 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-fn serve(socket: &UdpSocket, router: &ArcSwap<Router>, miss_queue: &UnboundedSender<(Miss, Ends)>) {
+fn serve(
+    socket: &UdpSocket,
+    router: &ArcSwap<Router>,
+    miss_queue: &UnboundedSender<(Miss, Ends)>,
+    kernel_cache: Option<&KernelCache>,
+) {
     let mut inbox = Inbox::default();
     let mut out = Vec::with_capacity(BATCH * MAX_DATAGRAM);
     let mut replies: Vec<(Range<usize>, Ends)> = Vec::with_capacity(BATCH);
@@ -104,12 +110,14 @@ fn serve(socket: &UdpSocket, router: &ArcSwap<Router>, miss_queue: &UnboundedSen
             };
             let local = ends.local.unwrap_or(router.address.ip());
             let start = out.len();
-            match router.handle(
-                packet,
-                &Arrival { client: ends.peer, local, protocol: Protocol::Udp, time },
-                &mut out,
-            ) {
-                Outcome::Replied => replies.push((start..out.len(), ends)),
+            let arrival = Arrival { client: ends.peer, local, protocol: Protocol::Udp, time };
+            match router.handle(packet, &arrival, &mut out) {
+                Outcome::Replied => {
+                    replies.push((start..out.len(), ends));
+                    if let Some(kernel_cache) = kernel_cache {
+                        kernel_cache.offer(packet, router.address, &arrival);
+                    }
+                }
                 Outcome::Wait(miss) => misses.push((miss, ends)),
                 Outcome::Silence => {}
             }

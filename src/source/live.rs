@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::pool::Watcher;
 use super::{ClusterWatch, Feed, Pool, Snapshot, SourceKind, Subscriber, WatchedFile};
+use crate::changes;
 use crate::wire::{NameRef, RecordType};
 use crate::zone::{Authority, Finding, Input, Layer, Loopback, Records, Scope};
 
@@ -106,6 +107,7 @@ impl Subscriber for LiveLayer {
             &inputs,
             incomplete.map(|snapshot| snapshot.expected.clone()),
         )));
+        changes::announce();
     }
 }
 

@@ -16,9 +16,9 @@ use super::hosts::{LINGER, ORPHANED};
 use super::{Feed, Snapshot, SourceKind, WatchedFile};
 use crate::corefile::{Location, Problems, Severity};
 use crate::files::{self, FileWatch, Observer, Reading};
-use crate::logging;
 use crate::wire::{Name, RecordType};
 use crate::zone::file::{self, Contents, FileZone, MAX_SIZE, PlacedRecord};
+use crate::{changes, logging};
 
 /// A hash of each file that a reading opened, or nothing if it could not be read.
 type Versions = HashMap<PathBuf, Option<u64>>;
@@ -101,6 +101,7 @@ impl ZoneFile {
     fn publish(&self, zone: Arc<FileZone>, skipped: usize) {
         let zone_records = zone.records.len();
         self.zone.store(Some(zone));
+        changes::announce();
         self.feed.publish(Snapshot { complete: true, skipped, ..Snapshot::default() });
         self.feed.note_change(zone_records, SystemTime::now());
     }

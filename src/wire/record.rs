@@ -86,13 +86,17 @@ impl Span {
         Class(read_u16(bytes, self.fixed + 2).unwrap_or_default())
     }
 
+    pub fn ttl_offset(self) -> usize {
+        self.fixed + 4
+    }
+
     /// A TTL with its top bit set counts as zero (RFC 2181 section 8).
     pub fn ttl(self, bytes: &[u8]) -> u32 {
-        read_u32(bytes, self.fixed + 4).filter(|ttl| ttl.leading_zeros() > 0).unwrap_or(0)
+        read_u32(bytes, self.ttl_offset()).filter(|ttl| ttl.leading_zeros() > 0).unwrap_or(0)
     }
 
     pub fn set_ttl(self, bytes: &mut [u8], ttl: u32) {
-        bytes[self.fixed + 4..self.fixed + 8].copy_from_slice(&ttl.to_be_bytes());
+        bytes[self.ttl_offset()..][..4].copy_from_slice(&ttl.to_be_bytes());
     }
 }
 

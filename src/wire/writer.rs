@@ -1,10 +1,11 @@
 //! The one place that turns an answer into a reply.
 
 use super::edns::OPT_SIZE;
-use super::record::{Span, same_owner, spans};
+use super::layout::AddressRun;
+use super::record::{Span, spans};
 use super::{
-    Answer, Class, DEFAULT_DATAGRAM, Edns, Flags, HEADER_SIZE, MAX_DATAGRAM, MIN_DATAGRAM,
-    OptionCode, Protocol, Query, Rcode, RecordType, header,
+    Answer, DEFAULT_DATAGRAM, Edns, Flags, HEADER_SIZE, MAX_DATAGRAM, MIN_DATAGRAM, OptionCode,
+    Protocol, Query, Rcode, RecordType, header,
 };
 
 /// A client-subnet option with a whole IPv6 address.
@@ -161,28 +162,10 @@ fn set_ttls(message: &mut [u8], mut at: usize, ttl: Ttl) {
 
 /// Shuffles the data within each run of addresses of one name. Nothing moves that a pointer may point to.
 fn shuffle_addresses(message: &mut [u8], mut at: usize, mut left: usize, mut random: u64) {
-    while left > 0
-        && let Some(first) = Span::at(message, at)
-    {
-        let mut run = 1;
-        let mut stride = 0;
-        at = first.end;
-        let is_address = |span: Span| {
-            matches!(span.record_type, RecordType::A | RecordType::AAAA)
-                && span.class(message) == Class::IN
-        };
-        while run < left
-            && let Some(next) = Span::at(message, at)
-            && next.record_type == first.record_type
-            && is_address(first)
-            && is_address(next)
-            && same_owner(message, first, next)
-            && (run == 1 || next.end - next.start == stride)
-        {
-            (run, stride, at) = (run + 1, next.end - next.start, next.end);
-        }
-        let data = first.data();
-        for last in (1..run).rev() {
+    while let Some(run) = AddressRun::at(message, at, left) {
+        (at, left) = (run.end(), left - run.count);
+        let AddressRun { first: data, stride, count } = run;
+        for last in (1..count).rev() {
             // A linear congruential step (Knuth's constants); its high bits are the good ones.
             random = random
                 .wrapping_mul(6_364_136_223_846_793_005)
@@ -190,6 +173,5 @@ fn shuffle_addresses(message: &mut [u8], mut at: usize, mut left: usize, mut ran
             let other = (random >> 33) as usize % (last + 1);
             data.clone().for_each(|byte| message.swap(byte + last * stride, byte + other * stride));
         }
-        left -= run;
     }
 }

@@ -9,6 +9,7 @@ mod coredns;
 mod directives;
 mod docs;
 mod forwarding;
+mod kernel_cache;
 mod kubernetes;
 mod limits;
 mod manifests;

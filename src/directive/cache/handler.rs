@@ -33,9 +33,17 @@ impl Handler for Cached {
         };
         let counters = driver.counters(&self.counters);
         if driver.is_traced() {
-            driver.explain(|trace| self.describe(&hit, trace));
-            // So that `forward` lists its upstreams.
-            drop(driver.with_cache(cache).next(lookup));
+            driver.limit_replay(|limits| {
+                limits.depend_on(&hit, cache.replayable_until(&hit));
+                if !cache.settings.keep_ttl {
+                    limits.count_down_with(&hit);
+                }
+            });
+            if driver.is_explained() {
+                driver.explain(|trace| self.describe(&hit, trace));
+                // So that `forward` lists its upstreams.
+                drop(driver.with_cache(cache).next(lookup));
+            }
         } else {
             hit.entry.mark_used();
             if cache.must_verify(&hit) {

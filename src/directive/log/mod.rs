@@ -6,7 +6,7 @@ mod line;
 use format::{COMMON, LogPart};
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Exchange, Observer, Route};
+use crate::chain::{Exchange, NoReplay, Observer, ReplayCounter, Route};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::logging::{self, Format};
 use crate::wire::Rcode;
@@ -62,9 +62,9 @@ impl Directive for Log {
 
 struct QueryLog(Vec<Log>);
 
-impl Observer for QueryLog {
+impl QueryLog {
     /// One line at most, by the first rule that takes the query.
-    fn sent(&self, _: &Route, exchange: &Exchange<'_>) {
+    fn rule_for(&self, exchange: &Exchange<'_>) -> Option<&Log> {
         let class = match exchange.written.rcode {
             Rcode::NOERROR if exchange.written.answers > 0 => LogClass::Success,
             Rcode::NOERROR | Rcode::NXDOMAIN => LogClass::Denial,
@@ -74,12 +74,26 @@ impl Observer for QueryLog {
             rule.names.contains(exchange.query.name())
                 && (rule.classes.is_empty() || rule.classes.contains(&class))
         };
-        if let Some(rule) = self.0.iter().find(takes) {
+        self.0.iter().find(takes)
+    }
+}
+
+impl Observer for QueryLog {
+    fn sent(&self, _: &Route, exchange: &Exchange<'_>) {
+        if let Some(rule) = self.rule_for(exchange) {
             logging::query_line(&match logging::format() {
                 Format::Text => line::text(exchange, &rule.format),
                 Format::Json => line::json(exchange, &rule.format),
             });
         }
+    }
+
+    fn replay(
+        &self,
+        _: &Route,
+        exchange: &Exchange<'_>,
+    ) -> Result<Option<ReplayCounter>, NoReplay> {
+        self.rule_for(exchange).map_or(Ok(None), |_| Err(NoReplay::Logged))
     }
 }
 

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::chain::{Arrival, Exchange, Plugin};
+use crate::chain::{Arrival, Exchange, Plugin, ReplayCounter};
 use crate::directive::{TABLE, plugin_name};
 use crate::metrics::{
     DURATION_BUCKETS, FIRST_BUCKET, Family, Label, Page, PerThread, RouteLabels, Tally, TypeLabel,
     duration_bounds,
 };
-use crate::wire::{Protocol, Query, Rcode};
+use crate::wire::{Protocol, Query, Rcode, Written};
 
 const SIZE_BOUNDS: [usize; 14] =
     [0, 100, 200, 300, 400, 511, 1023, 2047, 4095, 8291, 16_000, 32_000, 48_000, 64_000];
@@ -31,13 +32,37 @@ struct Histogram {
 }
 
 impl Histogram {
-    fn observe(&self, bucket: usize, value: u64) {
-        self.counts[bucket].add(1);
-        self.sum.add(value);
+    fn observe(&self, bucket: usize, value: u64, times: u64) {
+        self.counts[bucket].add(times);
+        self.sum.add(value * times);
     }
 
-    fn observe_size(&self, size: usize) {
-        self.observe(SIZE_BOUNDS.iter().take_while(|bound| **bound < size).count(), size as u64);
+    fn observe_size(&self, size: usize, times: u64) {
+        let bucket = SIZE_BOUNDS.iter().take_while(|bound| **bound < size).count();
+        self.observe(bucket, size as u64, times);
+    }
+}
+
+/// What is counted of a query.
+#[derive(Clone, Copy)]
+struct Request {
+    protocol: Protocol,
+    is_ipv6: bool,
+    record_type: TypeLabel,
+    size: usize,
+    dnssec_ok: bool,
+}
+
+impl Request {
+    #[inline]
+    fn of(query: &Query<'_>, arrival: &Arrival) -> Self {
+        Self {
+            protocol: arrival.protocol,
+            is_ipv6: arrival.client_ip().is_ipv6(),
+            record_type: TypeLabel::of(query.record_type),
+            size: query.packet.len(),
+            dnssec_ok: query.dnssec_ok(),
+        }
     }
 }
 
@@ -64,6 +89,35 @@ impl Default for Counts {
     }
 }
 
+impl Counts {
+    #[inline]
+    fn add_request(&self, request: Request, times: u64) {
+        let (protocol, family) = (request.protocol as usize, usize::from(request.is_ipv6));
+        self.requests[protocol][family][request.record_type.0].add(times);
+        self.request_sizes[protocol].observe_size(request.size, times);
+        if request.dnssec_ok {
+            self.dnssec_ok.add(times);
+        }
+    }
+
+    #[inline]
+    fn add_response(
+        &self,
+        protocol: Protocol,
+        plugin: Plugin,
+        written: Written,
+        time: Duration,
+        times: u64,
+    ) {
+        self.responses[usize::from(plugin.0)][written.rcode.bucket()].add(times);
+        self.response_sizes[protocol as usize].observe_size(written.size, times);
+        let nanoseconds = time.as_nanos() as u64;
+        let steps = nanoseconds.saturating_sub(1) / FIRST_BUCKET.as_nanos() as u64;
+        let bucket = (u64::BITS - steps.leading_zeros()) as usize;
+        self.nanoseconds.observe(bucket.min(DURATION_BUCKETS), nanoseconds, times);
+    }
+}
+
 #[derive(Default)]
 pub(super) struct QueryMetrics(PerThread<Counts>);
 
@@ -73,23 +127,27 @@ impl QueryMetrics {
     }
 
     pub fn count_query(&self, query: &Query<'_>, arrival: &Arrival) {
-        let (counts, protocol) = (self.0.own(), arrival.protocol as usize);
-        let family = usize::from(arrival.client_ip().is_ipv6());
-        counts.requests[protocol][family][TypeLabel::of(query.record_type).0].add(1);
-        counts.request_sizes[protocol].observe_size(query.packet.len());
-        if query.dnssec_ok() {
-            counts.dnssec_ok.add(1);
-        }
+        self.0.own().add_request(Request::of(query, arrival), 1);
     }
 
     pub fn count_reply(&self, Exchange { arrival, reply, written, .. }: &Exchange<'_>) {
-        let counts = self.0.own();
-        counts.responses[usize::from(reply.plugin.0)][written.rcode.bucket()].add(1);
-        counts.response_sizes[arrival.protocol as usize].observe_size(written.size);
-        let nanoseconds = arrival.time.elapsed().as_nanos() as u64;
-        let steps = nanoseconds.saturating_sub(1) / FIRST_BUCKET.as_nanos() as u64;
-        let bucket = (u64::BITS - steps.leading_zeros()) as usize;
-        counts.nanoseconds.observe(bucket.min(DURATION_BUCKETS), nanoseconds);
+        self.0.own().add_response(
+            arrival.protocol,
+            reply.plugin,
+            *written,
+            arrival.time.elapsed(),
+            1,
+        );
+    }
+
+    /// The kernel takes less time than it would take to measure it.
+    pub fn replay_counter(self: Arc<Self>, exchange: &Exchange<'_>) -> ReplayCounter {
+        let request = Request::of(exchange.query, exchange.arrival);
+        let (plugin, written) = (exchange.reply.plugin, exchange.written);
+        Box::new(move |times| {
+            self.0.own().add_request(request, times);
+            self.0.own().add_response(request.protocol, plugin, written, Duration::ZERO, times);
+        })
     }
 
     fn collect_counters(&self, page: &mut Page, base: &[Label<'_>]) {

@@ -3,8 +3,10 @@
 mod daemonset;
 mod fixture;
 mod guards;
+mod kernel_cache;
 mod lifecycle;
 mod migration;
+mod search_shortcut;
 mod sockets;
 
 pub use fixture::{assert_no_failure, assert_only_kills_failed, node_state};

@@ -4,11 +4,14 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Once;
 use std::thread::{self, JoinHandle};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::process::{command, find_program};
+use super::network::ip;
+use crate::namespace::is_isolated;
+use crate::process::{command, find_program, run};
 
 #[derive(Clone)]
 pub struct Pod {
@@ -19,6 +22,31 @@ impl Pod {
     /// One that `ip netns add` made.
     pub fn named(name: &str) -> Self {
         Self { namespace: format!("/run/netns/{name}").into() }
+    }
+
+    /// A new one at 203.0.113.HOST and 2001:db8:1::HOST, routed over a veth whose other end is `interface`.
+    pub fn behind_veth(interface: &str, host: u8) -> Self {
+        assert!(is_isolated(), "this would change the machine's own network");
+        static PRIVATE_NAMES: Once = Once::new();
+        PRIVATE_NAMES.call_once(|| {
+            run(command("mount").args(["-t", "tmpfs", "tmpfs", "/run"]));
+        });
+        let (v4, v6) = (format!("203.0.113.{host}"), format!("2001:db8:1::{host}"));
+        for arguments in [
+            format!("netns add {interface}"),
+            format!("link add {interface} up type veth peer eth0 netns {interface}"),
+            format!("address add 203.0.113.1 peer {v4} dev {interface}"),
+            format!("address add fe80::1/64 dev {interface} nodad"),
+            format!("-netns {interface} link set eth0 up"),
+            format!("-netns {interface} address add {v4} peer 203.0.113.1 dev eth0"),
+            format!("-netns {interface} address add {v6} dev eth0 nodad"),
+            format!("-netns {interface} route add default via 203.0.113.1"),
+            format!("-netns {interface} route add default via fe80::1 dev eth0"),
+            format!("route add {v6} dev {interface}"),
+        ] {
+            ip(&arguments);
+        }
+        Self::named(interface)
     }
 
     /// The one that a process is in.

@@ -1,0 +1,69 @@
+//! Where a written reply has the parts that differ from one time to the next.
+
+use std::ops::Range;
+
+use super::query::plain_name_length;
+use super::record::{Span, same_owner, spans};
+use super::{Class, HEADER_SIZE, RecordType, read_u16};
+
+/// Neighbouring addresses of one name, whose data can change places. Any other record is a run of one.
+pub struct AddressRun {
+    /// The data of the first.
+    pub first: Range<usize>,
+    pub stride: usize,
+    pub count: usize,
+}
+
+impl AddressRun {
+    /// The run of at most `limit` records that starts at `at`.
+    #[inline]
+    pub(super) fn at(message: &[u8], at: usize, limit: usize) -> Option<Self> {
+        let first = Span::at(message, at).filter(|_| limit > 0)?;
+        let mut run = Self { first: first.data(), stride: 0, count: 1 };
+        let is_address = |span: Span| {
+            matches!(span.record_type, RecordType::A | RecordType::AAAA)
+                && span.class(message) == Class::IN
+        };
+        while run.count < limit
+            && let Some(next) = Span::at(message, run.end())
+            && next.record_type == first.record_type
+            && is_address(first)
+            && is_address(next)
+            && same_owner(message, first, next)
+            && (run.count == 1 || next.end - next.start == run.stride)
+        {
+            (run.count, run.stride) = (run.count + 1, next.end - next.start);
+        }
+        Some(run)
+    }
+
+    pub(super) fn end(&self) -> usize {
+        self.first.end + (self.count - 1) * self.stride
+    }
+}
+
+pub struct Layout {
+    pub ttl_offsets: Vec<usize>,
+    pub least_ttl: u32,
+    /// Those of the answer section that have more than one address.
+    pub address_runs: Vec<AddressRun>,
+}
+
+impl Layout {
+    /// `message` must be from [`super::write_reply`].
+    pub fn of(message: &[u8]) -> Self {
+        let name_length = plain_name_length(&message[HEADER_SIZE..]).expect("a written question");
+        let start = HEADER_SIZE + name_length + 4;
+        let records = || spans(message, start).filter(|span| span.record_type != RecordType::OPT);
+        let (mut at, mut left) = (start, read_u16(message, 6).map_or(0, usize::from));
+        let runs = std::iter::from_fn(|| {
+            AddressRun::at(message, at, left)
+                .inspect(|run| (at, left) = (run.end(), left - run.count))
+        });
+        Self {
+            ttl_offsets: records().map(Span::ttl_offset).collect(),
+            least_ttl: records().map(|span| span.ttl(message)).min().unwrap_or(u32::MAX),
+            address_runs: runs.filter(|run| run.count > 1).collect(),
+        }
+    }
+}

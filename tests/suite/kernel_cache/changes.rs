@@ -1,0 +1,79 @@
+//! The kernel's replies follow sources, flushes, reloads and time.
+
+use std::time::{Duration, Instant};
+
+use testbed::dns;
+use testbed::namespace::isolated;
+use testbed::process::Signal;
+use testbed::wait::{wait_for, wait_until};
+
+use super::fixture::*;
+
+#[test]
+#[ignore = "needs root namespaces clang coredns"]
+fn a_changed_source_a_reload_or_a_flush_ends_the_entry() {
+    isolated(|| {
+        let node = Node::start(&format!("file zone zone.test\n{PLAIN}"));
+        let socket = client(&node.pod, V4);
+        let files = &node.server.site.files;
+        let expect = |name: &str, address: &str, change: &dyn Fn()| {
+            node.ask_kernel(&socket, &query(name));
+            change();
+            // Well before the entry would end by itself.
+            wait_for(address, Duration::from_secs(10), || {
+                (dns::answers(&ask(&socket, &query(name))) == [address]).then_some(())
+            });
+            assert_eq!(dns::answers(&node.ask_kernel(&socket, &query(name))), [address]);
+        };
+        expect(API, "192.0.2.6", &|| files.replace("hosts", hosts("192.0.2.6")));
+        expect("www.zone.test", "192.0.2.81", &|| {
+            files.replace("zone", "@ 60 SOA ns admin 2 60 60 60 60\nwww 60 A 192.0.2.81\n");
+        });
+        expect(API, "192.0.2.101", &|| {
+            node.write_corefile(&format!("rewrite name {API} long.example.org\n{PLAIN}"));
+            node.server.process.signal(Signal::HUP);
+        });
+
+        let misses = || node.server.metric("coredns_cache_misses_total", &[]);
+        let before = misses();
+        assert!(node.server.control(&["flush", "example.org"]).status.success());
+        ask(&socket, &query(API));
+        assert_eq!(misses(), before + 1.0);
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns"]
+fn a_ttl_counts_down_and_the_entry_ends_with_it() {
+    isolated(|| {
+        let node = Node::start(PLAIN);
+        let (socket, query) = (client(&node.pod, V4), query("four.example.org"));
+        ask(&socket, &query);
+        let (stored, mut from_kernel) = (Instant::now(), Vec::new());
+        wait_until("the name to be fetched again", || {
+            let (before, age) = (node.kernel_replies(), stored.elapsed().as_secs() as u32);
+            let ttl = ask(&socket, &query).answers[0].ttl;
+            let is_new = node.server.metric("coredns_cache_misses_total", &[]) > 1.0;
+            assert!(is_new || ttl > 0 && ttl + age <= 4, "a TTL of {ttl} after {age} s");
+            from_kernel.extend((node.kernel_replies() > before).then_some(ttl));
+            is_new
+        });
+        from_kernel.dedup();
+        assert!(from_kernel.len() > 1, "{from_kernel:?}");
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns"]
+fn prefetch_still_sees_what_is_popular() {
+    isolated(|| {
+        let node = Node::start("cache {\nprefetch 3 1m 50%\n}\nforward . $UPSTREAM");
+        let (socket, query) = (client(&node.pod, V4), query("four.example.org"));
+        node.ask_kernel(&socket, &query);
+        wait_until("two prefetches", || {
+            ask(&socket, &query);
+            node.server.metric("coredns_cache_prefetch_total", &[]) >= 2.0
+        });
+        assert_eq!(node.server.metric("coredns_cache_misses_total", &[]), 1.0);
+    });
+}

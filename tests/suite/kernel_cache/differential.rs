@@ -1,0 +1,139 @@
+//! The same queries through the kernel and past it, while sources change and entries expire.
+
+use std::net::UdpSocket;
+use std::time::{Duration, Instant};
+
+use rand::prelude::*;
+use testbed::dns::{self, Message, Record, RecordType};
+use testbed::namespace::isolated;
+use testbed::node::network::dns_address;
+use testbed::wait::{PATIENCE, wait_until};
+
+use super::fixture::*;
+
+const DIRECTIVES: &str = "loadbalance
+nsid node
+any
+rewrite name renamed.test alias.example.org
+rewrite ttl mail.example.org 7
+template IN TXT template.test {
+    answer \"{{ .Name }} 9 IN TXT {{ .Name }}\"
+}
+dns64
+file zone zone.test";
+
+const NAMES: [&str; 17] = [
+    API,
+    "pool.k8s.local",
+    "large.k8s.local",
+    "none.k8s.local",
+    "5.2.0.192.in-addr.arpa",
+    "long.example.org",
+    "short.example.org",
+    "four.example.org",
+    "alias.example.org",
+    "mail.example.org",
+    "text.example.org",
+    "none.example.org",
+    "renamed.test",
+    "a.template.test",
+    "www.zone.test",
+    "out.zone.test",
+    "elsewhere.test",
+];
+
+fn varied_query(random: &mut StdRng) -> Vec<u8> {
+    use RecordType::{A, AAAA, ANY, MX, PTR, SOA, TXT};
+    let mut name = NAMES.choose(random).unwrap().to_string();
+    if random.random_bool(0.3) {
+        name[..random.random_range(1..8)].make_ascii_uppercase();
+    }
+    let mut query =
+        dns::query(&name, *[A, A, A, AAAA, AAAA, ANY, MX, PTR, SOA, TXT].choose(random).unwrap());
+    query.metadata.recursion_desired = random.random_bool(0.9);
+    query.metadata.authentic_data = random.random_bool(0.2);
+    query.metadata.checking_disabled = random.random_bool(0.2);
+    if random.random() {
+        query = dns::with_edns(query, *[512, 1232, 4096].choose(random).unwrap(), random.random());
+    }
+    let mut packet = dns::encode(&query);
+    let at = random.random_range(2..packet.len());
+    match random.random_range(0..12) {
+        0 | 1 => packet[at] ^= 1 << random.random_range(0..8),
+        2 => packet.truncate(at),
+        3 => packet.push(0),
+        _ => {}
+    }
+    packet
+}
+
+/// A reply without what may differ, and the TTLs that were taken out.
+fn split(reply: &[u8]) -> (String, Vec<u32>) {
+    let Ok(mut message) = Message::from_vec(reply) else {
+        return (format!("{reply:?}"), Vec::new());
+    };
+    // Only neighbouring addresses may change places.
+    let is_same_set =
+        |a: &Record, b: &Record| a.name == b.name && a.record_type() == b.record_type();
+    message
+        .answers
+        .chunk_by_mut(is_same_set)
+        .for_each(|set| set.sort_by_key(|it| it.data.to_string()));
+    let records =
+        message.answers.iter_mut().chain(&mut message.authorities).chain(&mut message.additionals);
+    let ttls = records.map(|record| std::mem::take(&mut record.ttl)).collect();
+    (format!("{} bytes: {message:?}", reply.len()), ttls)
+}
+
+/// The server is asked before and after, since an entry may expire between any two queries.
+fn compare(own: &UdpSocket, pod: &UdpSocket, packet: &[u8]) {
+    if packet.len() < 12 || packet[2] & 0x80 != 0 {
+        // It gets no reply. One that came would be taken for the next query's, and differ.
+        pod.send(packet).unwrap();
+        return;
+    }
+    let [before, (reply, ttls), after] =
+        [own, pod, own].map(|socket| split(&exchange(socket, packet)));
+    let allows = |(served, most): &(String, Vec<u32>)| {
+        *served == reply && ttls.iter().zip(most).all(|(ttl, most)| ttl <= most)
+    };
+    assert!(
+        allows(&before) || allows(&after),
+        "{packet:?}\n{reply} {ttls:?}\n{before:?}\n{after:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns"]
+fn a_pod_gets_what_the_server_would_have_sent() {
+    isolated(|| {
+        let node = Node::start(&format!("{DIRECTIVES}\n{PLAIN}"));
+        let sockets = [V4, V6].map(|server| {
+            (dns::udp_socket(dns_address(server), PATIENCE).unwrap(), client(&node.pod, server))
+        });
+        let mut random = StdRng::seed_from_u64(53);
+        let mut packets = Vec::from_iter((0..500).map(|_| varied_query(&mut random)));
+        for round in 0..4 {
+            // The short TTLs end within each round.
+            let (ends, mut passes) = (Instant::now() + Duration::from_millis(2500), 0);
+            while passes < 3 || Instant::now() < ends {
+                for packet in &mut packets {
+                    random.fill(&mut packet[..2]);
+                    sockets.iter().for_each(|(own, pod)| compare(own, pod, packet));
+                }
+                passes += 1;
+            }
+            let (pod, address) = (&sockets[0].1, format!("192.0.2.{}", 6 - round % 2));
+            node.ask_kernel(pod, &query(API));
+            node.server.site.files.replace("hosts", hosts(&address));
+            wait_until("the new address", || dns::answers(&ask(pod, &query(API))) == [&*address]);
+            assert!(node.server.control(&["flush", NAMES[5 + round]]).status.success());
+            packets[round * 100..][..100].fill_with(|| varied_query(&mut random));
+        }
+        assert!(
+            node.kernel_replies() > 2000,
+            "only {} came from the kernel",
+            node.kernel_replies()
+        );
+    });
+}

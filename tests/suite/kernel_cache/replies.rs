@@ -1,0 +1,155 @@
+//! What is replayed and what is not, and how it is counted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use testbed::dns::{self, RecordType, ResponseCode};
+use testbed::namespace::isolated;
+use testbed::node::network::dns_address;
+use testbed::process::Signal;
+use testbed::wait::{PATIENCE, wait_until};
+
+use super::fixture::*;
+
+#[test]
+#[ignore = "needs root namespaces clang coredns"]
+fn answers_and_denials_come_without_the_server_on_both_families() {
+    isolated(|| {
+        let node = Node::start(PLAIN);
+        let mut held = Vec::new();
+        for server in [V4, V6] {
+            for (name, code, addresses) in [
+                (API, ResponseCode::NoError, &["192.0.2.5"][..]),
+                ("none.k8s.local", ResponseCode::NXDomain, &[]),
+                ("none.example.org", ResponseCode::NXDomain, &[]),
+                ("LoNg.example.org", ResponseCode::NoError, &["192.0.2.101"]),
+            ] {
+                for query in [query(name), dns::with_edns(query(name), 1232, false)] {
+                    let socket = client(&node.pod, server);
+                    let reply = node.ask_kernel(&socket, &query);
+                    assert_eq!(reply.metadata.response_code, code, "{name}");
+                    assert_eq!(dns::answers(&reply), addresses, "{name}");
+                    assert_eq!(reply.edns.is_some(), query.edns.is_some(), "{name}");
+                    held.extend((name == API).then_some((socket, query)));
+                }
+            }
+        }
+        assert!(node.explain(API).contains("the kernel cache holds it"));
+        assert!(node.explain("pool.k8s.local").contains("takes it once a pod repeats"));
+        let status = String::from_utf8(node.server.control(&["status"]).stdout).unwrap();
+        assert!(status.contains("KERNEL CACHE"), "{status}");
+
+        node.server.process.signal(Signal::STOP);
+        for (socket, mut query) in held {
+            query.metadata.id = 0xbeef;
+            assert_eq!(ask(&socket, &query).metadata.id, 0xbeef);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns"]
+fn nothing_is_replayed_that_depends_on_the_client_or_does_not_fit() {
+    isolated(|| {
+        let node = Node::start(PLAIN);
+        let socket = client(&node.pod, V4);
+        let sentinel = "\n}\nsentinel.test {\nbind $IP\nhosts {\n192.0.2.9 sentinel.test\n}";
+        for (round, (directives, name, reason)) in [
+            ("log\nhosts hosts", API, "it is logged"),
+            ("acl {\nblock net 198.51.100.0/24\n}\nhosts hosts", API, "depends on the client"),
+            ("whoami", API, "depends on the client"),
+            (
+                "template IN A {\nanswer \"{{ .Name }} 5 IN A {{ .Remote }}\"\n}",
+                API,
+                "depends on the client",
+            ),
+            ("hosts hosts", "large.k8s.local", "too large"),
+            ("forward . $UPSTREAM", "long.example.org", "not a local or cached answer"),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            node.write_corefile(&format!("{directives}{sentinel}"));
+            node.server.process.signal(Signal::HUP);
+            wait_until("a reload", || {
+                node.server.process.log().matches("reloaded the").count() > round
+            });
+            for query in [query(name), dns::with_edns(query(name), 1232, false)] {
+                (0..3).for_each(|_| drop(ask(&socket, &query)));
+            }
+            // Offers are taken in order, so those above have been judged by now.
+            node.ask_kernel(&socket, &query("sentinel.test"));
+            assert_eq!(node.status()["entries"], 1, "{directives}");
+            assert!(node.explain(name).contains(reason), "{}", node.explain(name));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns"]
+fn loadbalance_still_spreads() {
+    isolated(|| {
+        let node = Node::start(&format!("loadbalance\n{PLAIN}"));
+        let socket = client(&node.pod, V4);
+        for (name, record_type, count) in [
+            ("pool.k8s.local", RecordType::A, 3),
+            ("pool.k8s.local", RecordType::AAAA, 3),
+            ("alias.example.org", RecordType::A, 2),
+        ] {
+            let query = dns::query(name, record_type);
+            let expected = dns::answers(&node.ask_kernel(&socket, &query));
+            wait_until("a hundred replies from the kernel", || {
+                let before = node.kernel_replies();
+                let replies = Vec::from_iter((0..100).map(|_| ask(&socket, &query)));
+                assert!(replies.iter().all(|reply| dns::answers(reply) == expected));
+                let last =
+                    replies.iter().map(|reply| reply.answers.last().unwrap().data.to_string());
+                assert_eq!(BTreeSet::from_iter(last).len(), count, "{name} {record_type}");
+                node.kernel_replies() == before + 100
+            });
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns"]
+fn the_kernel_s_replies_count_as_the_server_s_do() {
+    isolated(|| {
+        let node = Node::start(PLAIN);
+        let growth = |work: &dyn Fn()| {
+            let before = counters(&node);
+            work();
+            let grown = counters(&node)
+                .into_iter()
+                .map(|(series, value)| (value - before.get(&series).unwrap_or(&0.0), series));
+            Vec::from_iter(grown.filter(|(growth, _)| *growth != 0.0))
+        };
+        for server in [V4, V6] {
+            let own = dns::udp_socket(dns_address(server), PATIENCE).unwrap();
+            let pod = client(&node.pod, server);
+            for query in [
+                query(API),
+                dns::query("none.k8s.local", RecordType::AAAA),
+                dns::with_edns(query("long.example.org"), 1232, true),
+            ] {
+                node.ask_kernel(&pod, &query);
+                let before = node.kernel_replies();
+                let [served, replayed] = [&own, &pod]
+                    .map(|socket| growth(&|| (0..7).for_each(|_| drop(ask(socket, &query)))));
+                assert_eq!(node.kernel_replies(), before + 7);
+                assert!(served.len() > 10, "{served:?}");
+                assert_eq!(served, replayed);
+            }
+        }
+    });
+}
+
+/// The `coredns_*` samples, without those that depend on time.
+fn counters(node: &Node) -> BTreeMap<String, f64> {
+    let page = testbed::http::get(node.server.site.http, "/metrics").body;
+    let is_wanted = |line: &&str| {
+        line.starts_with("coredns_")
+            && (!line.contains("_seconds") || line.contains("_seconds_count"))
+    };
+    let samples = page.lines().filter(is_wanted).map(|line| line.rsplit_once(' ').unwrap());
+    samples.map(|(series, value)| (series.to_owned(), value.parse().unwrap())).collect()
+}
