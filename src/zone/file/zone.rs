@@ -81,9 +81,10 @@ impl FileZone {
                 types.entry(ancestor.to_name()).or_default();
             }
         }
-        let (soa, name_servers, memo) = (Vec::new(), Vec::new(), Memo::new(MEMO_CAPACITY));
+        let all = records.iter().map(|placed| &placed.record);
+        let soa = all.filter(|record| record.record_type == RecordType::SOA).cloned().collect();
+        let (name_servers, memo) = (Vec::new(), Memo::new(MEMO_CAPACITY));
         let mut zone = Self { origin, records, soa, name_servers, types, handler, memo };
-        zone.soa = zone.find(zone.origin.view(), RecordType::SOA).answer;
         zone.name_servers = zone.find(zone.origin.view(), RecordType::NS).answer;
         zone
     }
@@ -134,6 +135,10 @@ impl FileZone {
 
     /// hickory-server's answer, if `name` has records of the type.
     fn find(&self, name: NameRef<'_>, record_type: RecordType) -> Sections {
+        // An alias at the zone's own name would hide it.
+        if record_type == RecordType::SOA {
+            return Sections { answer: self.soa.clone(), ..Sections::default() };
+        }
         let lower = LowerName::new(&hickory_name(name));
         let lookup =
             self.handler.lookup(&lower, record_type.0.into(), None, LookupOptions::default());

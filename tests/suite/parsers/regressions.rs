@@ -3,7 +3,7 @@
 use sidecar_dns::config::{Config, Context};
 use sidecar_dns::directive::Hosts;
 
-use super::checks::reply;
+use super::checks::{reply, zone};
 use super::hex;
 
 /// Pointers whose names would change under the writer's hands.
@@ -47,4 +47,11 @@ fn a_word_of_a_million_braces_is_read() {
     let text = format!(". {{\nhosts {word}\n}}");
     let config = Config::from_text(&text, "Corefile", &Context::of_process(53)).config.unwrap();
     assert!(config.blocks[0].all::<Hosts>()[0].file.path.as_os_str() == &*word);
+}
+
+#[test]
+fn an_alias_at_the_apex_leaves_the_zone_its_soa() {
+    let (soa, alias) = ("@ 60 SOA ns admin 1 1 1 1 1\n@ NS ns\n", "@ 60 CNAME example.org.\n");
+    assert!(zone::check([soa, alias].concat().as_bytes()));
+    assert!(zone::check([alias, soa].concat().as_bytes()));
 }
