@@ -5,10 +5,11 @@ use std::fs::File;
 
 use testbed::dns::{self, OpCode, RecordType};
 use testbed::http::{get, try_get};
+use testbed::namespace::{add_address, isolated};
 use testbed::net::unique_address;
 use testbed::process::{Process, Signal, command};
 use testbed::scripted::Scripted;
-use testbed::sidecar::Sidecar;
+use testbed::sidecar::{Sidecar, Site};
 use testbed::wait::{PATIENCE, wait_for, wait_until};
 
 use super::INLINE_HOSTS;
@@ -50,6 +51,17 @@ fn page_of_templates_and_dns64() -> String {
     for name in ["300.test", "word.test"] {
         server.ask(name, RecordType::AAAA);
     }
+    get(server.site.http, "/metrics").body
+}
+
+/// The kernel cache's metrics are there even if it cannot start.
+fn page_of_a_node() -> String {
+    add_address("192.0.2.53");
+    let site = site();
+    site.write_corefile(&Site::root_block("bind 192.0.2.53\nsearch_shortcut cluster.local"));
+    let mut serve = site.serve_command();
+    let server = site.start_with(serve.args(["--kernel-cache", "veth*"]));
+    server.process.wait_for_log(" serves ");
     get(server.site.http, "/metrics").body
 }
 
@@ -105,9 +117,15 @@ fn what_happens_is_counted() {
 }
 
 #[test]
+#[ignore = "needs namespaces"]
 fn the_manual_lists_exactly_the_metrics_that_exist() {
+    isolated(compare_with_the_manual);
+}
+
+fn compare_with_the_manual() {
     let (server, _upstream) = exercised();
-    let page = get(server.site.http, "/metrics").body + &page_of_templates_and_dns64();
+    let page =
+        get(server.site.http, "/metrics").body + &page_of_templates_and_dns64() + &page_of_a_node();
     let served: BTreeSet<_> =
         page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     let manual = docs::page("metrics.md");
