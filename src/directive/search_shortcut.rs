@@ -46,7 +46,8 @@ impl Directive for SearchShortcut {
     fn start(all: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
         let forwards = startup.block.forwards.iter();
         let borders = forwards.flat_map(|it| it.from.0.iter().chain(&it.except.0)).cloned();
-        let counters = startup.counters(|route| Counter::new([Series::new(DENIALS, &route.all())]));
+        let counters = startup
+            .counters(|route| Counter::new([Series::new(DENIALS, &route.all()).shown_at_zero()]));
         startup.add_handler(Shortcut {
             zones: all[0].0.clone(),
             borders: Zones(borders.collect()),
