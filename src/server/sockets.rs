@@ -6,6 +6,8 @@ use std::io;
 use std::iter::repeat_n;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
+use rustix::io::fcntl_dupfd_cloexec;
+use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
 
 use crate::{node, sys};
@@ -16,6 +18,8 @@ const BACKLOG: i32 = 1024;
 /// The transparent sockets of each family that reloads may use, for more addresses or workers.
 const SPARE_TCP: usize = 8;
 const SPARE_UDP: usize = 64;
+/// Above the descriptors that a busy server has open.
+const HIGH_DESCRIPTOR: u64 = 8192;
 
 pub fn udp(address: SocketAddr) -> io::Result<UdpSocket> {
     serve_udp(unbound(address, Type::DGRAM)?)
@@ -85,10 +89,20 @@ impl TransparentSockets {
         let fits =
             |each: &Unbound| each.kind == kind && each.address.is_ipv4() == address.is_ipv4();
         match self.0.iter().position(fits) {
-            Some(index) => Ok(Unbound { address, ..self.0.swap_remove(index) }),
+            Some(index) => {
+                let socket = with_high_descriptor(self.0.swap_remove(index).socket)?;
+                Ok(Unbound { socket, kind, address })
+            }
             None => Err(io::Error::other("with --intercept, this change takes a restart")),
         }
     }
+}
+
+/// A killed process's files are closed from the highest down, and until its sockets are, they take
+/// queries. Closing inotify, or one link of the kernel cache, takes milliseconds.
+fn with_high_descriptor(socket: Socket) -> io::Result<Socket> {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    Ok(fcntl_dupfd_cloexec(socket, HIGH_DESCRIPTOR.min(limit / 2) as i32)?.into())
 }
 
 fn serve_udp(unbound: Unbound) -> io::Result<UdpSocket> {

@@ -6,7 +6,7 @@ use testbed::dns;
 use testbed::namespace::{add_address, isolated};
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{dns_address, ip};
-use testbed::process::{Process, Signal, command};
+use testbed::process::{Process, Signal, command, run};
 use testbed::sidecar::Site;
 use testbed::wait::wait_until;
 
@@ -44,6 +44,28 @@ fn every_thread_gives_up_the_capability_and_a_reload_still_binds() {
         reload(&format!("{CLUSTER_DNS} {LOCAL_IP}"), 64);
         server.process.wait_for_log("with --intercept, this change takes a restart");
         assert!(dns::is_answering(dns_address(CLUSTER_DNS)));
+    });
+}
+
+/// The kernel closes a killed process's files from the highest down, and inotify takes milliseconds.
+#[test]
+#[ignore = "needs namespaces ss"]
+fn its_sockets_come_after_its_other_files() {
+    isolated(|| {
+        let site = crate::site();
+        site.files.write("hosts", "");
+        site.write_corefile(&Site::root_block("multisocket 2\nhosts hosts"));
+        let mut serve = site.serve_command();
+        let server = site.start_with(serve.args(["--intercept", CLUSTER_DNS]));
+        let listing = run(command("ss").args(["-lnptu", "src", &server.site.dns.to_string()]));
+        let sockets = listing.split("fd=").skip(1).map(|rest| rest.split(')').next().unwrap());
+        let mut sockets: Vec<u32> = sockets.map(|number| number.parse().unwrap()).collect();
+        let files = fs::read_dir(format!("/proc/{}/fd", server.process.pid())).unwrap();
+        let files = files.map(|file| file.unwrap().file_name().to_str().unwrap().parse().unwrap());
+        let mut files: Vec<u32> = files.collect();
+        sockets.sort_unstable();
+        files.sort_unstable();
+        assert_eq!(sockets, files[files.len() - 3..]);
     });
 }
 
