@@ -22,6 +22,12 @@ dns64:
   enabled: false
   prefix: 64:ff9b::/96
 
+# For daemonset and takeover: the pods' interfaces, such as ["veth*"], to answer repeated queries in the kernel.
+# It answers before NetworkPolicy is applied.
+kernelCache: []
+# For daemonset and takeover: deny most names of a pod's search list on the node.
+searchShortcut: false
+
 # More directives for every server block, such as `log`.
 extraDirectives: ""
 # More server blocks. In daemonset and takeover, give each `import common`.

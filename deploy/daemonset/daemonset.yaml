@@ -51,7 +51,7 @@ spec:
         # No ports are declared: they would become host ports, and keep the new pod off the node.
         - name: sidecar-dns
           image: sidecar-dns
-          args: [-conf, /etc/sidecar-dns/Corefile]
+          args: [-conf, /etc/sidecar-dns/Corefile, --kernel-cache=$(KERNEL_CACHE)]
           envFrom:
             - configMapRef:
                 name: sidecar-dns-settings

@@ -13,6 +13,18 @@ resources:
   - ../rbac
   - daemonset.yaml
 
+patches:
+  # Only if KERNEL_CACHE is set, and not empty.
+  - path: kernel-cache.yaml
+    target:
+      kind: DaemonSet
+      annotationSelector: sidecar-dns/kernel-cache,sidecar-dns/kernel-cache!=
+  - target:
+      kind: DaemonSet
+      annotationSelector: sidecar-dns/kernel-cache
+    patch: |
+      - { op: remove, path: /metadata/annotations/sidecar-dns~1kernel-cache }
+
 configMapGenerator:
   - name: sidecar-dns
     namespace: kube-system

@@ -24,3 +24,10 @@ configMapGenerator:
       # Behind NAT64: DNS64=dns64, and the prefix unless it is 64:ff9b::/96.
       - DNS64=
       - DNS64_PREFIX=
+      # The pods' interfaces, such as veth*, to answer repeated queries in the kernel. Read docs/kernel-cache.md first.
+      - KERNEL_CACHE=
+      # SEARCH_SHORTCUT=search_shortcut denies most names of a pod's search list on the node.
+      - SEARCH_SHORTCUT=
+
+replacements:
+  - path: kernel-cache.yaml

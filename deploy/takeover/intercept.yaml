@@ -13,7 +13,7 @@ spec:
           args: [setup-node, $(LOCAL_IP), --intercept, $(CLUSTER_DNS)]
       containers:
         - name: sidecar-dns
-          args: [-conf, /etc/sidecar-dns/Corefile, --intercept, $(CLUSTER_DNS)]
+          args: [-conf, /etc/sidecar-dns/Corefile, --kernel-cache=$(KERNEL_CACHE), --intercept, $(CLUSTER_DNS)]
           # The server listens only once it has taken over, and may rightly wait for ever.
           startupProbe:
             httpGet: { path: /health, port: 9254 }
@@ -25,9 +25,5 @@ spec:
             timeoutSeconds: 2
             failureThreshold: 3
             terminationGracePeriodSeconds: 2
-          securityContext:
-            capabilities:
-              # NET_RAW makes the transparent sockets, and is then given up.
-              add: [NET_BIND_SERVICE, NET_RAW]
         - name: watch-node
           args: [setup-node, $(LOCAL_IP), --intercept, $(CLUSTER_DNS), --watch]

@@ -11,6 +11,11 @@ resources:
 
 patches:
   - path: intercept.yaml
+  # NET_RAW makes the transparent sockets, and is then given up.
+  - target:
+      kind: DaemonSet
+    patch: |
+      - { op: add, path: /spec/template/spec/containers/0/securityContext/capabilities/add/-, value: NET_RAW }
 
 configMapGenerator:
   - name: sidecar-dns

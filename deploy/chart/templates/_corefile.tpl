@@ -68,6 +68,9 @@ internal.{$CLUSTER_NAME}:53 {
 
 {$CLUSTER_DOMAIN}:53 {
     import cluster
+    {{- if .Values.searchShortcut }}
+    search_shortcut
+    {{- end }}
 }
 
 in-addr.arpa:53 ip6.arpa:53 {
@@ -103,6 +106,9 @@ in-addr.arpa:53 ip6.arpa:53 {
 
 {$CLUSTER_DOMAIN}:53 {
     import common
+    {{- if .Values.searchShortcut }}
+    search_shortcut
+    {{- end }}
     forward . {$CLUSTER_DNS} {
         force_tcp
     }

@@ -14,6 +14,12 @@ resources:
 {{- $setup := concat (list "setup-node" (include "sidecar-dns.localIP" .)) $intercept }}
 {{- $args := list "-conf" "/etc/sidecar-dns/Corefile" }}
 {{- $capabilities := list "NET_BIND_SERVICE" }}
+{{- with .Values.kernelCache }}
+{{- range . }}
+{{- $args = append $args (print "--kernel-cache=" .) }}
+{{- end }}
+{{- $capabilities = concat $capabilities (list "BPF" "NET_ADMIN") }}
+{{- end }}
 {{- if $isTakeover }}
 {{- $args = concat $args $intercept }}
 {{- $capabilities = append $capabilities "NET_RAW" }}

@@ -1,7 +1,7 @@
 {{- /* Mistakes that span several values. A schema could not say what is wrong with them. */}}
 {{- with .Values }}
 
-{{- $generated := dict "dns64" .dns64.enabled }}
+{{- $generated := dict "dns64" .dns64.enabled "searchShortcut" .searchShortcut }}
 {{- range $name, $isSet := merge (dict "extraDirectives" .extraDirectives) $generated }}
 {{- if and $isSet $.Values.corefile }}
 {{- fail (printf "%s changes the generated Corefile, which corefile replaces: write it there" $name) }}
@@ -10,7 +10,7 @@
 
 {{- if eq .mode "stub" }}
 
-{{- range $name, $isSet := merge (dict "localIP" .localIP) $generated }}
+{{- range $name, $isSet := merge (dict "localIP" .localIP "kernelCache" .kernelCache) $generated }}
 {{- if $isSet }}
 {{- fail (printf "%s needs mode daemonset or takeover" $name) }}
 {{- end }}

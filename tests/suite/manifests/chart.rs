@@ -41,6 +41,10 @@ fn refuses_mistakes_and_names_the_value() {
         (STUB, "podLabels.k8s-app=dns", "k8s-app"),
         (STUB, "podMonitor.enable=true", "enable"),
         (STUB, "dns64.enabled=true", "dns64 needs mode"),
+        (STUB, "kernelCache={veth*}", "kernelCache needs mode"),
+        (STUB, "searchShortcut=true", "searchShortcut needs mode"),
+        (DAEMONSET, "kernelCache=true", "kernelCache"),
+        (DAEMONSET, "kernelCache={veth* cali*}", "kernelCache"),
         (STUB, "localIP=169.254.20.11", "localIP needs mode"),
         (STUB, "corefile=x,extraDirectives=log", "extraDirectives changes the generated Corefile"),
         (DAEMONSET, "clusterDNS=100.64.0.256", "clusterDNS"),
@@ -110,7 +114,7 @@ fn its_corefiles_are_valid_with_extra_text_and_on_ipv6() {
     let corefile = |objects: &[Value]| {
         pod(objects)["metadata"]["annotations"]["sidecar-dns/Corefile"].as_str().unwrap().to_owned()
     };
-    let ipv6 = "clusterDNS=fd00:5e4f:ce::a,dns64.enabled=true";
+    let ipv6 = "clusterDNS=fd00:5e4f:ce::a,dns64.enabled=true,searchShortcut=true";
     for (base, start, expected) in [
         (STUB.into(), "corp.example:1053 {", "corp.example"),
         (format!("{DAEMONSET},{ipv6}"), "corp.example {\nimport common", "dns64 64:ff9b::/96"),

@@ -34,6 +34,8 @@ fn with_every_setting_changed() {
         ("CLUSTER_DOMAIN=", "cluster.test", "clusterDomain=cluster.test"),
         ("DNS64=", "dns64", "dns64.enabled=true"),
         ("DNS64_PREFIX=", "2001:db8:64::/96", "dns64.prefix=2001:db8:64::/96"),
+        ("KERNEL_CACHE=", "cali*", "kernelCache={cali*}"),
+        ("SEARCH_SHORTCUT=", "search_shortcut", "searchShortcut=true"),
     ] {
         checkout.set(key, setting);
         values += &format!("{value},");
@@ -90,9 +92,11 @@ fn inline_configuration(pod: &mut Value, config_maps: &[Value]) {
     for list in ["/spec/initContainers", "/spec/containers"] {
         for container in pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
             let variables = take_variables(container, data);
-            for argument in container["args"].as_array_mut().unwrap() {
+            let arguments = container["args"].as_array_mut().unwrap();
+            for argument in arguments.iter_mut() {
                 *argument = expand(argument, &variables, |name| format!("$({name})")).into();
             }
+            arguments.retain(|argument| argument != "--kernel-cache=");
             if container["name"] == "sidecar-dns" {
                 server_variables = variables;
             }

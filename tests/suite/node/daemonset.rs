@@ -13,7 +13,7 @@ use super::world::{LOCAL_IP, World, signal};
 const APP: &str = "sidecar-dns-node";
 
 #[test]
-#[ignore = "needs root namespaces cargo cc buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl coredns dig dnsperf"]
+#[ignore = "needs root namespaces cargo cc clang buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl coredns dig dnsperf"]
 fn survives_upgrades_and_an_outage_and_can_be_removed() {
     node::isolated(|| {
         // The hosts file lacks the name, so each new container must get it some other way in time.

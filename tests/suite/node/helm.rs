@@ -1,7 +1,6 @@
 //! The chart from `helm install` to `helm uninstall`, in each mode.
 
 use testbed::node::network::{SERVICE_NAME, dns_address};
-use testbed::node::pod::Pod;
 use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE};
 use testbed::steady::SteadyClient;
 use testbed::wait::wait_for;
@@ -9,7 +8,7 @@ use testbed::wait::wait_for;
 use super::world::{LOCAL_IP, World};
 
 #[test]
-#[ignore = "needs root namespaces cargo cc buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl helm coredns dig"]
+#[ignore = "needs root namespaces cargo cc clang buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl helm coredns dig"]
 fn installs_tests_upgrades_rolls_back_and_uninstalls_in_each_mode() {
     node::isolated(|| {
         let world = World::start("prod.example.com");
@@ -114,8 +113,7 @@ impl Release<'_> {
     }
 
     fn ask_steadily(&self, server: &str, name: &str) -> SteadyClient {
-        let pod = Pod::of_process(self.world.node.pid(self.pod, "client").expect("a client"));
-        SteadyClient::start(&pod, &[dns_address(server)], name)
+        SteadyClient::start(&self.world.client(self.pod), &[dns_address(server)], name)
     }
 
     #[track_caller]

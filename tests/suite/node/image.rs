@@ -8,7 +8,7 @@ use testbed::process::{command, run};
 use super::world::{IMAGE, build_image};
 
 #[test]
-#[ignore = "needs root namespaces cargo cc buildah setcap getcap"]
+#[ignore = "needs root namespaces cargo cc clang buildah setcap getcap"]
 fn is_small_static_and_not_root() {
     node::isolated(|| {
         let store = build_image();
@@ -31,7 +31,7 @@ fn is_small_static_and_not_root() {
         assert_eq!(names, ["etc/ssl/certs/ca-certificates.crt", "sidecar-dns"]);
         let size: u64 = sizes.iter().map(|size| size.parse::<u64>().unwrap()).sum();
         assert!(size < 14_000_000, "{files}");
-        let permitted = "cap_net_bind_service,cap_net_admin,cap_net_raw=p\n";
+        let permitted = "cap_net_bind_service,cap_net_admin,cap_net_raw,cap_bpf=p\n";
         assert!(capabilities.ends_with(permitted), "{capabilities}");
         let version = version.unwrap();
         let text = String::from_utf8_lossy(&version.stdout);

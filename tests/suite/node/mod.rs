@@ -3,6 +3,7 @@
 mod daemonset;
 mod helm;
 mod image;
+mod kernel_cache;
 mod shapes;
 mod takeover;
 mod world;

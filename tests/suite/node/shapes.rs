@@ -3,16 +3,16 @@
 use testbed::node::{self, CLUSTER_DNS, NODE_IP};
 use testbed::process::run;
 
-use super::world::{LOCAL_IP, World};
+use super::world::{LOCAL_IP, NET_BIND_SERVICE, World};
 
 #[test]
-#[ignore = "needs root namespaces cargo cc buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl coredns dig"]
+#[ignore = "needs root namespaces cargo cc clang buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl coredns dig"]
 fn each_shape_serves_a_gossip_cluster() {
     node::isolated(|| each_shape_serves("demo.k8s.local"));
 }
 
 #[test]
-#[ignore = "needs root namespaces cargo cc buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl coredns dig"]
+#[ignore = "needs root namespaces cargo cc clang buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl coredns dig"]
 fn each_shape_serves_a_cluster_of_another_name() {
     node::isolated(|| each_shape_serves("prod.example.com"));
 }
@@ -94,7 +94,6 @@ fn stub(world: &World) {
 
 fn daemonset(world: &World) {
     from_each_source(world, "daemonset", "node-local", LOCAL_IP, || world.deploy_daemonset());
-    const NET_BIND_SERVICE: u64 = 1 << 10;
     world.assert_confined("sidecar-dns-node", NET_BIND_SERVICE);
     assert_may_only_watch_slices(world, "sidecar-dns-node");
 

@@ -9,15 +9,13 @@ use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE, PodNetwork};
 use testbed::steady::SteadyClient;
 use testbed::wait::{wait_for, wait_until};
 
-use super::world::{LOCAL_IP, World, signal};
+use super::world::{LOCAL_IP, NET_BIND_SERVICE, NET_RAW, World, signal};
 use crate::takeover::{assert_no_failure, assert_only_kills_failed, node_state};
 
 const APP: &str = "sidecar-dns-node";
-const NET_BIND_SERVICE: u64 = 1 << 10;
-const NET_RAW: u64 = 1 << 13;
 
 #[test]
-#[ignore = "needs root namespaces cargo cc buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl coredns dig"]
+#[ignore = "needs root namespaces cargo cc clang buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl coredns dig"]
 fn costs_running_pods_nothing_from_the_install_to_the_removal() {
     node::isolated(|| {
         fs::write("/proc/sys/net/ipv4/conf/all/rp_filter", "1").unwrap();
@@ -55,9 +53,12 @@ struct Pods {
 
 impl Pods {
     fn of(world: &World) -> Self {
-        let pod = |name| Pod::of_process(world.node.pid(name, "client").expect("a running client"));
         let api_name = world.node.cluster.host();
-        Self { ordinary: pod("ordinary"), node_local: pod("node-local"), api_name }
+        Self {
+            ordinary: world.client("ordinary"),
+            node_local: world.client("node-local"),
+            api_name,
+        }
     }
 
     fn with_resolvers(&self) -> [(&Pod, &'static str); 2] {

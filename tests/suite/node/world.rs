@@ -6,6 +6,7 @@ use std::process::Command;
 
 use serde_json::json;
 use testbed::node::image::Store;
+use testbed::node::pod::Pod;
 use testbed::node::{self, Node, POD_PATIENCE, PodNetwork};
 use testbed::process::{command, run};
 use testbed::wait::wait_for;
@@ -14,6 +15,11 @@ use crate::manifests::Checkout;
 
 pub const IMAGE: &str = "localhost/sidecar-dns:test";
 pub const LOCAL_IP: &str = "169.254.20.11";
+
+pub const NET_BIND_SERVICE: u64 = 1 << 10;
+pub const NET_ADMIN: u64 = 1 << 12;
+pub const NET_RAW: u64 = 1 << 13;
+pub const BPF: u64 = 1 << 39;
 
 const COREFILE: &str = "\
 .:53 {
@@ -209,6 +215,11 @@ impl World {
     pub fn assert_no_such_host(&self, pod: &str) {
         let error = self.discover(pod).expect_err("discovery should fail");
         assert!(error.contains("no such host"), "{error}");
+    }
+
+    /// A client pod's network. It is known by its process, so it does not outlast a restart.
+    pub fn client(&self, pod: &str) -> Pod {
+        Pod::of_process(self.node.pid(pod, "client").expect("a running client"))
     }
 
     /// Runs one of this machine's programs in a client pod's network. It needs no API server.
