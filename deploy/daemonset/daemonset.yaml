@@ -4,6 +4,8 @@ metadata:
   name: sidecar-dns
   namespace: kube-system
 spec:
+  # A new pod that fails soon after it is ready stops the rollout.
+  minReadySeconds: 10
   # The old pod stops only once the new one serves beside it.
   updateStrategy:
     rollingUpdate: { maxSurge: 10%, maxUnavailable: 0 }

@@ -5,6 +5,8 @@ metadata:
   namespace: kube-system
 spec:
   replicas: 2
+  # A new pod that fails soon after it is ready stops the rollout.
+  minReadySeconds: 10
   strategy:
     rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
   selector:

@@ -16,7 +16,6 @@ use crate::wire::NameRef;
 /// The server that has the queries now.
 #[derive(Clone, Copy)]
 pub(super) enum Incumbent {
-    /// It has much the same upstreams as we do, so one that is down for both is no reason to wait.
     Predecessor(SocketAddr),
     ClusterDns(SocketAddr),
 }
@@ -32,7 +31,7 @@ pub(super) async fn check_forwarding(
     let mut checks = Vec::new();
     for block in &service.blocks {
         let new = forwarders(block).filter(|forwarder| is_new(&forwarder.value));
-        checks.extend(new.map(|forwarder| check_answers(block, forwarder, incumbent, runtime)));
+        checks.extend(new.map(|forwarder| check_answers(forwarder, runtime)));
     }
     let mut problems: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
     if problems.is_empty() {
@@ -48,10 +47,9 @@ fn forwarders(block: &Block) -> impl Iterator<Item = &Located<Arc<Forwarder>>> {
     block.engines.resolver.iter().flat_map(|resolver| &resolver.forwarders)
 }
 
+/// It holds even if the upstream is down for the incumbent too, whose cache may be all that answers.
 async fn check_answers(
-    block: &Block,
     Located { value: forwarder, at }: &Located<Arc<Forwarder>>,
-    incumbent: Incumbent,
     runtime: &Handle,
 ) -> Option<Problem> {
     if !forwarder.has_replied() {
@@ -61,13 +59,6 @@ async fn check_answers(
     }
     if forwarder.has_replied() {
         return None;
-    }
-    if let Incumbent::Predecessor(server) = incumbent {
-        let zones = forwarder.plan.settings.from.intersection(&block.config.zones());
-        let replies = join_all(zones.0.iter().map(|zone| probe::ask(server, zone.view()))).await;
-        if replies.iter().all(|reply| *reply <= Reply::Failure) {
-            return None;
-        }
     }
     Some(at.error(format!("{} has not answered", upstream_names(forwarder))))
 }

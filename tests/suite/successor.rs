@@ -77,8 +77,14 @@ fn takes_no_query_while_its_upstream_is_wrong_and_joins_once_that_is_corrected()
 }
 
 #[test]
-fn does_not_wait_for_an_upstream_that_is_down_for_the_old_one_too() {
-    let forward = format!("forward . {}", unique_address());
-    let old = crate::site().start_block(&format!("multisocket 1\n{forward}"));
-    start_beside(&old, &forward).wait_for_log(" serves ");
+fn waits_for_each_forward_even_if_it_is_down_for_the_old_one_too() {
+    let (working, late) = (Scripted::constant([192, 0, 2, 1].into()), unique_address());
+    let forwards = format!("forward corp.example {late}\nforward . {}", working.address);
+    let old = crate::site().start_block(&format!("multisocket 1\n{forwards}"));
+    let new = start_beside(&old, &forwards);
+    new.wait_for_log(&format!("new.conf:7: upstream {late} has not answered"));
+    assert!(!new.log().contains(&format!("{} has not", working.address)), "{}", new.log());
+    assert!(!new.log().contains(" serves "));
+    let _late = Scripted::start_at(late, |it| it.send(&it.reply(ResponseCode::Refused)));
+    new.wait_for_log(" serves ");
 }

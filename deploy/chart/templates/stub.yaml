@@ -24,6 +24,8 @@ metadata:
   {{- include "sidecar-dns.metadata" (dict "root" .) | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
+  # A new pod that fails soon after it is ready stops the rollout.
+  minReadySeconds: 10
   strategy:
     rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
   selector:
