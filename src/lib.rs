@@ -22,6 +22,7 @@ pub mod server;
 pub mod source;
 mod sys;
 mod timers;
+mod traffic;
 mod upstream;
 pub mod wire;
 pub mod zone;

@@ -1,7 +1,7 @@
-//! The control socket: one JSON request a connection, and one JSON reply.
+//! The control socket: one JSON request a connection, and one JSON reply, or a line for each of many.
 
 use std::fs::{self, DirBuilder, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::http::{PAUSE_AFTER_ERROR, Sessions};
-use super::report::{Flushed, Request};
+use super::report::{Flushed, Request, Watch};
+use super::watch::MAX_WATCHERS;
 use super::{Instance, explain, inventory};
 use crate::wire::RecordType;
 
@@ -108,44 +109,76 @@ pub fn serve(path: PathBuf, instance: Arc<Instance>) -> impl Future<Output = ()>
 async fn session(mut stream: UnixStream, instance: Arc<Instance>) -> io::Result<()> {
     let mut line = Vec::new();
     BufReader::new(&mut stream).take(MAX_REQUEST_SIZE).read_until(b'\n', &mut line).await?;
+    let service = instance.service.load_full();
     let reply = match serde_json::from_slice(&line) {
-        Ok(Request::Status) => answer(Request::Status, &instance),
-        // These may go through a million records, which must not hold up the probes.
-        Ok(request) => tokio::task::spawn_blocking(move || answer(request, &instance)).await?,
-        Err(error) => serde_json::to_vec(&Err::<(), _>(format!(
+        Ok(Request::Status) => work_out(move || inventory::status(&instance)).await,
+        Ok(Request::Records { zone }) => {
+            work_out(move || inventory::served_records(&service, zone.view())).await
+        }
+        Ok(Request::Explain { name, record_type, client }) => {
+            work_out(move || {
+                let kernel_cache = instance.environment.running_kernel_cache();
+                explain::explain(&service, kernel_cache, &name, RecordType(record_type), client)
+            })
+            .await
+        }
+        Ok(Request::Flush { zone }) => {
+            work_out(move || {
+                let caches = service.blocks.iter().filter_map(|block| block.engines.cache.as_ref());
+                Flushed { flushed: caches.map(|cache| cache.flush(zone.view())).sum() }
+            })
+            .await
+        }
+        Ok(Request::Reload) => {
+            // Or the old configuration would outlive the reply.
+            drop(service);
+            Ok(serde_json::to_vec(&instance.reload().await)?)
+        }
+        Ok(Request::Watch(watch)) => {
+            return instance.watchers.start(
+                stream.into_std()?,
+                watch,
+                instance.environment.clone(),
+            );
+        }
+        Err(error) => Ok(serde_json::to_vec(&Err::<(), _>(format!(
             "not a request of at most {MAX_REQUEST_SIZE} bytes: {error}"
-        ))),
+        )))?),
     };
     stream.write_all(&reply?).await
 }
 
-fn answer(request: Request, instance: &Instance) -> serde_json::Result<Vec<u8>> {
-    fn success(reply: impl Serialize) -> serde_json::Result<Vec<u8>> {
-        serde_json::to_vec(&Ok::<_, ()>(reply))
-    }
-    let service = instance.service.load_full();
-    match request {
-        Request::Status => success(inventory::status(instance)),
-        Request::Records { zone } => success(inventory::served_records(&service, zone.view())),
-        Request::Explain { name, record_type, client } => {
-            let kernel_cache = instance.environment.running_kernel_cache();
-            success(explain::explain(
-                &service,
-                kernel_cache,
-                &name,
-                RecordType(record_type),
-                client,
-            ))
-        }
-        Request::Flush { zone } => {
-            let caches = service.blocks.iter().filter_map(|block| block.engines.cache.as_ref());
-            success(Flushed { flushed: caches.map(|cache| cache.flush(zone.view())).sum() })
-        }
-    }
+/// A reply may take going through a million records, which must not hold up the probes.
+async fn work_out<T: Serialize>(reply: impl FnOnce() -> T + Send + 'static) -> io::Result<Vec<u8>> {
+    Ok(tokio::task::spawn_blocking(move || serde_json::to_vec(&Ok::<_, ()>(reply()))).await??)
 }
 
-/// The client's side.
-pub fn ask<T: DeserializeOwned>(path: &Path, request: &Request) -> io::Result<T> {
+/// The client's side. An `Err` within is the server's refusal.
+pub fn ask<T: DeserializeOwned>(path: &Path, request: &Request) -> io::Result<Result<T, String>> {
+    let mut stream = send(path, request)?;
+    stream.set_read_timeout(Some(TIME_LIMIT))?;
+    let mut reply = Vec::new();
+    stream.read_to_end(&mut reply)?;
+    Ok(serde_json::from_slice(&reply)?)
+}
+
+/// The replies, as they come.
+pub fn watch<T: DeserializeOwned>(
+    path: &Path,
+    watch: Watch,
+) -> io::Result<impl Iterator<Item = Result<T, String>> + use<T>> {
+    let mut lines = io::BufReader::new(send(path, &Request::Watch(watch))?).lines();
+    Ok(std::iter::from_fn(move || {
+        let reply: Option<Result<Option<T>, String>> =
+            lines.next().and_then(|line| serde_json::from_str(&line.ok()?).ok());
+        let lost = || {
+            Err(format!("the server has stopped, or has {MAX_WATCHERS} newer watchers than this"))
+        };
+        reply.unwrap_or_else(lost).transpose()
+    }))
+}
+
+fn send(path: &Path, request: &Request) -> io::Result<std::os::unix::net::UnixStream> {
     let mut stream = std::os::unix::net::UnixStream::connect(path)?;
     // Anyone can make a folder in /tmp before we do.
     if path == default_path()
@@ -153,9 +186,6 @@ pub fn ask<T: DeserializeOwned>(path: &Path, request: &Request) -> io::Result<T>
     {
         return Err(io::Error::other("the socket belongs to another user"));
     }
-    stream.set_read_timeout(Some(TIME_LIMIT))?;
     stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
-    let mut reply = Vec::new();
-    stream.read_to_end(&mut reply)?;
-    serde_json::from_slice::<Result<T, String>>(&reply)?.map_err(io::Error::other)
+    Ok(stream)
 }

@@ -1,14 +1,19 @@
 //! Lists what the server holds, for `status` and `records`.
 
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
 use super::report::{CacheStatus, RecordReport, SourceStatus, Status};
 use super::{Instance, feeds};
 use crate::cache::Kind;
 use crate::pipeline::Service;
-use crate::source::age_seconds;
+use crate::source::{Feed, age_seconds};
 use crate::wire::NameRef;
 
 pub(super) fn status(instance: &Instance) -> Status {
-    let service = instance.service.load();
+    let service = instance.service.load_full();
+    // First, since it adds its replies to the caches' hits.
+    let kernel_cache = instance.kernel_cache_status();
     let continuously = service
         .blocks
         .iter()
@@ -18,12 +23,14 @@ pub(super) fn status(instance: &Instance) -> Status {
         None => instance.unready(continuously),
     };
     let missing = instance.addresses.states().into_iter().filter(|(_, state)| state.is_missing);
-    let sources = feeds(&service).into_iter().map(|feed| {
+    let feeds = feeds(&service);
+    let sources = feeds.iter().zip(served_counts(&service, &feeds)).map(|(feed, records)| {
         let (snapshot, condition) = (feed.snapshot(), feed.condition());
         SourceStatus {
             kind: feed.kind,
             source: feed.label.clone(),
-            records: condition.records,
+            records,
+            held: condition.records,
             skipped: snapshot.skipped,
             age_seconds: age_seconds(condition.changed),
             trouble: condition.trouble.map(|trouble| trouble.cause),
@@ -36,6 +43,7 @@ pub(super) fn status(instance: &Instance) -> Status {
             block: block.config.to_string(),
             entries: success.entries + denial.entries,
             bytes: success.bytes + denial.bytes,
+            last_minute: cache.lookups.last_minute(),
         })
     });
     let resolvers = service.blocks.iter().filter_map(|block| block.engines.resolver.as_ref());
@@ -50,8 +58,40 @@ pub(super) fn status(instance: &Instance) -> Status {
         sources: sources.collect(),
         upstreams: resolvers.flat_map(|resolver| resolver.statuses(None)).collect(),
         caches: caches.collect(),
-        kernel_cache: instance.kernel_cache_status(),
+        kernel_cache,
     }
+}
+
+/// How many lines of [`served_records`] each feed has. It keeps only a hash of each, since probes ask often.
+fn served_counts(service: &Service, feeds: &[&Arc<Feed>]) -> Vec<usize> {
+    let hasher = foldhash::quality::RandomState::default();
+    let place = |feed: &Arc<Feed>| feeds.iter().position(|known| Arc::ptr_eq(known, feed));
+    let mut hashes = vec![Vec::new(); feeds.len()];
+    for block in &service.blocks {
+        let zones = block.config.zones();
+        if let Some(sources) = &block.engines.sources {
+            sources.for_each_record(
+                false,
+                |record| zones.contains(record.name),
+                |it| {
+                    if let Some(place) = place(it.feed) {
+                        hashes[place].push(hasher.hash_one((it.record, it.ttl, it.overridden)));
+                    }
+                },
+            );
+        }
+        for source in &block.engines.zone_files {
+            let zone = source.zone();
+            let (Some(place), Some(zone)) = (place(&source.feed), &*zone) else { continue };
+            let served = zone.records.iter().filter(|it| zones.contains(it.record.owner.view()));
+            hashes[place].extend(served.map(|it| hasher.hash_one((&it.record, &it.file, it.line))));
+        }
+    }
+    let count_distinct = |mut hashes: Vec<u64>| {
+        hashes.sort_unstable();
+        hashes.chunk_by(u64::eq).count()
+    };
+    hashes.into_iter().map(count_distinct).collect()
 }
 
 /// What the service would answer with, by name. A record that several blocks serve is listed once.
@@ -66,8 +106,17 @@ pub(super) fn served_records(service: &Service, zone: NameRef<'_>) -> Vec<Record
         list.extend(block.engines.zone_files.iter().flat_map(|source| source.records(is_wanted)));
     }
     list.sort_by_cached_key(|record| {
-        (record.name.to_string(), record.overridden, record.address, record.origin.clone())
+        (
+            record.name.to_string(),
+            record.overridden,
+            record.address,
+            record.origin.clone(),
+            record.ttl,
+        )
     });
-    list.dedup();
+    // A second may end between two blocks.
+    list.dedup_by(|later, first| {
+        RecordReport { age_seconds: first.age_seconds, ..later.clone() } == *first
+    });
     list
 }

@@ -6,6 +6,7 @@ pub mod http;
 mod inventory;
 pub mod report;
 mod scrape;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +14,11 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use report::Reloaded;
+use tokio::sync::{mpsc, oneshot};
+use watch::Watchers;
 
+use crate::cache::Lookups;
 use crate::kernel_cache::KernelCacheStatus;
 use crate::node::Presence;
 use crate::pipeline::Service;
@@ -32,6 +37,9 @@ fn feeds(service: &Service) -> Vec<&Arc<Feed>> {
     feeds
 }
 
+/// Asks for a reload, and is where its result goes.
+pub type ReloadRequest = oneshot::Sender<Result<Reloaded, String>>;
+
 /// The process, across reloads.
 pub struct Instance {
     pub service: ArcSwap<Service>,
@@ -40,17 +48,24 @@ pub struct Instance {
     /// Why we are not listening yet.
     pub waiting: Mutex<Option<String>>,
     pub addresses: Arc<Presence>,
+    /// Whether we listen with `--intercept`.
+    pub is_intercepting: AtomicBool,
+    reloads: mpsc::Sender<ReloadRequest>,
+    watchers: Watchers,
     started: Instant,
 }
 
 impl Instance {
-    pub fn new(environment: Arc<Environment>) -> Arc<Self> {
+    pub fn new(environment: Arc<Environment>, reloads: mpsc::Sender<ReloadRequest>) -> Arc<Self> {
         Arc::new(Self {
             service: ArcSwap::default(),
             environment,
             is_draining: false.into(),
             waiting: Mutex::default(),
             addresses: Arc::default(),
+            is_intercepting: false.into(),
+            reloads,
+            watchers: Watchers::default(),
             started: Instant::now(),
         })
     }
@@ -58,6 +73,26 @@ impl Instance {
     /// Depends on nothing outside the process: a restart would not cure that.
     pub fn is_alive(&self) -> bool {
         !self.environment.has_lost_worker.load(Ordering::Relaxed)
+    }
+
+    /// Keeps each cache's hits of the last minute, for `status`.
+    pub async fn sample_caches(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Lookups::SAMPLE_INTERVAL).await;
+            if let Some(kernel_cache) = self.environment.running_kernel_cache() {
+                kernel_cache.count_hits();
+            }
+            let service = self.service.load();
+            let caches = service.blocks.iter().filter_map(|block| block.engines.cache.as_ref());
+            caches.for_each(|cache| cache.lookups.sample(Instant::now()));
+        }
+    }
+
+    async fn reload(&self) -> Result<Reloaded, String> {
+        let (request, result) = oneshot::channel();
+        // If this fails the request is dropped, and so the wait fails too.
+        let _ = self.reloads.send(request).await;
+        result.await.unwrap_or_else(|_| Err("the server is shutting down".into()))
     }
 
     fn kernel_cache_status(&self) -> Option<KernelCacheStatus> {
@@ -100,7 +135,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_dead_worker_fails_liveness_and_a_finished_one_does_not() {
-        let instance = Instance::new(Environment::new(tokio::runtime::Handle::current()));
+        let instance =
+            Instance::new(Environment::new(tokio::runtime::Handle::current()), mpsc::channel(1).0);
         instance.environment.liveness_guard().finished();
         assert!(instance.is_alive());
         let guard = instance.environment.liveness_guard();

@@ -1,12 +1,16 @@
 //! The control socket's messages. The replies are also what `--json` prints.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cache::LookupCounts;
 use crate::chain::Resolution;
+use crate::corefile::{Problem, Problems, Severity};
 pub use crate::kernel_cache::KernelCacheStatus;
 pub use crate::source::RecordReport;
+pub use crate::traffic::{Figures, Filter, QueryReport, TopReport};
 pub use crate::upstream::UpstreamStatus;
 use crate::wire::Name;
 use crate::zone::SourceKind;
@@ -18,6 +22,64 @@ pub enum Request {
     Records { zone: Name },
     Explain { name: Name, record_type: u16, client: IpAddr },
     Flush { zone: Name },
+    Reload,
+    Watch(Watch),
+}
+
+/// A request with many replies, one a line.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Watch {
+    /// A [`TopReport`] at the end of each span.
+    Top { span: Duration, repeats: bool },
+    /// A [`TailLine`] for each query.
+    Tail { filter: Filter, span: Option<Duration> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum TailLine {
+    Query(QueryReport),
+    Gap { dropped: u64 },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reloaded {
+    /// If not, the old configuration was kept.
+    pub reloaded: bool,
+    /// Whether the new configuration differs from the old.
+    pub changed: bool,
+    pub problems: Vec<ProblemReport>,
+    pub left_out: usize,
+}
+
+impl Reloaded {
+    pub fn kept(problems: &Problems) -> Self {
+        let (left_out, problems) = (problems.left_out(), problems.iter().map(Into::into).collect());
+        Self { reloaded: false, changed: false, problems, left_out }
+    }
+
+    pub fn applied(warnings: &Problems, changed: bool) -> Self {
+        Self { reloaded: true, changed, ..Self::kept(warnings) }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ProblemReport {
+    pub severity: Severity,
+    pub file: String,
+    /// Zero stands for the whole file.
+    pub line: u32,
+    pub message: String,
+    /// The line as it is written.
+    pub text: String,
+}
+
+impl From<&Problem> for ProblemReport {
+    fn from(Problem { severity, at, message }: &Problem) -> Self {
+        let (file, text) = (at.file.to_string(), at.text.to_string());
+        Self { severity: *severity, file, line: at.line, message: message.clone(), text }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,7 +104,11 @@ pub struct Status {
 pub struct SourceStatus {
     pub kind: SourceKind,
     pub source: String,
+    /// As many as `records` lists.
     pub records: usize,
+    /// All that the source has, within its directives' zones or not.
+    #[serde(default)]
+    pub held: usize,
     pub skipped: usize,
     pub age_seconds: u64,
     /// Why the records may be out of date.
@@ -54,6 +120,8 @@ pub struct CacheStatus {
     pub block: String,
     pub entries: usize,
     pub bytes: usize,
+    #[serde(default)]
+    pub last_minute: LookupCounts,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,14 +1,16 @@
 //! The metrics that are states, read from the running service at each scrape.
 
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use super::{Instance, feeds};
-use crate::directive;
 use crate::metrics::{Family, Page};
 use crate::pipeline::{Block, Service};
 use crate::source::SourceKind;
 use crate::source::hosts::ORPHANED;
 use crate::upstream::HealthState;
+use crate::{directive, traffic};
 
 pub(super) fn render(instance: &Instance) -> String {
     let mut page = Page::default();
@@ -20,6 +22,14 @@ pub(super) fn render(instance: &Instance) -> String {
     let family =
         Family { name: "sidecar_dns_tcp_connections", help: "Open DNS connections from clients." };
     page.gauge(family, &[], instance.environment.connections.count() as f64);
+    let family =
+        Family { name: "sidecar_dns_watchers", help: "Running `top` and `tail` commands." };
+    page.gauge(family, &[], traffic::watchers() as f64);
+    let family = Family {
+        name: "sidecar_dns_intercepting",
+        help: "Whether we listen for pods' queries to the kube-dns address.",
+    };
+    page.gauge(family, &[], instance.is_intercepting.load(Ordering::Relaxed).into());
     kernel_cache(&mut page, instance);
     addresses(&mut page, instance);
     sources(&mut page, &service);
@@ -144,6 +154,17 @@ fn upstreams(page: &mut Page, service: &Service) {
         &[],
         service.forwarders().map(|forwarder| forwarder.in_flight()).sum::<usize>() as f64,
     );
+    let family = Family {
+        name: "sidecar_dns_upstream_failing",
+        help: "Whether the upstream answers only with errors.",
+    };
+    let mut failing = BTreeMap::<_, bool>::new();
+    for upstream in service.forwarders().flat_map(|forwarder| forwarder.upstreams().to_vec()) {
+        *failing.entry(upstream.address.socket).or_default() |= upstream.is_failing();
+    }
+    for (address, is_failing) in failing {
+        page.gauge(family, &[("to", &address.to_string())], is_failing.into());
+    }
     let mut states = Vec::new();
     for forwarder in service.forwarders() {
         states.extend(

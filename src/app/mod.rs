@@ -22,11 +22,13 @@ use ports::Ports;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signals::{Order, Signals};
 use tokio::runtime::Builder;
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
-use crate::admin::{Instance, control};
+use crate::admin::report::Reloaded;
+use crate::admin::{Instance, ReloadRequest, control};
 use crate::config::{Config, Context};
 use crate::corefile::{Problem, Problems};
 use crate::directive::ReloadPoll;
@@ -90,9 +92,11 @@ pub fn run(config: Config, options: Options) -> Result<(), StartError> {
         .enable_all()
         .build()?;
     let control = Builder::new_current_thread().thread_name("control").enable_all().build()?;
-    let instance = Instance::new(Environment::new(data.handle().clone()));
-    let result =
-        control.block_on(Box::pin(async { App::start(config, options, instance)?.run().await }));
+    let (reload_sender, reloads) = mpsc::channel(1);
+    let instance = Instance::new(Environment::new(data.handle().clone()), reload_sender);
+    control.spawn(instance.clone().sample_caches());
+    let result = control
+        .block_on(Box::pin(async { App::start(config, options, instance, reloads)?.run().await }));
     // Whatever still runs, such as a credential plugin that hangs, must not keep us.
     control.shutdown_background();
     data.shutdown_background();
@@ -110,6 +114,7 @@ struct App {
     phase: Phase,
     control: Option<JoinHandle<()>>,
     signals: Signals,
+    reloads: mpsc::Receiver<ReloadRequest>,
 }
 
 impl App {
@@ -118,6 +123,7 @@ impl App {
         config: Config,
         mut options: Options,
         instance: Arc<Instance>,
+        reloads: mpsc::Receiver<ReloadRequest>,
     ) -> Result<Self, StartError> {
         let signals = Signals::catch()?;
         if let Some(KernelCacheOptions { interfaces, program }) = options.kernel_cache.take() {
@@ -145,6 +151,7 @@ impl App {
             instance,
             pool: Arc::new(Mutex::new(pool)),
             signals,
+            reloads,
         })
     }
 
@@ -189,9 +196,16 @@ impl App {
                     Order::Stop => break,
                     Order::Reload => true,
                 },
+                Some(request) = self.reloads.recv() => {
+                    // The command may have been interrupted meanwhile.
+                    let _ = request.send(self.reload(true).await);
+                    continue;
+                }
                 () = next_poll(self.config.reload()) => false,
             };
-            self.reload(asked).await;
+            if let Err(refusal) = self.reload(asked).await {
+                info!("{refusal}");
+            }
         }
         if self.phase != Phase::Waiting {
             self.drain().await;
@@ -219,6 +233,9 @@ impl App {
     fn listen(&mut self, phase: Phase) -> Result<(), StartError> {
         self.ports.open(&self.config, &self.instance.service.load(), &self.instance)?;
         self.phase = phase;
+        self.instance
+            .is_intercepting
+            .store(!self.options.intercepted.is_empty(), Ordering::Relaxed);
         *self.instance.waiting.lock() = None;
         if let Some(path) = &self.options.pidfile {
             std::fs::write(path, format!("{}\n", std::process::id()))
@@ -249,18 +266,20 @@ impl App {
         }
     }
 
-    /// A poll acts only on a change, where a signal always acts.
-    async fn reload(&mut self, asked: bool) {
-        let Some(path) = &self.options.corefile else {
-            return info!(
-                "nothing to reload: the configuration comes from flags, and its files are watched"
-            );
-        };
+    /// A poll acts only on a change, where a signal or a command always acts.
+    async fn reload(&mut self, asked: bool) -> Result<Reloaded, String> {
+        let path = self.options.corefile.as_ref().ok_or(
+            "nothing to reload: the configuration comes from flags, and its files are watched",
+        )?;
         let loaded = Config::from_file(path, &Context::of_process(self.options.default_port));
         let mut problems = without_loop_warnings(loaded.problems, &self.options.intercepted);
-        match loaded.config {
-            Some(config) if !asked && config == self.config => return self.rejected = None,
-            Some(config) => match self.replace(config).await {
+        if let Some(config) = loaded.config {
+            let changed = config != self.config;
+            if !asked && !changed {
+                self.rejected = None;
+                return Ok(Reloaded::kept(&problems));
+            }
+            match self.replace(config).await {
                 Ok(()) => {
                     self.rejected = None;
                     GLOBAL.reloads.inc();
@@ -268,11 +287,11 @@ impl App {
                     if self.phase != Phase::Waiting {
                         self.announce();
                     }
-                    return info!("reloaded the Corefile");
+                    info!("reloaded the Corefile");
+                    return Ok(Reloaded::applied(&problems, changed));
                 }
                 Err(found) => problems.add_all(found),
-            },
-            None => {}
+            }
         }
         if self.rejected.replace(problems.clone()).is_none_or(|before| asked || before != problems)
         {
@@ -280,6 +299,7 @@ impl App {
             logging::problems(&problems);
             error!("the Corefile was not reloaded; the old configuration stays in service");
         }
+        Ok(Reloaded::kept(&problems))
     }
 
     async fn replace(&mut self, config: Config) -> Result<(), Problems> {
@@ -311,6 +331,8 @@ impl App {
     /// A second signal cuts a step short.
     async fn drain(&mut self) {
         self.instance.is_draining.store(true, Ordering::Relaxed);
+        self.reloads.close();
+        while self.reloads.try_recv().is_ok() {}
         let lameduck = self.config.lameduck();
         if !lameduck.is_zero() {
             info!("not ready from now on; still serving for the lameduck of {lameduck:?}");

@@ -1,6 +1,7 @@
 //! Stored upstream answers: what may be kept, for how long, and when it is served.
 
 mod entry;
+mod lookups;
 mod memo;
 mod settings;
 mod store;
@@ -8,6 +9,7 @@ mod store;
 use std::time::{Duration, Instant};
 
 pub use entry::Entry;
+pub use lookups::{LookupCounts, Lookups};
 pub use memo::Memo;
 use parking_lot::Mutex;
 pub use settings::{CacheSettings, Prefetch, Refresh, ServeStale, StoreSettings};
@@ -38,6 +40,7 @@ impl Kind {
 
 pub struct Cache {
     pub settings: CacheSettings,
+    pub lookups: Lookups,
     stores: [Store; 2],
     /// Makes the move of a question from one store to the other a single step among writers.
     writing: Mutex<()>,
@@ -63,7 +66,7 @@ impl Hit {
 impl Cache {
     pub fn new(settings: CacheSettings) -> Self {
         let stores = [&settings.success, &settings.denial].map(|store| Store::new(store.capacity));
-        Self { settings, stores, writing: Mutex::default() }
+        Self { settings, lookups: Lookups::default(), stores, writing: Mutex::default() }
     }
 
     pub fn store(&self, kind: Kind) -> &Store {

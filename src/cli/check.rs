@@ -7,8 +7,9 @@ use serde_json::json;
 
 use super::serve::DefaultPort;
 use super::{Failure, Output};
+use crate::admin::report::ProblemReport;
 use crate::config::{Config, Context};
-use crate::corefile::{Problem, Severity};
+use crate::corefile::{Location, Problem, Severity};
 use crate::logging::Escaped;
 
 #[derive(Args)]
@@ -36,10 +37,7 @@ impl Check {
             }
             return Ok(Output { text: super::json(&report)?, success });
         }
-        let mut text: String = problems.iter().map(show).collect();
-        if problems.left_out() > 0 {
-            text += &format!("{} more problems were left out\n", problems.left_out());
-        }
+        let mut text = show_problems(problems.iter().map(Into::into), problems.left_out());
         let errors = problems.iter().filter(|problem| problem.severity == Severity::Error).count();
         let count = |count: usize, noun: &str| {
             format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
@@ -54,11 +52,23 @@ impl Check {
     }
 }
 
-fn show(Problem { severity, at, message }: &Problem) -> String {
-    let severity = if *severity == Severity::Error { "error" } else { "warning" };
+pub(super) fn show_problems(
+    problems: impl Iterator<Item = ProblemReport>,
+    left_out: usize,
+) -> String {
+    let mut text: String = problems.map(show).collect();
+    if left_out > 0 {
+        text += &format!("{left_out} more problems were left out\n");
+    }
+    text
+}
+
+fn show(ProblemReport { severity, file, line, message, text }: ProblemReport) -> String {
+    let severity = if severity == Severity::Error { "error" } else { "warning" };
+    let at = Location::line_of(&file, line, &text);
     let head = format!("{}\n", Escaped(&format!("{at}: {severity}: {message}")));
-    match at.line {
+    match line {
         0 => head,
-        line => format!("{head}{line:>5} | {}\n", Escaped(&at.text.replace('\t', "    "))),
+        line => format!("{head}{line:>5} | {}\n", Escaped(&text.replace('\t', "    "))),
     }
 }

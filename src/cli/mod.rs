@@ -3,11 +3,15 @@
 mod check;
 mod flags;
 mod privilege;
+mod reload;
 mod remote;
 mod serve;
 mod setup_node;
+mod status;
 mod stub;
 mod table;
+mod tail;
+mod top;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -55,7 +59,15 @@ enum Command {
     Stub(stub::Stub),
     /// Show a running server's sources, upstreams and caches; exit 1 unless it is ready
     #[command(after_help = "Example:\n  sidecar-dns status --json")]
-    Status(remote::Status),
+    Status(status::Status),
+    /// Show the busiest clients and names, the names that fail, and the slowest
+    #[command(after_help = "Examples:\n  sidecar-dns top\n  sidecar-dns top --for 10 --json")]
+    Top(top::Top),
+    /// Show queries as they are answered
+    #[command(
+        after_help = "Examples:\n  sidecar-dns tail --client 192.0.2.17\n  sidecar-dns tail --name example.com --slower-than 100ms"
+    )]
+    Tail(tail::Tail),
     /// List the records that a running server holds, and where each came from
     #[command(after_help = "Example:\n  sidecar-dns records internal.demo.k8s.local")]
     Records(remote::Records),
@@ -67,6 +79,9 @@ enum Command {
     /// Empty a running server's caches
     #[command(after_help = "Example:\n  sidecar-dns flush example.com")]
     Flush(remote::Flush),
+    /// Have a running server read its Corefile again; exit 1 if it keeps the old one
+    #[command(after_help = "Example:\n  sidecar-dns reload --json")]
+    Reload(reload::Reload),
     /// Put the DaemonSet's address on this node, or take it off
     #[command(
         after_help = "Examples:\n  sidecar-dns setup-node 169.254.20.11\n  sidecar-dns setup-node 169.254.20.11 --intercept 100.64.0.10 --watch"
@@ -97,16 +112,15 @@ pub fn main() -> ExitCode {
         Some(Command::Check(check)) => check.run(),
         Some(Command::Stub(stub)) => stub.run(),
         Some(Command::Status(status)) => status.run(),
+        Some(Command::Top(top)) => top.run(),
+        Some(Command::Tail(tail)) => tail.run(),
+        Some(Command::Reload(reload)) => reload.run(),
         Some(Command::Records(records)) => records.run(),
         Some(Command::Explain(explain)) => explain.run(),
         Some(Command::Flush(flush)) => flush.run(),
         Some(Command::SetupNode(setup)) => setup.run(),
     };
-    let printed = result.and_then(|Output { text, success }| match print(&text) {
-        // A reader such as `head` may leave early.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(success),
-    });
+    let printed = result.and_then(|Output { text, success }| print(&text).map(|_| success));
     let success = printed.unwrap_or_else(|failure| {
         eprintln!("error: {}", Escaped(&failure.to_string()));
         false
@@ -114,9 +128,16 @@ pub fn main() -> ExitCode {
     if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn print(text: &str) -> io::Result<()> {
+/// Gives whether there still is a reader. One such as `head` may leave early.
+fn print(text: &str) -> Result<bool, Failure> {
     // After serving there is nothing to print, and the query log may be stuck with the lock on the stream.
-    if text.is_empty() { Ok(()) } else { io::stdout().write_all(text.as_bytes()) }
+    if text.is_empty() {
+        return Ok(true);
+    }
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
+    }
 }
 
 fn with_two_dashes(argument: OsString) -> OsString {

@@ -1,7 +1,9 @@
-//! The subcommands that ask a running server.
+//! How subcommands ask a running server, and `records`, `explain` and `flush`.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use serde::Serialize;
@@ -10,29 +12,42 @@ use serde::de::DeserializeOwned;
 use super::table::{age, paragraphs, table};
 use super::{Failure, Output};
 use crate::admin::control;
-use crate::admin::report::{self, Explanation, Flushed, RecordReport, Request, UpstreamStatus};
+use crate::admin::report::{Explanation, Flushed, RecordReport, Request, UpstreamStatus, Watch};
+use crate::corefile::go_duration;
 use crate::logging::Escaped;
 use crate::wire::{Name, RecordType};
 
 #[derive(Args)]
-struct Connection {
+pub(super) struct Connection {
     /// The server's control socket [default: /tmp/sidecar-dns-UID/control.sock]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 impl Connection {
-    fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
-        let path = self.control.clone().unwrap_or_else(control::default_path);
-        control::ask(&path, request).map_err(|error| {
-            format!("cannot ask the server at {}: {error}. Is it running, as this user and with the same --control?", path.display()).into()
-        })
+    fn path(&self) -> PathBuf {
+        self.control.clone().unwrap_or_else(control::default_path)
     }
 
-    fn render<T: Serialize>(
+    fn unreachable(&self, error: &io::Error) -> Failure {
+        format!("cannot ask the server at {}: {error}. Is it running, as this user and with the same --control?", self.path().display()).into()
+    }
+
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
+        Ok(control::ask(&self.path(), request).map_err(|error| self.unreachable(&error))??)
+    }
+
+    pub fn watch<T: DeserializeOwned>(
+        &self,
+        watch: Watch,
+    ) -> Result<impl Iterator<Item = Result<T, String>>, Failure> {
+        control::watch(&self.path(), watch).map_err(|error| self.unreachable(&error))
+    }
+
+    pub fn render<T: Serialize>(
         &self,
         reply: &T,
         for_people: impl FnOnce(&T) -> String,
@@ -41,82 +56,24 @@ impl Connection {
     }
 }
 
-#[derive(Args)]
-pub(super) struct Status {
-    #[command(flatten)]
-    connection: Connection,
+/// The value of `--for`.
+pub(super) fn parse_span(text: &str) -> Result<Duration, &'static str> {
+    let unit = if text.parse::<f64>().is_ok() { "s" } else { "" };
+    let span = go_duration(&format!("{text}{unit}")).filter(|span| !span.is_zero());
+    span.ok_or("expected seconds above zero, or a duration such as 2m")
 }
 
-impl Status {
-    pub fn run(self) -> Result<Output, Failure> {
-        let status: report::Status = self.connection.ask(&Request::Status)?;
-        Ok(Output { success: status.ready, ..self.connection.render(&status, show_status)? })
-    }
+pub(super) fn state(upstream: &UpstreamStatus) -> String {
+    format!("{:?}", upstream.state).to_lowercase()
 }
 
-fn show_status(status: &report::Status) -> String {
-    let state = if status.ready { "ready" } else { "NOT READY" };
-    let mut head = format!(
-        "sidecar-dns {} is {state} on {} (pid {}, up {})\n",
-        status.version,
-        addresses(&status.listening),
-        status.pid,
-        age(status.uptime_seconds)
-    );
-    head.extend(status.unready.iter().map(|cause| format!("  {}\n", Escaped(cause))));
-    head.extend(status.missing_addresses.iter().map(|ip| format!("  no interface has {ip}\n")));
-    let sources = status.sources.iter().map(|source| {
-        let state = source.trouble.clone().unwrap_or_else(|| "synced".into());
-        let counts = [source.records, source.skipped].map(|count| count.to_string());
-        let [records, skipped] = counts;
-        [
-            source.source.clone(),
-            source.kind.as_str().into(),
-            records,
-            skipped,
-            age(source.age_seconds),
-            state,
-        ]
-    });
-    let caches = status
-        .caches
-        .iter()
-        .map(|cache| [cache.block.clone(), cache.entries.to_string(), cache.bytes.to_string()]);
-    paragraphs([
-        head,
-        table(["SOURCE", "KIND", "RECORDS", "SKIPPED", "AGE", "STATE"], sources),
-        show_upstreams(&status.upstreams),
-        table(["CACHE", "ENTRIES", "BYTES"], caches),
-        status.kernel_cache.as_ref().map(show_kernel_cache).unwrap_or_default(),
-    ])
-}
-
-fn show_kernel_cache(status: &report::KernelCacheStatus) -> String {
-    let state = match &status.trouble {
-        Some(trouble) => trouble.clone(),
-        None if status.interfaces.is_empty() => "no pod's veth matches".into(),
-        None => "on".into(),
-    };
-    let row = [
-        format!("{} interfaces", status.interfaces.len()),
-        status.entries.to_string(),
-        status.replies.to_string(),
-        state,
-    ];
-    table(["KERNEL CACHE", "ENTRIES", "REPLIES", "STATE"], [row])
-}
-
-fn addresses(listening: &[SocketAddr]) -> String {
+pub(super) fn addresses(listening: &[SocketAddr]) -> String {
     listening.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
 fn show_upstreams(upstreams: &[UpstreamStatus]) -> String {
     let row = |upstream: &UpstreamStatus| {
-        [
-            upstream.address.clone(),
-            format!("{:?}", upstream.state).to_lowercase(),
-            upstream.directive.clone(),
-        ]
+        [upstream.address.clone(), state(upstream), upstream.directive.clone()]
     };
     table(["UPSTREAM", "STATE", "DIRECTIVE"], upstreams.iter().map(row))
 }

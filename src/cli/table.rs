@@ -35,3 +35,14 @@ pub(super) fn age(seconds: u64) -> String {
         _ => format!("{}d", seconds / 86_400),
     }
 }
+
+pub(super) fn latency(milliseconds: f64) -> String {
+    match milliseconds {
+        ..9.995 => format!("{milliseconds:.2}ms"),
+        _ => format!("{milliseconds:.0}ms"),
+    }
+}
+
+pub(super) fn share(part: u64, whole: u64) -> String {
+    (part * 100).checked_div(whole).map_or("-".into(), |percent| format!("{percent}%"))
+}

@@ -118,7 +118,7 @@ impl Node {
 
 /// Go's syntax, which CoreDNS uses: `1h30m`, `.5s`, `0`. jiff reads only the units, since it wants
 /// them in order, a fraction only on the last, and digits on both sides of a point.
-fn go_duration(text: &str) -> Option<Duration> {
+pub fn go_duration(text: &str) -> Option<Duration> {
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
     let numbers = text.split(|c| !is_numeric(c)).filter(|it| !it.is_empty());
     let mut units = text.strip_prefix(is_numeric)?.split(is_numeric).filter(|it| !it.is_empty());

@@ -109,7 +109,7 @@ fn plugin_named(name: &str) -> Plugin {
 }
 
 /// Empty if no directive made the reply.
-fn plugin_name(plugin: Plugin) -> &'static str {
+pub(crate) fn plugin_name(plugin: Plugin) -> &'static str {
     usize::from(plugin.0).checked_sub(1).and_then(|index| TABLE[index].name()).unwrap_or_default()
 }
 

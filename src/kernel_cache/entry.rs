@@ -51,7 +51,7 @@ pub fn prepare(recording: &Recording, now: Instant) -> Result<(Entry, Instant), 
 }
 
 /// A past time on the program's clock. It errs early, so a TTL errs low.
-fn monotonic_ns(time: Instant) -> u64 {
+pub fn monotonic_ns(time: Instant) -> u64 {
     let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
     now.saturating_sub(time.elapsed()).as_nanos() as u64
 }

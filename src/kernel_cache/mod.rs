@@ -4,6 +4,7 @@
 //! `replay.c`. Any change of the data behind them starts a new generation, which ends all entries at once.
 
 mod entry;
+mod hits;
 mod interfaces;
 mod program;
 mod repeats;
@@ -20,6 +21,7 @@ use arc_swap::ArcSwap;
 use aya::maps::{Array, MapData};
 use foldhash::fast::RandomState;
 use glob::Pattern;
+use hits::Hits;
 use interfaces::{Attached, Interfaces};
 use parking_lot::Mutex;
 use program::{ID_SIZE, Key};
@@ -72,6 +74,22 @@ struct Generation {
     map: Array<MapData, u64>,
 }
 
+/// The program reports its replies for as long as one of these exists.
+pub struct KernelWatch<'a>(&'a KernelCache);
+
+impl KernelWatch<'_> {
+    /// Gives the replies since the last call to all watchers.
+    pub fn publish(&self) {
+        self.0.table.lock().hits.publish();
+    }
+}
+
+impl Drop for KernelWatch<'_> {
+    fn drop(&mut self) {
+        self.0.table.lock().hits.remove_watcher();
+    }
+}
+
 impl KernelCache {
     /// Follows the interfaces on the current runtime. Nothing is replayed before [`Self::serve`].
     pub fn start(loaded: Loaded, patterns: Vec<Pattern>) -> io::Result<Arc<Self>> {
@@ -82,7 +100,7 @@ impl KernelCache {
             offers,
             routers: ArcSwap::default(),
             generation: Mutex::new(Generation { number: 0, map: loaded.generation }),
-            table: Mutex::new(Table::new(loaded.entries)),
+            table: Mutex::new(Table::new(loaded.entries, Hits::new(loaded.hits, loaded.watch))),
             attached: Arc::default(),
         });
         let (listener, recorder) = (cache.clone(), cache.clone());
@@ -111,6 +129,16 @@ impl KernelCache {
         {
             let _ = self.offers.try_send(Offer { key, listener, arrival: *arrival });
         }
+    }
+
+    pub fn watch(&self) -> KernelWatch<'_> {
+        self.table.lock().hits.add_watcher();
+        KernelWatch(self)
+    }
+
+    /// Adds the kernel's replies to the counters that they would have touched.
+    pub fn count_hits(&self) {
+        self.table.lock().count_hits();
     }
 
     /// Also brings the `coredns_*` counters up to date.

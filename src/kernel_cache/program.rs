@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::net::{IpAddr, SocketAddr};
 
-use aya::maps::{Array, HashMap, MapData};
+use aya::maps::{Array, HashMap, MapData, RingBuf};
 use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
 use aya::programs::{LinkOrder, ProgramError, SchedClassifier, TcAttachType};
 use aya::{Ebpf, EbpfLoader};
@@ -13,6 +13,9 @@ pub const MAX_ENTRIES: usize = 4096;
 pub const MAX_QUERY: usize = 172;
 pub const MAX_REPLY: usize = 512;
 pub const MAX_RECORDS: usize = 32;
+/// The places in the map `watch`.
+pub const WATCH_FLAG: u32 = 0;
+pub const WATCH_DROPPED: u32 = 1;
 pub const ID_SIZE: usize = 2;
 
 #[cfg(feature = "kernel-cache")]
@@ -72,6 +75,19 @@ pub struct Entry {
     pub ttl_offsets: [u16; MAX_RECORDS],
 }
 
+/// One reply, as the ring has it.
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct Hit {
+    pub serial: u64,
+    /// On the monotonic clock.
+    pub time_ns: u64,
+    /// The client's.
+    pub address: [u8; 16],
+    pub port: [u8; 2],
+    _padding: [u8; 6],
+}
+
 /// aya checks these sizes against the program's.
 pub type Entries = HashMap<MapData, [u8; size_of::<Key>()], [u8; size_of::<Entry>()]>;
 
@@ -88,6 +104,8 @@ pub struct Loaded {
     pub(super) program: Program,
     pub(super) entries: Entries,
     pub(super) generation: Array<MapData, u64>,
+    pub(super) watch: Array<MapData, u64>,
+    pub(super) hits: RingBuf<MapData>,
 }
 
 /// Only this step takes privilege.
@@ -98,7 +116,8 @@ pub fn load() -> Result<Loaded, LoadError> {
         classifier(&mut ebpf).load()?;
         let mut map = |name| ebpf.take_map(name).expect("a map of replay.c");
         let (entries, generation) = (map("entries").try_into()?, map("generation").try_into()?);
-        Ok(Loaded { program: Program(ebpf), entries, generation })
+        let (watch, hits) = (map("watch").try_into()?, map("hits").try_into()?);
+        Ok(Loaded { program: Program(ebpf), entries, generation, watch, hits })
     };
     load().map_err(|error| LoadError::Refused(cause(&*error)))
 }

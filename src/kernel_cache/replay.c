@@ -19,6 +19,10 @@
 #define MAX_QUERY 172
 #define MAX_REPLY 512
 #define MAX_RECORDS 32
+#define WATCH_FLAG 0
+#define WATCH_DROPPED 1
+
+#define RING_SIZE (256 << 10)
 
 #define DNS_HEADER 12
 #define ID_SIZE 2
@@ -54,6 +58,16 @@ struct entry {
     __u16 ttl_offsets[MAX_RECORDS];
 };
 
+// One reply, for `top` and `tail`.
+struct hit {
+    __u64 serial;
+    __u64 time_ns;
+    // The client's. IPv4 is mapped into IPv6.
+    __u32 address[4];
+    __be16 port;
+    __u8 padding[6];
+};
+
 // Too large for the stack.
 struct scratch {
     struct key key;
@@ -74,6 +88,8 @@ struct map {
 struct map SECTION("maps") entries = {
     BPF_MAP_TYPE_HASH, sizeof(struct key), sizeof(struct entry), MAX_ENTRIES, BPF_F_NO_PREALLOC};
 struct map SECTION("maps") generation = {BPF_MAP_TYPE_ARRAY, sizeof(__u32), sizeof(__u64), 1, 0};
+struct map SECTION("maps") watch = {BPF_MAP_TYPE_ARRAY, sizeof(__u32), sizeof(__u64), 2, 0};
+struct map SECTION("maps") hits = {BPF_MAP_TYPE_RINGBUF, 0, 0, RING_SIZE, 0};
 struct map SECTION("maps") scratch = {
     BPF_MAP_TYPE_PERCPU_ARRAY, sizeof(__u32), sizeof(struct scratch), 1, 0};
 
@@ -89,6 +105,7 @@ HELPER(long, skb_load_bytes, struct __sk_buff *, __u32 at, void *to, __u32);
 HELPER(long, skb_store_bytes, struct __sk_buff *, __u32 at, const void *from, __u32, __u64 flags);
 HELPER(long, skb_change_tail, struct __sk_buff *, __u32 size, __u64 flags);
 HELPER(long, skb_change_type, struct __sk_buff *, __u32 type);
+HELPER(long, ringbuf_output, struct map *, const void *, __u64 size, __u64 flags);
 HELPER(long, redirect_peer, __u32 interface, __u64 flags);
 
 #if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
@@ -278,6 +295,29 @@ INLINE bool write_reply(struct __sk_buff *skb, struct scratch *it, bool is_v6) {
            !l4_csum_replace(skb, check, 0, data_sum, add);
 }
 
+// The headers are the reply's by now. The reader polls, so nothing is woken.
+INLINE void report_if_watched(const struct scratch *it, bool is_v6) {
+    __u32 index = WATCH_FLAG;
+    const __u64 *is_watched = map_lookup_elem(&watch, &index);
+    if (!is_watched || !*is_watched) {
+        return;
+    }
+    struct hit hit = {.serial = it->entry.serial, .time_ns = ktime_get_ns(), .port = it->udp.dest};
+    if (is_v6) {
+        __builtin_memcpy(hit.address, &it->v6.daddr, sizeof hit.address);
+    } else {
+        hit.address[2] = be32(0xffff);
+        hit.address[3] = it->v4.daddr;
+    }
+    if (ringbuf_output(&hits, &hit, sizeof hit, BPF_RB_NO_WAKEUP)) {
+        index = WATCH_DROPPED;
+        __u64 *dropped = map_lookup_elem(&watch, &index);
+        if (dropped) {
+            __sync_fetch_and_add(dropped, 1);
+        }
+    }
+}
+
 INLINE int answer(struct __sk_buff *skb, bool is_v6) {
     if (!looks_like_query(skb, is_v6)) {
         return PASS;
@@ -296,6 +336,7 @@ INLINE int answer(struct __sk_buff *skb, bool is_v6) {
     if (!write_reply(skb, it, is_v6)) {
         return TC_ACT_SHOT;
     }
+    report_if_watched(it, is_v6);
     skb_change_type(skb, PACKET_HOST);
     // Straight into the pod: the node's own programs and queues never saw the query, so they skip the reply.
     return (int)redirect_peer(skb->ifindex, 0);

@@ -6,6 +6,7 @@ use std::time::Instant;
 use tracing::debug;
 use zerocopy::transmute;
 
+use super::hits::Hits;
 use super::program::{self, Entries, Entry, Key, MAX_ENTRIES};
 use crate::chain::ReplayCounter;
 use crate::wire::Query;
@@ -16,10 +17,12 @@ pub struct Table {
     last_serial: u64,
     /// The hits that have been counted.
     pub replies: u64,
+    pub hits: Hits,
 }
 
 /// Our side of an entry.
 struct Replay {
+    serial: u64,
     generation: u64,
     ends: Instant,
     counters: Vec<ReplayCounter>,
@@ -43,8 +46,8 @@ impl Replay {
 }
 
 impl Table {
-    pub fn new(entries: Entries) -> Self {
-        Self { entries, replays: HashMap::new(), last_serial: 0, replies: 0 }
+    pub fn new(entries: Entries, hits: Hits) -> Self {
+        Self { entries, replays: HashMap::new(), last_serial: 0, replies: 0, hits }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -81,12 +84,17 @@ impl Table {
         self.remove(key);
         self.last_serial += 1;
         entry.serial = self.last_serial;
-        let replay = Replay { generation: entry.generation, ends, counters, counted: 0 };
+        self.hits.remember(&key, &entry);
+        let Entry { serial, generation, .. } = entry;
+        let replay = Replay { serial, generation, ends, counters, counted: 0 };
         let (key_bytes, bytes): ([u8; size_of::<Key>()], [u8; size_of::<Entry>()]) =
             (transmute!(key), transmute!(entry));
         match self.entries.insert(key_bytes, bytes, 0) {
             Ok(()) => drop(self.replays.insert(key, replay)),
-            Err(error) => debug!("cannot add to the kernel cache: {}", program::cause(&error)),
+            Err(error) => {
+                self.hits.forget(serial);
+                debug!("cannot add to the kernel cache: {}", program::cause(&error));
+            }
         }
     }
 
@@ -96,6 +104,7 @@ impl Table {
             self.replies += replay.count_hits(key, &self.entries);
             // It fails only if there is no such entry.
             let _ = self.entries.remove(&transmute!(key));
+            self.hits.forget(replay.serial);
         }
     }
 

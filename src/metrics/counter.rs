@@ -102,6 +102,10 @@ impl Counter {
         self.0.own().add(amount);
     }
 
+    pub fn total(&self) -> u64 {
+        self.0.total(|tally| tally)
+    }
+
     /// Runs `work` without counting, and gives the counters that it would have incremented.
     pub fn capture<T>(work: impl FnOnce() -> T) -> (T, Vec<Self>) {
         IS_CAPTURING.set(true);
@@ -114,7 +118,7 @@ impl Counter {
 
 pub(super) fn collect(page: &mut Page) {
     for (all_series, counter) in COUNTERS.lock().iter() {
-        let value = counter.0.total(|tally| tally);
+        let value = counter.total();
         for series in all_series.iter().filter(|series| value > 0 || series.is_shown_at_zero) {
             let labels: Vec<_> = series.labels.iter().map(|(name, it)| (*name, &**it)).collect();
             page.counter(series.family, &labels, value);

@@ -37,6 +37,7 @@ pub struct Global {
     dropped_packets: [IntCounter; Dropped::LABELS.len()],
     pub rejected_queries: IntCounterVec,
     upstream_durations: HistogramVec,
+    upstream_timeouts: IntCounterVec,
     health_failures: IntCounterVec,
     connection_hits: IntCounterVec,
     connection_misses: IntCounterVec,
@@ -58,6 +59,11 @@ impl Dropped {
     pub fn count(self) {
         GLOBAL.dropped_packets[self as usize].inc();
     }
+}
+
+/// For reports, to the microsecond.
+pub fn milliseconds(duration: Duration) -> f64 {
+    duration.as_micros() as f64 / 1000.0
 }
 
 pub fn duration_bounds() -> Vec<f64> {
@@ -125,6 +131,11 @@ impl Global {
                     durations.buckets(duration_bounds()),
                     &["proxy_name", "to", "rcode"],
                 ),
+            ),
+            upstream_timeouts: counters(
+                "sidecar_dns_upstream_timeouts_total",
+                "Queries that an upstream did not answer in time.",
+                &["to"],
             ),
             health_failures: counters(
                 "coredns_proxy_healthcheck_failures_total",

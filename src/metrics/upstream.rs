@@ -19,6 +19,7 @@ pub struct UpstreamMetrics {
     durations: [OnceLock<Histogram>; Rcode::BUCKETS],
     pub health_failures: IntCounter,
     pub loops: IntCounter,
+    pub timeouts: IntCounter,
 }
 
 pub struct PoolMetrics {
@@ -33,6 +34,7 @@ impl UpstreamMetrics {
             durations: Default::default(),
             health_failures: GLOBAL.health_failures.with_label_values(&["forward", &to]),
             loops: GLOBAL.loops.with_label_values(&[&to]),
+            timeouts: GLOBAL.upstream_timeouts.with_label_values(&[&to]),
             to,
         }
     }
@@ -69,6 +71,7 @@ impl Drop for UpstreamMetrics {
         users.remove(to);
         // Removing fails only for a series that never came to be.
         let _ = GLOBAL.loops.remove_label_values(&[to]);
+        let _ = GLOBAL.upstream_timeouts.remove_label_values(&[to]);
         let _ = GLOBAL.health_failures.remove_label_values(&["forward", to]);
         for rcode in (0..Rcode::BUCKETS).map(Rcode::bucket_name) {
             let _ = GLOBAL.upstream_durations.remove_label_values(&["forward", to, rcode]);

@@ -8,6 +8,7 @@ use super::general::{self, Verdict};
 use super::sender::Sender;
 use super::{Miss, Outcome};
 use crate::chain::{Arrival, Driver, Plugin, Reply, Route, Routes, Step};
+use crate::traffic::{self, Event};
 use crate::wire::{Lookup, Query, Rcode};
 
 /// Serves one listening address.
@@ -72,7 +73,12 @@ impl Router {
                 self.sender.send(route, query, arrival, reply, out);
                 Outcome::Replied
             }
-            Step::Drop => Outcome::Silence,
+            Step::Drop => {
+                if traffic::is_watched() {
+                    traffic::publish(&Event::unanswered(query, arrival));
+                }
+                Outcome::Silence
+            }
             Step::Wait(reply) => Outcome::Wait(Miss {
                 reply,
                 packet: query.packet.into(),

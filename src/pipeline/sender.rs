@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use crate::chain::{Arrival, Exchange, Reply, Route};
+use crate::traffic::{self, Event};
 use crate::wire::{Flags, Query, Style, Written, write_reply};
 
 #[derive(Clone, Copy)]
@@ -12,7 +13,7 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    /// Appends the reply to `out`, and shows it to the block's observers.
+    /// Appends the reply to `out`, and shows it to the block's observers and to any watcher.
     #[inline]
     pub fn send(
         self,
@@ -25,6 +26,9 @@ impl Sender {
         let written = self.write(route, query, arrival, reply, out);
         for observer in &route.chain.observers {
             observer.sent(route, &Exchange { query, arrival, reply, written });
+        }
+        if traffic::is_watched() {
+            publish(&Exchange { query, arrival, reply, written });
         }
     }
 
@@ -49,6 +53,12 @@ impl Sender {
         };
         write_reply(query, answer, style, out)
     }
+}
+
+#[cold]
+#[inline(never)]
+fn publish(Exchange { query, arrival, reply, written }: &Exchange<'_>) {
+    traffic::publish(&Event::answered(query, arrival, reply, written.rcode));
 }
 
 /// A Weyl sequence, which the writer mixes further. The order of addresses need not be secret.

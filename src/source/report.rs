@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{SourceKind, Sources, ZoneFile};
+use super::{Feed, SourceKind, Sources, ZoneFile};
 use crate::wire::{Name, NameRef};
 use crate::zone::Record;
 use crate::zone::file::PlacedRecord;
@@ -37,44 +38,65 @@ pub fn age_seconds(time: SystemTime) -> u64 {
     time.elapsed().unwrap_or_default().as_secs()
 }
 
+/// A record as one directive serves it.
+pub struct ServedRecord<'a> {
+    pub record: Record<'a>,
+    pub ttl: u32,
+    pub overridden: bool,
+    pub feed: &'a Arc<Feed>,
+}
+
 impl Sources {
+    pub fn for_each_record(
+        &self,
+        to_loopback: bool,
+        is_wanted: impl Fn(Record<'_>) -> bool,
+        mut visit: impl FnMut(ServedRecord<'_>),
+    ) {
+        let snapshots: Vec<_> = self.bindings().map(|binding| binding.feed().snapshot()).collect();
+        let mut from_endpoints = HashSet::new();
+        for (binding, snapshot) in self.bindings().zip(&snapshots) {
+            let feed = binding.feed();
+            for input in binding.inputs(snapshot) {
+                let served = input.records.iter().filter_map(|it| input.served(it, to_loopback));
+                for record in served.filter(|record| is_wanted(*record)) {
+                    if feed.kind == SourceKind::Endpoints {
+                        from_endpoints.insert(record.name);
+                    }
+                    let overridden =
+                        feed.kind == SourceKind::Hosts && from_endpoints.contains(&record.name);
+                    visit(ServedRecord { record, ttl: binding.scope.ttl, overridden, feed });
+                }
+            }
+        }
+    }
+
     pub fn records(
         &self,
         to_loopback: bool,
         is_wanted: impl Fn(Record<'_>) -> bool,
     ) -> Vec<RecordReport> {
-        let mut list = Vec::new();
-        let mut from_endpoints = HashSet::new();
-        for binding in self.bindings() {
-            let feed = binding.feed();
-            let snapshot = feed.snapshot();
-            let age_seconds = age_seconds(feed.condition().changed);
-            for input in binding.inputs(&snapshot) {
-                for record in input
-                    .records
-                    .iter()
-                    .filter_map(|record| input.served(record, to_loopback))
-                    .filter(|record| is_wanted(*record))
-                {
-                    let name = record.name.to_name();
-                    if feed.kind == SourceKind::Endpoints {
-                        from_endpoints.insert(name.clone());
-                    }
-                    list.push(RecordReport {
-                        overridden: feed.kind == SourceKind::Hosts
-                            && from_endpoints.contains(&name),
-                        name,
-                        address: Some(record.address),
-                        record_type: None,
-                        data: None,
-                        ttl: binding.scope.ttl,
-                        kind: feed.kind,
-                        origin: record.origin.to_string(),
-                        age_seconds,
-                    });
-                }
-            }
-        }
+        let (mut list, now) = (Vec::new(), SystemTime::now());
+        self.for_each_record(
+            to_loopback,
+            is_wanted,
+            |ServedRecord { record, ttl, overridden, feed }| {
+                list.push(RecordReport {
+                    name: record.name.to_name(),
+                    address: Some(record.address),
+                    record_type: None,
+                    data: None,
+                    ttl,
+                    kind: feed.kind,
+                    origin: record.origin.to_string(),
+                    age_seconds: now
+                        .duration_since(feed.condition().changed)
+                        .unwrap_or_default()
+                        .as_secs(),
+                    overridden,
+                });
+            },
+        );
         list
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::admission::Permit;
 use super::flights::{Flights, Role};
-use super::{Delivery, Failure, Fault, Forwarder, HealthState, Response};
+use super::{Condition, Delivery, Failure, Fault, Forwarder, LastMinute, Response};
 use crate::cache::Cache;
 use crate::corefile::Located;
 use crate::wire::{Form, NameRef, Protocol, Question};
@@ -61,7 +61,9 @@ pub struct UpstreamStatus {
     pub directive: String,
     pub address: String,
     #[serde(rename = "standing")]
-    pub state: HealthState,
+    pub state: Condition,
+    #[serde(default)]
+    pub last_minute: LastMinute,
 }
 
 impl Resolver {
@@ -85,7 +87,8 @@ impl Resolver {
                 list.extend(forwarder.upstreams().iter().map(|upstream| UpstreamStatus {
                     directive: forwarder.at.to_string(),
                     address: upstream.address.to_string(),
-                    state: upstream.state(),
+                    state: upstream.condition(),
+                    last_minute: upstream.last_minute(),
                 }));
             }
         }

@@ -10,6 +10,7 @@ use tokio_rustls::TlsConnector;
 use super::additions::Additions;
 use super::health::{HealthTracker, Sent};
 use super::pending::{AttemptResult, Fault, Request};
+use super::recent::Recent;
 use super::stream::StreamPool;
 use super::udp::UdpPool;
 use super::{Plan, Transport, UpstreamAddress};
@@ -21,6 +22,7 @@ pub struct Upstream {
     pub(super) plan: Arc<Plan>,
     pub(super) health: HealthTracker,
     pub(super) metrics: UpstreamMetrics,
+    pub(super) recent: Recent,
     pub(super) additions: Additions,
     is_removed: AtomicBool,
     udp: UdpPool,
@@ -49,6 +51,7 @@ impl Upstream {
         let stream_metrics = metrics.pool(if address.tls { "tcp-tls" } else { "tcp" });
         Arc::new(Self {
             health: HealthTracker::default(),
+            recent: Recent::default(),
             additions: Additions::default(),
             is_removed: false.into(),
             udp: UdpPool::new(address.socket, plan.clone(), metrics.pool("udp")),
@@ -81,6 +84,7 @@ impl Upstream {
         sent: Sent,
     ) -> AttemptResult {
         let outcome = self.ask_in_any_form(&question, delivery, sent.at).await;
+        self.note_outcome(&outcome, sent.at);
         match &outcome {
             Ok(answer) => {
                 let took = sent.at.elapsed();

@@ -118,7 +118,7 @@ impl FromStr for Rcode {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Class(pub u16);
 
 impl Class {

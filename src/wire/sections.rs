@@ -11,7 +11,7 @@ use super::query::plain_name_length;
 use super::record::{NameLayout, QUESTION_NAME, name_tail, spans, walk_name};
 use super::{Answer, Class, Counts, HEADER_SIZE, Name, NameRef, RecordType};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ResourceRecord {
     pub owner: Name,
     pub record_type: RecordType,

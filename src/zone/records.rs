@@ -23,7 +23,7 @@ struct Entry {
     line: Option<NonZeroU32>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Record<'a> {
     pub name: NameRef<'a>,
     pub address: IpAddr,
@@ -31,7 +31,7 @@ pub struct Record<'a> {
 }
 
 /// A file and line, or an EndpointSlice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Origin<'a> {
     pub place: &'a str,
     pub line: Option<NonZeroU32>,

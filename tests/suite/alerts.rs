@@ -18,10 +18,12 @@ fn use_only_metrics_that_the_server_exports() {
         site.start_block(&format!("hosts hosts\nloop\nforward . {}", net::unique_address()));
     let page = http::get(server.site.http, "/metrics").body;
 
-    let words = include_str!("../../deploy/alerts/rules.yaml").split([' ', '(', ')']);
-    let metrics: Vec<_> = words.filter(|word| word.starts_with("sidecar_dns_")).collect();
+    let words = include_str!("../../deploy/alerts/rules.yaml").split([' ', '(', ')', '[', '\n']);
+    // A server on loopback has no address to lose. `on_call::prometheus` checks those too.
+    let is_ours = |word: &&str| word.starts_with("sidecar_dns_") && !word.contains("_address_");
+    let metrics: Vec<_> = words.filter(is_ours).collect();
     assert!(!metrics.is_empty());
     for metric in metrics {
-        assert!(page.contains(&format!("\n{metric}{{")), "no {metric} in {page}");
+        assert!(page.contains(&format!("# TYPE {metric} ")), "no {metric} in {page}");
     }
 }

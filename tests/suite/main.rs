@@ -14,6 +14,7 @@ mod kubernetes;
 mod limits;
 mod manifests;
 mod node;
+mod on_call;
 mod outside;
 mod packaging;
 mod packets;

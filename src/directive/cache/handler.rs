@@ -53,6 +53,9 @@ impl Handler for Cached {
                 self.refresh(lookup, driver, &hit);
             }
         }
+        if !driver.is_explained() {
+            cache.lookups.hits.increment();
+        }
         if let Some(counters) = counters {
             if hit.kind == Kind::Success { &counters.successes } else { &counters.denials }
                 .increment();
@@ -84,6 +87,9 @@ impl Cached {
     /// Passes the lookup on. If that fails, the client gets whatever can still be served.
     fn fetch(&self, lookup: &Lookup<'_>, driver: &Driver<'_>, stale: Option<&Hit>) -> Step {
         let (counters, plugin) = (driver.counters(&self.counters), driver.plugin);
+        if !driver.is_explained() {
+            self.cache.lookups.misses.increment();
+        }
         if let Some(counters) = counters {
             counters.misses.increment();
         }

@@ -58,14 +58,16 @@ fn status_shows_sources_upstreams_and_caches() {
         json!([true, server.process.pid(), [server.site.dns], 1])
     );
     let upstream = upstream.address;
+    let mut upstreams = it["upstreams"].clone();
+    assert_eq!(upstreams[0].as_object_mut().unwrap().remove("last_minute").unwrap()["queries"], 1);
     assert_eq!(
-        it["upstreams"],
+        upstreams,
         json!([{ "address": upstream, "directive": "Corefile:16", "standing": "healthy" }])
     );
     let rows = rows(&text(&server, "status"));
     assert!(rows[0].contains(&format!("is ready on {}", server.site.dns)), "{rows:?}");
     assert_eq!(rows[1..3], ["SOURCE KIND RECORDS SKIPPED AGE STATE", "hosts hosts 4 1 AGE synced"]);
-    assert_eq!(rows[4], format!("{upstream} healthy Corefile:16"));
+    assert!(rows[4].starts_with(&format!("{upstream} healthy Corefile:16 1 0 ")), "{rows:?}");
 }
 
 #[test]
@@ -174,7 +176,9 @@ fn flush_removes_a_name_and_those_below_it() {
 
 #[test]
 fn without_a_server_each_says_where_it_looked() {
-    for subcommand in ["status", "status --json", "records", "explain a", "flush"] {
+    for subcommand in
+        ["status", "status --json", "records", "explain a", "flush", "top", "tail", "reload"]
+    {
         let output = invoke(&site(), &format!("{subcommand} --control absent.sock"));
         assert_fails(output, 1, "cannot ask the server at absent.sock");
     }

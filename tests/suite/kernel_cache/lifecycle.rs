@@ -47,7 +47,9 @@ fn follows_pods_after_it_has_given_up_its_capabilities() {
         let unmatched = client(&Pod::behind_veth("other", 3), V4);
         let later = client(&Pod::behind_veth("cali1", 4), V4);
         node.wait_for_interfaces(&["veth0", "cali1"]);
+        let tail = crate::on_call::watch(&node.server, "tail");
         node.ask_kernel(&later, &query(API));
+        tail.wait_for_log(" kernel ");
         let before = node.kernel_replies();
         assert_eq!(dns::answers(&ask(&unmatched, &query(API))), ["192.0.2.5"]);
         assert_eq!(node.kernel_replies(), before);

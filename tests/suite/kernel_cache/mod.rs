@@ -2,7 +2,8 @@
 
 mod changes;
 mod differential;
-mod fixture;
+pub mod fixture;
 mod lifecycle;
 mod packets;
 mod replies;
+mod watching;

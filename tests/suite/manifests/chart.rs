@@ -161,7 +161,7 @@ fn the_manual_names_every_value_and_its_example_is_accepted() {
 
 #[test]
 #[ignore = "needs helm"]
-fn the_package_holds_the_alerts_and_any_dashboard() {
+fn the_package_holds_the_alerts_and_the_dashboards() {
     let checkout = Checkout::new();
     checkout.files.write("deploy/chart/dashboards/extra.json", r#"{"title": "{{node}}"}"#);
     checkout.run(checkout.helm(), &format!("lint --strict deploy/chart --set {TAKEOVER}"));
@@ -176,6 +176,11 @@ fn the_package_holds_the_alerts_and_any_dashboard() {
     assert_eq!(find(&made, "PrometheusRule")["spec"], rules[0]);
     let dashboards = find(&made, "ConfigMap");
     assert_eq!(dashboards["data"]["extra.json"], r#"{"title": "{{node}}"}"#);
+    let shipped: Value = dashboards["data"]["sidecar-dns.json"].as_str().unwrap().parse().unwrap();
+    assert_eq!(
+        shipped,
+        include_str!("../../../deploy/dashboards/sidecar-dns.json").parse::<Value>().unwrap()
+    );
     assert_eq!(dashboards["metadata"]["labels"]["grafana_dashboard"], "1");
     let image = concat!("sidecar-dns:", env!("CARGO_PKG_VERSION"));
     assert_eq!(pod(&made)["spec"]["containers"][0]["image"], image);

@@ -23,6 +23,10 @@ fn a_wrong_setting_breaks_nothing_and_an_outage_is_survived() {
         waits_for_its_upstreams_and_sources(&node);
         let server = node.start_server("control.sock");
         assert!(!server.log().contains("would loop"), "{}", server.log());
+        assert_eq!(
+            http::metric(([127, 0, 0, 1], 9254).into(), "sidecar_dns_intercepting", &[]),
+            1.0
+        );
         an_upgrade_to_a_wrong_address_stops_in_setup_node(&node);
         a_wrong_local_address_changes_nothing_for_the_old_one(&node);
         a_reload_to_a_wrong_upstream_is_refused(&node, &server);

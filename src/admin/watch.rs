@@ -1,0 +1,135 @@
+//! The server's side of `top` and `tail`. Each watcher has a thread, which its reader may block.
+
+use std::collections::VecDeque;
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
+use serde::Serialize;
+
+use super::report::{TailLine, Watch};
+use crate::kernel_cache::{KernelCache, KernelWatch};
+use crate::server::Environment;
+use crate::traffic::{Event, Filter, QUEUE_LENGTH, Subscription, Summary};
+
+pub const MAX_WATCHERS: usize = 8;
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// At the cap the oldest goes: a broken `kubectl exec` leaves its process running, and must lock nobody out.
+#[derive(Default)]
+pub(super) struct Watchers(Mutex<VecDeque<Weak<UnixStream>>>);
+
+impl Watchers {
+    pub fn start(
+        &self,
+        stream: UnixStream,
+        watch: Watch,
+        environment: Arc<Environment>,
+    ) -> io::Result<()> {
+        stream.set_nonblocking(false)?;
+        let (stream, mut streams) = (Arc::new(stream), self.0.lock());
+        streams.retain(|stream| stream.strong_count() > 0);
+        if streams.len() == MAX_WATCHERS
+            && let Some(oldest) = streams.pop_front().and_then(|stream| stream.upgrade())
+        {
+            // It fails only if the reader has gone already.
+            let _ = oldest.shutdown(Shutdown::Both);
+        }
+        streams.push_back(Arc::downgrade(&stream));
+        let work = move || serve(&stream, watch, environment.running_kernel_cache());
+        std::thread::Builder::new().name("watch".into()).spawn(work).map(drop)
+    }
+}
+
+/// An error means that the reader has gone.
+fn serve(stream: &UnixStream, watch: Watch, kernel_cache: Option<&KernelCache>) -> io::Result<()> {
+    let mut out = Lines(BufWriter::new(stream));
+    match watch {
+        Watch::Top { span, repeats } => {
+            let reader = Reader::new(stream, Filter::default(), kernel_cache);
+            loop {
+                out.send(Some(reader.summarize(span)?))?;
+                if !repeats {
+                    break;
+                }
+                out.0.flush()?;
+            }
+        }
+        Watch::Tail { filter, span } => {
+            let reader = Reader::new(stream, filter, kernel_cache);
+            reader.read_for(span.unwrap_or(Duration::MAX), |events| {
+                for event in events {
+                    out.send(Some(TailLine::Query(event.report())))?;
+                }
+                if let dropped @ 1.. = reader.subscription.take_dropped() {
+                    out.send(Some(TailLine::Gap { dropped }))?;
+                }
+                out.0.flush()
+            })?;
+        }
+    }
+    out.send(None::<()>)?;
+    out.0.flush()
+}
+
+struct Lines<'a>(BufWriter<&'a UnixStream>);
+
+impl Lines<'_> {
+    /// `None` tells the end of the span from a lost connection.
+    fn send(&mut self, message: Option<impl Serialize>) -> io::Result<()> {
+        serde_json::to_writer(&mut self.0, &Ok::<_, ()>(message))?;
+        self.0.write_all(b"\n")
+    }
+}
+
+struct Reader<'a> {
+    stream: &'a UnixStream,
+    kernel: Option<KernelWatch<'a>>,
+    subscription: Subscription,
+}
+
+impl<'a> Reader<'a> {
+    fn new(stream: &'a UnixStream, filter: Filter, kernel_cache: Option<&'a KernelCache>) -> Self {
+        let kernel = kernel_cache.map(KernelCache::watch);
+        Self { stream, kernel, subscription: Subscription::new(filter) }
+    }
+
+    fn summarize(&self, span: Duration) -> io::Result<impl Serialize> {
+        let (start, mut summary) = (Instant::now(), Summary::default());
+        self.read_for(span, |events| {
+            events.for_each(|event| summary.add(&event));
+            Ok(())
+        })?;
+        Ok(summary.report(start.elapsed(), self.subscription.take_dropped()))
+    }
+
+    fn read_for(
+        &self,
+        span: Duration,
+        mut take: impl FnMut(&mut dyn Iterator<Item = Event>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let start = Instant::now();
+        loop {
+            let (is_last, mut count) = (start.elapsed() >= span, 0);
+            if let Some(kernel) = &self.kernel {
+                kernel.publish();
+            }
+            take(&mut self.subscription.queued().inspect(|_| count += 1))?;
+            if is_last {
+                return Ok(());
+            }
+            // With nothing to write, only a read shows that the other end has closed.
+            if !matches!(recv(self.stream, &mut [0; 1], RecvFlags::DONTWAIT), Err(Errno::AGAIN)) {
+                return Err(ErrorKind::BrokenPipe.into());
+            }
+            if count < QUEUE_LENGTH / 4 {
+                std::thread::sleep(POLL_INTERVAL);
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! `sidecar-dns status`.
+
+use clap::Args;
+
+use super::remote::{Connection, addresses, state};
+use super::table::{age, latency, paragraphs, share, table};
+use super::{Failure, Output};
+use crate::admin::report::{self, CacheStatus, Request, UpstreamStatus};
+use crate::logging::Escaped;
+
+#[derive(Args)]
+pub(super) struct Status {
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Status {
+    pub fn run(self) -> Result<Output, Failure> {
+        let status: report::Status = self.connection.ask(&Request::Status)?;
+        Ok(Output { success: status.ready, ..self.connection.render(&status, show_status)? })
+    }
+}
+
+fn show_status(status: &report::Status) -> String {
+    let state = if status.ready { "ready" } else { "NOT READY" };
+    let mut head = format!(
+        "sidecar-dns {} is {state} on {} (pid {}, up {})\n",
+        status.version,
+        addresses(&status.listening),
+        status.pid,
+        age(status.uptime_seconds)
+    );
+    head.extend(status.unready.iter().map(|cause| format!("  {}\n", Escaped(cause))));
+    head.extend(status.missing_addresses.iter().map(|ip| format!("  no interface has {ip}\n")));
+    let sources = status.sources.iter().map(|source| {
+        let state = source.trouble.clone().unwrap_or_else(|| "synced".into());
+        let counts = [source.records, source.skipped].map(|count| count.to_string());
+        let [records, skipped] = counts;
+        [
+            source.source.clone(),
+            source.kind.as_str().into(),
+            records,
+            skipped,
+            age(source.age_seconds),
+            state,
+        ]
+    });
+    paragraphs([
+        head,
+        table(["SOURCE", "KIND", "RECORDS", "SKIPPED", "AGE", "STATE"], sources),
+        show_upstreams(&status.upstreams),
+        show_caches(&status.caches),
+        status.kernel_cache.as_ref().map(show_kernel_cache).unwrap_or_default(),
+    ])
+}
+
+fn show_upstreams(upstreams: &[UpstreamStatus]) -> String {
+    let row = |upstream: &UpstreamStatus| {
+        let minute = &upstream.last_minute;
+        let replies = minute.replies.iter().map(|(rcode, count)| format!("{count} {rcode}"));
+        let unusable =
+            (minute.other_failures > 0).then(|| format!("{} failed", minute.other_failures));
+        [
+            upstream.address.clone(),
+            state(upstream),
+            upstream.directive.clone(),
+            minute.queries.to_string(),
+            minute.timeouts.to_string(),
+            minute.mean_ms.map_or("-".into(), latency),
+            minute.max_ms.map_or("-".into(), latency),
+            Vec::from_iter(replies.chain(unusable)).join(", "),
+        ]
+    };
+    let heads =
+        ["UPSTREAM", "STATE", "DIRECTIVE", "QUERIES/MIN", "TIMEOUTS", "MEAN", "MAX", "REPLIES"];
+    table(heads, upstreams.iter().map(row))
+}
+
+fn show_caches(caches: &[CacheStatus]) -> String {
+    let row = |CacheStatus { block, entries, bytes, last_minute }: &CacheStatus| {
+        let queries = last_minute.hits + last_minute.misses;
+        let hits = share(last_minute.hits, queries);
+        [block.clone(), entries.to_string(), bytes.to_string(), queries.to_string(), hits]
+    };
+    table(["CACHE", "ENTRIES", "BYTES", "QUERIES/MIN", "HITS"], caches.iter().map(row))
+}
+
+fn show_kernel_cache(status: &report::KernelCacheStatus) -> String {
+    let state = match &status.trouble {
+        Some(trouble) => trouble.clone(),
+        None if status.interfaces.is_empty() => "no pod's veth matches".into(),
+        None => "on".into(),
+    };
+    let row = [
+        format!("{} interfaces", status.interfaces.len()),
+        status.entries.to_string(),
+        status.replies.to_string(),
+        state,
+    ];
+    table(["KERNEL CACHE", "ENTRIES", "REPLIES", "STATE"], [row])
+}

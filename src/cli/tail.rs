@@ -1,0 +1,92 @@
+//! `sidecar-dns tail`.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::remote::{Connection, parse_span};
+use super::table::latency;
+use super::{Failure, Output, print};
+use crate::admin::report::{Filter, QueryReport, TailLine, Watch};
+use crate::corefile::go_duration;
+use crate::logging::Escaped;
+use crate::wire::{Name, Rcode};
+
+#[derive(Args)]
+pub(super) struct Tail {
+    /// Only this client's queries
+    #[arg(long, value_name = "IP")]
+    client: Option<IpAddr>,
+    /// Only this name and those below it
+    #[arg(long, value_name = "ZONE", value_parser = Name::from_escaped)]
+    name: Option<Name>,
+    /// Only replies with this code, such as SERVFAIL
+    #[arg(long, value_name = "CODE")]
+    rcode: Option<Rcode>,
+    /// Only replies that took longer than this, such as 100ms
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    slower_than: Option<Duration>,
+    /// Stop after this long
+    #[arg(long = "for", value_name = "SECONDS", value_parser = parse_span)]
+    span: Option<Duration>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    go_duration(text).ok_or("expected a duration with its unit, such as 100ms or 1s")
+}
+
+impl Tail {
+    pub fn run(self) -> Result<Output, Failure> {
+        let filter = Filter {
+            client: self.client.map(|client| client.to_canonical()),
+            zone: self.name,
+            rcode: self.rcode.map(|rcode| rcode.0),
+            slower_than: self.slower_than,
+        };
+        let lines = self.connection.watch(Watch::Tail { filter, span: self.span })?;
+        if !self.connection.json {
+            print(&columns([
+                "TIME", "CLIENT", "VIA", "RCODE", "SOURCE", "UPSTREAM", "TOOK", "TYPE", "NAME",
+            ]))?;
+        }
+        for line in lines {
+            let text = match line? {
+                line if self.connection.json => serde_json::to_string(&line)? + "\n",
+                TailLine::Query(query) => show(&query)?,
+                TailLine::Gap { dropped } => {
+                    format!("dropped {dropped} queries, which came faster than they were read\n")
+                }
+            };
+            if !print(&text)? {
+                break;
+            }
+        }
+        Ok(String::new().into())
+    }
+}
+
+fn show(query: &QueryReport) -> Result<String, Failure> {
+    let time = jiff::Timestamp::from_millisecond((query.time * 1000.0).round() as i64)?;
+    Ok(columns([
+        &time.strftime("%H:%M:%S%.3f").to_string(),
+        &query.client.to_string(),
+        &query.protocol,
+        query.rcode.as_deref().unwrap_or("no-reply"),
+        query.source.as_deref().unwrap_or("-"),
+        &query.upstream.map_or("-".into(), |upstream| upstream.to_string()),
+        &latency(query.duration_ms),
+        &query.record_type,
+        &query.name,
+    ]))
+}
+
+/// The widths are fixed, since later lines are not known yet.
+fn columns([time, client, via, rcode, source, upstream, took, kind, name]: [&str; 9]) -> String {
+    let line = format!(
+        "{time:12}  {client:15}  {via:3}  {rcode:8}  {source:9}  {upstream:18}  {took:>6}  {kind:4}  {name}"
+    );
+    format!("{}\n", Escaped(&line))
+}

@@ -1,0 +1,115 @@
+//! `sidecar-dns top`.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use clap::Args;
+
+use super::remote::{Connection, parse_span};
+use super::table::{latency, paragraphs, share, table};
+use super::{Failure, Output, print};
+use crate::admin::report::{Figures, TopReport, Watch};
+
+const DEFAULT_SPAN: Duration = Duration::from_secs(5);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+const TABLES: usize = 4;
+
+#[derive(Args)]
+pub(super) struct Top {
+    /// Watch for this long, and print once [default: 5, or refresh on a terminal]
+    #[arg(long = "for", value_name = "SECONDS", value_parser = parse_span)]
+    span: Option<Duration>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Top {
+    pub fn run(self) -> Result<Output, Failure> {
+        let repeats = self.span.is_none() && !self.connection.json && io::stdout().is_terminal();
+        let span = self.span.unwrap_or(if repeats { REFRESH_INTERVAL } else { DEFAULT_SPAN });
+        let reports = self.connection.watch(Watch::Top { span, repeats })?;
+        if repeats {
+            print(&format!("{CLEAR_SCREEN}watching...\n"))?;
+        }
+        for report in reports {
+            let report: TopReport = report?;
+            let text = match repeats {
+                true => CLEAR_SCREEN.to_owned() + &show(&report, rows_that_fit(&report)),
+                false => self.connection.render(&report, |it| show(it, usize::MAX))?.text,
+            };
+            if !print(&text)? {
+                break;
+            }
+        }
+        Ok(String::new().into())
+    }
+}
+
+/// For each table, beside its head and a blank line.
+fn rows_that_fit(report: &TopReport) -> usize {
+    match rustix::termios::tcgetwinsize(io::stdout()).map(|size| usize::from(size.ws_row)) {
+        Ok(height @ 1..) => {
+            let room = height.saturating_sub(show_total(report).lines().count() + 1);
+            (room / TABLES).saturating_sub(2).max(1)
+        }
+        _ => usize::MAX,
+    }
+}
+
+fn show(report: &TopReport, rows: usize) -> String {
+    let clients = report.clients.iter().map(|row| (row.client.to_string(), &row.figures));
+    let lists = [
+        ("NAME", &report.names),
+        ("FAILING NAME", &report.failing),
+        ("SLOWEST NAME", &report.slowest),
+    ];
+    let names = lists.map(|(head, list)| {
+        show_rows(head, list.iter().map(|row| (row.name.clone(), &row.figures)).take(rows))
+    });
+    paragraphs(
+        [show_total(report), show_rows("CLIENT", clients.take(rows))].into_iter().chain(names),
+    )
+}
+
+fn show_total(report: &TopReport) -> String {
+    let TopReport { seconds, total, .. } = report;
+    let mut text = match total.queries {
+        0 => format!("no queries in {seconds:.1} s\n"),
+        queries => format!(
+            "{queries} queries in {seconds:.1} s: {:.1}/s, {} cached, {} NXDOMAIN, {} errors, mean {}\n",
+            total.per_second,
+            share(total.cached, queries),
+            total.nxdomain,
+            total.errors,
+            latency(total.mean_ms)
+        ),
+    };
+    for (count, fate) in [
+        (report.dropped, "more came too fast, and were dropped"),
+        (report.untracked_by_client, "are in no client's row, because there were too many clients"),
+        (report.untracked_by_name, "are in no name's row, because there were too many names"),
+    ] {
+        if count > 0 {
+            text += &format!("{count} {fate}\n");
+        }
+    }
+    text
+}
+
+/// The key comes last, so that a long name moves no other column.
+fn show_rows<'a>(head: &str, rows: impl Iterator<Item = (String, &'a Figures)>) -> String {
+    let row = |(key, it): (String, &Figures)| {
+        [
+            it.queries.to_string(),
+            format!("{:.1}/s", it.per_second),
+            share(it.cached, it.queries),
+            it.nxdomain.to_string(),
+            it.errors.to_string(),
+            latency(it.mean_ms),
+            latency(it.max_ms),
+            key,
+        ]
+    };
+    table(["QUERIES", "RATE", "CACHED", "NXDOMAIN", "ERRORS", "MEAN", "MAX", head], rows.map(row))
+}

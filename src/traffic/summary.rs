@@ -1,0 +1,107 @@
+//! What `top` shows of a span of time.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Event;
+use super::ranking::{Counts, Ranking};
+use crate::metrics::milliseconds;
+use crate::wire::NameRef;
+
+const LISTED_ROWS: usize = 10;
+
+#[derive(Default)]
+pub struct Summary {
+    total: Counts,
+    clients: Ranking<IpAddr>,
+    /// In wire form.
+    names: Ranking<Vec<u8>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TopReport {
+    pub seconds: f64,
+    pub total: Figures,
+    pub clients: Vec<ClientRow>,
+    pub names: Vec<NameRow>,
+    pub failing: Vec<NameRow>,
+    pub slowest: Vec<NameRow>,
+    /// Queries that are in none of these figures.
+    pub dropped: u64,
+    /// Queries that are in the total, but whose client's row made room for others.
+    pub untracked_by_client: u64,
+    pub untracked_by_name: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ClientRow {
+    pub client: IpAddr,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NameRow {
+    pub name: String,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Figures {
+    pub queries: u64,
+    pub per_second: f64,
+    pub cached: u64,
+    pub nxdomain: u64,
+    pub errors: u64,
+    pub mean_ms: f64,
+    pub max_ms: f64,
+}
+
+impl Figures {
+    fn of(counts: &Counts, span: Duration) -> Self {
+        Self {
+            queries: counts.queries,
+            per_second: (counts.queries as f64 / span.as_secs_f64() * 100.0).round() / 100.0,
+            cached: counts.cached,
+            nxdomain: counts.nxdomain,
+            errors: counts.errors,
+            mean_ms: milliseconds(counts.total_time.div_f64(counts.queries.max(1) as f64)),
+            max_ms: milliseconds(counts.longest),
+        }
+    }
+}
+
+impl Summary {
+    pub fn add(&mut self, event: &Event) {
+        self.total.add(event);
+        self.clients.add(&event.client.ip(), event);
+        self.names.add(event.name.view().wire(), event);
+    }
+
+    pub fn report(&self, span: Duration, dropped: u64) -> TopReport {
+        let client = |(client, counts): (&IpAddr, &Counts)| ClientRow {
+            client: *client,
+            figures: Figures::of(counts, span),
+        };
+        let name = |(wire, counts): (&Vec<u8>, &Counts)| NameRow {
+            name: NameRef::from_canonical(wire).to_string(),
+            figures: Figures::of(counts, span),
+        };
+        // Errors first, since search lists make denials of their own.
+        let failures = |it: &Counts| Some((it.errors, it.nxdomain)).filter(|it| *it != (0, 0));
+        TopReport {
+            seconds: milliseconds(span).round() / 1000.0,
+            total: Figures::of(&self.total, span),
+            clients: self.clients.best(LISTED_ROWS, |it| Some(it.queries)).map(client).collect(),
+            names: self.names.best(LISTED_ROWS, |it| Some(it.queries)).map(name).collect(),
+            failing: self.names.best(LISTED_ROWS, failures).map(name).collect(),
+            slowest: self.names.best(LISTED_ROWS, |it| Some(it.longest)).map(name).collect(),
+            dropped,
+            untracked_by_client: self.clients.untracked,
+            untracked_by_name: self.names.untracked,
+        }
+    }
+}

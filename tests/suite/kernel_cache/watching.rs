@@ -1,0 +1,75 @@
+//! `top`, `tail` and `status` see what the kernel answers.
+
+use serde_json::{Value, json};
+use testbed::namespace::isolated;
+use testbed::process::Signal;
+use testbed::wait::wait_until;
+
+use super::fixture::*;
+use crate::on_call::{lines, top_of, watch, watchers};
+
+#[test]
+#[ignore = "needs root namespaces clang coredns"]
+fn each_reply_is_shown_once_with_its_client_and_only_while_somebody_watches() {
+    isolated(|| {
+        let node = Node::start(PLAIN);
+        let cases = [(V4, API, "NOERROR"), (V6, "absent.k8s.local", "NXDOMAIN")];
+        for (server, name, rcode) in cases {
+            let socket = client(&node.pod, server);
+            node.ask_kernel(&socket, &query(name));
+            // More than the ring holds, so it would overflow if they were written to it.
+            (0..6000).for_each(|_| drop(ask(&socket, &query(name))));
+            let tail = watch(&node.server, "tail --json");
+            let before = node.kernel_replies();
+            node.ask_kernel(&socket, &query(name));
+            assert_eq!(node.kernel_replies(), before + 1);
+            // This ends the entry, which must not lose its last reply.
+            node.server.control(&["reload"]);
+            ask(&socket, &query("last.k8s.local"));
+            tail.wait_for_log("last.k8s.local");
+            tail.wait_for_log("kernel");
+            let (lines, from) = (lines(&tail, 2), socket.local_addr().unwrap());
+            let shown = lines.iter().filter(|it| it["source"] == "kernel" || it["name"].is_null());
+            let fields = |it: &Value| json!([it["client"], it["port"], it["name"], it["rcode"]]);
+            assert_eq!(
+                Vec::from_iter(shown.map(fields)),
+                [json!([from.ip(), from.port(), name, rcode])]
+            );
+            drop(tail);
+            wait_until("the watcher to end", || watchers(&node.server) == 0);
+        }
+
+        let (socket, cached) = (client(&node.pod, V4), query("long.example.org"));
+        node.ask_kernel(&socket, &cached);
+        let before = node.kernel_replies();
+        let top = top_of(&node.server, || (0..3000).for_each(|_| drop(ask(&socket, &cached))));
+        assert!(node.kernel_replies() > before + 1500);
+        let (client, name) = (&top["clients"][0], &top["names"][0]);
+        assert_eq!(
+            json!([client["client"], name["name"], name["queries"], name["cached"]]),
+            json!([socket.local_addr().unwrap().ip(), "long.example.org", 3000, 3000])
+        );
+        let status: Value =
+            serde_json::from_slice(&node.server.control(&["status", "--json"]).stdout).unwrap();
+        assert!(status["caches"][0]["last_minute"]["hits"].as_u64() > Some(3000), "{status}");
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns"]
+fn a_full_ring_costs_no_reply_and_is_counted() {
+    isolated(|| {
+        let node = Node::start(PLAIN);
+        let socket = client(&node.pod, V4);
+        node.ask_kernel(&socket, &query(API));
+        let (tail, flood) = (watch(&node.server, "tail --json"), 8000);
+        node.server.process.signal(Signal::STOP);
+        (0..flood).for_each(|_| drop(ask(&socket, &query(API))));
+        node.server.process.signal(Signal::CONT);
+        let count = |line: &Value| line["dropped"].as_u64().unwrap_or(1);
+        wait_until("every reply to be shown or counted", || {
+            lines(&tail, 1).iter().map(count).sum::<u64>() == flood
+        });
+        assert!(tail.log().contains("{\"dropped\":"));
+    });
+}

@@ -1,0 +1,124 @@
+//! The dashboard's and the alerts' queries, on a Prometheus that scrapes a busy server.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use testbed::http::try_get;
+use testbed::namespace::isolated;
+use testbed::net::unique_address;
+use testbed::process::command;
+
+use super::*;
+use crate::kernel_cache::fixture::{self, API, Node, V4};
+
+const DASHBOARD: &str = include_str!("../../../deploy/dashboards/sidecar-dns.json");
+const RULES: &str = include_str!("../../../deploy/alerts/rules.yaml");
+
+struct Prometheus {
+    web: SocketAddr,
+    _process: Process,
+}
+
+impl Prometheus {
+    fn scraping(server: &Sidecar) -> Self {
+        let (files, web) = (&server.site.files, unique_address());
+        files.write("rules.yaml", RULES);
+        let config = "global: {scrape_interval: 500ms, evaluation_interval: 1s}\nrule_files: [rules.yaml]\n\
+                      scrape_configs: [{job_name: dns, static_configs: [{targets: ['$HTTP']}]}]";
+        files.write("prometheus.yml", server.site.expand(config));
+        let mut prometheus = command("prometheus");
+        prometheus.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
+        prometheus.arg(format!("--web.listen-address={web}")).current_dir(files.root());
+        Self { web, _process: Process::spawn(&mut prometheus) }
+    }
+
+    /// The series that have a number.
+    #[track_caller]
+    fn query(&self, query: &str) -> Vec<Value> {
+        let encoded = String::from_iter(form_urlencoded::byte_serialize(query.as_bytes()));
+        let response = try_get(self.web, &format!("/api/v1/query?query={encoded}"));
+        let body = response.map(|response| response.body).unwrap_or_default();
+        let reply: Value = body.parse().unwrap_or_default();
+        assert_ne!(reply["status"], "error", "{query}: {reply}");
+        let all = reply["data"]["result"].as_array().into_iter().flatten();
+        all.filter(|series| series["value"][1] != "NaN").cloned().collect()
+    }
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns prometheus"]
+fn every_query_of_the_dashboard_has_data_and_bad_upstreams_raise_alerts() {
+    isolated(|| {
+        let (failing, slow) = (Scripted::start(by_label), Scripted::start(by_label));
+        let node = Node::start(&format!(
+            "forward failing.test {}\nforward slow.test {}\n{}",
+            failing.address,
+            slow.address,
+            fixture::PLAIN
+        ));
+        let (prometheus, socket) =
+            (Prometheus::scraping(&node.server), fixture::client(&node.pod, V4));
+        let mut round = 0;
+        let mut wait_for_data = |query: &str| {
+            wait_for(query, 3 * PATIENCE, || {
+                let found = prometheus.query(query);
+                if found.is_empty() {
+                    round += 1;
+                    for index in 0..20 {
+                        ask(&socket, &format!("broken.{index}.{round}.failing.test"));
+                        ask(&socket, [API, "long.example.org"][index % 2]);
+                    }
+                    ask(&socket, &format!("slow.{round}.slow.test"));
+                }
+                found.into_iter().next()
+            })
+        };
+
+        // As Grafana fills them in when "All" is chosen.
+        let dashboard: Value = DASHBOARD.parse().unwrap();
+        let mut variables = vec![("$__rate_interval".to_owned(), "1m".to_owned())];
+        let filled = |query: &Value, variables: &[(String, String)]| {
+            let query = query.as_str().unwrap().to_owned();
+            variables.iter().fold(query, |query, (name, value)| query.replace(name, value))
+        };
+        let listed = dashboard["templating"]["list"].as_array().unwrap().iter();
+        for variable in listed.filter(|variable| variable["type"] == "query") {
+            let query = filled(&variable["query"], &variables);
+            let arguments = query.strip_prefix("label_values(").unwrap().strip_suffix(')').unwrap();
+            let (selector, label) = arguments.rsplit_once(", ").unwrap();
+            let value = wait_for_data(selector)["metric"][label].as_str().unwrap().to_owned();
+            variables.push((format!("${}", variable["name"].as_str().unwrap()), value));
+        }
+        let panels = dashboard["panels"].as_array().unwrap().iter();
+        let targets =
+            panels.filter(|it| it["type"] != "row").map(|it| it["targets"].as_array().unwrap());
+        let targets: Vec<_> = targets.flatten().collect();
+        assert_eq!(targets.len(), DASHBOARD.matches("\"expr\"").count());
+        for target in targets {
+            let series = wait_for_data(&filled(&target["expr"], &variables));
+            for rest in target["legendFormat"].as_str().unwrap().split("{{").skip(1) {
+                let label = rest.split("}}").next().unwrap();
+                assert!(series["metric"][label].is_string(), "no {label} in {series} of {target}");
+            }
+        }
+
+        let lines = RULES.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let words = lines.flat_map(|line| line.split(|c: char| c != '_' && !c.is_alphanumeric()));
+        for metric in
+            words.filter(|it| it.starts_with("sidecar_dns_") || it.starts_with("coredns_"))
+        {
+            wait_for_data(metric);
+        }
+        let expected = [
+            "alertname='SidecarDNSFailures'".to_owned(),
+            format!("alertname='SidecarDNSUpstreamFailing', to='{}'", failing.address),
+            format!("alertname='SidecarDNSUpstreamSlow', to='{}'", slow.address),
+        ];
+        // They are pending. `alerts::` shows when they fire.
+        let name = |alert: &Value| alert["metric"]["alertname"].to_string();
+        let raised =
+            BTreeSet::from(expected.map(|it| name(&wait_for_data(&format!("ALERTS{{{it}}}")))));
+        let others = prometheus.query("ALERTS{alertname!='SidecarDNSAbsent'}");
+        assert_eq!(BTreeSet::from_iter(others.iter().map(name)), raised);
+    });
+}
