@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::runtime::Handle;
 
-use crate::corefile::{Located, Problem};
+use crate::corefile::{Located, Problem, reaches};
 use crate::node::DNS_PORT;
 use crate::node::probe::{self, Reply};
 use crate::pipeline::{Block, Service};
@@ -70,6 +70,17 @@ async fn check_cluster_domain(service: &Service, incumbent: Incumbent) -> Option
     let domain = domain.view();
     let Located { value: forwarder, at } = forwarder_for(service, domain, |_| true)?;
     let upstreams = forwarder.upstreams();
+    // The predecessor replies there, but only for as long as it lasts.
+    let comes_back = |upstream: SocketAddr| {
+        let next = forwarder_for(service, domain, |own| reaches(upstream, own));
+        next.is_some_and(|next| Arc::ptr_eq(&next.value, forwarder))
+    };
+    if let Incumbent::Predecessor(_) = incumbent
+        && !upstreams.is_empty()
+        && upstreams.iter().all(|upstream| comes_back(upstream.address.socket))
+    {
+        return Some(at.error(format!("{} is our own address", upstream_names(forwarder))));
+    }
     let plain = upstreams.iter().filter(|upstream| !upstream.address.tls);
     let replies = join_all(plain.map(|it| probe::ask(it.address.socket, domain))).await;
     if let Reply::None | Reply::Success = replies.into_iter().max()? {

@@ -57,9 +57,11 @@ fn takes_no_query_while_its_upstream_is_wrong_and_joins_once_that_is_corrected()
         (replying(ResponseCode::NoError), replying(ResponseCode::NXDomain));
     let right = format!("forward . {}", cluster_dns.address);
     let old = crate::site().start_block(&format!("multisocket 1\n{right}"));
-    for (wrong, cause) in
-        [(unique_address(), "has not answered"), (stranger.address, "does not know cluster.local")]
-    {
+    for (wrong, cause) in [
+        (unique_address(), "has not answered"),
+        (stranger.address, "does not know cluster.local"),
+        (old.site.dns, "is our own address"),
+    ] {
         let new = start_beside(&old, &format!("forward . {wrong}"));
         new.wait_for_log(&format!("{wrong} {cause}"));
         let status = old.site.command().args(["status", "--control", "new.sock"]).output().unwrap();
