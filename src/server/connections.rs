@@ -17,7 +17,7 @@ use super::backlog::Backlog;
 use crate::metrics::GLOBAL;
 
 const MAX_CONNECTIONS: usize = 1000;
-const MAX_UNREAD_BYTES: usize = 8 << 20;
+const MAX_UNREAD_BYTES: usize = 4 << 20;
 /// A client keeps even its idle connections while another has this many times as many.
 const SPARED_BELOW: usize = 10;
 

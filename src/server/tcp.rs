@@ -138,12 +138,14 @@ impl Connection<'_> {
         let mut closing = pin!(acceptor.closing.cancelled());
         let mut is_closing = false;
         let mut is_reading = true;
+        // Small until the client shows that it pipelines.
+        let mut read_size = MIN_READ_SIZE;
         // The timer is moved only when it fires, since to move it for each query would cost more.
         let mut deadline = Instant::now() + IDLE_TIMEOUT;
         timers::keep_ticking();
         let mut timer = pin!(sleep_until(deadline));
         while is_reading || !self.waiting.is_empty() {
-            self.input.reserve_exact(READ_SIZE.saturating_sub(self.input.len()).max(MIN_READ_SIZE));
+            self.input.reserve_exact(read_size.saturating_sub(self.input.len()).max(MIN_READ_SIZE));
             tokio::select! {
                 biased;
                 () = &mut closing, if !is_closing => {
@@ -161,6 +163,9 @@ impl Connection<'_> {
                 }
                 count = self.stream.read_buf(&mut self.input), if is_reading && self.waiting.len() < MAX_WAITING => {
                     is_reading = count? > 0;
+                    if self.input.len() == self.input.capacity() {
+                        read_size = READ_SIZE;
+                    }
                 }
             }
             let now = Instant::now();

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
 use super::health::Sent;
-use super::pending::AttemptResult;
+use super::pending::{AttemptResult, Request};
 use super::{
-    Delivery, Failure, Fault, Forwarder, GIVE_UP_AFTER, HEDGE_AFTER, HealthState, Response,
-    Selection, Upstream,
+    Delivery, Failure, Fault, Forwarder, GIVE_UP_AFTER, HEAVY_LOAD, HEDGE_AFTER, HealthState,
+    Response, Selection, Upstream,
 };
 use crate::metrics::GLOBAL;
 use crate::timers;
@@ -47,12 +48,13 @@ struct Attempt<F> {
     candidate: usize,
     sent: Sent,
     outcome: Pin<Box<F>>,
+    /// Held by one that began beside another.
+    spare: Option<OwnedSemaphorePermit>,
 }
 
 struct Failover<'a, F> {
     forwarder: &'a Forwarder,
-    question: &'a Arc<Question>,
-    delivery: Delivery,
+    request: Request<'a>,
     start: Instant,
     /// In the order in which they are asked.
     candidates: Vec<Candidate<'a>>,
@@ -72,7 +74,7 @@ impl Forwarder {
     ) -> Result<Response, Failure> {
         let upstreams = self.set.ready().await;
         let mut now = Instant::now();
-        let mut failover = Failover::new(self, &upstreams, question, delivery, now)?;
+        let mut failover = Failover::new(self, &upstreams, Request { question, delivery }, now)?;
         timers::keep_ticking();
         let result = loop {
             failover.start_due_attempts(now, Upstream::attempt);
@@ -86,19 +88,32 @@ impl Forwarder {
                 break result;
             }
         };
-        failover.running.into_iter().for_each(|attempt| self.run_unawaited(attempt.outcome));
+        for Attempt { outcome, spare, .. } in failover.running {
+            drop(spare);
+            self.run_unawaited(outcome);
+        }
         result
+    }
+
+    /// Room for an attempt beside one that is running. Without it a query makes one at a time, as in
+    /// CoreDNS. Three quarters are kept for quiet clients.
+    fn spare_attempt(&self, delivery: Delivery) -> Option<OwnedSemaphorePermit> {
+        let is_scarce = self.spare_attempts.available_permits() <= self.plan.side_limit() / 4 * 3;
+        if is_scarce && delivery.client_load >= HEAVY_LOAD {
+            return None;
+        }
+        self.spare_attempts.clone().try_acquire_owned().ok()
     }
 
     /// Runs an attempt that no client waits for, since a late reply still shows that the upstream lives.
     fn run_unawaited(&self, attempt: impl Future<Output = AttemptResult> + Send + 'static) {
-        if let Ok(permit) = self.unawaited.clone().try_acquire_owned() {
+        if let Ok(permit) = self.spare_attempts.clone().try_acquire_owned() {
             tokio::spawn(async move { drop((attempt.await, permit)) });
         }
     }
 
     /// Lets a client's query check each upstream that is down, for one that ignores the health check.
-    fn send_trials(&self, all: &[&Arc<Upstream>], question: &Arc<Question>, delivery: Delivery) {
+    fn send_trials(&self, all: &[&Arc<Upstream>], Request { question, delivery }: Request<'_>) {
         let now = Instant::now();
         for upstream in all.iter().filter(|upstream| upstream.claim_trial(now)) {
             let sent = upstream.health.sent(now);
@@ -111,12 +126,11 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
     fn new(
         forwarder: &'a Forwarder,
         upstreams: &'a [Arc<Upstream>],
-        question: &'a Arc<Question>,
-        delivery: Delivery,
+        request: Request<'a>,
         start: Instant,
     ) -> Result<Self, Failure> {
         let settings = &forwarder.plan.settings;
-        let order = forwarder.set.order(upstreams, question);
+        let order = forwarder.set.order(upstreams, request);
         if order.is_empty() {
             return Err(if upstreams.is_empty() { Failure::NoUpstream } else { Failure::Loop });
         }
@@ -125,15 +139,15 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
         if are_all_down {
             GLOBAL.all_upstreams_down.inc();
             if settings.fail_fast {
-                forwarder.send_trials(&order, question, delivery);
+                forwarder.send_trials(&order, request);
                 return Err(Failure::AllDown);
             }
             let longest = |so_far: Instant, upstream: &&Arc<Upstream>| {
-                Some(so_far.max(start + upstream.short_wait(question)?))
+                Some(so_far.max(start + upstream.short_wait(request)?))
             };
             fail_fast_at = order.iter().try_fold(start, longest);
         } else if order.len() > 1 {
-            forwarder.send_trials(&order[1..], question, delivery);
+            forwarder.send_trials(&order[1..], request);
         }
         let candidates = order.into_iter().enumerate().map(|(index, upstream)| Candidate {
             upstream,
@@ -146,8 +160,7 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
         });
         Ok(Self {
             forwarder,
-            question,
-            delivery,
+            request,
             start,
             candidates: candidates.collect(),
             running: Vec::new(),
@@ -162,17 +175,26 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
         now: Instant,
         attempt: impl Fn(Arc<Upstream>, Arc<Question>, Delivery, Sent) -> F,
     ) {
-        for index in 0..self.candidates.len() {
-            let candidate = &mut self.candidates[index];
-            if self.attempts_left == 0 || candidate.next_try.is_none_or(|due| due > now) {
-                continue;
-            }
+        while let Some(index) = self.first_due(now) {
+            let spare = match self.running.is_empty() {
+                true => None,
+                false => match self.forwarder.spare_attempt(self.request.delivery) {
+                    None => break,
+                    spare => spare,
+                },
+            };
             self.attempts_left -= 1;
-            let delivery = candidate.delivery(self.delivery, self.question);
+            let candidate = &mut self.candidates[index];
+            let delivery = candidate.delivery(self.request);
             let sent = candidate.upstream.health.sent(now);
             let outcome =
-                attempt(candidate.upstream.clone(), self.question.clone(), delivery, sent);
-            self.running.push(Attempt { candidate: index, sent, outcome: Box::pin(outcome) });
+                attempt(candidate.upstream.clone(), self.request.question.clone(), delivery, sent);
+            self.running.push(Attempt {
+                candidate: index,
+                sent,
+                outcome: Box::pin(outcome),
+                spare,
+            });
             candidate.next_try = RESEND_AFTER.get(candidate.silences).map(|silence| now + *silence);
             candidate.silences += 1;
             if candidate.first_tried.is_none() {
@@ -183,6 +205,13 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
         if self.attempts_left == 0 {
             self.candidates.iter_mut().for_each(|candidate| candidate.next_try = None);
         }
+    }
+
+    /// Of the upstreams whose turn has come, the one that has been tried least.
+    fn first_due(&self, now: Instant) -> Option<usize> {
+        let is_due = |index: &usize| self.candidates[*index].next_try.is_some_and(|at| at <= now);
+        let due = (0..self.candidates.len()).filter(is_due);
+        due.min_by_key(|index| self.candidates[*index].silences).filter(|_| self.attempts_left > 0)
     }
 
     /// Schedules the first upstream that has not been asked, unless a reply is in hand already.
@@ -198,6 +227,8 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
     /// Never far off, since an upstream's health can change at any time.
     fn next_event(&self, now: Instant) -> Instant {
         let tries = self.candidates.iter().filter_map(|candidate| candidate.next_try);
+        // One that is overdue waits for a running attempt to end.
+        let tries = tries.filter(|at| *at > now);
         let ends = [self.fail_fast_at.filter(|at| *at > now), Some(self.deadline())];
         tries.chain(ends.into_iter().flatten()).fold(now + HEDGE_AFTER, Instant::min)
     }
@@ -249,13 +280,21 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
             }
             Err(fault) => {
                 match fault {
+                    // Our additions were to blame, so the resend without them is its first fair try.
+                    Fault::Timeout
+                        if candidate.first_tried == Some(attempt.sent.at)
+                            && !upstream.additions.are_wanted(now)
+                            && self.running.iter().any(|it| it.candidate == attempt.candidate) =>
+                    {
+                        return;
+                    }
                     Fault::Timeout => {}
                     Fault::Reply(_) => candidate.retry_unusable_reply(retry_at),
                     // It may be restarting. That was no silence, so it uses up no resend.
                     Fault::Io(_) | Fault::Closed | Fault::Busy => {
                         candidate.silences = candidate.silences.saturating_sub(1);
                         candidate.next_try =
-                            (!upstream.is_down_for(self.question)).then_some(retry_at);
+                            (!upstream.is_down_for(self.request)).then_some(retry_at);
                     }
                 }
                 if self.fallback.is_err() {
@@ -311,7 +350,7 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
 
     fn reply_counts(&self, index: usize) -> bool {
         let Some((answer, sent)) = &self.candidates[index].reply else { return false };
-        let is_down = |candidate: &Candidate<'_>| candidate.upstream.is_down_for(self.question);
+        let is_down = |candidate: &Candidate<'_>| candidate.upstream.is_down_for(self.request);
         // Asking early or again must not cost the answer that patience would have got.
         let may_still_answer =
             |it: &Attempt<F>| it.sent.at < sent.at && !is_down(&self.candidates[it.candidate]);
@@ -324,7 +363,7 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
 
     fn is_worth_waiting(&self, now: Instant) -> bool {
         let all = |test: &dyn Fn(&Candidate<'_>) -> bool| self.candidates.iter().all(test);
-        let is_down = |it: &Candidate<'_>| it.upstream.is_down_for(self.question);
+        let is_down = |it: &Candidate<'_>| it.upstream.is_down_for(self.request);
         let is_over = now >= self.deadline()
             || self.running.is_empty() && all(&|it| it.next_try.is_none())
             || self.fallback.is_ok()
@@ -337,8 +376,8 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
 
 impl Candidate<'_> {
     /// Later tries differ, since the trouble may be due to the transport or to the client's own EDNS.
-    fn delivery(&self, client: Delivery, question: &Question) -> Delivery {
-        let delivery = Delivery { first_tried: self.first_tried, ..client };
+    fn delivery(&self, Request { question, delivery }: Request<'_>) -> Delivery {
+        let delivery = Delivery { is_retry: self.first_tried.is_some(), ..delivery };
         match (self.silences, self.unusable_replies) {
             (1, _) => Delivery { protocol: Protocol::Udp, ..delivery },
             (2, _) | (_, 2) if !question.needs_edns() => Delivery { form: Form::BARE, ..delivery },

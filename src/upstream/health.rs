@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{info, warn};
 
+use super::pending::Request;
 use super::{Fault, GIVE_UP_AFTER, HEDGE_AFTER, Upstream};
 use crate::wire::{Name, Protocol, Question, RecordType};
 
@@ -55,6 +56,8 @@ struct Outage {
     /// Of the last health check.
     fault: Fault,
     failed_names: FailedNames,
+    /// Until then only UDP may be at fault, and TCP clients still try it.
+    has_failed_tcp_client: bool,
     is_down: bool,
     next_trial: Instant,
 }
@@ -94,8 +97,12 @@ impl HealthTracker {
 }
 
 impl Outage {
-    fn covers(&self, question: &Question) -> bool {
+    fn covers(&self, upstream: &Upstream, Request { question, delivery }: Request<'_>) -> bool {
+        // Silence may be lost packets, or a few dead names. A refusal is certain.
+        let is_silent = matches!(self.fault, Fault::Timeout);
         self.is_down
+            && (!is_silent || self.since.elapsed() >= GIVE_UP_AFTER)
+            && (self.has_failed_tcp_client || !upstream.bypasses_udp(delivery))
             && match &self.failed_names {
                 FailedNames::None => false,
                 FailedNames::One(name) => *name == question.name,
@@ -114,18 +121,15 @@ impl Upstream {
         }
     }
 
-    /// Whether it is known not to answer this question.
-    pub(super) fn is_down_for(&self, question: &Question) -> bool {
-        self.health.looping.load(Relaxed) || self.outage(|it| it.covers(question)) == Some(true)
+    /// Whether it is known not to answer this query.
+    pub(super) fn is_down_for(&self, request: Request<'_>) -> bool {
+        self.health.looping.load(Relaxed)
+            || self.outage(|it| it.covers(self, request)) == Some(true)
     }
 
     /// If it has been gone for so long that a query should fail fast: how long to wait for it all the same.
-    pub(super) fn short_wait(&self, question: &Question) -> Option<Duration> {
-        // Silence may be lost packets, which a query outlasts by asking again. A refusal is certain.
-        let is_gone = self.outage(|outage| {
-            let is_silent = matches!(outage.fault, Fault::Timeout);
-            outage.covers(question) && (!is_silent || outage.since.elapsed() >= GIVE_UP_AFTER)
-        })?;
+    pub(super) fn short_wait(&self, request: Request<'_>) -> Option<Duration> {
+        let is_gone = self.outage(|outage| outage.covers(self, request))?;
         let slowest = Duration::from_millis(self.health.slowest.load(Relaxed).into());
         is_gone.then(|| (2 * slowest).max(HEDGE_AFTER).min(self.plan.settings.read_timeout))
     }
@@ -187,6 +191,7 @@ impl Upstream {
             failed_checks: 0,
             fault: Fault::Timeout,
             failed_names: FailedNames::None,
+            has_failed_tcp_client: false,
             is_down: false,
             next_trial: sent.at,
         });
@@ -195,11 +200,15 @@ impl Upstream {
         }
     }
 
-    pub(super) fn mark_failed(self: &Arc<Self>, sent: Sent, question: &Question, fault: &Fault) {
+    pub(super) fn mark_failed(self: &Arc<Self>, sent: Sent, request: Request<'_>, fault: &Fault) {
+        let Request { question, delivery } = request;
         self.mark_suspect(sent);
         self.outage(|outage| {
+            if self.health.replies() != sent.replies {
+                return;
+            }
+            outage.has_failed_tcp_client |= delivery.protocol == Protocol::Tcp;
             outage.failed_names = match &outage.failed_names {
-                _ if self.health.replies() != sent.replies => return,
                 _ if matches!(fault, Fault::Io(_)) => FailedNames::Several,
                 FailedNames::None => FailedNames::One(question.name.clone()),
                 FailedNames::One(name) if *name == question.name => return,

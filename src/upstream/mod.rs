@@ -53,8 +53,9 @@ use crate::wire::{Lookup, StoredAnswer};
 const HEDGE_AFTER: Duration = Duration::from_millis(400);
 /// As long as CoreDNS tries, and as glibc waits.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
-/// The least room for queries that wait for another's, and for attempts that nobody waits for.
 const MIN_SIDE_LIMIT: usize = 2048;
+/// A client with this many queries in flight is not quiet.
+const HEAVY_LOAD: usize = 32;
 
 /// All that a forwarder's behaviour depends on. A reload keeps a forwarder whose plan is unchanged.
 #[derive(Debug, Clone, PartialEq)]
@@ -68,6 +69,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The room for queries that wait for another's, and for spare attempts.
+    fn side_limit(&self) -> usize {
+        self.settings.max_concurrent.max(MIN_SIDE_LIMIT)
+    }
+
     fn is_own_address(&self, address: SocketAddr) -> bool {
         self.own_addresses.iter().any(|own| reaches(address, *own))
     }
@@ -111,7 +117,8 @@ pub struct Forwarder {
     leaders: Arc<Admission>,
     /// Queries that wait for another with the same question.
     followers: Arc<Admission>,
-    unawaited: Arc<Semaphore>,
+    /// For attempts beside a query's first, and those that nobody waits for.
+    spare_attempts: Arc<Semaphore>,
     loop_guard: Option<LoopGuard>,
     _resolv_confs: Vec<FileWatch>,
     _host_names: Vec<AbortOnDropHandle<()>>,
@@ -130,14 +137,14 @@ impl Forwarder {
                 host_name::follow(host.clone(), index, set.clone(), set.begin_first_lookup());
             Some(AbortOnDropHandle::new(runtime.spawn(task)))
         });
-        let side_limit = plan.settings.max_concurrent.max(MIN_SIDE_LIMIT);
+        let side_limit = plan.side_limit();
         Ok(Self {
             _host_names: host_names.collect(),
             _resolv_confs: watches
                 .map_err(|error| at.error(format!("cannot start a watcher: {error}")))?,
             leaders: Admission::new(plan.settings.max_concurrent, "max_concurrent"),
             followers: Admission::new(side_limit, "the queries that may wait for another"),
-            unawaited: Arc::new(Semaphore::new(side_limit)),
+            spare_attempts: Arc::new(Semaphore::new(side_limit)),
             loop_guard: plan
                 .loop_zones
                 .clone()

@@ -116,7 +116,8 @@ impl Resolver {
             let Admitted { role, permit } = admitted;
             match role {
                 Role::Lead(lead) => {
-                    let fetch = pin!(self.fetch(request, permit.others_held));
+                    // Boxed, or else each follower would be as large as a leader.
+                    let fetch = Box::pin(self.fetch(request, permit.others_held));
                     let result = permit.run(fetch).await.ok_or(Unresolved::Refused)?;
                     lead.complete(&result);
                     return result;
@@ -158,7 +159,7 @@ impl Resolver {
         client_load: usize,
     ) -> Result<Response, Failure> {
         let UpstreamRequest { protocol, form, .. } = *request;
-        let delivery = Delivery { protocol, form, client_load, first_tried: None };
+        let delivery = Delivery { protocol, form, client_load, is_retry: false };
         let mut result = Err(Failure::NoUpstream);
         for (index, forwarder) in self.forwarders_for(request.question.name.view()).enumerate() {
             let ask = pin!(forwarder.ask(&request.question, delivery));

@@ -15,7 +15,7 @@ use super::stream::StreamPool;
 use super::udp::UdpPool;
 use super::{Plan, Transport, UpstreamAddress};
 use crate::metrics::UpstreamMetrics;
-use crate::wire::{Flags, Form, Protocol, Question, ReplyError};
+use crate::wire::{Flags, Form, Protocol, Question, ReplyError, StoredAnswer};
 
 pub struct Upstream {
     pub address: UpstreamAddress,
@@ -26,7 +26,7 @@ pub struct Upstream {
     pub(super) additions: Additions,
     is_removed: AtomicBool,
     udp: UdpPool,
-    stream: StreamPool,
+    pub(super) stream: StreamPool,
 }
 
 /// How a question is to be sent.
@@ -37,8 +37,8 @@ pub(super) struct Delivery {
     pub form: Form,
     /// How many other queries the client has in flight.
     pub client_load: usize,
-    /// When this upstream was first asked, if this is a later try.
-    pub first_tried: Option<Instant>,
+    /// Whether this upstream has been asked the question before.
+    pub is_retry: bool,
 }
 
 impl Upstream {
@@ -92,7 +92,7 @@ impl Upstream {
                 self.health.note_duration(took);
             }
             Err(Fault::Busy) => {}
-            Err(fault) => self.mark_failed(sent, &question, fault),
+            Err(fault) => self.mark_failed(sent, Request { question: &question, delivery }, fault),
         }
         outcome
     }
@@ -104,11 +104,11 @@ impl Upstream {
         protocol: Protocol,
         start: Instant,
     ) -> AttemptResult {
-        let delivery = Delivery { protocol, form: Form::BARE, client_load: 0, first_tried: None };
+        let delivery = Delivery { protocol, form: Form::BARE, client_load: 0, is_retry: false };
         self.ask(question, delivery, start).await
     }
 
-    /// A first try has our additions. If the reply to that is an error, and on a later try, they are left off.
+    /// A first try has our additions. After an error or a close, and on a later try, they are left off.
     async fn ask_in_any_form(
         &self,
         question: &Arc<Question>,
@@ -118,22 +118,31 @@ impl Upstream {
         let plain = Delivery { form: self.additions.left_off(delivery.form), ..delivery };
         let full = Form { edns_size: Some(self.plan.edns_size), asks_ad: true };
         let adds_something = plain.form.edns_size.is_none() || !plain.form.asks_ad;
-        let is_first = delivery.first_tried.is_none();
+        let is_first = !delivery.is_retry;
         let mut rejection = None;
         if is_first && self.additions.are_wanted(start) {
             match self.ask(question, Delivery { form: full, ..delivery }, start).await {
+                // TCP did not help, but the client's own form may: its datagram can be larger than ours.
+                // If TCP was silent, a resend is under way already.
+                Ok(answer)
+                    if is_truncated(&answer)
+                        && plain.form != full
+                        && start.elapsed() < self.plan.settings.read_timeout =>
+                {
+                    rejection = Some(Ok(answer))
+                }
                 Ok(answer) if answer.view().rcode.is_conclusive() => {
                     self.additions.note_worked(answer.view());
                     return Ok(answer);
                 }
-                outcome @ (Ok(_) | Err(Fault::Reply(_))) if adds_something => {
+                outcome @ (Ok(_) | Err(Fault::Reply(_) | Fault::Closed)) if adds_something => {
                     rejection = Some(outcome)
                 }
                 outcome => return outcome,
             }
         }
         match Box::pin(self.ask(question, plain, Instant::now())).await {
-            Ok(answer) if !answer.view().is_failure() => {
+            Ok(answer) if !answer.view().is_failure() && !is_truncated(&answer) => {
                 if adds_something && (rejection.is_some() || !is_first) {
                     self.additions.note_failed(start);
                 }
@@ -158,6 +167,13 @@ impl Upstream {
         }
     }
 
+    /// Whether a client's query goes by TCP, though health checks go by UDP.
+    pub(super) fn bypasses_udp(&self, delivery: Delivery) -> bool {
+        delivery.protocol == Protocol::Tcp
+            && self.plan.settings.transport == Transport::Follow
+            && !self.address.tls
+    }
+
     async fn over_any_transport(&self, request: Request<'_>, start: Instant) -> AttemptResult {
         let transport = self.plan.settings.transport;
         let over_stream = |start| self.transfer(Protocol::Tcp, request, start);
@@ -165,8 +181,7 @@ impl Upstream {
             return over_stream(start).await;
         }
         // An upstream that refuses TCP may still answer by UDP.
-        if request.delivery.protocol == Protocol::Tcp
-            && transport == Transport::Follow
+        if self.bypasses_udp(request.delivery)
             && let outcome @ (Ok(_) | Err(Fault::Reply(_) | Fault::Timeout)) =
                 over_stream(start).await
         {
@@ -174,7 +189,7 @@ impl Upstream {
         }
         let outcome = self.transfer(Protocol::Udp, request, start).await;
         let is_cut = match &outcome {
-            Ok(answer) => answer.view().flags.has(Flags::TC),
+            Ok(answer) => is_truncated(answer),
             // So it seems if it was longer than we said that we take.
             Err(fault) => matches!(fault, Fault::Reply(ReplyError::Malformed)),
         };
@@ -204,4 +219,8 @@ impl Upstream {
         }
         outcome
     }
+}
+
+fn is_truncated(answer: &StoredAnswer) -> bool {
+    answer.view().flags.has(Flags::TC)
 }

@@ -10,9 +10,10 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::pending::Request;
 use super::{HealthState, Plan, Selection, Target, Upstream, UpstreamAddress};
 use crate::cache::Cache;
-use crate::wire::{NameRef, Question};
+use crate::wire::NameRef;
 
 pub(super) struct UpstreamSet {
     pub plan: Arc<Plan>,
@@ -102,6 +103,7 @@ impl UpstreamSet {
         }
         let is_removed = |old: &&Arc<Upstream>| upstreams.iter().all(|new| !Arc::ptr_eq(old, new));
         before.iter().filter(is_removed).for_each(|upstream| upstream.mark_removed());
+        upstreams.iter().for_each(|upstream| upstream.stream.set_upstream_count(upstreams.len()));
         self.upstreams.store(Arc::new(upstreams));
     }
 
@@ -109,7 +111,7 @@ impl UpstreamSet {
     pub fn order<'a>(
         &self,
         upstreams: &'a [Arc<Upstream>],
-        question: &Question,
+        request: Request<'_>,
     ) -> Vec<&'a Arc<Upstream>> {
         let mut order: Vec<_> =
             upstreams.iter().filter(|upstream| upstream.state() != HealthState::Looping).collect();
@@ -125,7 +127,7 @@ impl UpstreamSet {
             }
             Selection::Sequential => {
                 // A mere suspect keeps its place.
-                order.sort_by_cached_key(|upstream| upstream.is_down_for(question));
+                order.sort_by_cached_key(|upstream| upstream.is_down_for(request));
                 return order;
             }
         }

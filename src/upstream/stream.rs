@@ -6,6 +6,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
@@ -14,18 +16,18 @@ use tokio_rustls::TlsConnector;
 
 use super::connection::{Connection, Dialer};
 use super::pending::{AttemptResult, Fault, Request};
-use super::{Delivery, Plan, UpstreamAddress};
+use super::{Delivery, HEAVY_LOAD, Plan, UpstreamAddress};
 use crate::metrics::PoolMetrics;
 
+/// For all upstreams of one `forward`.
 const MAX_CONNECTIONS: usize = 1024;
 /// Queries on one connection to an upstream that answers out of order, before another is opened.
 const MAX_SHARING: usize = 64;
-/// A client with this many queries in flight is not quiet.
-const HEAVY_LOAD: usize = 32;
 
 pub(super) struct StreamPool {
     dialer: Arc<Dialer>,
-    limit: usize,
+    /// Its share of the connections.
+    limit: AtomicUsize,
     state: Mutex<State>,
     metrics: PoolMetrics,
 }
@@ -33,14 +35,9 @@ pub(super) struct StreamPool {
 #[derive(Default)]
 struct State {
     /// Longest idle first.
-    idle: VecDeque<Idle>,
+    idle: VecDeque<Arc<Connection>>,
     busy: Vec<Busy>,
     answers_out_of_order: bool,
-}
-
-struct Idle {
-    connection: Arc<Connection>,
-    since: Instant,
 }
 
 struct Busy {
@@ -59,6 +56,13 @@ struct Lease<'a> {
     was_answered: bool,
 }
 
+fn share_among(upstreams: usize) -> usize {
+    // Clients' connections may take half of the descriptors.
+    let affordable =
+        getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 4);
+    (MAX_CONNECTIONS.min(affordable) / upstreams).max(1)
+}
+
 impl StreamPool {
     pub fn new(
         upstream: UpstreamAddress,
@@ -66,15 +70,16 @@ impl StreamPool {
         plan: Arc<Plan>,
         metrics: PoolMetrics,
     ) -> Self {
-        // Clients' connections may take half of the descriptors.
-        let affordable =
-            getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 4);
         Self {
             dialer: Arc::new(Dialer::new(upstream, tls, plan)),
-            limit: MAX_CONNECTIONS.min(affordable).max(1),
+            limit: share_among(1).into(),
             state: Mutex::default(),
             metrics,
         }
+    }
+
+    pub fn set_upstream_count(&self, upstreams: usize) {
+        self.limit.store(share_among(upstreams), Relaxed);
     }
 
     pub async fn exchange(&self, request: Request<'_>, deadline: Instant) -> AttemptResult {
@@ -88,21 +93,23 @@ impl StreamPool {
             if !(matches!(outcome, Err(Fault::Closed)) && lease.connection.pending.has_answered()) {
                 return outcome;
             }
-            delivery.first_tried = Some(Instant::now());
+            delivery.is_retry = true;
         }
     }
 
     fn pick(&self, delivery: Delivery) -> Option<Arc<Connection>> {
-        let Delivery { client_load, first_tried, .. } = delivery;
+        let Delivery { client_load, is_retry, .. } = delivery;
+        let limit = self.limit.load(Relaxed);
         // The last eighth is for quiet clients, so that a flood cannot make them queue.
-        let reserve = self.limit / 8;
+        let reserve = limit / 8;
         let is_heavy = client_load >= HEAVY_LOAD.min(reserve);
         let state = &mut *self.state.lock();
-        let is_full = state.busy.len() >= self.limit - if is_heavy { reserve } else { 0 };
-        let idle = if is_full { None } else { self.take_idle(state, first_tried) };
+        let is_full = state.busy.len() >= limit - if is_heavy { reserve } else { 0 };
+        // What silenced or closed one connection may have struck them all, so a retry opens a new one.
+        let idle = if is_full || is_retry { None } else { self.take_idle(state) };
         // With every connection gone, another server may have the address by now.
         state.answers_out_of_order &= idle.is_some() || !state.busy.is_empty();
-        let may_share = is_full || state.answers_out_of_order && first_tried.is_none();
+        let may_share = is_full || state.answers_out_of_order && !is_retry;
         if idle.is_none() && may_share {
             let has_room = |busy: &Busy| match is_full {
                 true => busy.is_heavy || !is_heavy,
@@ -123,7 +130,7 @@ impl StreamPool {
         }
         let connection = idle.inspect(|_| self.metrics.hits.inc()).unwrap_or_else(|| {
             self.metrics.misses.inc();
-            if state.idle.len() + state.busy.len() >= self.limit {
+            if state.idle.len() + state.busy.len() >= limit {
                 state.idle.pop_front();
             }
             Arc::new(Connection::open(self.dialer.clone()))
@@ -133,16 +140,9 @@ impl StreamPool {
         Some(connection)
     }
 
-    /// What silenced or closed one connection may have struck them all. So a later try takes only one that
-    /// has answered since the first.
-    fn take_idle(
-        &self,
-        state: &mut State,
-        first_tried: Option<Instant>,
-    ) -> Option<Arc<Connection>> {
-        let is_proven = |idle: &mut Idle| first_tried.is_none_or(|tried| idle.since > tried);
-        let newest_first = std::iter::from_fn(|| state.idle.pop_back_if(is_proven));
-        newest_first.map(|idle| idle.connection).find(|connection| self.is_usable(connection))
+    fn take_idle(&self, state: &mut State) -> Option<Arc<Connection>> {
+        let mut newest_first = std::iter::from_fn(|| state.idle.pop_back());
+        newest_first.find(|connection| self.is_usable(connection))
     }
 
     fn is_usable(&self, connection: &Connection) -> bool {
@@ -166,11 +166,11 @@ impl Drop for Lease<'_> {
         }
         let Busy { connection, is_retired, .. } = state.busy.swap_remove(index);
         if !is_retired {
-            state.idle.push_back(Idle { connection, since: Instant::now() });
+            state.idle.push_back(connection);
         }
         let allowed = self.pool.dialer.plan.settings.max_idle_connections.unwrap_or(usize::MAX);
         while state.idle.len() > allowed
-            || state.idle.front().is_some_and(|idle| idle.connection.pending.is_closed())
+            || state.idle.front().is_some_and(|idle| idle.pending.is_closed())
         {
             state.idle.pop_front();
         }

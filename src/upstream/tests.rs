@@ -20,7 +20,7 @@ use crate::wire::{Flags, Form, Protocol, Question, Rcode, RecordType};
 
 /// As glibc asks.
 const PLAIN: Delivery =
-    Delivery { protocol: Protocol::Udp, form: Form::BARE, client_load: 0, first_tried: None };
+    Delivery { protocol: Protocol::Udp, form: Form::BARE, client_load: 0, is_retry: false };
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Outcome {

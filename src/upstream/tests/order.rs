@@ -44,15 +44,16 @@ async fn sequential_outlasts_a_lost_packet() {
 
 #[tokio::test(start_paused = true)]
 async fn sequential_passes_a_silent_upstream_once_it_fails_and_returns_once_it_answers() {
-    let first = Peer::start(|asked| if asked.at < 5000 { Ignore } else { Answer(0) });
+    let first = Peer::start(|asked| if asked.at < 7000 { Ignore } else { Answer(0) });
     let second = Peer::always(Answer(300));
     let forwarder = forwarder(&[&first, &second], SEQUENTIAL);
     // The second was asked early, so its own time is not added.
     assert_eq!(ask(&forwarder, "a").await, (From(1), 20));
-    assert_eq!(ask(&forwarder, "b").await.0, From(1));
+    assert_eq!(ask(&forwarder, "b").await, (From(1), 20));
+    pause(1100).await;
     assert_eq!(ask(&forwarder, "c").await, (From(1), 3));
     assert_eq!(state(&forwarder, 0), HealthState::Down);
-    pause(2000).await;
+    pause(3000).await;
     assert_eq!(ask(&forwarder, "d").await, (From(0), 0));
 }
 
@@ -110,4 +111,53 @@ async fn an_upstream_that_ignores_the_check_comes_back_through_a_clients_query()
     assert_eq!(ask(&forwarder, "c").await, (From(1), 0));
     pause(100).await;
     assert_eq!(ask(&forwarder, "d").await, (From(0), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn sequential_does_not_pass_an_upstream_that_fails_only_for_what_we_add() {
+    for (transport, action, tenths) in [("", Ignore, 22), ("force_tcp", HangUp, 10)] {
+        let first = Peer::start(move |asked| if asked.has_edns { action } else { Answer(1000) });
+        let options = format!("{SEQUENTIAL}\n{transport}");
+        let forwarder = forwarder(&[&first, &Peer::always(Answer(0))], &options);
+        assert_eq!(ask(&forwarder, "a").await, (From(0), tenths));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upstream_is_down_for_tcp_clients_only_once_it_has_failed_one() {
+    let over_tcp = Delivery { protocol: Protocol::Tcp, ..PLAIN };
+    for (on_tcp, expected) in
+        [(Answer(0), [(From(0), 0); 2]), (Ignore, [(From(1), 20), (From(1), 0)])]
+    {
+        let first = Peer::start(move |it| if it.connection.is_some() { on_tcp } else { Ignore });
+        let forwarder = forwarder(&[&first, &Peer::always(Answer(0))], SEQUENTIAL);
+        join_all([ask(&forwarder, "a"), ask(&forwarder, "b")]).await;
+        pause(4000).await;
+        assert_eq!(ask(&forwarder, "c").await, (From(1), 0));
+        for expected in expected {
+            assert_eq!(ask_as(&forwarder, "d", over_tcp).await, expected);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_spare_attempts_run_short_a_busy_client_makes_one_at_a_time() {
+    let busy = Delivery { client_load: HEAVY_LOAD, ..PLAIN };
+    for (taken, delivery, tenths) in
+        [(511, busy, 4), (512, busy, 20), (2047, PLAIN, 4), (2048, PLAIN, 20)]
+    {
+        let peers = [&Peer::always(Ignore), &Peer::always(Answer(0))];
+        let forwarder = forwarder(&peers, "policy round_robin");
+        let _taken = forwarder.spare_attempts.try_acquire_many(taken).unwrap();
+        assert_eq!(ask_as(&forwarder, "a", delivery).await, (From(1), tenths), "{taken} taken");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn sequential_keeps_a_first_upstream_through_a_few_dead_names() {
+    let first = Peer::start(|asked| if asked.label == "good" { Answer(600) } else { Ignore });
+    let forwarder = forwarder(&[&first, &Peer::always(Answer(0))], SEQUENTIAL);
+    join_all([ask(&forwarder, "a"), ask(&forwarder, "b")]).await;
+    pause(2000).await;
+    assert_eq!(ask(&forwarder, "good").await, (From(0), 6));
 }
