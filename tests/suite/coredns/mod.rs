@@ -5,6 +5,7 @@ mod differential;
 mod directive_differences;
 mod directives;
 mod drop_in;
+mod faults;
 mod stub;
 mod telemetry;
 

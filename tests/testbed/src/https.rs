@@ -11,6 +11,11 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use crate::http::Response;
 use crate::wait::PATIENCE;
 
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, which no test needs")]
+pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 #[derive(Clone)]
 pub struct Client {
     pub address: SocketAddr,
@@ -45,9 +50,7 @@ impl Client {
         let authority = CertificateDer::from_pem_slice(self.authority.as_bytes());
         let mut roots = RootCertStore::empty();
         roots.add(authority.expect("a PEM certificate")).expect("a usable certificate");
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which no test needs")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = ClientConfig::builder_with_provider(provider)
+        let config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("a TLS version")
             .with_root_certificates(roots)

@@ -19,4 +19,5 @@ pub mod scripted;
 pub mod sidecar;
 pub mod steady;
 pub mod stream;
+pub mod tls_front;
 pub mod wait;

@@ -147,6 +147,11 @@ impl Scripted {
         self.shared.received.lock().unwrap().clone()
     }
 
+    /// Lets go of the queries so far, and so of the connections that they hold open.
+    pub fn forget(&self) {
+        self.shared.received.lock().unwrap().clear();
+    }
+
     /// The queries so far for one name, given with its trailing dot.
     pub fn received_for(&self, name: &str) -> Vec<Exchange> {
         let received = self.shared.received.lock().unwrap();
@@ -157,7 +162,7 @@ impl Scripted {
 impl Drop for Scripted {
     fn drop(&mut self) {
         self.shared.stopped.store(true, Ordering::SeqCst);
-        self.shared.received.lock().unwrap().clear();
+        self.forget();
         for stream in self.shared.connections.lock().unwrap().iter().filter_map(Weak::upgrade) {
             let _ = stream.shutdown(Shutdown::Both);
         }
