@@ -19,6 +19,9 @@ pub enum Work {
     Memory,
     Idle,
     Flood,
+    Neighbour,
+    NeighbourFlood,
+    Abuse,
     Start,
     Change,
     Watch,
@@ -42,6 +45,9 @@ impl Work {
             Self::Memory => "1,000 names and 5,000 cached",
             Self::Idle => "At rest",
             Self::Flood => "Local names during a flood",
+            Self::Neighbour => "Misses beside 1,500 dead names a second",
+            Self::NeighbourFlood => "Misses beside 20,000 dead names a second",
+            Self::Abuse => "Every limit at once",
             Self::Start => "Start",
             Self::Change => "Hosts file change",
             Self::Watch => "With a watch running",
@@ -53,7 +59,7 @@ impl Work {
     /// Queries a second where the rate is fixed: one that the slowest server can still meet.
     pub fn offered_rate(self) -> u32 {
         match self {
-            Self::Miss | Self::Flood => 2_500,
+            Self::Miss | Self::Flood | Self::Neighbour | Self::NeighbourFlood => 2_500,
             Self::Stub | Self::Scale => 5_000,
             _ => 10_000,
         }
@@ -85,6 +91,8 @@ pub enum Metric {
     Busy,
     Latency(Percentile),
     Serial(Percentile),
+    /// Paced, before the disturbance.
+    Calm(Percentile),
     Paced(Percentile),
     PacedCpu,
     Lost,
@@ -106,6 +114,7 @@ impl Metric {
             Self::Busy => "Busy",
             Self::Latency(percentile) => percentile.name(),
             Self::Serial(percentile) => return format!("Serial {}", percentile.name()),
+            Self::Calm(percentile) => return format!("Calm {}", percentile.name()),
             Self::Paced(percentile) => return format!("Paced {}", percentile.name()),
             Self::PacedCpu => "Paced CPU a query",
             Self::Lost => "Lost",
@@ -123,9 +132,8 @@ impl Metric {
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Cpu | Self::PacedCpu | Self::Latency(_) | Self::Serial(_) | Self::Paced(_) => {
-                "µs"
-            }
+            Self::Cpu | Self::PacedCpu => "µs",
+            Self::Latency(_) | Self::Serial(_) | Self::Calm(_) | Self::Paced(_) => "µs",
             Self::Rate | Self::Lost | Self::LostInReload => "",
             Self::Busy | Self::Idle => "%",
             Self::Start | Self::Change | Self::ApiWrite | Self::SlowestProbe => "ms",

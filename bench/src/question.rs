@@ -10,6 +10,7 @@ pub const AAAA: u16 = 28;
 pub const NOERROR: u8 = 0;
 pub const SERVFAIL: u8 = 2;
 pub const NXDOMAIN: u8 = 3;
+pub const DEAD_ZONE: &[u8] = b"\x04dead\x07example\0";
 
 /// Every name starts with the label `api-` and eight digits, which give its addresses.
 const LABEL: &[u8; 13] = b"\x0capi-00000000";
@@ -22,6 +23,8 @@ pub enum Domain {
     Absent,
     /// As long as a local name, so that the replies are of one size.
     Remote,
+    /// The upstream never answers it.
+    Dead,
     /// A local name with this entry of a pod's search list behind it.
     Searched(usize),
 }
@@ -38,6 +41,7 @@ impl Domain {
             Self::Local => [LOCAL, b"\0"],
             Self::Absent => [b"\x08internal\x04none\x03k8s\x05local", b"\0"],
             Self::Remote => [b"\x08external\x04demo\x01x\x07example", b"\0"],
+            Self::Dead => [DEAD_ZONE, b""],
             Self::Searched(entry) => [LOCAL, SEARCH[entry]],
         }
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
-use crate::question::{A, HEADER, NOERROR, NXDOMAIN, address, append, index_of, name_length};
+use crate::question::{
+    A, DEAD_ZONE, HEADER, NOERROR, NXDOMAIN, address, append, index_of, name_length,
+};
 use crate::sys::{Batch, Buffer};
 
 /// An A record of the question's name with a TTL of an hour, up to its address.
@@ -21,6 +23,7 @@ fn serve(socket: &UdpSocket, mut answer: impl FnMut(&mut Buffer, usize) -> usize
     loop {
         if batch.receive(socket).is_ok() {
             batch.rewrite(|packet, length| answer(packet, length.min(LONGEST_QUERY)));
+            batch.drop_empty();
             // A reply that cannot be sent shows as loss at the client.
             let _ = batch.reply(socket);
         }
@@ -38,7 +41,7 @@ pub fn echo(listen: SocketAddr) -> ! {
     })
 }
 
-/// A thread that answers any name over UDP, for as long as this process lives.
+/// A thread that answers over UDP, for as long as this process lives.
 pub struct Upstream {
     pub address: SocketAddr,
     queries: Arc<AtomicU64>,
@@ -69,6 +72,9 @@ impl Upstream {
 fn resolve(packet: &mut Buffer, length: usize) -> Option<usize> {
     let question = packet.get(HEADER..length)?;
     let (name, rest) = question.split_at_checked(name_length(question)?)?;
+    if name.ends_with(DEAD_ZONE) {
+        return None;
+    }
     let wants_address = rest.get(..4)?.starts_with(&A.to_be_bytes());
     let exists = !name.ends_with(b"\x07cluster\x05local\0");
     let index = index_of(name).filter(|_| exists && wants_address);

@@ -44,6 +44,17 @@ impl Batch {
         }
     }
 
+    pub fn drop_empty(&mut self) {
+        for slot in (0..self.count).rev() {
+            if self.lengths[slot] == 0 {
+                self.count -= 1;
+                self.buffers.swap(slot, self.count);
+                self.lengths.swap(slot, self.count);
+                self.peers.swap(slot, self.count);
+            }
+        }
+    }
+
     /// Takes what is queued. A blocking socket waits for the first datagram only.
     pub fn receive(&mut self, socket: &UdpSocket) -> io::Result<usize> {
         self.count = 0;

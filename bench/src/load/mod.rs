@@ -1,11 +1,13 @@
 //! The load generator.
 
+mod flood;
 mod tcp;
 mod udp;
 
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
+pub use flood::Flood;
 pub use tcp::Connections;
 pub use udp::Pace;
 
@@ -13,6 +15,9 @@ use crate::question::{A, AAAA, Domain, Expected, Question};
 
 /// A query that has waited this long is lost.
 const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The address of a client that misbehaves.
+pub const NOISY: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 66);
 
 /// An endless sequence of questions.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +30,8 @@ pub enum Mix {
     Search(u32),
     /// Remote names that never repeat.
     Unique,
+    /// Names that never repeat, and that the upstream never answers.
+    Dead,
 }
 
 impl Mix {
@@ -36,6 +43,7 @@ impl Mix {
             Self::Absent(names) => (among(names), Domain::Absent, A),
             Self::Remote(names) => (among(names), Domain::Remote, A),
             Self::Unique => (sequence % 100_000_000, Domain::Remote, A),
+            Self::Dead => (sequence % 100_000_000, Domain::Dead, A),
             Self::Search(names) => {
                 let step = sequence as usize % 8;
                 let domain = if step < 6 { Domain::Searched(step / 2) } else { Domain::Local };
@@ -137,6 +145,7 @@ mod tests {
         assert_eq!(run(Mix::Unique), (640, 0, 0));
         assert_eq!(run(Mix::Search(10)), (640, 0, 0));
         assert_eq!(run(Mix::Absent(10)), (0, 640, 0), "the upstream does not deny these");
+        assert_eq!(run(Mix::Dead), (0, 0, 128));
     }
 
     #[test]

@@ -4,16 +4,13 @@ use std::net::UdpSocket;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use super::{Lab, NAMES};
+use super::{FLOOD_RATE, LONG, Lab, NAMES};
 use crate::figures::{Metric, Percentile};
 use crate::load::{Mix, Pace, lasting};
 use crate::servers::{Kind, Server, Setup};
 use crate::usage;
 
 const CACHED: u32 = 5_000;
-/// Idle and flood last this many rounds: 10 s by default, twice the time that a forward may take.
-const LONG: u32 = 40;
-const FLOOD_RATE: u32 = 20_000;
 
 pub fn memory(lab: &mut Lab) {
     for _ in 0..lab.few_rounds() {

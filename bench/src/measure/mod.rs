@@ -1,7 +1,9 @@
 //! Runs the chosen work on the chosen servers.
 
+mod abuse;
 mod churn;
 mod footprint;
+mod neighbour;
 mod queries;
 mod reaction;
 mod scale;
@@ -20,6 +22,9 @@ use crate::responder::Upstream;
 use crate::servers::{Kind, Server, Setup, pin};
 
 const NAMES: u32 = 1_000;
+/// Rest and floods last this many rounds.
+const LONG: u32 = 40;
+const FLOOD_RATE: u32 = 20_000;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -122,6 +127,9 @@ impl Lab {
             Work::Memory => footprint::memory(self),
             Work::Idle => footprint::idle(self),
             Work::Flood => footprint::flood(self),
+            Work::Neighbour => neighbour::run(self, 1_500),
+            Work::NeighbourFlood => neighbour::run(self, FLOOD_RATE),
+            Work::Abuse => abuse::run(self),
             Work::Start => reaction::start(self),
             Work::Change => reaction::change(self),
             Work::Watch => watch::run(self),
@@ -139,7 +147,13 @@ impl Lab {
 
     fn setup(&self) -> Setup {
         let upstream = self.upstream.address;
-        Setup { names: NAMES, addresses_a_name: 3, upstream, directives: String::new() }
+        Setup {
+            names: NAMES,
+            addresses_a_name: 3,
+            upstream,
+            more_upstreams: Vec::new(),
+            directives: String::new(),
+        }
     }
 
     /// Starts those of the chosen servers that can do the work, one after the other.

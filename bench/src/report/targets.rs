@@ -69,11 +69,19 @@ pub fn judge(figures: &Figures) -> Vec<Target> {
         of(Work::Watch).alone(Metric::Idle, Under(0.1)),
         of(Work::Flood).alone(Metric::PeakMemory, Under(32.0)),
         of(Work::Flood).alone(Metric::Lost, AtMost(0.0)),
+        of(Work::Abuse).alone(Metric::PeakMemory, Under(48.0)),
         of(Work::Start).alone(Metric::Start, Under(50.0)),
         of(Work::Change).alone(Metric::Change, Under(50.0)),
         of(Work::Watch).alone(Metric::Change, Under(50.0)),
         of(Work::Churn).alone(Metric::Change, Under(2000.0)),
     ]);
+    for quiet in [Work::Neighbour, Work::NeighbourFlood].map(of) {
+        let [flooded, calm] =
+            [Metric::Paced, Metric::Calm].map(|it| quiet.ours(it(Percentile::P99)));
+        let name = quiet.name("Paced p99 ÷ calm p99");
+        targets.push(Target { name, figure: ratio(flooded, calm), bound: AtMost(2.0) });
+        targets.push(quiet.alone(Metric::Lost, AtMost(0.0)));
+    }
     let [small, medium, large] = SIZES.map(|names| Subject { figures, work: Work::Scale, names });
     for size in [medium, large] {
         targets.extend([

@@ -17,6 +17,8 @@ pub struct Setup {
     pub names: u32,
     pub addresses_a_name: u32,
     pub upstream: SocketAddr,
+    /// Only the Corefile names them.
+    pub more_upstreams: Vec<SocketAddr>,
     /// More directives for the Corefile's local block.
     pub directives: String,
 }
@@ -137,11 +139,15 @@ fn nsd_config(listen: SocketAddr, files: &Scratch) -> String {
 }
 
 /// Local names have a block of their own, which spares CoreDNS its cache on the way to `hosts`.
-fn corefile(listen: SocketAddr, Setup { upstream, directives, .. }: &Setup) -> String {
+fn corefile(
+    listen: SocketAddr,
+    Setup { upstream, more_upstreams, directives, .. }: &Setup,
+) -> String {
+    let more: String = more_upstreams.iter().map(|address| format!(" {address}")).collect();
     let port = listen.port();
     let common = format!("bind {}\nerrors\nprometheus {}", listen.ip(), free_address());
     format!(
         "k8s.local:{port} {{\n{common}\nhosts {HOSTS} {{\nttl 30\n}}\n{directives}\n}}\n\
-        .:{port} {{\n{common}\ncache\nloop\nforward . {upstream}\n}}\n"
+        .:{port} {{\n{common}\ncache\nloop\nforward . {upstream}{more}\n}}\n"
     )
 }

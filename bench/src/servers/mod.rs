@@ -131,6 +131,10 @@ impl Server {
         self.process.pid()
     }
 
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
     /// Knot moves its workers to cores of its own choice, the load's among them.
     pub fn pin_again(&self) {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten();

@@ -24,8 +24,7 @@ pub const FAULTS: &[Fault<Corefile>] = &[
         pause(rng, 3000);
     }),
     ("Corefile: reload a malformed one", |corefile, world, rng| {
-        let flaws =
-            [".:53 {\n", "a.example {\nnonsense\n}\n", "a.example {\nforward . nowhere\n}\n"];
+        let flaws = [".:53 {\n", "a.example {\nnonsense\n}\n", "a.example {\nforward .\n}\n"];
         corefile.reload_with_flaw(world, flaws[rng.usize(..flaws.len())], rng);
     }),
     ("Corefile: reload one whose port is taken", |corefile, world, rng| {

@@ -54,6 +54,7 @@ type Fault<Actor> = (&'static str, fn(&mut Actor, &World, &mut Rng));
 pub fn run(options: &Options, binary: &Path) -> Result<String, String> {
     let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
     eprintln!("Soaking for {} s with --seed {seed}", options.duration);
+    testbed::process::raise_descriptor_limit();
     let (mut rng, mut model, site) = (Rng::with_seed(seed), Model::default(), Site::new(binary));
     let mut upstreams = upstreams::Upstreams::start();
     let mut kube = kube::Kube::start(&site, &mut model, &mut rng);
@@ -64,6 +65,8 @@ pub fn run(options: &Options, binary: &Path) -> Result<String, String> {
     let end = Instant::now() + Duration::from_secs(options.duration);
     let world = &World { server, model: Mutex::new(model), journal: Journal::start(), end };
     world.journal.guard("the start", || Source::ALL.into_iter().for_each(|one| world.settle(one)));
+    // The allocator keeps what a flood took, which is no leak.
+    world.journal.guard("the first flood", || upstreams.flood(world, || {}));
 
     let is_over = &AtomicBool::new(false);
     let [for_hosts, for_corefile, for_kube, for_upstreams, for_udp, for_tcp] =

@@ -31,9 +31,17 @@ pub enum Truth {
     Remote(Addresses),
 }
 
+/// The queries for which no upstream can be relied on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outage {
+    Whole,
+    Dnssec,
+}
+
 pub struct Asked {
     pub name: String,
     pub record_type: RecordType,
+    pub dnssec_ok: bool,
     pub truth: Truth,
     pub sent: Instant,
 }
@@ -47,8 +55,8 @@ struct Version {
 #[derive(Default)]
 pub struct Model {
     histories: [Vec<Version>; 3],
-    /// Whether no upstream can be relied on, and when that was last so.
-    in_outage: bool,
+    /// The latest, which has an end once it is over.
+    outage: Option<Outage>,
     outage_end: Option<Instant>,
 }
 
@@ -67,18 +75,19 @@ impl Model {
         &self.histories[source as usize].last().expect("a version").records
     }
 
-    pub fn begin_outage(&mut self) {
-        self.in_outage = true;
+    pub fn begin_outage(&mut self, outage: Outage) {
+        (self.outage, self.outage_end) = (Some(outage), None);
     }
 
     pub fn end_outage(&mut self) {
-        (self.in_outage, self.outage_end) = (false, Some(Instant::now()));
+        self.outage_end = Some(Instant::now());
     }
 
     /// Whether this query may fail, or get no reply. A local one never may.
     pub fn excuses(&self, asked: &Asked) -> bool {
-        let was_near_outage = self.outage_end.is_some_and(|end| asked.sent < end + FORWARD_LIMIT);
-        matches!(asked.truth, Truth::Remote(_)) && (self.in_outage || was_near_outage)
+        matches!(asked.truth, Truth::Remote(_))
+            && self.outage.is_some_and(|outage| outage == Outage::Whole || asked.dnssec_ok)
+            && self.outage_end.is_none_or(|end| asked.sent < end + FORWARD_LIMIT)
     }
 
     /// Call this as the reply arrives: any version published by now may have been served.
@@ -153,8 +162,13 @@ mod tests {
         let soa = rdata::SOA::new(dns::fqdn("ns"), dns::fqdn("admin"), 1, 1, 1, 1, 1);
         reply.authorities.push(record(RData::SOA(soa)));
         let sent = Instant::now() + Duration::from_millis(1);
-        let asked =
-            Asked { name: NAME.into(), record_type: RecordType::A, truth: truth.clone(), sent };
+        let asked = Asked {
+            name: NAME.into(),
+            record_type: RecordType::A,
+            dnssec_ok: false,
+            truth: truth.clone(),
+            sent,
+        };
         model.judge(&asked, &reply).is_ok()
     }
 
@@ -188,7 +202,9 @@ mod tests {
         let (mut model, remote) = (Model::default(), Truth::Remote(set(&[1])));
         model.publish(Source::Hosts, [(NAME.into(), set(&[1]))].into());
         assert!(!accepts(&model, &remote, ServFail, &[]));
-        model.begin_outage();
+        model.begin_outage(Outage::Dnssec);
+        assert!(!accepts(&model, &remote, ServFail, &[]));
+        model.begin_outage(Outage::Whole);
         assert!(accepts(&model, &remote, ServFail, &[]));
         assert!(!accepts(&model, &remote, NXDomain, &[]));
         assert!(!accepts(&model, &remote, NoError, &[2]));

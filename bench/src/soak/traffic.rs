@@ -52,14 +52,19 @@ impl<'a> Pending<'a> {
     fn ask(&mut self, name: String, truth: Truth) -> Vec<u8> {
         let record_type = if self.rng.u8(..4) == 0 { RecordType::AAAA } else { RecordType::A };
         let mut query = dns::query(&name, record_type);
-        if self.rng.bool() {
-            query = dns::with_edns(query, 1232, self.rng.bool());
+        let has_edns = self.rng.bool();
+        let dnssec_ok = has_edns && self.rng.bool();
+        if has_edns {
+            query = dns::with_edns(query, 1232, dnssec_ok);
         }
         while self.asked.contains_key(&self.next_id) {
             self.next_id = self.next_id.wrapping_add(1);
         }
         query.metadata.id = self.next_id;
-        self.asked.insert(self.next_id, Asked { name, record_type, truth, sent: Instant::now() });
+        self.asked.insert(
+            self.next_id,
+            Asked { name, record_type, dnssec_ok, truth, sent: Instant::now() },
+        );
         self.next_id = self.next_id.wrapping_add(1);
         dns::encode(&query)
     }
