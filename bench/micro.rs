@@ -1,6 +1,8 @@
 //! Micro-benchmarks of a hit: its steps, and the whole for each kind of answer. An argument picks those with
 //! it in their name.
 
+mod tables;
+
 use std::hint::black_box;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -19,9 +21,13 @@ const NAMES: u32 = 1000;
 const ROUNDS: usize = 21;
 const PASSES: usize = 200;
 
+fn is_chosen(name: &str) -> bool {
+    std::env::args().skip(1).all(|filter| filter.starts_with('-') || name.contains(&filter))
+}
+
 /// Prints the median time for one of `inputs`.
 fn measure<T>(name: &str, inputs: &[T], mut step: impl FnMut(&T)) {
-    if std::env::args().skip(1).any(|filter| !filter.starts_with('-') && !name.contains(&filter)) {
+    if !is_chosen(name) {
         return;
     }
     let mut rounds = [0.0; ROUNDS].map(|_| {
@@ -69,6 +75,9 @@ fn main() {
     let queries: Vec<_> =
         packets.iter().map(|packet| Query::parse(packet).expect("a plain query")).collect();
     let (known, absent) = queries.split_at(NAMES as usize);
+    if is_chosen("table") {
+        tables::compare(known);
+    }
 
     let hosts = files.write("hosts", lines(|name, address| format!("{address} {name}\n")));
     let hosts = format!("hosts {} k8s.local", hosts.display());

@@ -4,7 +4,7 @@
 
 mod admin;
 pub mod app;
-mod cache;
+pub mod cache;
 mod chain;
 mod changes;
 pub mod cli;
