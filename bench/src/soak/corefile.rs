@@ -67,7 +67,7 @@ impl Corefile {
             "errors\nloop\n{endpoints}
             hosts {file} k8s.local {{\n{marker} {NAME}\n}}
             cache {{\nsuccess 1024 2 1\ndenial 1024 2 1\nservfail 0s\nprefetch 2\n{stale}\n}}
-            forward . {first} {second} {{\npolicy {policy}\n{transport}\n}}"
+            forward . {first} {second} {{\npolicy {policy}\nexpire 1s\n{transport}\n}}"
         ));
         if rng.bool() {
             let (ip, port) = (self.extra.ip(), self.extra.port());

@@ -14,7 +14,7 @@ const MEMORY_ALLOWANCE_MIB: f64 = 1.5;
 const DESCRIPTOR_ALLOWANCE: f64 = 12.0;
 /// In a run of under five minutes, a whole quarter may pass with the pools empty, or full.
 const SHORT_RUN_SAMPLES: usize = 1200;
-const SHORT_RUN_DESCRIPTOR_ALLOWANCE: f64 = 40.0;
+const SHORT_RUN_DESCRIPTOR_ALLOWANCE: f64 = 80.0;
 
 #[derive(Default)]
 pub struct Samples {
