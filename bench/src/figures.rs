@@ -16,6 +16,10 @@ pub enum Work {
     TcpPipelined,
     TcpConnect,
     Stub,
+    Pod,
+    RepeatedNames,
+    NewNames,
+    OtherPackets,
     Memory,
     Idle,
     Flood,
@@ -42,6 +46,10 @@ impl Work {
             Self::TcpPipelined => "TCP, pipelined",
             Self::TcpConnect => "TCP, a connection a query",
             Self::Stub => "Through a CoreDNS stub",
+            Self::Pod => "From a pod",
+            Self::RepeatedNames => "getaddrinfo, repeated names",
+            Self::NewNames => "getaddrinfo, new names",
+            Self::OtherPackets => "Other packets from a pod",
             Self::Memory => "1,000 names and 5,000 cached",
             Self::Idle => "At rest",
             Self::Flood => "Local names during a flood",
@@ -61,6 +69,7 @@ impl Work {
         match self {
             Self::Miss | Self::Flood | Self::Neighbour | Self::NeighbourFlood => 2_500,
             Self::Stub | Self::Scale => 5_000,
+            Self::Pod => 1_000,
             _ => 10_000,
         }
     }
@@ -95,6 +104,11 @@ pub enum Metric {
     Calm(Percentile),
     Paced(Percentile),
     PacedCpu,
+    /// The client's and the server's.
+    TotalCpu,
+    /// The share of a search list's queries that reached the upstream.
+    Searched,
+    PacketTime,
     Lost,
     Start,
     Change,
@@ -117,6 +131,9 @@ impl Metric {
             Self::Calm(percentile) => return format!("Calm {}", percentile.name()),
             Self::Paced(percentile) => return format!("Paced {}", percentile.name()),
             Self::PacedCpu => "Paced CPU a query",
+            Self::TotalCpu => "CPU with the client's",
+            Self::Searched => "Search-list queries sent on",
+            Self::PacketTime => "Time a packet",
             Self::Lost => "Lost",
             Self::Start => "Start to answer",
             Self::Change => "Change to answer",
@@ -135,7 +152,8 @@ impl Metric {
             Self::Cpu | Self::PacedCpu => "µs",
             Self::Latency(_) | Self::Serial(_) | Self::Calm(_) | Self::Paced(_) => "µs",
             Self::Rate | Self::Lost | Self::LostInReload => "",
-            Self::Busy | Self::Idle => "%",
+            Self::Busy | Self::Idle | Self::Searched => "%",
+            Self::TotalCpu | Self::PacketTime => "µs",
             Self::Start | Self::Change | Self::ApiWrite | Self::SlowestProbe => "ms",
             Self::Memory | Self::PeakMemory => "MiB",
         }
@@ -192,7 +210,11 @@ impl Figures {
         let last = sorted.len() - 1;
         let median = sorted[last / 2].midpoint(sorted[last.div_ceil(2)]);
         let value = if metric.is_total() { sorted.iter().sum() } else { median };
-        Some(Summary { value, least: sorted[0], most: sorted[last] })
+        Some(Summary {
+            value,
+            lower_quartile: sorted[last / 4],
+            upper_quartile: sorted[last - last / 4],
+        })
     }
 }
 
@@ -200,6 +222,18 @@ impl Figures {
 pub struct Summary {
     /// The median of the rounds, or their total.
     pub value: f64,
-    pub least: f64,
-    pub most: f64,
+    pub lower_quartile: f64,
+    pub upper_quartile: f64,
+}
+
+impl Summary {
+    /// Half the range of the middle half of the rounds, in percent of the value.
+    pub fn spread(self) -> f64 {
+        let range = self.upper_quartile - self.lower_quartile;
+        if range == 0.0 { 0.0 } else { 50.0 * range / self.value }
+    }
+
+    pub fn is_noisy(self) -> bool {
+        self.spread() > 30.0
+    }
 }

@@ -26,7 +26,7 @@ struct Arguments {
     /// Where results.md, results.json and chart.svg go
     #[arg(long, value_name = "FOLDER", default_value = "target/bench")]
     out: PathBuf,
-    /// Also put the tables and the chart into this page, such as docs/performance.md
+    /// Also put the main figures, the targets and the chart into this page, such as docs/performance.md
     #[arg(long, value_name = "PAGE")]
     publish: Option<PathBuf>,
 }
@@ -78,7 +78,14 @@ fn build_release() -> Result<PathBuf, String> {
         }
     }
     cargo.env("RUSTFLAGS", "-C target-feature=+crt-static").stderr(std::io::stderr());
-    cargo.args(["build", "--release", "--locked", "--target", target.trim()]);
+    cargo.args([
+        "build",
+        "--release",
+        "--locked",
+        "--features=kernel-cache",
+        "--target",
+        target.trim(),
+    ]);
     run(cargo.arg("--message-format=json-render-diagnostics"))
         .lines()
         .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
+use rustix::net::sockopt::{Ipv4PathMtuDiscovery, set_ip_mtu_discover};
+
 use crate::question::{
     A, DEAD_ZONE, HEADER, NOERROR, NXDOMAIN, address, append, index_of, name_length,
 };
@@ -14,6 +16,7 @@ use crate::sys::{Batch, Buffer};
 const ADDRESS_RECORD: &[u8] = b"\xc0\x0c\0\x01\0\x01\0\0\x0e\x10\0\x04";
 const ROOT_SOA: &[u8] = b"\0\0\x06\0\x01\0\0\x0e\x10\0\x16\0\0\
     \0\0\0\x01\0\0\x0e\x10\0\0\x0e\x10\0\0\x0e\x10\0\0\x0e\x10";
+const NAMESPACE: &[u8] = b"\x07default\x03svc\x07cluster\x05local\0";
 const OPT: &[u8] = b"\0\0\x29\x04\xd0\0\0\0\0\0\0";
 /// Longer packets leave no room for the answer, and no client here sends them.
 const LONGEST_QUERY: usize = 400;
@@ -34,7 +37,10 @@ fn serve(socket: &UdpSocket, mut answer: impl FnMut(&mut Buffer, usize) -> usize
 pub fn echo(listen: SocketAddr) -> ! {
     let records = [0, 1, 2].map(|nth| [ADDRESS_RECORD, &address(0, nth).octets()].concat());
     let records = records.concat();
-    serve(&UdpSocket::bind(listen).expect("bind the echo server"), |packet, length| {
+    let socket = UdpSocket::bind(listen).expect("bind the echo server");
+    // As sidecar-dns does. It saves choosing an ID for each packet.
+    set_ip_mtu_discover(&socket, Ipv4PathMtuDiscovery::DO).expect("forbid fragments");
+    serve(&socket, |packet, length| {
         packet[2] |= 0x84;
         packet[7] = 3;
         append(packet, length, &[&records])
@@ -45,6 +51,7 @@ pub fn echo(listen: SocketAddr) -> ! {
 pub struct Upstream {
     pub address: SocketAddr,
     queries: Arc<AtomicU64>,
+    cluster_queries: Arc<AtomicU64>,
 }
 
 impl Upstream {
@@ -52,31 +59,40 @@ impl Upstream {
         let socket = UdpSocket::bind("127.0.0.1:0").expect("bind the upstream");
         crate::load::enlarge_queue(&socket);
         let address = socket.local_addr().expect("a bound socket");
-        let queries = Arc::new(AtomicU64::new(0));
-        let counter = queries.clone();
+        let (queries, cluster_queries) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(0)));
+        let (counter, cluster_counter) = (queries.clone(), cluster_queries.clone());
         thread::spawn(move || {
             serve(&socket, |packet, length| {
                 counter.fetch_add(1, Ordering::Relaxed);
-                resolve(packet, length).unwrap_or(0)
+                resolve(packet, length, &cluster_counter).unwrap_or(0)
             })
         });
-        Self { address, queries }
+        Self { address, queries, cluster_queries }
     }
 
     pub fn queries(&self) -> u64 {
         self.queries.load(Ordering::Relaxed)
     }
+
+    /// Those under `cluster.local`.
+    pub fn cluster_queries(&self) -> u64 {
+        self.cluster_queries.load(Ordering::Relaxed)
+    }
 }
 
-/// Nothing exists under `cluster.local`, our names have three addresses, and the rest has no data.
-fn resolve(packet: &mut Buffer, length: usize) -> Option<usize> {
+/// The cluster has one empty namespace, our names have three addresses, and the rest has no data.
+fn resolve(packet: &mut Buffer, length: usize, cluster_queries: &AtomicU64) -> Option<usize> {
     let question = packet.get(HEADER..length)?;
     let (name, rest) = question.split_at_checked(name_length(question)?)?;
     if name.ends_with(DEAD_ZONE) {
         return None;
     }
     let wants_address = rest.get(..4)?.starts_with(&A.to_be_bytes());
-    let exists = !name.ends_with(b"\x07cluster\x05local\0");
+    let is_in_cluster = name.ends_with(b"\x07cluster\x05local\0");
+    if is_in_cluster {
+        cluster_queries.fetch_add(1, Ordering::Relaxed);
+    }
+    let exists = !is_in_cluster || NAMESPACE.ends_with(name);
     let index = index_of(name).filter(|_| exists && wants_address);
     let mut end = HEADER + name.len() + 4;
     let has_edns = packet[11] > 0;

@@ -1,5 +1,6 @@
 //! The load generator.
 
+mod blocking;
 mod flood;
 mod tcp;
 mod udp;
@@ -7,6 +8,7 @@ mod udp;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
+pub use blocking::getaddrinfo;
 pub use flood::Flood;
 pub use tcp::Connections;
 pub use udp::Pace;

@@ -4,6 +4,7 @@ mod abuse;
 mod churn;
 mod footprint;
 mod neighbour;
+mod pod;
 mod queries;
 mod reaction;
 mod scale;
@@ -124,6 +125,9 @@ impl Lab {
     fn measure(&mut self) {
         match self.work {
             Work::Dnsperf => queries::dnsperf(self),
+            Work::Pod => pod::lookups(self),
+            Work::RepeatedNames | Work::NewNames => pod::getaddrinfo(self),
+            Work::OtherPackets => pod::other_packets(self),
             Work::Memory => footprint::memory(self),
             Work::Idle => footprint::idle(self),
             Work::Flood => footprint::flood(self),
@@ -153,11 +157,13 @@ impl Lab {
             upstream,
             more_upstreams: Vec::new(),
             directives: String::new(),
+            is_for_pods: false,
         }
     }
 
     /// Starts those of the chosen servers that can do the work, one after the other.
     fn start(&mut self, setup: &Setup, is_able: impl Fn(Kind) -> bool) -> Vec<Server> {
+        let is_able = |kind| is_able(kind) && (kind != Kind::Kernel || setup.is_for_pods);
         let able = self.programs.clone().into_iter().filter(|(kind, _)| is_able(*kind));
         able.filter_map(|(kind, program)| {
             self.attempt(|lab| Server::start(kind, &program, lab.server_core, setup))

@@ -119,7 +119,7 @@ fn observe(
     (outcome, cpu)
 }
 
-fn record_latency(
+pub fn record_latency(
     lab: &mut Lab,
     server: &Server,
     mut outcome: Outcome,
@@ -130,7 +130,7 @@ fn record_latency(
     }
 }
 
-fn microseconds_each(cpu: Duration, queries: u64) -> f64 {
+pub fn microseconds_each(cpu: Duration, queries: u64) -> f64 {
     cpu.as_secs_f64() * 1e6 / queries as f64
 }
 

@@ -5,17 +5,17 @@ use crate::figures::{Figures, Metric, Percentile, Summary, Work};
 use crate::servers::Kind;
 
 const PANELS: [(Work, Metric); 6] = [
+    (Work::Pod, Metric::Serial(Percentile::P50)),
     (Work::Local, Metric::Cpu),
-    (Work::Local, Metric::Paced(Percentile::P99)),
+    (Work::NewNames, Metric::Serial(Percentile::P50)),
     (Work::Cache, Metric::Cpu),
     (Work::Miss, Metric::Cpu),
-    (Work::TcpSerial, Metric::Cpu),
     (Work::Memory, Metric::Memory),
 ];
 const MARGIN: usize = 20;
 const PANEL_WIDTH: usize = 430;
-const LABEL_WIDTH: f64 = 88.0;
-const LONGEST_BAR: f64 = 260.0;
+const LABEL_WIDTH: f64 = 104.0;
+const LONGEST_BAR: f64 = 244.0;
 const LINE: usize = 22;
 
 struct Panel {
@@ -40,7 +40,7 @@ pub fn draw(figures: &Figures) -> String {
         viewBox='0 0 {width} {height}' font-family='sans-serif' font-size='12' fill='#1f2328'>\n\
         <rect width='100%' height='100%' fill='white'/>\n{body}\
         <text x='{MARGIN}' y='{}' fill='#59636e'>Shorter is better. A bar is the median of the \
-        rounds, and its line their range. The echo server is the limit.</text>\n</svg>\n",
+        rounds, and its line their middle half. The echo server is the limit for a process.</text>\n</svg>\n",
         top + 4,
     )
 }
@@ -50,6 +50,7 @@ impl Panel {
         let rows = figures.rows.keys().filter(|row| row.work == work);
         let mut bars: Vec<_> =
             rows.filter_map(|&row| Some((row.server, figures.summary(row, metric)?))).collect();
+        bars.retain(|(_, bar)| !bar.is_noisy());
         bars.sort_by(|(_, one), (_, other)| one.value.total_cmp(&other.value));
         let title = format!("{}: {}", work.title(), heading(metric));
         (!bars.is_empty()).then_some(Self { title, bars })
@@ -63,12 +64,13 @@ impl Panel {
         let mut svg = format!("<text y='12' font-size='13' font-weight='bold'>{title}</text>\n");
         for (line, (server, bar)) in self.bars.iter().enumerate() {
             let (colour, weight) = match server {
-                Kind::Sidecar => ("#2f81f7", "bold"),
+                Kind::Sidecar | Kind::Kernel => ("#2f81f7", "bold"),
                 Kind::Echo => ("#dfe3e8", "normal"),
                 _ => ("#a5aeb8", "normal"),
             };
             let (top, name, value) = (LINE * (line + 1), server.name(), number(bar.value));
-            let (width, least, most) = (x(bar.value) - LABEL_WIDTH, x(bar.least), x(bar.most));
+            let (width, least, most) =
+                (x(bar.value) - LABEL_WIDTH, x(bar.lower_quartile), x(bar.upper_quartile));
             let (name_end, value_start) = (LABEL_WIDTH - 6.0, most + 6.0);
             svg += &format!(
                 "<g transform='translate(0 {top})' font-weight='{weight}'>\

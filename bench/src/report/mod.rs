@@ -1,6 +1,7 @@
 //! Figures as Markdown, JSON and a chart.
 
 mod chart;
+mod page;
 mod targets;
 
 use std::collections::BTreeSet;
@@ -9,11 +10,10 @@ use std::io;
 use std::path::Path;
 
 use clap::ValueEnum;
+pub use page::publish;
 use serde_json::{Value, json};
 
 use crate::figures::{Figures, Metric, Row, Work};
-
-const MARKERS: [&str; 2] = ["<!-- figures -->\n", "<!-- end of figures -->\n"];
 
 /// The tables of the work that was run, and last the targets.
 pub fn markdown(figures: &Figures) -> String {
@@ -25,7 +25,7 @@ pub fn markdown(figures: &Figures) -> String {
         }
     }
     let targets = targets::judge(figures).into_iter().map(|target| {
-        let figure = target.figure.map_or("–".into(), number);
+        let figure = target.figure.map_or("–".into(), |figure| number(figure.value));
         vec![target.name.clone(), figure, target.bound.to_string(), target.verdict().into()]
     });
     let header = ["Target", "Figure", "Bound", "Result"].map(String::from).into();
@@ -38,18 +38,6 @@ pub fn save(figures: &Figures, folder: &Path) -> io::Result<()> {
     fs::write(folder.join("results.md"), markdown(figures))?;
     fs::write(folder.join("results.json"), format!("{:#}\n", json(figures)))?;
     fs::write(folder.join("chart.svg"), chart::draw(figures))
-}
-
-/// Puts the tables between the page's markers, and the chart beside the page.
-pub fn publish(figures: &Figures, page: &Path) -> io::Result<()> {
-    let ([begin, end], text) = (MARKERS, fs::read_to_string(page)?);
-    let parts = text.split_once(begin).zip(text.split_once(end));
-    let ((before, _), (_, after)) =
-        parts.ok_or_else(|| io::Error::other(format!("the page lacks the lines {MARKERS:?}")))?;
-    let tables = markdown(figures);
-    let chart = "![CPU a query, latency and memory of each server](chart.svg)";
-    fs::write(page, format!("{before}{begin}\n{chart}\n\n{tables}\n{end}{after}"))?;
-    fs::write(page.with_file_name("chart.svg"), chart::draw(figures))
 }
 
 fn work_table(figures: &Figures, work: Work) -> Option<String> {
@@ -81,14 +69,12 @@ fn heading(metric: Metric) -> String {
     }
 }
 
-/// The median, with half the range of the rounds as a share of it.
 fn cell(figures: &Figures, row: Row, metric: Metric) -> String {
     let Some(summary) = figures.summary(row, metric) else { return "–".into() };
-    if metric.is_total() || metric == Metric::Busy || summary.least == summary.most {
+    if metric.is_total() || metric == Metric::Busy || summary.spread() == 0.0 {
         return number(summary.value);
     }
-    let spread = 50.0 * (summary.most - summary.least) / summary.value;
-    format!("{} ±{spread:.0}%", number(summary.value))
+    format!("{} ±{:.0}%", number(summary.value), summary.spread())
 }
 
 /// Three significant digits for fractions; thousands are grouped.
@@ -138,7 +124,7 @@ fn json(figures: &Figures) -> Value {
     let targets = targets::judge(figures).into_iter().map(|target| {
         json!({
             "target": target.name,
-            "figure": target.figure,
+            "figure": target.figure.map(|figure| figure.value),
             "bound": target.bound.to_string(),
             "result": target.verdict(),
         })

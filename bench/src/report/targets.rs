@@ -3,10 +3,10 @@
 use std::fmt;
 
 use Bound::{AtMost, Under};
-use Kind::{Coredns, Echo, Sidecar, Unbound};
+use Kind::{Coredns, Echo, Kernel, Sidecar, Unbound};
 
 use super::{heading, number};
-use crate::figures::{Figures, Metric, Percentile, Row, Work};
+use crate::figures::{Figures, Metric, Percentile, Row, Summary, Work};
 use crate::measure::SIZES;
 use crate::servers::Kind;
 
@@ -28,23 +28,37 @@ impl fmt::Display for Bound {
 pub struct Target {
     pub name: String,
     /// None unless every server that it depends on was measured.
-    pub figure: Option<f64>,
+    pub figure: Option<Figure>,
     pub bound: Bound,
+}
+
+#[derive(Clone, Copy)]
+pub struct Figure {
+    pub value: f64,
+    /// Whether the rounds behind it differ too much to say anything.
+    pub is_noisy: bool,
+}
+
+impl From<Summary> for Figure {
+    fn from(summary: Summary) -> Self {
+        Self { value: summary.value, is_noisy: summary.is_noisy() }
+    }
 }
 
 impl Target {
     pub fn verdict(&self) -> &'static str {
         match (self.figure, self.bound) {
             (None, _) => "not measured",
-            (Some(figure), AtMost(bound)) if figure <= bound => "met",
-            (Some(figure), Under(bound)) if figure < bound => "met",
+            (Some(figure), _) if figure.is_noisy => "too noisy",
+            (Some(figure), AtMost(bound)) if figure.value <= bound => "met",
+            (Some(figure), Under(bound)) if figure.value < bound => "met",
             _ => "MISSED",
         }
     }
 }
 
 pub fn judge(figures: &Figures) -> Vec<Target> {
-    let of = |work| Subject { figures, work, names: SIZES[0] };
+    let of = |work| Subject { figures, work, names: SIZES[0], server: Sidecar };
     let local = of(Work::Local);
     let mut targets = vec![
         local.against(&[Echo], Metric::Cpu, AtMost(1.15)),
@@ -82,7 +96,9 @@ pub fn judge(figures: &Figures) -> Vec<Target> {
         targets.push(Target { name, figure: ratio(flooded, calm), bound: AtMost(2.0) });
         targets.push(quiet.alone(Metric::Lost, AtMost(0.0)));
     }
-    let [small, medium, large] = SIZES.map(|names| Subject { figures, work: Work::Scale, names });
+    targets.extend(from_a_pod(figures));
+    let [small, medium, large] =
+        SIZES.map(|names| Subject { figures, work: Work::Scale, names, server: Sidecar });
     for size in [medium, large] {
         targets.extend([
             size.against(&[Coredns], Metric::Start, Under(1.0)),
@@ -97,7 +113,11 @@ pub fn judge(figures: &Figures) -> Vec<Target> {
     }
     for metric in [Metric::Start, Metric::Memory] {
         let each = |size: Subject| {
-            Some((size.ours(metric)? - small.ours(metric)?) / f64::from(size.names - small.names))
+            let (more, base) = (size.ours(metric)?, small.ours(metric)?);
+            Some(Figure {
+                value: (more.value - base.value) / f64::from(size.names - small.names),
+                ..more
+            })
         };
         targets.push(Target {
             name: format!("{} for each added name ÷ that at 100,000", large.name(&metric.name())),
@@ -109,8 +129,27 @@ pub fn judge(figures: &Figures) -> Vec<Target> {
     targets
 }
 
-fn ratio(ours: Option<f64>, theirs: Option<f64>) -> Option<f64> {
-    Some(ours? / theirs.filter(|&theirs| theirs > 0.0)?)
+/// With the kernel cache and `search_shortcut`.
+fn from_a_pod(figures: &Figures) -> Vec<Target> {
+    let of = |work| Subject { figures, work, names: SIZES[0], server: Kernel };
+    let pod = of(Work::Pod);
+    let latencies = [Metric::Serial, Metric::Paced].into_iter().flat_map(|latency| {
+        [(Percentile::P50, 0.4), (Percentile::P99, 0.5)].map(|(percentile, bound)| {
+            pod.against(&Kind::PEERS, latency(percentile), AtMost(bound))
+        })
+    });
+    let others = [
+        pod.against(&Kind::PEERS, Metric::TotalCpu, AtMost(0.5)),
+        pod.alone(Metric::Change, Under(50.0)),
+        of(Work::OtherPackets).against(&[Sidecar], Metric::PacketTime, AtMost(1.03)),
+        of(Work::NewNames).alone(Metric::Searched, AtMost(5.0)),
+    ];
+    latencies.chain(others).collect()
+}
+
+fn ratio(ours: Option<Figure>, theirs: Option<Figure>) -> Option<Figure> {
+    let (ours, theirs) = (ours?, theirs.filter(|theirs| theirs.value > 0.0)?);
+    Some(Figure { value: ours.value / theirs.value, is_noisy: ours.is_noisy || theirs.is_noisy })
 }
 
 #[derive(Clone, Copy)]
@@ -118,16 +157,22 @@ struct Subject<'a> {
     figures: &'a Figures,
     work: Work,
     names: u32,
+    server: Kind,
 }
 
 impl Subject<'_> {
-    fn value(self, server: Kind, metric: Metric) -> Option<f64> {
+    fn value(self, server: Kind, metric: Metric) -> Option<Figure> {
         let row = Row { work: self.work, names: self.names, server };
-        Some(self.figures.summary(row, metric)?.value)
+        let summary = self.figures.summary(row, metric)?;
+        Some(if metric.is_total() {
+            Figure { value: summary.value, is_noisy: false }
+        } else {
+            summary.into()
+        })
     }
 
-    fn ours(self, metric: Metric) -> Option<f64> {
-        self.value(Sidecar, metric)
+    fn ours(self, metric: Metric) -> Option<Figure> {
+        self.value(self.server, metric)
     }
 
     fn name(self, what: &str) -> String {
@@ -145,8 +190,10 @@ impl Subject<'_> {
     fn against(self, rivals: &[Kind], metric: Metric, bound: Bound) -> Target {
         let values: Option<Vec<_>> =
             rivals.iter().map(|&rival| Some((self.value(rival, metric)?, rival))).collect();
-        let best = values.and_then(|values| values.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)));
+        let best = values
+            .and_then(|values| values.into_iter().min_by(|a, b| a.0.value.total_cmp(&b.0.value)));
         let rival = match rivals {
+            [Sidecar] => "no kernel cache".into(),
             [only] => only.name().to_owned(),
             [one, other] => format!("the better of {} and {}", one.name(), other.name()),
             _ => format!("the best peer ({})", best.map_or("?", |(_, rival)| rival.name())),
@@ -167,14 +214,19 @@ mod tests {
     fn a_target_takes_medians_and_needs_every_rival() {
         let mut figures = Figures::default();
         for (server, rounds) in
-            [(Sidecar, [5.0, 90.0, 4.0]), (Echo, [4.0; 3]), (Coredns, [25.0; 3])]
+            [(Sidecar, [5.0, 90.0, 4.0, 5.0, 5.0]), (Echo, [4.0; 5]), (Coredns, [25.0; 5])]
         {
             let row = Row { work: Work::Local, names: SIZES[0], server };
             rounds.into_iter().for_each(|cpu| figures.add(row, Metric::Cpu, cpu));
         }
         let targets = judge(&figures);
-        let results: Vec<_> = targets.iter().map(|one| (one.figure, one.verdict())).collect();
+        let results: Vec<_> =
+            targets.iter().map(|one| (one.figure.map(|it| it.value), one.verdict())).collect();
         let expected = [(Some(1.25), "MISSED"), (None, "not measured"), (Some(0.2), "met")];
         assert_eq!(results[..3], expected);
+
+        let row = Row { work: Work::Local, names: SIZES[0], server: Echo };
+        [9.0; 3].into_iter().for_each(|cpu| figures.add(row, Metric::Cpu, cpu));
+        assert_eq!(judge(&figures)[0].verdict(), "too noisy");
     }
 }

@@ -10,6 +10,8 @@ use crate::question::{address, local_name};
 
 /// Alone in its folder, which is how dnsmasq can watch it.
 pub const HOSTS: &str = "hosts.d/hosts";
+/// The only interface with the kernel cache, so that the peers do not pay for its program.
+pub const CACHED_VETH: &str = "veth-cached";
 const SOA: &str = "k8s.local. 30 IN SOA ns.k8s.local. hostmaster.k8s.local. 1 7200 1800 86400 5";
 
 #[derive(Clone)]
@@ -21,6 +23,7 @@ pub struct Setup {
     pub more_upstreams: Vec<SocketAddr>,
     /// More directives for the Corefile's local block.
     pub directives: String,
+    pub is_for_pods: bool,
 }
 
 impl Setup {
@@ -51,11 +54,19 @@ pub fn write(kind: Kind, listen: SocketAddr, setup: &Setup, files: &Scratch) -> 
     let (upstream_ip, upstream_port) = (setup.upstream.ip(), setup.upstream.port());
     let arguments: &[&str] = match kind {
         Kind::Echo => &["echo", &listen.to_string()],
-        Kind::Sidecar | Kind::Coredns => {
+        Kind::Sidecar | Kind::Kernel | Kind::Coredns => {
             files.write(HOSTS, setup.hosts());
-            files.write("Corefile", corefile(listen, setup));
+            files.write("Corefile", corefile(kind, listen, setup));
             match kind {
                 Kind::Sidecar => &["-conf", "Corefile", "--control", "control.sock"],
+                Kind::Kernel => &[
+                    "-conf",
+                    "Corefile",
+                    "--control",
+                    "control.sock",
+                    "--kernel-cache",
+                    CACHED_VETH,
+                ],
                 _ => &["-conf", "Corefile"],
             }
         }
@@ -75,6 +86,7 @@ pub fn write(kind: Kind, listen: SocketAddr, setup: &Setup, files: &Scratch) -> 
                 setup.lines(|text, name, ip| writeln!(text, "local-data: '{name}. 30 A {ip}'"));
             let config = format!(
                 "server:\ninterface: {ip}@{port}\nnum-threads: 1\ndo-ip6: no
+                access-control: 192.0.2.0/24 allow\naccess-control: 203.0.113.0/24 allow
                 username: ''\nchroot: ''\npidfile: ''\ndirectory: '{folder}'\nuse-syslog: no
                 module-config: iterator\ndo-not-query-localhost: no\nqname-minimisation: no
                 msg-cache-size: 16m\nrrset-cache-size: 32m
@@ -140,14 +152,16 @@ fn nsd_config(listen: SocketAddr, files: &Scratch) -> String {
 
 /// Local names have a block of their own, which spares CoreDNS its cache on the way to `hosts`.
 fn corefile(
+    kind: Kind,
     listen: SocketAddr,
     Setup { upstream, more_upstreams, directives, .. }: &Setup,
 ) -> String {
     let more: String = more_upstreams.iter().map(|address| format!(" {address}")).collect();
     let port = listen.port();
+    let shortcut = if kind == Kind::Kernel { "search_shortcut cluster.local\n" } else { "" };
     let common = format!("bind {}\nerrors\nprometheus {}", listen.ip(), free_address());
     format!(
         "k8s.local:{port} {{\n{common}\nhosts {HOSTS} {{\nttl 30\n}}\n{directives}\n}}\n\
-        .:{port} {{\n{common}\ncache\nloop\nforward . {upstream}{more}\n}}\n"
+        .:{port} {{\n{common}\ncache\n{shortcut}loop\nforward . {upstream}{more}\n}}\n"
     )
 }

@@ -9,7 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-pub use configure::{HOSTS, Setup};
+pub use configure::{CACHED_VETH, HOSTS, Setup};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use testbed::dns;
@@ -24,6 +24,8 @@ use crate::usage;
 pub enum Kind {
     Echo,
     Sidecar,
+    /// With `--kernel-cache` and `search_shortcut`, which only the work from a pod uses.
+    Kernel,
     Coredns,
     Dnsmasq,
     Unbound,
@@ -40,6 +42,7 @@ impl Kind {
         match self {
             Self::Echo => "echo",
             Self::Sidecar => "sidecar-dns",
+            Self::Kernel => "+ kernel cache",
             Self::Coredns => "CoreDNS",
             Self::Dnsmasq => "dnsmasq",
             Self::Unbound => "Unbound",
@@ -50,7 +53,12 @@ impl Kind {
     }
 
     pub fn forwards(self) -> bool {
-        matches!(self, Self::Sidecar | Self::Coredns | Self::Dnsmasq | Self::Unbound)
+        matches!(self, Self::Sidecar | Self::Kernel | Self::Coredns | Self::Dnsmasq | Self::Unbound)
+    }
+
+    /// Its own, since a resolver can ask only port 53.
+    pub fn node_address(self) -> Ipv4Addr {
+        Ipv4Addr::new(192, 0, 2, 100 + self as u8)
     }
 
     /// How many queries it takes on a connection before it hangs up.
@@ -65,7 +73,7 @@ impl Kind {
     pub fn program(self, sidecar: &Path) -> Option<PathBuf> {
         match self {
             Self::Echo => std::env::current_exe().ok(),
-            Self::Sidecar => Some(sidecar.to_owned()),
+            Self::Sidecar | Self::Kernel => Some(sidecar.to_owned()),
             Self::Knot => find_program("knotd"),
             _ => find_program(&self.name().to_lowercase()),
         }
@@ -74,7 +82,7 @@ impl Kind {
     /// The first dotted number that the program prints about itself.
     pub fn version(self, program: &Path) -> Option<String> {
         let flag = match self {
-            Self::Echo => return None,
+            Self::Echo | Self::Kernel => return None,
             Self::Sidecar | Self::Coredns => "-version",
             Self::Dnsmasq | Self::Nsd => "-v",
             Self::Unbound | Self::Knot | Self::Gdnsd => "-V",
@@ -100,7 +108,9 @@ pub struct Server {
 
 impl Server {
     pub fn start(kind: Kind, program: &Path, core: usize, setup: &Setup) -> Self {
-        let (files, address) = (Scratch::default(), free_address());
+        let files = Scratch::default();
+        let address =
+            if setup.is_for_pods { (kind.node_address(), 53).into() } else { free_address() };
         let mut pinned = command("taskset");
         pinned.current_dir(files.root()).args(["-c", &core.to_string()]).arg(program);
         pinned.args(configure::write(kind, address, setup, &files));
@@ -148,16 +158,30 @@ impl Server {
         usage::cpu(self.pid())
     }
 
+    /// Only sidecar-dns has one.
+    pub fn status(&self) -> serde_json::Value {
+        let mut status = Command::new(format!("/proc/{}/exe", self.pid()));
+        status.current_dir(self.files.root()).args([
+            "status",
+            "--json",
+            "--control",
+            "control.sock",
+        ]);
+        serde_json::from_slice(&status.output().expect("run status").stdout).unwrap_or_default()
+    }
+
+    /// Whether a local name has its addresses.
+    pub fn ask_name(&self, index: u32) -> Result<(), String> {
+        let (question, mut query) = (Question::local(index), [0; _]);
+        let length = question.write(1, &mut query);
+        let reply = dns::try_udp(self.address, &query[..length], Duration::from_millis(100));
+        question.check(&reply.map_err(|error| error.to_string())?, self.expected())
+    }
+
     /// Asks until a local name has its addresses. The pauses add 0.2 ms or 1% to the wait.
     pub fn await_name(&mut self, index: u32) {
-        let (question, mut query, start) = (Question::local(index), [0; _], Instant::now());
-        let length = question.write(1, &mut query);
-        loop {
-            let reply = dns::try_udp(self.address, &query[..length], Duration::from_millis(100));
-            let reply = reply.map_err(|error| error.to_string());
-            let Err(fault) = reply.and_then(|reply| question.check(&reply, self.expected())) else {
-                return;
-            };
+        let start = Instant::now();
+        while let Err(fault) = self.ask_name(index) {
             let name = self.kind.name();
             assert_eq!(self.process.exit_status(), None, "{name} exited");
             assert!(start.elapsed().as_secs() < 90, "{name} gives no right answer: {fault}");

@@ -67,16 +67,20 @@ impl Pod {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> JoinHandle<T> {
-        let namespace = File::open(&self.namespace).expect("open a pod's namespace");
-        thread::spawn(move || {
-            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
-                .expect("enter a pod's namespace");
-            work()
-        })
+        thread::spawn(self.entering(work))
     }
 
     #[track_caller]
-    pub fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        self.spawn(work).join().expect("the work in a pod")
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        thread::scope(|scope| scope.spawn(self.entering(work)).join()).expect("the work in a pod")
+    }
+
+    fn entering<T, F: FnOnce() -> T>(&self, work: F) -> impl FnOnce() -> T + use<T, F> {
+        let namespace = File::open(&self.namespace).expect("open a pod's namespace");
+        move || {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+                .expect("enter a pod's namespace");
+            work()
+        }
     }
 }
