@@ -9,9 +9,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV
 use std::os::fd::AsRawFd;
 use std::ptr;
 
+use rustix::net::sockopt::{Ipv4PathMtuDiscovery, set_ip_mtu_discover};
+
 use crate::wire::MAX_DATAGRAM;
 
 pub const BATCH: usize = 32;
+/// One cache line more than is needed, or all packets of a batch would compete for the same set of lines.
+const BUFFER_STRIDE: usize = MAX_DATAGRAM + 64;
 
 /// The two ends of a datagram.
 #[derive(Debug, Clone, Copy)]
@@ -204,7 +208,7 @@ pub struct Inbox {
 impl Default for Inbox {
     fn default() -> Self {
         // Zeroed bytes come untouched from the kernel, so a quiet server never pays for most of them.
-        let buffers = vec![0; BATCH * MAX_DATAGRAM].into();
+        let buffers = vec![0; BATCH * BUFFER_STRIDE].into();
         Self {
             buffers,
             envelopes: vec![Envelope::empty(); BATCH].into(),
@@ -221,10 +225,10 @@ impl Inbox {
     ) -> io::Result<impl Iterator<Item = Option<(&[u8], Ends)>>> {
         self.headers.clear();
         self.headers.extend(
-            self.buffers.chunks_exact_mut(MAX_DATAGRAM).zip(&mut self.envelopes).map(
+            self.buffers.chunks_exact_mut(BUFFER_STRIDE).zip(&mut self.envelopes).map(
                 |(buffer, envelope)| {
                     envelope.data =
-                        libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+                        libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: MAX_DATAGRAM };
                     envelope.header(size_of::<Address>(), size_of::<Control>())
                 },
             ),
@@ -239,11 +243,18 @@ impl Inbox {
         let messages = self.headers[..count]
             .iter()
             .zip(&self.envelopes)
-            .zip(self.buffers.chunks_exact(MAX_DATAGRAM));
+            .zip(self.buffers.chunks_exact(BUFFER_STRIDE));
         Ok(messages.map(|((header, envelope), buffer)| {
             Some((&buffer[..header.msg_len as usize], envelope.ends(&header.msg_hdr)?))
         }))
     }
+}
+
+/// Spares the kernel a keyed hash for each IPv4 packet's ID. [`send_batch`] undoes it for the first datagram that
+/// needs fragments.
+pub fn forbid_fragments(socket: &UdpSocket) {
+    // A sandbox may lack the option.
+    let _ = set_ip_mtu_discover(socket, Ipv4PathMtuDiscovery::DO);
 }
 
 /// Sends up to [`BATCH`] datagrams without blocking, and gives the number that could not be sent.
@@ -259,13 +270,21 @@ pub fn send_batch<'a>(
         header.write(envelope.write(Envelope::empty()).for_sending(data, ends));
         count += 1;
     }
-    let (mut next, mut failed) = (0, 0);
+    let (mut next, mut failed, mut allows_fragments) = (0, 0, false);
     while next < count {
         let rest = headers[next..count].as_mut_ptr().cast();
         // SAFETY: these headers were written above, and point to envelopes and data that outlive the call.
         let sent = unsafe {
             libc::sendmmsg(socket.as_raw_fd(), rest, (count - next) as _, libc::MSG_DONTWAIT as _)
         };
+        if sent < 0
+            && !allows_fragments
+            && io::Error::last_os_error().raw_os_error() == Some(libc::EMSGSIZE)
+        {
+            allows_fragments = true;
+            let _ = set_ip_mtu_discover(socket, Ipv4PathMtuDiscovery::WANT);
+            continue;
+        }
         // One unreachable client must not cost the others their replies.
         failed += usize::from(sent <= 0);
         next += sent.max(1) as usize;

@@ -109,7 +109,9 @@ fn serve_udp(unbound: Unbound) -> io::Result<UdpSocket> {
     let socket = unbound.bind(true)?;
     socket.set_recv_buffer_size(UDP_BUFFER)?;
     socket.set_send_buffer_size(UDP_BUFFER)?;
-    Ok(socket.into())
+    let socket = socket.into();
+    sys::forbid_fragments(&socket);
+    Ok(socket)
 }
 
 fn serve_tcp(unbound: Unbound) -> io::Result<TcpListener> {

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr, TcpStream};
 
 use testbed::dns::{self, RecordType};
 use testbed::namespace::{add_address, isolated};
+use testbed::node::network::ip;
 use testbed::process::{Process, Signal};
 use testbed::sidecar::Site;
 use testbed::wait::wait_until;
@@ -88,5 +89,22 @@ fn an_address_that_the_machine_lacks_is_an_error_with_its_line() {
                 && log.contains("setup-node"),
             "{log}"
         );
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_reply_that_exceeds_the_mtu_goes_out_in_fragments() {
+    isolated(|| {
+        ip("link set lo mtu 1300");
+        let site = site();
+        let lines = (1..=100).map(|host| format!("192.0.2.{host} large.test\n"));
+        site.files.write("hosts", lines.collect::<String>());
+        // On every address, so that IPv4 goes through an IPv6 socket.
+        let server = site.start(".:$PORT {\nhosts hosts\n}\n.:53 {\nbind $IP\nhosts hosts\n}");
+        let query = dns::with_edns(dns::query("large.test", RecordType::A), 4096, false);
+        for port in [server.site.dns.port(), 53] {
+            assert_eq!(dns::udp((server.site.dns.ip(), port).into(), &query).answers.len(), 100);
+        }
     });
 }
