@@ -39,6 +39,11 @@ pub(super) async fn check_forwarding(
     }
     if let Incumbent::ClusterDns(server) = incumbent {
         problems.extend(check_coverage(service, server).await);
+        for block in &service.blocks {
+            for forwarder in forwarders(block).filter(|forwarder| is_new(&forwarder.value)) {
+                problems.extend(check_errors(block, forwarder, server).await);
+            }
+        }
     }
     problems
 }
@@ -66,7 +71,7 @@ async fn check_answers(
 /// Catches an upstream that answers, but is some other resolver than the cluster's.
 async fn check_cluster_domain(service: &Service, incumbent: Incumbent) -> Option<Problem> {
     let (Incumbent::Predecessor(server) | Incumbent::ClusterDns(server)) = incumbent;
-    let domain = probe::usual_cluster_domain();
+    let domain = probe::cluster_domain();
     let domain = domain.view();
     let Located { value: forwarder, at } = forwarder_for(service, domain, |_| true)?;
     let upstreams = forwarder.upstreams();
@@ -81,20 +86,55 @@ async fn check_cluster_domain(service: &Service, incumbent: Incumbent) -> Option
     {
         return Some(at.error(format!("{} is our own address", upstream_names(forwarder))));
     }
-    let plain = upstreams.iter().filter(|upstream| !upstream.address.tls);
-    let replies = join_all(plain.map(|it| probe::ask(it.address.socket, domain))).await;
-    if let Reply::None | Reply::Success = replies.into_iter().max()? {
+    if let Reply::None | Reply::Success = best_reply(forwarder, domain).await {
         return None;
     }
     let problem = at.error(format!("{} does not know {domain}", upstream_names(forwarder)));
     (probe::ask(server, domain).await == Reply::Success).then_some(problem)
 }
 
+/// Catches an upstream that answers, but only with errors. CoreDNS itself may refuse the node and serve its pods.
+async fn check_errors(
+    block: &Block,
+    Located { value: forwarder, at }: &Located<Arc<Forwarder>>,
+    cluster_dns: SocketAddr,
+) -> Option<Problem> {
+    if !forwarder.has_replied() {
+        return None;
+    }
+    for zone in forwarder.plan.settings.from.intersection(&block.config.zones()).0 {
+        let fault = match best_reply(forwarder, zone.view()).await {
+            Reply::Refusal => "refuses",
+            Reply::Failure => "fails",
+            _ => continue,
+        };
+        let is_node_refused =
+            || async { probe::ask_cluster_dns(cluster_dns).await == Reply::Refusal };
+        if probe::ask(cluster_dns, zone.view()).await >= Reply::NoSuchZone
+            || is_node_refused().await
+        {
+            let upstreams = upstream_names(forwarder);
+            return Some(
+                at.error(format!("{upstreams} {fault} our queries for {}", zone.view().fqdn())),
+            );
+        }
+    }
+    None
+}
+
+/// Upstreams over TLS are not asked.
+async fn best_reply(forwarder: &Forwarder, zone: NameRef<'_>) -> Reply {
+    let upstreams = forwarder.upstreams();
+    let plain = upstreams.iter().filter(|upstream| !upstream.address.tls);
+    let replies = join_all(plain.map(|it| probe::ask(it.address.socket, zone))).await;
+    replies.into_iter().max().unwrap_or(Reply::None)
+}
+
 /// Catches an address that would take all of a pod's queries, and forward only some.
 async fn check_coverage(service: &Service, cluster_dns: SocketAddr) -> Option<Problem> {
-    let cluster_domain = probe::usual_cluster_domain();
+    let cluster_domain = probe::cluster_domain();
     for (domain, names, in_use) in [
-        (cluster_domain.view(), "cluster.local", Reply::Success),
+        (cluster_domain.view(), &*cluster_domain.to_string(), Reply::Success),
         (NameRef::ROOT, "names outside the cluster", Reply::NoSuchZone),
     ] {
         let mut addresses = service.blocks.iter().flat_map(|block| block.config.all_addresses());

@@ -134,10 +134,9 @@ async fn take_over(instance: &Instance, intercepted: &[IpAddr]) -> Phase {
 
 /// What the `kube-dns` addresses say about the cluster's domain.
 async fn best_reply(intercepted: &[IpAddr]) -> Reply {
-    let zone = probe::usual_cluster_domain();
     // If an interface has the address, we would be asking ourselves.
     let remote = intercepted.iter().filter(|&&ip| node::interface_with(ip).is_none());
-    let replies = remote.map(|&ip| probe::ask((ip, DNS_PORT).into(), zone.view()));
+    let replies = remote.map(|&ip| probe::ask_cluster_dns((ip, DNS_PORT).into()));
     join_all(replies).await.into_iter().max().unwrap_or(Reply::None)
 }
 

@@ -50,8 +50,7 @@ pub async fn check_cluster_dns(plan: &Interception, earlier: Option<IpAddr>) -> 
     if earlier == Some(cluster_dns) {
         return Ok(());
     }
-    let zone = probe::usual_cluster_domain();
-    let ask = |address| probe::ask((address, DNS_PORT).into(), zone.view());
+    let ask = |address| probe::ask_cluster_dns((address, DNS_PORT).into());
     let local = plan.local.iter().filter(|&&address| super::interface_with(address).is_some());
     for &in_use in local.chain(&earlier) {
         let fault = match ask(in_use).await {
@@ -59,7 +58,7 @@ pub async fn check_cluster_dns(plan: &Interception, earlier: Option<IpAddr>) -> 
             theirs => match ask(cluster_dns).await {
                 Reply::None => "does not answer",
                 reply if theirs == Reply::Success && reply < theirs => {
-                    "does not know cluster.local"
+                    "does not know the cluster's domain"
                 }
                 _ => continue,
             },

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use hickory_proto::op::{Message, Query, ResponseCode};
+use hickory_proto::op::{Message, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{self, RecordType};
 use hickory_proto::serialize::binary::BinDecodable;
 use tokio::net::UdpSocket;
@@ -21,6 +21,7 @@ const PATIENCE: Duration = Duration::from_millis(700);
 pub enum Reply {
     None,
     Failure,
+    Refusal,
     NoSuchZone,
     Success,
 }
@@ -30,30 +31,52 @@ impl From<ResponseCode> for Reply {
         match code {
             ResponseCode::NoError => Self::Success,
             ResponseCode::NXDomain => Self::NoSuchZone,
+            ResponseCode::Refused => Self::Refusal,
             _ => Self::Failure,
         }
     }
 }
 
-/// The zone of a cluster's Services, unless its operator chose another.
-pub fn usual_cluster_domain() -> Name {
-    "cluster.local".parse().expect("a valid name")
+/// The zone of the cluster's Services. The manifests set the variable.
+pub fn cluster_domain() -> Name {
+    let chosen = std::env::var("CLUSTER_DOMAIN").ok().filter(|text| !text.is_empty());
+    chosen
+        .and_then(|text| text.parse().ok())
+        .unwrap_or_else(|| "cluster.local".parse().expect("a valid name"))
+}
+
+/// What a cluster's DNS says of the cluster's domain. It is silent only if the server is.
+pub async fn ask_cluster_dns(server: SocketAddr) -> Reply {
+    // If we have the domain wrong, the server may wait for its own upstream. Another opcode it rejects itself.
+    let domain = cluster_domain();
+    let status = ask_with(server, domain.view(), OpCode::Status);
+    let (reply, sign_of_life) = tokio::join!(ask(server, domain.view()), status);
+    reply.max(sign_of_life.min(Reply::Failure))
 }
 
 pub async fn ask(server: SocketAddr, zone: NameRef<'_>) -> Reply {
+    ask_with(server, zone, OpCode::Query).await
+}
+
+async fn ask_with(server: SocketAddr, zone: NameRef<'_>, opcode: OpCode) -> Reply {
     for _ in 0..ATTEMPTS {
-        if let Ok(Ok(code)) = timeout(PATIENCE, exchange(server, zone)).await {
+        if let Ok(Ok(code)) = timeout(PATIENCE, exchange(server, zone, opcode)).await {
             return code.into();
         }
     }
     Reply::None
 }
 
-async fn exchange(server: SocketAddr, zone: NameRef<'_>) -> io::Result<ResponseCode> {
+async fn exchange(
+    server: SocketAddr,
+    zone: NameRef<'_>,
+    opcode: OpCode,
+) -> io::Result<ResponseCode> {
     let zone = rr::Name::from_bytes(zone.wire()).map_err(io::Error::other)?;
     let mut query = Message::query();
     query.metadata.recursion_desired = true;
     query.add_query(Query::query(zone, RecordType::SOA));
+    query.metadata.op_code = opcode;
     let any: IpAddr =
         if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).await?;

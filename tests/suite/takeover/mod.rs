@@ -6,6 +6,7 @@ mod guards;
 mod kernel_cache;
 mod lifecycle;
 mod migration;
+mod refusals;
 mod search_shortcut;
 mod sockets;
 
