@@ -126,7 +126,16 @@ struct Call {
     /// Such as "USER cannot list endpointslices in namespace default at URL".
     refusal: String,
     origin: String,
+    cluster: ClusterIdentity,
     session: Option<Arc<Session>>,
+}
+
+/// What tells one cluster from another. Several may share a host.
+#[derive(Default, Clone, PartialEq)]
+pub struct ClusterIdentity {
+    url: Uri,
+    server_name: Option<String>,
+    authorities: Option<Vec<Vec<u8>>>,
 }
 
 impl Caller {
@@ -135,8 +144,12 @@ impl Caller {
     }
 
     /// The server of the latest request.
-    pub fn origin(&self) -> String {
+    fn origin(&self) -> String {
         self.latest.lock().origin.clone()
+    }
+
+    pub fn cluster(&self) -> ClusterIdentity {
+        self.latest.lock().cluster.clone()
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &'static str) -> Result<T, ApiError> {
@@ -156,7 +169,12 @@ impl Caller {
         let session = self.server.session(&access).await?;
         let origin = http::origin(&access.config.cluster_url);
         let refusal = format!("{} cannot {action} at {origin}", access.identity);
-        *self.latest.lock() = Call { refusal, origin, session: Some(session.clone()) };
+        let cluster = ClusterIdentity {
+            url: access.config.cluster_url.clone(),
+            server_name: access.config.tls_server_name.clone(),
+            authorities: access.config.root_cert.clone(),
+        };
+        *self.latest.lock() = Call { refusal, origin, cluster, session: Some(session.clone()) };
 
         let headers = access.config.extra_headers_layer();
         let invalid = |error| LoginError::Settings(format!("cannot impersonate: {error}"));

@@ -22,6 +22,9 @@ const RECHECK_SECONDS: RangeInclusive<u64> = 480..=720;
 /// believed only when it lasts this long while a watch is let in.
 const LASTING: Duration = Duration::from_secs(3);
 
+/// For this long after a refusal, somebody may be about to grant the permission.
+const PROMPT: Duration = Duration::from_secs(60);
+
 #[derive(Deserialize)]
 struct Document {
     issuer: String,
@@ -64,7 +67,11 @@ pub async fn follow(server: Arc<ApiServer>, publisher: Arc<Publisher>) {
                     complain(error.to_string());
                     publisher.send(Update::Cluster(None)).await;
                 }
-                sleep(error.retry_after() + backoff.next_pause()).await;
+                // Each refusal costs a new connection, so one that has become the rule is asked about rarely.
+                let age = refused_since.map_or(Duration::ZERO, |since| since.elapsed());
+                let rest =
+                    age.min(Duration::from_secs(*RECHECK_SECONDS.start())).saturating_sub(PROMPT);
+                sleep(error.retry_after() + backoff.next_pause() + rest).await;
             }
         }
     }

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 use tower::{BoxError, service_fn};
 
-use super::api::{ApiError, ApiServer, Caller};
+use super::api::{ApiError, ApiServer, Caller, ClusterIdentity};
 use super::backoff::Backoff;
 use super::http::{self, HttpError};
 use super::inventory::Change;
@@ -46,8 +46,8 @@ struct Pace {
     backoff: Backoff,
     /// When the open watch is meant to end.
     due: Option<Instant>,
-    /// The server that gave the list, and the HTTP version of its latest response.
-    origin: String,
+    /// The cluster that gave the list, and the HTTP version of its latest response.
+    cluster: ClusterIdentity,
     version: Version,
     watches_since_list: u32,
 }
@@ -144,7 +144,7 @@ impl Watch {
         let url = request.uri().to_string();
         if !url.contains("watch=true") {
             let (head, body) = self.caller.send(request, &action("list")).await?.into_parts();
-            self.pace.lock().listed(self.caller.origin(), head.version);
+            self.pace.lock().listed(self.caller.cluster(), head.version);
             return Ok(Response::from_parts(
                 head,
                 Either::Left(Full::new(http::read(body).await?)),
@@ -157,8 +157,8 @@ impl Watch {
         *request.uri_mut() =
             url.replace(&timeout(*WATCH_SECONDS.end()), &timeout(seconds)).parse()?;
         let response = self.caller.send(request, &action("watch")).await?;
-        if self.pace.lock().origin != self.caller.origin() {
-            // The kubeconfig now names another server, where our resource version means nothing.
+        if self.pace.lock().cluster != self.caller.cluster() {
+            // The kubeconfig now names another cluster, where our resource version means nothing.
             let gone = Status::default().with_code(StatusCode::GONE.as_u16());
             return Err(self.caller.refused(gone, None).into());
         }
@@ -206,8 +206,8 @@ fn can_resume(error: &ApiError) -> bool {
 }
 
 impl Pace {
-    fn listed(&mut self, origin: String, version: Version) {
-        (self.origin, self.version) = (origin, version);
+    fn listed(&mut self, cluster: ClusterIdentity, version: Version) {
+        (self.cluster, self.version) = (cluster, version);
         (self.due, self.watches_since_list) = (None, 0);
     }
 

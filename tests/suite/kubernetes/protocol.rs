@@ -159,3 +159,36 @@ fn a_passing_refusal_of_discovery_does_not_make_the_api_name_absent() {
     }
     assert_serves_api(&sidecar);
 }
+
+#[test]
+fn another_cluster_at_the_same_host_is_listed() {
+    let (url, requests) = start_server();
+    let kubeconfig =
+        |cluster| kubeconfig_without_cluster(&format!("{url}/clusters/{cluster}"), json!({}));
+    let sidecar = serve(site_with(&kubeconfig("a")), NAMED);
+    reply(expect(&requests, LIST), 200, &[list("7", "192.0.2.7")]);
+    let watch = expect(&requests, "resourceVersion=7");
+    sidecar.site.files.replace("kubeconfig", kubeconfig("b"));
+    reply(watch, 200, &[]);
+    reply(expect(&requests, "resourceVersion=7"), 200, &[]);
+    reply(expect(&requests, LIST), 200, &[list("1", API_ADDRESS)]);
+    sidecar.wait_for_addresses(API, &[API_ADDRESS]);
+}
+
+#[test]
+fn text_in_a_kubeconfig_may_look_like_a_number_or_a_boolean() {
+    for (name, user) in [
+        ("2024", "{ token: 123456 }"),
+        ("no", "{ exec: { command: x, args: [--port, 8000], env: [{ name: A, value: true }] } }"),
+        ("12e4567", "{}"),
+        ("plain", "{ exec: { command: x, env: [{ name: A, value: null }] } }"),
+    ] {
+        let (url, requests) = start_server();
+        let kubeconfig = format!(
+            "current-context: {name}\nclusters: [{{ name: {name}, cluster: {{ server: '{url}' }} }}]\n\
+             contexts: [{{ name: {name}, context: {{ cluster: {name} }} }}]\nusers: [{{ name: u, user: {user} }}]"
+        );
+        let _sidecar = serve(site_with(&kubeconfig), NAMED);
+        expect(&requests, LIST);
+    }
+}

@@ -104,7 +104,11 @@ fn server_url(url: &Uri) -> Option<Uri> {
 /// kube's own reader refuses some files that kubectl writes, such as one with `config: null`.
 fn parse(text: &str, path: &Path) -> Option<Vec<Document>> {
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
-    let mut documents = Value::Array(serde_saphyr::from_multiple_with_options(text, options).ok()?);
+    // Only typed reading knows that `token: 123` or `name: no` is text.
+    let typed =
+        Document::from_yaml(text).ok().and_then(|document| serde_json::to_value(document).ok());
+    let untyped = || serde_saphyr::from_multiple_with_options(text, options).ok();
+    let mut documents = Value::Array(typed.map(|document| vec![document]).or_else(untyped)?);
     normalize(&mut documents, path.parent()?);
     serde_json::from_value(documents).ok()
 }
@@ -131,6 +135,10 @@ fn normalize(value: &mut Value, folder: &Path) {
             ("context", context) => require(context, "cluster"),
             ("clusters" | "contexts" | "users", Value::Array(list)) => {
                 list.iter_mut().for_each(|entry| require(entry, "name"));
+            }
+            ("env", Value::Array(list)) => {
+                let values = list.iter_mut().filter_map(|variable| variable.get_mut("value"));
+                values.filter(|value| value.is_null()).for_each(|value| *value = "".into());
             }
             ("extensions", Value::Array(list)) => list.retain(|it| it.get("extension").is_some()),
             _ => {}
