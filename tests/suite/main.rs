@@ -19,6 +19,7 @@ mod outside;
 mod packaging;
 mod packets;
 mod parsers;
+mod released;
 mod serving;
 mod setup_node;
 mod soak;

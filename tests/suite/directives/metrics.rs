@@ -19,7 +19,7 @@ use crate::{docs, site};
 const AWKWARD: &str = r#"ho"s\ts"#;
 
 /// A server that has had a reason to show every metric.
-fn exercised() -> (Sidecar, Scripted) {
+pub fn exercised() -> (Sidecar, Scripted) {
     let (site, upstream) = (site(), Scripted::constant([198, 51, 100, 1].into()));
     site.files.write(AWKWARD, "192.0.2.1 a.k8s.local b.k8s.local\n192.0.2.300 c.k8s.local");
     let server = site.start_block(&format!(

@@ -9,5 +9,7 @@ mod sockets;
 mod upstream_options;
 mod zone_files;
 
+pub use metrics::exercised;
+
 /// Owns `k8s.local`, and holds `a.k8s.local`.
 const INLINE_HOSTS: &str = "hosts absent k8s.local {\n192.0.2.1 a.k8s.local\n}";
