@@ -53,8 +53,14 @@ impl Entry {
         }
     }
 
+    /// We do not see the kernel's hits, so an entry that it may replay counts as used.
     pub(super) fn take_used(&self) -> bool {
-        self.used.swap(false, Relaxed)
+        self.used.swap(false, Relaxed) || self.is_replayed()
+    }
+
+    fn is_replayed(&self) -> bool {
+        let until = self.replayed_until.load(Relaxed);
+        until > 0 && self.stored.elapsed().as_secs() < until.into()
     }
 
     /// Counts a hit, and tells whether the entry is popular and close to its end.
@@ -110,8 +116,7 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        let until = *self.replayed_until.get_mut();
-        if until > 0 && self.stored.elapsed().as_secs() < until.into() {
+        if self.is_replayed() {
             changes::announce();
         }
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use driver::{Driver, Step, within};
-pub use replay::{NoReplay, ReplayCounter, ReplayLimits};
+pub use replay::{MAX_REPLAY, NoReplay, ReplayCounter, ReplayLimits};
 pub use reply::Reply;
 pub use routes::{PerRoute, Route, Routes};
 pub use trace::{Resolution, Trace};

@@ -4,6 +4,9 @@ use std::time::{Duration, Instant};
 
 use crate::cache::Hit;
 
+/// Bounds how long a hung server is stood in for, and how long a name that nobody asks takes room.
+pub const MAX_REPLAY: Duration = Duration::from_secs(30);
+
 /// Why a reply must be made anew for each query.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum NoReplay {
@@ -39,6 +42,7 @@ impl ReplayLimits {
         if hit.age.as_secs() >= until.into() {
             return self.refuse(NoReplay::NeedsHits);
         }
+        let until = until.min((hit.age + MAX_REPLAY).as_secs() as u32);
         hit.entry.mark_replayed(until);
         keep_earlier(&mut self.until, hit, until.into());
     }

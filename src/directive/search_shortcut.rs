@@ -10,7 +10,7 @@ use crate::cache::Hit;
 use crate::chain::{Driver, Handler, PerRoute, Reply, Resolution, Step};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::metrics::{Counter, Family, Series};
-use crate::wire::{Class, Flags, Lookup, NameRef, Rcode, RecordType, Ttl};
+use crate::wire::{Class, Flags, Lookup, Name, NameRef, Rcode, RecordType, Ttl};
 
 const DENIALS: Family = Family {
     name: "sidecar_dns_search_shortcut_denials_total",
@@ -25,8 +25,13 @@ impl Directive for SearchShortcut {
 
     fn parse(node: &Node, block: &mut BlockSettings, _: &mut Problems) -> Result<Self, Problem> {
         node.no_options()?;
-        let zones = Zones::parse(node, &node.arguments(), &block.zones())?;
-        if zones.contains(NameRef::ROOT) {
+        let mut zones = Zones::parse(node, &node.arguments(), &block.zones())?;
+        // The plugin denies every ancestor of an address's reverse name.
+        let is_reverse = |zone: &Name| zone.view().labels().last() == Some(b"arpa");
+        if node.arguments().is_empty() {
+            zones.0.retain(|zone| !is_reverse(zone));
+        }
+        if zones.0.is_empty() || zones.0.iter().any(is_reverse) || zones.contains(NameRef::ROOT) {
             return Err(
                 node.error("name the cluster's domain, as in `search_shortcut cluster.local`")
             );
@@ -198,6 +203,7 @@ mod tests {
     fn problems() {
         assert_errors(&[
             ("search_shortcut", "name the cluster's domain"),
+            ("search_shortcut cluster.local in-addr.arpa", "name the cluster's domain"),
             ("search_shortcut a..b", "is not a zone"),
         ]);
         assert_warning(

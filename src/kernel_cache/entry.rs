@@ -6,12 +6,9 @@ use rustix::time::{ClockId, clock_gettime};
 use zerocopy::FromZeros;
 
 use super::program::{Entry, MAX_RECORDS, MAX_REPLY};
-use crate::chain::NoReplay;
+use crate::chain::{MAX_REPLAY, NoReplay};
 use crate::pipeline::Recording;
 use crate::wire::Layout;
-
-/// Bounds how long a hung server is stood in for, and how long a name that nobody asks takes room.
-const MAX_LIFETIME: Duration = Duration::from_secs(30);
 
 /// The entry, without its serial and generation, and when it ends.
 pub fn prepare(recording: &Recording, now: Instant) -> Result<(Entry, Instant), NoReplay> {
@@ -35,7 +32,7 @@ pub fn prepare(recording: &Recording, now: Instant) -> Result<(Entry, Instant), 
     }
 
     let starts = limits.counts_down_from.unwrap_or(now);
-    let mut ends = limits.until.map_or(now + MAX_LIFETIME, |until| until.min(now + MAX_LIFETIME));
+    let mut ends = limits.until.map_or(now + MAX_REPLAY, |until| until.min(now + MAX_REPLAY));
     if limits.counts_down_from.is_some() {
         // One TTL for all records, and the entry ends before that would fall below zero.
         entry.ttl = layout.least_ttl;

@@ -1,11 +1,11 @@
 //! The kernel's replies follow sources, flushes, reloads and time.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use testbed::dns;
 use testbed::namespace::isolated;
 use testbed::process::Signal;
-use testbed::wait::{wait_for, wait_until};
+use testbed::wait::wait_until;
 
 use super::fixture::*;
 
@@ -19,10 +19,9 @@ fn a_changed_source_a_reload_or_a_flush_ends_the_entry() {
         let expect = |name: &str, address: &str, change: &dyn Fn()| {
             node.ask_kernel(&socket, &query(name));
             change();
-            // Well before the entry would end by itself.
-            wait_for(address, Duration::from_secs(10), || {
-                (dns::answers(&ask(&socket, &query(name))) == [address]).then_some(())
-            });
+            node.server.wait_for_addresses(name, &[address]);
+            std::thread::sleep(LAG);
+            assert_eq!(dns::answers(&ask(&socket, &query(name))), [address]);
             assert_eq!(dns::answers(&node.ask_kernel(&socket, &query(name))), [address]);
         };
         expect(API, "192.0.2.6", &|| files.replace("hosts", hosts("192.0.2.6")));
@@ -75,5 +74,21 @@ fn prefetch_still_sees_what_is_popular() {
             node.server.metric("coredns_cache_prefetch_total", &[]) >= 2.0
         });
         assert_eq!(node.server.metric("coredns_cache_misses_total", &[]), 1.0);
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns"]
+fn a_name_that_the_kernel_answers_is_not_evicted_as_unused() {
+    isolated(|| {
+        let node = Node::start("cache {\nsuccess 1024\n}\nforward . $UPSTREAM");
+        let (socket, busy) = (client(&node.pod, V4), query("long.example.org"));
+        node.ask_kernel(&socket, &busy);
+        for index in 0..6000 {
+            ask(&socket, &query(&format!("{index}.wild.example.org")));
+        }
+        ask(&socket, &busy);
+        assert!(node.server.metric("coredns_cache_evictions_total", &[]) > 4000.0);
+        assert_eq!(node.server.metric("coredns_cache_misses_total", &[]), 6001.0);
     });
 }

@@ -7,7 +7,7 @@ use rand::prelude::*;
 use testbed::dns::{self, Message, Record, RecordType};
 use testbed::namespace::isolated;
 use testbed::node::network::dns_address;
-use testbed::wait::{PATIENCE, wait_until};
+use testbed::wait::PATIENCE;
 
 use super::fixture::*;
 
@@ -27,7 +27,7 @@ const NAMES: [&str; 17] = [
     "pool.k8s.local",
     "large.k8s.local",
     "none.k8s.local",
-    "5.2.0.192.in-addr.arpa",
+    "1.2.0.192.in-addr.arpa",
     "long.example.org",
     "short.example.org",
     "four.example.org",
@@ -85,22 +85,35 @@ fn split(reply: &[u8]) -> (String, Vec<u32>) {
     (format!("{} bytes: {message:?}", reply.len()), ttls)
 }
 
-/// The server is asked before and after, since an entry may expire between any two queries.
-fn compare(own: &UdpSocket, pod: &UdpSocket, packet: &[u8]) {
+/// The server is asked before and after, since its data may change between any two queries.
+fn compare(own: &UdpSocket, pod: &UdpSocket, packet: &[u8]) -> Result<(), String> {
     if packet.len() < 12 || packet[2] & 0x80 != 0 {
-        // It gets no reply. One that came would be taken for the next query's, and differ.
+        // It gets no reply. One that came would be taken for the next query's, and have the wrong ID.
         pod.send(packet).unwrap();
-        return;
+        return Ok(());
     }
-    let [before, (reply, ttls), after] =
-        [own, pod, own].map(|socket| split(&exchange(socket, packet)));
+    let replies = [own, pod, own].map(|socket| exchange(socket, packet));
+    assert_eq!(replies[1][..2], packet[..2]);
+    let [before, (reply, ttls), after] = replies.map(|reply| split(&reply));
     let allows = |(served, most): &(String, Vec<u32>)| {
         *served == reply && ttls.iter().zip(most).all(|(ttl, most)| ttl <= most)
     };
-    assert!(
-        allows(&before) || allows(&after),
-        "{packet:?}\n{reply} {ttls:?}\n{before:?}\n{after:?}"
-    );
+    let difference = || format!("{packet:?}\n{reply} {ttls:?}\n{before:?}\n{after:?}");
+    (allows(&before) || allows(&after)).then_some(()).ok_or_else(difference)
+}
+
+/// Only the names whose source changes may differ at all, and only for a moment.
+fn recheck(
+    own: &UdpSocket,
+    pod: &UdpSocket,
+    packet: &[u8],
+    difference: String,
+) -> Result<(), String> {
+    if !difference.to_lowercase().contains(API) {
+        return Err(difference);
+    }
+    std::thread::sleep(LAG);
+    compare(own, pod, packet)
 }
 
 #[test]
@@ -113,22 +126,38 @@ fn a_pod_gets_what_the_server_would_have_sent() {
         });
         let mut random = StdRng::seed_from_u64(53);
         let mut packets = Vec::from_iter((0..500).map(|_| varied_query(&mut random)));
-        for round in 0..4 {
-            // The short TTLs end within each round.
-            let (ends, mut passes) = (Instant::now() + Duration::from_millis(2500), 0);
-            while passes < 3 || Instant::now() < ends {
-                for packet in &mut packets {
-                    random.fill(&mut packet[..2]);
-                    sockets.iter().for_each(|(own, pod)| compare(own, pod, packet));
-                }
-                passes += 1;
+        let api = dns::encode(&query(API));
+        let start = Instant::now();
+        for round in 0.. {
+            // Until the short TTLs have ended several times.
+            if round >= 12 && start.elapsed() > Duration::from_secs(8) {
+                break;
             }
-            let (pod, address) = (&sockets[0].1, format!("192.0.2.{}", 6 - round % 2));
-            node.ask_kernel(pod, &query(API));
-            node.server.site.files.replace("hosts", hosts(&address));
-            wait_until("the new address", || dns::answers(&ask(pod, &query(API))) == [&*address]);
-            assert!(node.server.control(&["flush", NAMES[5 + round]]).status.success());
-            packets[round * 100..][..100].fill_with(|| varied_query(&mut random));
+            for (index, packet) in packets.iter_mut().enumerate() {
+                // In the middle of a round, with no wait for the change to show.
+                match (round % 6, index) {
+                    (2, 250) => node
+                        .server
+                        .site
+                        .files
+                        .replace("hosts", hosts(&format!("192.0.2.{}", 10 + round % 90))),
+                    (5, 250) => assert!(
+                        node.server.control(&["flush", NAMES[5 + round / 6 % 4]]).status.success()
+                    ),
+                    _ => {}
+                }
+                random.fill(&mut packet[..2]);
+                for (own, pod) in &sockets {
+                    compare(own, pod, packet)
+                        .or_else(|difference| recheck(own, pod, packet, difference))
+                        .unwrap();
+                }
+                let (own, pod) = &sockets[index % 2];
+                compare(own, pod, &api)
+                    .or_else(|difference| recheck(own, pod, &api, difference))
+                    .unwrap();
+            }
+            packets[round % 20 * 25..][..25].fill_with(|| varied_query(&mut random));
         }
         assert!(
             node.kernel_replies() > 2000,

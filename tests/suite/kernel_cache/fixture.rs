@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, UdpSocket};
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::Value;
 use testbed::coredns::CoreDns;
@@ -16,6 +17,8 @@ use testbed::wait::{PATIENCE, wait_until};
 pub const V4: &str = "192.0.2.53";
 pub const V6: &str = "2001:db8::53";
 pub const API: &str = "api.internal.demo.k8s.local";
+/// How long the kernel may lag behind a change.
+pub const LAG: Duration = Duration::from_millis(50);
 pub const PLAIN: &str = "hosts hosts k8s.local
 cache {
     success 9984 3600 0
@@ -35,6 +38,7 @@ four    4   A     192.0.2.104
 alias   300 CNAME short
 mail    300 MX    10 long
 text    3   TXT   odd
+*.wild  300 A     192.0.2.105
 ";
 
 pub fn hosts(api_address: &str) -> String {

@@ -13,7 +13,9 @@ const DENIALS: &str = "sidecar_dns_search_shortcut_denials_total";
 
 fn start() -> (Network, Sidecar) {
     let network = Network::start(ProxyMode::Nftables);
-    let directives = format!("cache\nsearch_shortcut cluster.local\nforward . {CLUSTER_DNS}");
+    let corefile = format!(
+        "cluster.local:$PORT in-addr.arpa:$PORT {{\nbind $IP\nprometheus $HTTP\ncache\nsearch_shortcut\nforward . {CLUSTER_DNS}\n}}"
+    );
     add_service(&network.cluster, "shop", "web", "None");
     add_service(&network.cluster, "shop", "pay", "198.51.100.77");
     wait_until("CoreDNS to know the Services", || {
@@ -21,7 +23,7 @@ fn start() -> (Network, Sidecar) {
             !from_coredns(&format!("{name}.shop.svc"), RecordType::A).answers.is_empty()
         })
     });
-    (network, crate::site().start_block(&directives))
+    (network, crate::site().start(&corefile))
 }
 
 fn add_service(cluster: &Cluster, namespace: &str, name: &str, address: &str) {
@@ -91,6 +93,14 @@ fn denies_only_what_coredns_denies_and_spares_it_the_search_list() {
             }
         }
         assert!(server.metric(DENIALS, &[]) > 1000.0);
+
+        let denials = server.metric(DENIALS, &[]);
+        for host in 100..200 {
+            server.ask(&format!("{host}.100.51.198.in-addr.arpa"), RecordType::PTR);
+        }
+        assert_eq!(server.metric(DENIALS, &[]), denials);
+        let reverse = server.ask("77.100.51.198.in-addr.arpa", RecordType::PTR);
+        assert_eq!(dns::answers(&reverse), ["pay.shop.svc.cluster.local."]);
 
         let forwarded = || server.metric("coredns_proxy_request_duration_seconds_count", &[]);
         let before = forwarded();
