@@ -252,7 +252,17 @@ impl Connection<'_> {
             if !self.is_blocked {
                 return Ok(());
             }
-            timeout(WRITE_TIMEOUT, self.stream.writable()).await??;
+            let mut writable = pin!(timeout(WRITE_TIMEOUT, self.stream.writable()));
+            loop {
+                tokio::select! {
+                    result = &mut writable => break result??,
+                    // A task that has ended keeps its memory until it is joined.
+                    Some(ended) = self.waiting.next() => {
+                        ended?;
+                        self.slot.state.forwarded.fetch_sub(1, Relaxed);
+                    }
+                }
+            }
         }
     }
 }

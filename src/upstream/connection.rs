@@ -21,15 +21,16 @@ use crate::wire::MAX_DATAGRAM;
 const MIN_EXPIRY: Duration = Duration::from_millis(10);
 /// Most replies fit, and a thousand connections may be open.
 const READ_SIZE: usize = 256;
-/// Replies larger than a datagram that are read from one upstream at a time. Each may take 64 KiB.
-const MAX_LARGE_READS: usize = 32;
+/// For one upstream's replies that are larger than a datagram, from their first byte until their queries
+/// have taken them. Others wait in the kernel.
+const MAX_LARGE_BYTES: usize = 256 << 10;
 
 /// What all connections to one upstream share.
 pub(super) struct Dialer {
     upstream: UpstreamAddress,
     tls: Option<TlsConnector>,
     pub plan: Arc<Plan>,
-    large_reads: Semaphore,
+    large_bytes: Arc<Semaphore>,
 }
 
 /// It closes when dropped.
@@ -82,7 +83,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 impl Dialer {
     pub fn new(upstream: UpstreamAddress, tls: Option<TlsConnector>, plan: Arc<Plan>) -> Self {
-        Self { upstream, tls, plan, large_reads: Semaphore::new(MAX_LARGE_READS) }
+        Self { upstream, tls, plan, large_bytes: Arc::new(Semaphore::new(MAX_LARGE_BYTES)) }
     }
 
     async fn connect(&self) -> Result<Box<dyn Stream>, Fault> {
@@ -115,13 +116,15 @@ async fn relay(
     let read = async {
         let mut reader = BufReader::with_capacity(READ_SIZE, reader);
         while let Ok(length) = reader.read_u16().await {
-            let is_large = usize::from(length) > MAX_DATAGRAM;
-            let _permit = if is_large { dialer.large_reads.acquire().await.ok() } else { None };
+            let room = match usize::from(length) > MAX_DATAGRAM {
+                true => dialer.large_bytes.clone().acquire_many_owned(length.into()).await.ok(),
+                false => None,
+            };
             let mut packet = vec![0; length.into()];
             if reader.read_exact(&mut packet).await.is_err() {
                 break;
             }
-            pending.deliver(&packet);
+            pending.deliver(&packet, room);
         }
     };
     let write = async {

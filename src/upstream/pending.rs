@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
 use super::{Delivery, HEDGE_AFTER};
@@ -68,6 +68,8 @@ struct Waiter {
     question: Arc<Question>,
     used_edns: bool,
     sender: Option<oneshot::Sender<AttemptResult>>,
+    /// Held until a large reply has been taken.
+    room: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) struct PendingReply<'a> {
@@ -98,6 +100,7 @@ impl Pending {
                     number,
                     used_edns: form.edns_size.is_some(),
                     sender: Some(sender),
+                    room: None,
                 });
                 break id;
             }
@@ -107,7 +110,7 @@ impl Pending {
     }
 
     /// A packet that is not the reply to a waiting query changes nothing (RFC 5452 section 9.1).
-    pub fn deliver(&self, packet: &[u8]) {
+    pub fn deliver(&self, packet: &[u8], room: Option<OwnedSemaphorePermit>) {
         let mut state = self.0.lock();
         let Some(waiter) = read_u16(packet, 0).and_then(|id| state.waiters.get_mut(&id)) else {
             return Dropped::UnexpectedReply.count();
@@ -116,6 +119,7 @@ impl Pending {
             Err(ReplyError::Mismatch) => Dropped::UnexpectedReply.count(),
             outcome => {
                 waiter.finish(outcome.map_err(Fault::from));
+                waiter.room = room;
                 let number = waiter.number;
                 state.has_reordered |= number < state.newest_answered;
                 state.newest_answered = state.newest_answered.max(number);

@@ -109,7 +109,7 @@ async fn read_replies(channel: Arc<Channel>) {
     let read_one = || {
         let mut buffer = [MaybeUninit::uninit(); MAX_DATAGRAM];
         let ((packet, _), _) = recv(socket, &mut buffer, RecvFlags::empty())?;
-        pending.deliver(packet);
+        pending.deliver(packet, None);
         Ok(())
     };
     loop {
