@@ -8,6 +8,7 @@ use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE};
 use testbed::process::{Process, Signal, command, run};
 use testbed::wait::{wait_for, wait_until};
 
+use super::on_call;
 use super::world::{LOCAL_IP, World, signal};
 
 const APP: &str = "sidecar-dns-node";
@@ -19,6 +20,9 @@ fn survives_upgrades_and_an_outage_and_can_be_removed() {
         // The hosts file lacks the name, so each new container must get it some other way in time.
         let mut world = World::start("demo.k8s.local");
         world.deploy_daemonset();
+        wait_for_our_name(&world);
+        on_call::a_noisy_pod_is_named(&world);
+        on_call::a_wrong_cluster_dns_stops_the_rollout(&world);
         let figures = upgrades_lose_no_query(&world) + &full_caches_fit_the_memory_limit(&world);
         fs::write(concat!(env!("CARGO_TARGET_TMPDIR"), "/daemonset.txt"), figures).unwrap();
         restarts_without_the_api_server(&mut world);
@@ -34,7 +38,6 @@ fn wait_for_our_name(world: &World) {
 
 fn upgrades_lose_no_query(world: &World) -> String {
     let service = "kube-dns.kube-system.svc.cluster.local";
-    wait_for_our_name(world);
     world.wait_for_answer("node-local", LOCAL_IP, service, CLUSTER_DNS);
     let names = [&world.node.cluster.host(), service, "www.example.com"];
     let queries =

@@ -4,6 +4,7 @@ mod daemonset;
 mod helm;
 mod image;
 mod kernel_cache;
+mod on_call;
 mod shapes;
 mod takeover;
 mod world;
