@@ -152,6 +152,8 @@ async fn shortcomings(instance: &Instance, service: &Service, incumbent: Incumbe
         fitness::check_forwarding(service, &Service::default(), incumbent, runtime).await;
     let mut causes = instance.unready(false);
     causes.extend(problems.iter().map(ToString::to_string));
+    // Blocks that import one snippet have the same problem.
+    causes.dedup();
     causes
 }
 

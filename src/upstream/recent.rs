@@ -28,6 +28,8 @@ pub enum Condition {
     Suspect,
     Slow,
     Failing,
+    /// It has been checked, and has never replied.
+    Silent,
     Down,
     Looping,
 }
@@ -165,6 +167,9 @@ impl Upstream {
             _ if self.is_failing() => Condition::Failing,
             _ if is_slow => Condition::Slow,
             HealthState::Suspect => Condition::Suspect,
+            _ if self.health.replies() == 0 && self.metrics.health_failures.get() > 0 => {
+                Condition::Silent
+            }
             HealthState::Healthy => Condition::Healthy,
         }
     }

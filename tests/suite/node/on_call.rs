@@ -74,7 +74,10 @@ pub fn a_wrong_cluster_dns_stops_the_rollout(world: &World) {
     let (code, rollout) = attempt(format!("rollout status --timeout {limit}s daemonset/{APP}"));
     assert!(code == Some(1) && rollout.contains("timed out"), "{rollout}");
     let (code, status) = attempt(format!("exec {new} -- /sidecar-dns status"));
-    assert!(code == Some(1) && status.contains("NOT READY") && status.contains(&cause), "{status}");
+    assert!(
+        code == Some(1) && status.contains("NOT READY") && status.matches(&cause).count() == 1,
+        "{status}"
+    );
     let after = pods();
     assert_eq!(after.len(), 2);
     for pod in after {
