@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
@@ -109,31 +110,7 @@ pub fn serve(path: PathBuf, instance: Arc<Instance>) -> impl Future<Output = ()>
 async fn session(mut stream: UnixStream, instance: Arc<Instance>) -> io::Result<()> {
     let mut line = Vec::new();
     BufReader::new(&mut stream).take(MAX_REQUEST_SIZE).read_until(b'\n', &mut line).await?;
-    let service = instance.service.load_full();
     let reply = match serde_json::from_slice(&line) {
-        Ok(Request::Status) => work_out(move || inventory::status(&instance)).await,
-        Ok(Request::Records { zone }) => {
-            work_out(move || inventory::served_records(&service, zone.view())).await
-        }
-        Ok(Request::Explain { name, record_type, client }) => {
-            work_out(move || {
-                let kernel_cache = instance.environment.running_kernel_cache();
-                explain::explain(&service, kernel_cache, &name, RecordType(record_type), client)
-            })
-            .await
-        }
-        Ok(Request::Flush { zone }) => {
-            work_out(move || {
-                let caches = service.blocks.iter().filter_map(|block| block.engines.cache.as_ref());
-                Flushed { flushed: caches.map(|cache| cache.flush(zone.view())).sum() }
-            })
-            .await
-        }
-        Ok(Request::Reload) => {
-            // Or the old configuration would outlive the reply.
-            drop(service);
-            Ok(serde_json::to_vec(&instance.reload().await)?)
-        }
         Ok(Request::Watch(watch)) => {
             return instance.watchers.start(
                 stream.into_std()?,
@@ -141,16 +118,51 @@ async fn session(mut stream: UnixStream, instance: Arc<Instance>) -> io::Result<
                 instance.environment.clone(),
             );
         }
-        Err(error) => Ok(serde_json::to_vec(&Err::<(), _>(format!(
+        Ok(Request::Reload) => serde_json::to_vec_pretty(&instance.reload().await),
+        Ok(Request::Status) => {
+            work_out(Box::new(move || success(inventory::status(&instance)))).await?
+        }
+        Ok(Request::Records { zone }) => {
+            work_out(Box::new(move || {
+                let records = inventory::served_records(&instance.service.load_full(), zone.view());
+                serde_json::to_vec(&Ok::<_, ()>(records))
+            }))
+            .await?
+        }
+        Ok(Request::Explain { name, record_type, client }) => {
+            work_out(Box::new(move || {
+                let (service, record_type) =
+                    (instance.service.load_full(), RecordType(record_type));
+                let kernel_cache = instance.environment.running_kernel_cache();
+                success(explain::explain(&service, kernel_cache, &name, record_type, client))
+            }))
+            .await?
+        }
+        Ok(Request::Flush { zone }) => {
+            work_out(Box::new(move || {
+                let service = instance.service.load_full();
+                let caches = service.blocks.iter().filter_map(|block| block.engines.cache.as_ref());
+                success(Flushed { flushed: caches.map(|cache| cache.flush(zone.view())).sum() })
+            }))
+            .await?
+        }
+        Err(error) => serde_json::to_vec(&Err::<(), _>(format!(
             "not a request of at most {MAX_REQUEST_SIZE} bytes: {error}"
-        )))?),
+        ))),
     };
     stream.write_all(&reply?).await
 }
 
+type Encoded = serde_json::Result<Vec<u8>>;
+
+/// Indented as for `--json`, so that the binary has one serializer for each type.
+fn success(reply: impl Serialize) -> Encoded {
+    serde_json::to_vec_pretty(&Ok::<_, ()>(reply))
+}
+
 /// A reply may take going through a million records, which must not hold up the probes.
-async fn work_out<T: Serialize>(reply: impl FnOnce() -> T + Send + 'static) -> io::Result<Vec<u8>> {
-    Ok(tokio::task::spawn_blocking(move || serde_json::to_vec(&Ok::<_, ()>(reply()))).await??)
+fn work_out(reply: Box<dyn FnOnce() -> Encoded + Send>) -> JoinHandle<Encoded> {
+    tokio::task::spawn_blocking(reply)
 }
 
 /// The client's side. An `Err` within is the server's refusal.
@@ -170,7 +182,7 @@ pub fn watch<T: DeserializeOwned>(
     let mut lines = io::BufReader::new(send(path, &Request::Watch(watch))?).lines();
     Ok(std::iter::from_fn(move || {
         let reply: Option<Result<Option<T>, String>> =
-            lines.next().and_then(|line| serde_json::from_str(&line.ok()?).ok());
+            lines.next().and_then(|line| serde_json::from_slice(line.ok()?.as_bytes()).ok());
         let lost = || {
             Err(format!("the server has stopped, or has {MAX_WATCHERS} newer watchers than this"))
         };

@@ -37,7 +37,6 @@ pub enum Watch {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(untagged)]
 pub enum TailLine {
     Query(QueryReport),
     Gap { dropped: u64 },

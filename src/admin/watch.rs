@@ -82,7 +82,7 @@ struct Lines<'a>(BufWriter<&'a UnixStream>);
 impl Lines<'_> {
     /// `None` tells the end of the span from a lost connection.
     fn send(&mut self, message: Option<impl Serialize>) -> io::Result<()> {
-        serde_json::to_writer(&mut self.0, &Ok::<_, ()>(message))?;
+        self.0.write_all(&serde_json::to_vec(&Ok::<_, ()>(message))?)?;
         self.0.write_all(b"\n")
     }
 }

@@ -7,16 +7,22 @@ pub(super) fn table<const N: usize>(
     heads: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let escaped = rows.into_iter().map(|row| row.map(|cell| Escaped(&cell).to_string()));
-    let rows: Vec<_> = [heads.map(str::to_owned)].into_iter().chain(escaped).collect();
+    align(&heads, &mut rows.into_iter().map(Vec::from))
+}
+
+/// Apart from `table`, so that the binary has one copy of it.
+fn align(heads: &[&str], rows: &mut dyn Iterator<Item = Vec<String>>) -> String {
+    let escaped = rows.map(|row| row.iter().map(|cell| Escaped(cell).to_string()).collect());
+    let heads = Vec::from_iter(heads.iter().map(ToString::to_string));
+    let rows: Vec<_> = [heads].into_iter().chain(escaped).collect();
     if rows.len() == 1 {
         return String::new();
     }
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
+    let line = |row: &[String]| {
+        row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  ")).collect::<String>()
     };
     rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
 }

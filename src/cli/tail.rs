@@ -47,15 +47,17 @@ impl Tail {
             slower_than: self.slower_than,
         };
         let lines = self.connection.watch(Watch::Tail { filter, span: self.span })?;
-        if !self.connection.json {
+        let is_json = self.connection.json;
+        if !is_json {
             print(&columns([
                 "TIME", "CLIENT", "VIA", "RCODE", "SOURCE", "UPSTREAM", "TOOK", "TYPE", "NAME",
             ]))?;
         }
         for line in lines {
             let text = match line? {
-                line if self.connection.json => serde_json::to_string(&line)? + "\n",
-                TailLine::Query(query) => show(&query)?,
+                TailLine::Query(query) if is_json => serde_json::to_string(&query)? + "\n",
+                TailLine::Gap { dropped } if is_json => format!("{{\"dropped\":{dropped}}}\n"),
+                TailLine::Query(query) => show(&query),
                 TailLine::Gap { dropped } => {
                     format!("dropped {dropped} queries, which came faster than they were read\n")
                 }
@@ -68,10 +70,12 @@ impl Tail {
     }
 }
 
-fn show(query: &QueryReport) -> Result<String, Failure> {
-    let time = jiff::Timestamp::from_millisecond((query.time * 1000.0).round() as i64)?;
-    Ok(columns([
-        &time.strftime("%H:%M:%S%.3f").to_string(),
+fn show(query: &QueryReport) -> String {
+    let milliseconds = (query.time * 1000.0).round() as u64;
+    let [hour, minute, second] =
+        [(3600, 24), (60, 60), (1, 60)].map(|(unit, of)| milliseconds / 1000 / unit % of);
+    columns([
+        &format!("{hour:02}:{minute:02}:{second:02}.{:03}", milliseconds % 1000),
         &query.client.to_string(),
         &query.protocol,
         query.rcode.as_deref().unwrap_or("no-reply"),
@@ -80,7 +84,7 @@ fn show(query: &QueryReport) -> Result<String, Failure> {
         &latency(query.duration_ms),
         &query.record_type,
         &query.name,
-    ]))
+    ])
 }
 
 /// The widths are fixed, since later lines are not known yet.

@@ -58,18 +58,14 @@ fn rows_that_fit(report: &TopReport) -> usize {
 }
 
 fn show(report: &TopReport, rows: usize) -> String {
-    let clients = report.clients.iter().map(|row| (row.client.to_string(), &row.figures));
-    let lists = [
+    let lists: [_; TABLES] = [
+        ("CLIENT", &report.clients),
         ("NAME", &report.names),
         ("FAILING NAME", &report.failing),
         ("SLOWEST NAME", &report.slowest),
     ];
-    let names = lists.map(|(head, list)| {
-        show_rows(head, list.iter().map(|row| (row.name.clone(), &row.figures)).take(rows))
-    });
-    paragraphs(
-        [show_total(report), show_rows("CLIENT", clients.take(rows))].into_iter().chain(names),
-    )
+    let tables = lists.iter().map(|(head, list)| show_rows(head, &list[..rows.min(list.len())]));
+    paragraphs([show_total(report)].into_iter().chain(tables))
 }
 
 fn show_total(report: &TopReport) -> String {
@@ -98,8 +94,8 @@ fn show_total(report: &TopReport) -> String {
 }
 
 /// The key comes last, so that a long name moves no other column.
-fn show_rows<'a>(head: &str, rows: impl Iterator<Item = (String, &'a Figures)>) -> String {
-    let row = |(key, it): (String, &Figures)| {
+fn show_rows(head: &str, rows: &[Figures]) -> String {
+    let row = |it: &Figures| {
         [
             it.queries.to_string(),
             format!("{:.1}/s", it.per_second),
@@ -108,8 +104,11 @@ fn show_rows<'a>(head: &str, rows: impl Iterator<Item = (String, &'a Figures)>) 
             it.errors.to_string(),
             latency(it.mean_ms),
             latency(it.max_ms),
-            key,
+            it.client.map(|client| client.to_string()).or(it.name.clone()).unwrap_or_default(),
         ]
     };
-    table(["QUERIES", "RATE", "CACHED", "NXDOMAIN", "ERRORS", "MEAN", "MAX", head], rows.map(row))
+    table(
+        ["QUERIES", "RATE", "CACHED", "NXDOMAIN", "ERRORS", "MEAN", "MAX", head],
+        rows.iter().map(row),
+    )
 }

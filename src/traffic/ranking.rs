@@ -43,6 +43,9 @@ impl Counts {
     }
 }
 
+/// The second number breaks a tie.
+pub(super) type Score = fn(&Counts) -> [u64; 2];
+
 struct Row {
     counts: Counts,
     /// The most that each score can have lost before the row was made.
@@ -91,31 +94,37 @@ impl<K: Hash + Ord> Ranking<K> {
     }
 
     fn make_room(&mut self) {
-        let mut rows: Vec<_> = self.rows.values_mut().collect();
-        for order in 0..=self.credit.len() {
-            let (best, first_lost, _) =
-                rows.select_nth_unstable_by_key(KEPT_ROWS, |row| Reverse(row.rank(order)));
-            best.iter_mut().for_each(|row| row.is_kept = true);
-            if let Some(credit) = self.credit.get_mut(order) {
-                *credit = first_lost.rank(order).max(*credit);
-            }
-        }
+        mark_best(&mut Vec::from_iter(self.rows.values_mut()), &mut self.credit);
         self.rows.retain(|_, row| {
             self.untracked += if row.is_kept { 0 } else { row.counts.queries };
             std::mem::take(&mut row.is_kept)
         });
     }
 
-    /// The highest first. Rows without a score are left out.
-    pub fn best<S: Ord>(
-        &self,
-        count: usize,
-        score: impl Fn(&Counts) -> Option<S>,
-    ) -> impl Iterator<Item = (&K, &Counts)> {
-        let rows = self.rows.iter().map(|(key, row)| (key, &row.counts));
-        let mut rows: Vec<_> = rows.filter(|(_, counts)| score(counts).is_some()).collect();
-        rows.sort_by_key(|(key, counts)| (Reverse(score(counts)), *key));
-        rows.into_iter().take(count)
+    /// The highest first. Rows that score nothing are left out.
+    pub fn best(&self, count: usize, score: Score) -> Vec<(&K, &Counts)> {
+        let mut best: Vec<(&K, &Counts)> = Vec::new();
+        for (key, Row { counts, .. }) in
+            self.rows.iter().filter(|(_, row)| score(&row.counts) != [0; 2])
+        {
+            let place =
+                best.partition_point(|(other, its)| (score(its), key) > (score(counts), *other));
+            best.insert(place, (key, counts));
+            best.truncate(count);
+        }
+        best
+    }
+}
+
+/// Marks the rows to keep, and raises `credit` to the best of the others.
+fn mark_best(rows: &mut [&mut Row], credit: &mut [u64; 3]) {
+    for order in 0..=credit.len() {
+        let (best, first_lost, _) =
+            rows.select_nth_unstable_by_key(KEPT_ROWS, |row| Reverse(row.rank(order)));
+        best.iter_mut().for_each(|row| row.is_kept = true);
+        if let Some(credit) = credit.get_mut(order) {
+            *credit = first_lost.rank(order).max(*credit);
+        }
     }
 }
 
@@ -156,12 +165,10 @@ mod tests {
             }
             assert!(ranking.rows.len() <= MAX_ROWS);
         }
-        let first = |score: fn(&Counts) -> u64| {
-            ranking.best(1, |counts| Some(score(counts))).next().map(|(key, _)| *key)
-        };
-        assert_eq!(first(|it| it.queries), Some(busy));
-        assert_eq!(first(|it| it.errors), Some(failing));
-        assert_eq!(first(|it| it.longest.as_millis() as u64), Some(slow));
+        let first = |score: Score| *ranking.best(1, score)[0].0;
+        assert_eq!(first(|it| [it.queries, 0]), busy);
+        assert_eq!(first(|it| [it.errors, 0]), failing);
+        assert_eq!(first(|it| [it.longest.as_millis() as u64, 0]), slow);
         let tracked: u64 = ranking.rows.values().map(|row| row.counts.queries).sum();
         assert_eq!(tracked + ranking.untracked, u64::from(2 + 20_000 + flood + flood / 500));
     }

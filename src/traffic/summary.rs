@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Event;
-use super::ranking::{Counts, Ranking};
+use super::ranking::{Counts, Ranking, Score};
 use crate::metrics::milliseconds;
 use crate::wire::NameRef;
 
@@ -24,10 +24,10 @@ pub struct Summary {
 pub struct TopReport {
     pub seconds: f64,
     pub total: Figures,
-    pub clients: Vec<ClientRow>,
-    pub names: Vec<NameRow>,
-    pub failing: Vec<NameRow>,
-    pub slowest: Vec<NameRow>,
+    pub clients: Vec<Figures>,
+    pub names: Vec<Figures>,
+    pub failing: Vec<Figures>,
+    pub slowest: Vec<Figures>,
     /// Queries that are in none of these figures.
     pub dropped: u64,
     /// Queries that are in the total, but whose client's row made room for others.
@@ -35,22 +35,13 @@ pub struct TopReport {
     pub untracked_by_name: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ClientRow {
-    pub client: IpAddr,
-    #[serde(flatten)]
-    pub figures: Figures,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct NameRow {
-    pub name: String,
-    #[serde(flatten)]
-    pub figures: Figures,
-}
-
+/// Of one client, of one name, or of all queries.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Figures {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub queries: u64,
     pub per_second: f64,
     pub cached: u64,
@@ -63,6 +54,8 @@ pub struct Figures {
 impl Figures {
     fn of(counts: &Counts, span: Duration) -> Self {
         Self {
+            client: None,
+            name: None,
             queries: counts.queries,
             per_second: (counts.queries as f64 / span.as_secs_f64() * 100.0).round() / 100.0,
             cached: counts.cached,
@@ -82,23 +75,24 @@ impl Summary {
     }
 
     pub fn report(&self, span: Duration, dropped: u64) -> TopReport {
-        let client = |(client, counts): (&IpAddr, &Counts)| ClientRow {
-            client: *client,
-            figures: Figures::of(counts, span),
+        let client = |(client, counts): (&IpAddr, &Counts)| Figures {
+            client: Some(*client),
+            ..Figures::of(counts, span)
         };
-        let name = |(wire, counts): (&Vec<u8>, &Counts)| NameRow {
-            name: NameRef::from_canonical(wire).to_string(),
-            figures: Figures::of(counts, span),
+        let name = |(wire, counts): (&Vec<u8>, &Counts)| Figures {
+            name: Some(NameRef::from_canonical(wire).to_string()),
+            ..Figures::of(counts, span)
         };
-        // Errors first, since search lists make denials of their own.
-        let failures = |it: &Counts| Some((it.errors, it.nxdomain)).filter(|it| *it != (0, 0));
+        let names = |score| self.names.best(LISTED_ROWS, score).into_iter().map(name).collect();
+        let queries: Score = |it| [it.queries, 0];
         TopReport {
             seconds: milliseconds(span).round() / 1000.0,
             total: Figures::of(&self.total, span),
-            clients: self.clients.best(LISTED_ROWS, |it| Some(it.queries)).map(client).collect(),
-            names: self.names.best(LISTED_ROWS, |it| Some(it.queries)).map(name).collect(),
-            failing: self.names.best(LISTED_ROWS, failures).map(name).collect(),
-            slowest: self.names.best(LISTED_ROWS, |it| Some(it.longest)).map(name).collect(),
+            clients: self.clients.best(LISTED_ROWS, queries).into_iter().map(client).collect(),
+            names: names(queries),
+            // Errors first, since search lists make denials of their own.
+            failing: names(|it| [it.errors, it.nxdomain]),
+            slowest: names(|it| [it.longest.as_micros() as u64, it.queries]),
             dropped,
             untracked_by_client: self.clients.untracked,
             untracked_by_name: self.names.untracked,
