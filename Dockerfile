@@ -18,7 +18,7 @@ RUN --mount=type=cache,id=sidecar-dns-registry-${TARGETARCH},target=/usr/local/c
     && touch build.rs src/lib.rs src/main.rs src/kernel_cache/replay.c \
     && RUSTFLAGS="-C target-feature=+crt-static" \
         cargo rustc --release --locked --package sidecar-dns --bin sidecar-dns --features kernel-cache \
-        --target "$target" -- -C link-arg=-Wl,-z,pack-relative-relocs \
+        --target "$target" -- -C link-arg=-Wl,-z,pack-relative-relocs,-T,src/optional.ld \
     && cp "target/$target/release/sidecar-dns" /sidecar-dns \
     && setcap cap_net_bind_service,cap_net_admin,cap_net_raw,cap_bpf=p /sidecar-dns \
     && mkdir -p /image/etc/ssl/certs \

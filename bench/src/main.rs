@@ -79,14 +79,16 @@ fn build_release() -> Result<PathBuf, String> {
     }
     cargo.env("RUSTFLAGS", "-C target-feature=+crt-static").stderr(std::io::stderr());
     cargo.args([
-        "build",
+        "rustc",
+        "--bin=sidecar-dns",
         "--release",
         "--locked",
         "--features=kernel-cache",
         "--target",
         target.trim(),
     ]);
-    run(cargo.arg("--message-format=json-render-diagnostics"))
+    cargo.arg("--message-format=json-render-diagnostics");
+    run(cargo.args(["--", "-Clink-arg=-Wl,-z,pack-relative-relocs,-T,src/optional.ld"]))
         .lines()
         .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
