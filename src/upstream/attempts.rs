@@ -56,6 +56,7 @@ struct Failover<'a, F> {
     forwarder: &'a Forwarder,
     request: Request<'a>,
     start: Instant,
+    deadline: Instant,
     /// In the order in which they are asked.
     candidates: Vec<Candidate<'a>>,
     running: Vec<Attempt<F>>,
@@ -67,14 +68,21 @@ struct Failover<'a, F> {
 }
 
 impl Forwarder {
+    pub(super) fn time_for_query(&self) -> Duration {
+        GIVE_UP_AFTER.max(self.plan.settings.read_timeout)
+    }
+
+    /// `waited` is the time that the query has spent on another's flight.
     pub(super) async fn ask(
         &self,
         question: &Arc<Question>,
         delivery: Delivery,
+        waited: Duration,
     ) -> Result<Response, Failure> {
         let upstreams = self.set.ready().await;
         let mut now = Instant::now();
-        let mut failover = Failover::new(self, &upstreams, Request { question, delivery }, now)?;
+        let mut failover =
+            Failover::new(self, &upstreams, Request { question, delivery }, now, waited)?;
         timers::keep_ticking();
         let result = loop {
             failover.start_due_attempts(now, Upstream::attempt);
@@ -128,6 +136,7 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
         upstreams: &'a [Arc<Upstream>],
         request: Request<'a>,
         start: Instant,
+        waited: Duration,
     ) -> Result<Self, Failure> {
         let settings = &forwarder.plan.settings;
         let order = forwarder.set.order(upstreams, request);
@@ -162,6 +171,7 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
             forwarder,
             request,
             start,
+            deadline: start + forwarder.time_for_query().saturating_sub(waited),
             candidates: candidates.collect(),
             running: Vec::new(),
             attempts_left: settings.max_attempts.unwrap_or(usize::MAX),
@@ -178,6 +188,7 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
         while let Some(index) = self.first_due(now) {
             let spare = match self.running.is_empty() {
                 true => None,
+                false if !self.may_ask_beside(index) => break,
                 false => match self.forwarder.spare_attempt(self.request.delivery) {
                     None => break,
                     spare => spare,
@@ -207,6 +218,17 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
         }
     }
 
+    /// Each attempt over a stream costs a connection, and perhaps a handshake. A busy client gets a second
+    /// one only to pass from upstreams that have gone silent to one that has not.
+    fn may_ask_beside(&self, index: usize) -> bool {
+        let candidate = &self.candidates[index];
+        let is_healthy = |it: &Candidate<'_>| it.upstream.state() == HealthState::Healthy;
+        self.request.delivery.client_load < HEAVY_LOAD
+            || !candidate.upstream.uses_stream(candidate.delivery(self.request))
+            || is_healthy(candidate)
+                && !self.running.iter().any(|it| is_healthy(&self.candidates[it.candidate]))
+    }
+
     /// Of the upstreams whose turn has come, the one that has been tried least.
     fn first_due(&self, now: Instant) -> Option<usize> {
         let is_due = |index: &usize| self.candidates[*index].next_try.is_some_and(|at| at <= now);
@@ -229,12 +251,8 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
         let tries = self.candidates.iter().filter_map(|candidate| candidate.next_try);
         // One that is overdue waits for a running attempt to end.
         let tries = tries.filter(|at| *at > now);
-        let ends = [self.fail_fast_at.filter(|at| *at > now), Some(self.deadline())];
+        let ends = [self.fail_fast_at.filter(|at| *at > now), Some(self.deadline)];
         tries.chain(ends.into_iter().flatten()).fold(now + HEDGE_AFTER, Instant::min)
-    }
-
-    fn deadline(&self) -> Instant {
-        self.start + GIVE_UP_AFTER.max(self.forwarder.plan.settings.read_timeout)
     }
 
     /// Nearly always there is one, for which `FuturesUnordered` would cost two large allocations.
@@ -319,7 +337,7 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
         }
         if size > MAX_HELD_SIZE && self.attempts_left > 0 && !self.reply_counts(index) {
             let first_fails = self.start + self.forwarder.plan.settings.read_timeout;
-            let again = first_fails.min(self.deadline() - LAST_TRY);
+            let again = first_fails.min(self.deadline - LAST_TRY);
             if now < again {
                 let candidate = &mut self.candidates[index];
                 (candidate.reply, candidate.next_try) = (None, Some(again));
@@ -339,8 +357,12 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
             let Candidate { reply, upstream, .. } = &mut self.candidates[index];
             Some(Response { answer: reply.take()?.0, from: Some(upstream.clone()) })
         });
+        let is_early = now < self.deadline && self.fail_fast_at.is_some_and(|at| now >= at);
         Some(match (reply, &self.fallback) {
             (Some(reply), _) => Ok(reply),
+            (None, Err(Failure::NoUpstream | Failure::Upstream(_, Fault::Timeout))) if is_early => {
+                Err(Failure::Silent(self.candidates[0].upstream.address.clone()))
+            }
             (None, Err(Failure::NoUpstream)) => {
                 Err(Failure::Upstream(self.candidates[0].upstream.address.clone(), Fault::Timeout))
             }
@@ -364,7 +386,7 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
     fn is_worth_waiting(&self, now: Instant) -> bool {
         let all = |test: &dyn Fn(&Candidate<'_>) -> bool| self.candidates.iter().all(test);
         let is_down = |it: &Candidate<'_>| it.upstream.is_down_for(self.request);
-        let is_over = now >= self.deadline()
+        let is_over = now >= self.deadline
             || self.running.is_empty() && all(&|it| it.next_try.is_none())
             || self.fallback.is_ok()
                 && all(&|it| it.has_failed && it.next_try.is_none() || is_down(it))
@@ -378,9 +400,16 @@ impl Candidate<'_> {
     /// Later tries differ, since the trouble may be due to the transport or to the client's own EDNS.
     fn delivery(&self, Request { question, delivery }: Request<'_>) -> Delivery {
         let delivery = Delivery { is_retry: self.first_tried.is_some(), ..delivery };
+        let bare = if question.needs_edns() { delivery.form } else { Form::BARE };
+        // A timeout is held for every client, so TCP must have had its chance.
+        let tries_tcp = delivery.protocol == Protocol::Udp
+            && delivery.client_load < HEAVY_LOAD
+            && !self.upstream.uses_stream(delivery);
         match (self.silences, self.unusable_replies) {
             (1, _) => Delivery { protocol: Protocol::Udp, ..delivery },
-            (2, _) | (_, 2) if !question.needs_edns() => Delivery { form: Form::BARE, ..delivery },
+            (2, _) if tries_tcp => Delivery { protocol: Protocol::Tcp, form: bare, ..delivery },
+            (3, _) if tries_tcp => Delivery { form: bare, ..delivery },
+            (2, _) | (_, 2) => Delivery { form: bare, ..delivery },
             _ => delivery,
         }
     }

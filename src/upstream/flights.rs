@@ -49,6 +49,12 @@ impl<T> Flights<T> {
 }
 
 impl<T> Lead<T> {
+    pub fn has_followers(&self) -> bool {
+        let flights = self.flights.0.lock();
+        let channel = self.question.as_ref().and_then(|question| flights.get(question)?.as_ref());
+        channel.is_some_and(|channel| channel.receiver_count() > 0)
+    }
+
     pub fn complete(mut self, result: &T)
     where
         T: Clone,

@@ -56,6 +56,8 @@ struct Outage {
     /// Of the last health check.
     fault: Fault,
     failed_names: FailedNames,
+    /// When the latest client's query that failed was first sent.
+    last_failed_query: Instant,
     /// Until then only UDP may be at fault, and TCP clients still try it.
     has_failed_tcp_client: bool,
     is_down: bool,
@@ -97,11 +99,20 @@ impl HealthTracker {
 }
 
 impl Outage {
+    /// Failed checks cannot keep a silence up to date, since some upstreams ignore them. The span is
+    /// what a client that asks one name after another needs to show its next failure.
+    fn is_current(&self, upstream: &Upstream) -> bool {
+        !matches!(self.fault, Fault::Timeout)
+            || self.last_failed_query.elapsed()
+                < GIVE_UP_AFTER + upstream.plan.settings.read_timeout
+    }
+
     fn covers(&self, upstream: &Upstream, Request { question, delivery }: Request<'_>) -> bool {
         // Silence may be lost packets, or a few dead names. A refusal is certain.
         let is_silent = matches!(self.fault, Fault::Timeout);
         self.is_down
             && (!is_silent || self.since.elapsed() >= GIVE_UP_AFTER)
+            && (self.is_current(upstream) || self.last_failed_query >= self.since + GIVE_UP_AFTER)
             && (self.has_failed_tcp_client || !upstream.bypasses_udp(delivery))
             && match &self.failed_names {
                 FailedNames::None => false,
@@ -129,7 +140,7 @@ impl Upstream {
 
     /// If it has been gone for so long that a query should fail fast: how long to wait for it all the same.
     pub(super) fn short_wait(&self, request: Request<'_>) -> Option<Duration> {
-        let is_gone = self.outage(|outage| outage.covers(self, request))?;
+        let is_gone = self.outage(|it| it.covers(self, request) && it.is_current(self))?;
         let slowest = Duration::from_millis(self.health.slowest.load(Relaxed).into());
         is_gone.then(|| (2 * slowest).max(HEDGE_AFTER).min(self.plan.settings.read_timeout))
     }
@@ -191,6 +202,7 @@ impl Upstream {
             failed_checks: 0,
             fault: Fault::Timeout,
             failed_names: FailedNames::None,
+            last_failed_query: sent.at,
             has_failed_tcp_client: false,
             is_down: false,
             next_trial: sent.at,
@@ -206,6 +218,9 @@ impl Upstream {
         self.outage(|outage| {
             if self.health.replies() != sent.replies {
                 return;
+            }
+            if !delivery.is_retry {
+                outage.last_failed_query = outage.last_failed_query.max(sent.at);
             }
             outage.has_failed_tcp_client |= delivery.protocol == Protocol::Tcp;
             outage.failed_names = match &outage.failed_names {
@@ -225,7 +240,15 @@ impl Upstream {
         let replies = self.health.replies();
         let follows_silence = self.outage(|it| matches!(it.fault, Fault::Timeout)) == Some(true);
         match self.exchange(&question, Protocol::Udp, Instant::now()).await {
-            Ok(_) if follows_silence => self.additions.note_check_worked(Instant::now()),
+            Ok(plain) if follows_silence => {
+                // The silence may be due to our additions, unless the check works with them too.
+                if let Some(until) = self.additions.suspect(Instant::now())
+                    && let Ok(full) = self.exchange_with_additions(&question).await
+                    && full.view().rcode == plain.view().rcode
+                {
+                    self.additions.clear_suspicion(until);
+                }
+            }
             Err(fault) if self.health.replies() == replies => {
                 self.metrics.health_failures.inc();
                 self.outage(|outage| {

@@ -100,6 +100,9 @@ pub struct Response {
 pub enum Failure {
     #[error("upstream {0}: {1}")]
     Upstream(UpstreamAddress, Fault),
+    /// It has long been silent, so this query was given only a moment.
+    #[error("upstream {0}: {timeout}", timeout = Fault::Timeout)]
+    Silent(UpstreamAddress),
     #[error("every upstream is down")]
     AllDown,
     #[error("every upstream sends our queries back to us")]

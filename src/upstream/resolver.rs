@@ -3,13 +3,15 @@
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::admission::Permit;
 use super::flights::{Flights, Role};
-use super::{Condition, Delivery, Failure, Fault, Forwarder, LastMinute, Response};
+use super::{
+    Condition, Delivery, Failure, Fault, Forwarder, HEDGE_AFTER, LastMinute, Response, Transport,
+};
 use crate::cache::Cache;
 use crate::corefile::Located;
 use crate::wire::{Form, NameRef, Protocol, Question};
@@ -20,7 +22,18 @@ pub type FailureLog = Box<dyn Fn(&Question, &Failure) + Send + Sync>;
 pub struct Resolver {
     pub forwarders: Vec<Located<Arc<Forwarder>>>,
     log_failure: FailureLog,
-    flights: Arc<Flights<Result<Resolved, Unresolved>>>,
+    flights: Arc<Flights<Fetched>>,
+    /// Of queries that go by TCP only because their clients did. What is lost over UDP must not fail them.
+    tcp_flights: Arc<Flights<Fetched>>,
+}
+
+type Fetched = Result<Resolved, Unfetched>;
+
+#[derive(Clone, Copy)]
+enum Unfetched {
+    /// The leader's time ran out, which says little of a follower's.
+    TimedOut,
+    Failed,
 }
 
 /// One query's turn at the upstreams.
@@ -39,7 +52,7 @@ pub struct UpstreamRequest {
 
 /// A request's part in the flight for its question.
 pub struct Admitted {
-    role: Role<Result<Resolved, Unresolved>>,
+    role: Role<Fetched>,
     permit: Permit,
 }
 
@@ -68,7 +81,7 @@ pub struct UpstreamStatus {
 
 impl Resolver {
     pub fn new(forwarders: Vec<Located<Arc<Forwarder>>>, log_failure: FailureLog) -> Self {
-        Self { forwarders, log_failure, flights: Arc::default() }
+        Self { forwarders, log_failure, flights: Arc::default(), tcp_flights: Arc::default() }
     }
 
     /// The first one is asked, and each later one only if the one before says so.
@@ -98,7 +111,10 @@ impl Resolver {
     /// `None` if the request is refused. Others may wait for what this gives, so resolve it or drop it.
     pub fn admit(&self, request: &UpstreamRequest) -> Option<Admitted> {
         let forwarder = self.forwarders_for(request.question.name.view()).next()?;
-        let role = self.flights.join(&request.question);
+        let follows_tcp = request.protocol == Protocol::Tcp
+            && forwarder.plan.settings.transport == Transport::Follow;
+        let flights = if follows_tcp { &self.tcp_flights } else { &self.flights };
+        let role = flights.join(&request.question);
         let permit = match role {
             Role::Lead(_) => forwarder.admit(request),
             Role::Follow(_) => forwarder.followers.admit(request.client, request.places),
@@ -112,33 +128,52 @@ impl Resolver {
         request: &UpstreamRequest,
         mut admitted: Admitted,
     ) -> Result<Resolved, Unresolved> {
+        let arrived = tokio::time::Instant::now();
+        let mut waited = Duration::ZERO;
         loop {
             let Admitted { role, permit } = admitted;
             match role {
                 Role::Lead(lead) => {
                     // Boxed, or else each follower would be as large as a leader.
-                    let fetch = Box::pin(self.fetch(request, permit.others_held));
+                    let fetch = Box::pin(self.fetch(request, permit.others_held, waited));
                     let result = permit.run(fetch).await.ok_or(Unresolved::Refused)?;
+                    // A follower may yet get the answer.
+                    if matches!(result, Err(Unfetched::TimedOut))
+                        && let Some(cache) = &request.cache
+                        && !lead.has_followers()
+                    {
+                        cache.hold_timeout(&request.question, Instant::now());
+                    }
                     lead.complete(&result);
-                    return result;
+                    return result.map_err(|_| Unresolved::Failed);
                 }
                 Role::Follow(follower) => {
                     let result = permit.run(pin!(follower.result())).await;
-                    if let Some(result) = result.ok_or(Unresolved::Refused)? {
-                        return result;
+                    waited = arrived.elapsed();
+                    match result.ok_or(Unresolved::Refused)? {
+                        Some(Ok(resolved)) => return Ok(resolved),
+                        Some(Err(Unfetched::TimedOut)) if self.has_time_left(request, waited) => {}
+                        Some(Err(_)) => return Err(Unresolved::Failed),
+                        // The leader was refused, which is no reason to refuse this client.
+                        None => waited = Duration::ZERO,
                     }
                 }
             }
-            // The leader was refused, which is no reason to refuse this client.
             admitted = self.admit(request).ok_or(Unresolved::Refused)?;
         }
+    }
+
+    fn has_time_left(&self, request: &UpstreamRequest, waited: Duration) -> bool {
+        let first = self.forwarders_for(request.question.name.view()).next();
+        first.is_some_and(|it| waited + HEDGE_AFTER <= it.time_for_query())
     }
 
     async fn fetch(
         &self,
         request: &UpstreamRequest,
         client_load: usize,
-    ) -> Result<Resolved, Unresolved> {
+        waited: Duration,
+    ) -> Fetched {
         let UpstreamRequest { question, cache, since, .. } = request;
         // The flight that this one just missed may have filled the cache.
         if let Some(hit) = cache.as_ref().and_then(|cache| cache.lookup_question(question, *since))
@@ -147,22 +182,26 @@ impl Resolver {
             let response = Response { answer: hit.entry.answer.clone(), from: None };
             return Ok(Resolved { response, cached_for: Some(hit.remaining()) });
         }
-        let result = self.ask(request, client_load).await;
+        let result = self.ask(request, client_load, waited).await;
         let cached_for = cache.as_ref().and_then(|cache| remember(cache, question, &result));
-        let response = result.inspect_err(|failure| (self.log_failure)(question, failure));
-        Ok(Resolved { response: response.map_err(|_| Unresolved::Failed)?, cached_for })
+        match result.inspect_err(|failure| (self.log_failure)(question, failure)) {
+            Ok(response) => Ok(Resolved { response, cached_for }),
+            Err(Failure::Upstream(_, Fault::Timeout)) => Err(Unfetched::TimedOut),
+            Err(_) => Err(Unfetched::Failed),
+        }
     }
 
     async fn ask(
         &self,
         request: &UpstreamRequest,
         client_load: usize,
+        waited: Duration,
     ) -> Result<Response, Failure> {
         let UpstreamRequest { protocol, form, .. } = *request;
         let delivery = Delivery { protocol, form, client_load, is_retry: false };
         let mut result = Err(Failure::NoUpstream);
         for (index, forwarder) in self.forwarders_for(request.question.name.view()).enumerate() {
-            let ask = pin!(forwarder.ask(&request.question, delivery));
+            let ask = pin!(forwarder.ask(&request.question, delivery, waited));
             result = match index {
                 // The request came with the first one's permit.
                 0 => ask.await,
@@ -189,11 +228,8 @@ fn remember(cache: &Cache, question: &Question, result: &Result<Response, Failur
             cache.note_refresh(question, Some(answer.view()), now);
             None
         }),
-        Err(failure) => {
+        Err(_) => {
             cache.note_refresh(question, None, now);
-            if matches!(failure, Failure::Upstream(_, Fault::Timeout)) {
-                cache.hold_timeout(question, now);
-            }
             None
         }
     }

@@ -108,15 +108,39 @@ impl Upstream {
         self.ask(question, delivery, start).await
     }
 
+    fn full_form(&self) -> Form {
+        Form { edns_size: Some(self.plan.edns_size), asks_ad: true }
+    }
+
+    /// A query of our own, to see whether the upstream copes with our additions.
+    pub(super) async fn exchange_with_additions(&self, question: &Arc<Question>) -> AttemptResult {
+        let (protocol, form) = (Protocol::Udp, self.full_form());
+        let delivery = Delivery { protocol, form, client_load: 0, is_retry: false };
+        self.ask(question, delivery, Instant::now()).await
+    }
+
+    /// A silence may have been an outage, so the same question decides whether the additions stay off.
+    fn test_additions(self: &Arc<Self>, question: &Arc<Question>) {
+        let (upstream, question) = (self.clone(), question.clone());
+        tokio::spawn(async move {
+            if let Ok(answer) = upstream.exchange_with_additions(&question).await
+                && answer.view().rcode.is_conclusive()
+                && !is_truncated(&answer)
+            {
+                upstream.additions.note_worked(answer.view());
+            }
+        });
+    }
+
     /// A first try has our additions. After an error or a close, and on a later try, they are left off.
     async fn ask_in_any_form(
-        &self,
+        self: &Arc<Self>,
         question: &Arc<Question>,
         delivery: Delivery,
         start: Instant,
     ) -> AttemptResult {
         let plain = Delivery { form: self.additions.left_off(delivery.form), ..delivery };
-        let full = Form { edns_size: Some(self.plan.edns_size), asks_ad: true };
+        let full = self.full_form();
         let adds_something = plain.form.edns_size.is_none() || !plain.form.asks_ad;
         let is_first = !delivery.is_retry;
         let mut rejection = None;
@@ -135,6 +159,14 @@ impl Upstream {
                     self.additions.note_worked(answer.view());
                     return Ok(answer);
                 }
+                Ok(answer)
+                    if adds_something
+                        && !self
+                            .additions
+                            .may_have_caused(answer.view().rcode, start.elapsed()) =>
+                {
+                    return Ok(answer);
+                }
                 outcome @ (Ok(_) | Err(Fault::Reply(_) | Fault::Closed)) if adds_something => {
                     rejection = Some(outcome)
                 }
@@ -143,12 +175,21 @@ impl Upstream {
         }
         match Box::pin(self.ask(question, plain, Instant::now())).await {
             Ok(answer) if !answer.view().is_failure() && !is_truncated(&answer) => {
+                self.additions.note_answer_without();
                 if adds_something && (rejection.is_some() || !is_first) {
                     self.additions.note_failed(start);
+                    if !is_first && self.additions.claim_test() {
+                        self.test_additions(question);
+                    }
                 }
                 Ok(answer)
             }
-            outcome => rejection.filter(Result::is_ok).unwrap_or(outcome),
+            outcome => {
+                if rejection.is_some() && outcome.as_ref().is_ok_and(|it| it.view().is_failure()) {
+                    self.additions.note_error_either_way();
+                }
+                rejection.filter(Result::is_ok).unwrap_or(outcome)
+            }
         }
     }
 
@@ -172,6 +213,12 @@ impl Upstream {
         delivery.protocol == Protocol::Tcp
             && self.plan.settings.transport == Transport::Follow
             && !self.address.tls
+    }
+
+    pub(super) fn uses_stream(&self, delivery: Delivery) -> bool {
+        self.address.tls
+            || self.plan.settings.transport == Transport::ForceTcp
+            || self.bypasses_udp(delivery)
     }
 
     async fn over_any_transport(&self, request: Request<'_>, start: Instant) -> AttemptResult {

@@ -1,6 +1,7 @@
 //! Whose reply counts and how soon, on a paused clock and real sockets.
 
 mod additions;
+mod flights;
 mod order;
 mod outages;
 mod peer;
@@ -54,7 +55,7 @@ async fn pause(milliseconds: u64) {
 async fn ask_as(forwarder: &Forwarder, label: &str, delivery: Delivery) -> (Outcome, u128) {
     let name = format!("{label}.test").parse().unwrap();
     let (question, start) = (Arc::new(Question::probe(name, RecordType::A, true)), Instant::now());
-    let outcome = match forwarder.ask(&question, delivery).await {
+    let outcome = match forwarder.ask(&question, delivery, Duration::ZERO).await {
         Ok(Response { answer, .. }) if answer.view().flags.has(Flags::TC) => Outcome::Truncated,
         Ok(Response { answer, .. }) if answer.view().rcode != Rcode::NOERROR => {
             Outcome::Code(answer.view().rcode)

@@ -65,3 +65,48 @@ async fn a_clients_own_edns_goes_last() {
         assert_eq!(ask_as(&forwarder(&[&peer], ""), "a", delivery).await, (From(0), tenths));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_short_silence_at_the_start_is_not_blamed_on_them() {
+    for has_spare in [false, true] {
+        let peer = Peer::start(|asked| if asked.at < 300 { Ignore } else { Answer(0) });
+        let peers = [&peer, &Peer::always(Answer(0))];
+        let forwarder = forwarder(&peers[..1 + usize::from(has_spare)], "policy round_robin");
+        for label in ["a", "b", "b"] {
+            ask(&forwarder, label).await;
+            pause(100).await;
+        }
+        let asked = &peer.asked_for("b")[0];
+        assert!(asked.has_edns && asked.asks_ad, "{has_spare}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn errors_about_a_name_are_seldom_asked_twice() {
+    for code in [ResponseCode::ServFail, ResponseCode::Refused] {
+        for (first, queries) in [("good", 21), ("other", 22)] {
+            let peer =
+                Peer::start(move |it| if it.label == "good" { Answer(0) } else { Reply(code) });
+            let forwarder = forwarder(&[&peer], "");
+            ask(&forwarder, first).await;
+            for _ in 0..20 {
+                ask(&forwarder, "bad").await;
+            }
+            assert_eq!(peer.asked_for("bad").len(), queries, "{code} after {first}");
+            ask(&forwarder, "good").await;
+            ask(&forwarder, "good").await;
+            assert!(peer.asked_for("good").last().unwrap().has_edns);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upstream_that_begins_to_reject_them_is_noticed() {
+    let rejects = |it: &peer::Asked| it.has_edns && it.label != "a";
+    let peer =
+        Peer::start(move |it| if rejects(it) { Reply(ResponseCode::ServFail) } else { Answer(0) });
+    let forwarder = forwarder(&[&peer], "");
+    for label in ["a", "b", "c", "d"] {
+        assert_eq!(ask(&forwarder, label).await, (From(0), 0));
+    }
+}

@@ -161,3 +161,16 @@ async fn sequential_keeps_a_first_upstream_through_a_few_dead_names() {
     pause(2000).await;
     assert_eq!(ask(&forwarder, "good").await, (From(0), 6));
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_quiet_time_sequential_passes_only_an_upstream_that_failed_queries_for_long() {
+    let first = Peer::start(|asked| if asked.label == "good" { Answer(600) } else { Ignore });
+    let forwarder = forwarder(&[&first, &Peer::always(Answer(0))], SEQUENTIAL);
+    join_all([ask(&forwarder, "a"), ask(&forwarder, "b")]).await;
+    pause(10_000).await;
+    assert_eq!(ask(&forwarder, "good").await, (From(0), 6));
+    for (label, tenths) in [("c", 20), ("d", 20), ("e", 0)] {
+        assert_eq!(ask(&forwarder, label).await, (From(1), tenths));
+        pause(10_000).await;
+    }
+}

@@ -87,3 +87,12 @@ async fn a_failed_check_alone_changes_nothing() {
     assert_eq!(state(&forwarder, 0), HealthState::Healthy);
     assert_eq!(ask(&forwarder, "a").await, (From(0), 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn dead_names_before_a_quiet_time_fail_nothing_fast() {
+    let peer = Peer::start(|asked| if asked.label == "good" { Answer(600) } else { Ignore });
+    let forwarder = forwarder(&[&peer], "");
+    join_all([ask(&forwarder, "a"), ask(&forwarder, "b")]).await;
+    pause(2000).await;
+    assert_eq!(ask(&forwarder, "good").await, (From(0), 6));
+}

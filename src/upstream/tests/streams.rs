@@ -41,3 +41,27 @@ async fn with_tcp_mute_a_truncated_reply_is_relayed_after_one_timeout() {
     let peer = Peer::start(|asked| if asked.connection.is_some() { Ignore } else { Truncate });
     assert_eq!(ask(&forwarder(&[&peer], ""), "a").await, (Outcome::Truncated, 20));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_clients_dead_name_takes_one_connection_at_a_time() {
+    let script = |it: &peer::Asked| if it.label == "dead" { Ignore } else { Answer(0) };
+    let peers = [&Peer::start(script), &Peer::start(script)];
+    let forwarder = forwarder(&peers, "force_tcp\npolicy round_robin");
+    let others = async {
+        for _ in 0..50 {
+            assert_eq!(ask(&forwarder, "good").await.1, 0);
+            pause(100).await;
+        }
+    };
+    let busy = Delivery { client_load: HEAVY_LOAD, ..PLAIN };
+    assert_eq!(tokio::join!(ask_as(&forwarder, "dead", busy), others).0, (Failed, 50));
+    assert_eq!(peers.iter().map(|peer| peer.asked_for("dead").len()).sum::<usize>(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_client_still_passes_a_silent_upstream_early() {
+    let peers = [&Peer::always(Ignore), &Peer::always(Answer(0))];
+    let forwarder = forwarder(&peers, "force_tcp\npolicy round_robin");
+    let busy = Delivery { client_load: HEAVY_LOAD, ..PLAIN };
+    assert_eq!(ask_as(&forwarder, "a", busy).await, (From(1), 4));
+}
