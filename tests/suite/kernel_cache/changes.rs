@@ -86,8 +86,8 @@ fn a_name_that_the_kernel_answers_is_not_evicted_as_unused() {
         node.ask_kernel(&socket, &busy);
         for index in 0..6000 {
             ask(&socket, &query(&format!("{index}.wild.example.org")));
+            ask(&socket, &busy);
         }
-        ask(&socket, &busy);
         assert!(node.server.metric("coredns_cache_evictions_total", &[]) > 4000.0);
         assert_eq!(node.server.metric("coredns_cache_misses_total", &[]), 6001.0);
     });

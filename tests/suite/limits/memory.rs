@@ -51,8 +51,11 @@ fn a_thousand_empty_caches_take_little() {
     let upstream = Scripted::silent().address;
     let block =
         |number| format!("z{number}.test:$PORT {{\nbind $IP\ncache\nforward . {upstream}\n}}\n");
-    let server =
-        crate::site().start(&(Site::root_block("") + &(0..1000).map(block).collect::<String>()));
-    let mebibytes = server.metric("process_resident_memory_bytes", &[]) / f64::from(1 << 20);
-    assert!((1.0..48.0).contains(&mebibytes), "{mebibytes} MiB");
+    // The difference, since most of a debug build's memory is its code.
+    let [few, many] = [1, 1000].map(|count| {
+        let blocks: String = (0..count).map(block).collect();
+        let server = crate::site().start(&(Site::root_block("") + &blocks));
+        server.metric("process_resident_memory_bytes", &[]) / f64::from(1 << 20)
+    });
+    assert!((1.0..40.0).contains(&(many - few)), "{few} and {many} MiB");
 }
