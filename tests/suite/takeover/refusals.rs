@@ -20,14 +20,15 @@ fn the_queries_stay_with_coredns_unless_we_can_do_as_well() {
         let (refusing, silent) = (refusing.site.dns.to_string(), Scripted::silent());
         let knows_all = format!("template IN SOA {{\n{SOA}\n}}");
         let blocks_the_node = format!("acl {{\nblock net 203.0.113.1\n}}\n{knows_all}");
-        // It has another domain, and its own upstream is out of reach.
-        let cut_off = format!("template IN SOA corp.k8s {{\n{SOA}\n}}\nforward . 192.0.2.1");
+        let other_domain = format!("template IN SOA corp.k8s {{\n{SOA}\n}}");
+        // Its own upstream is out of reach.
+        let cut_off = format!("{other_domain}\nforward . 192.0.2.1");
         let _unanswered = std::net::UdpSocket::bind("192.0.2.1:53").unwrap();
         for (kube_dns, outside, domain, cause) in [
             (&knows_all, &*refusing, "", "refuses our queries for ."),
             (&blocks_the_node, KUBE_DNS, "", "refuses our queries for cluster.local."),
             (&cut_off, &silent.address.to_string(), "", "has not answered"),
-            (&cut_off, &refusing, "corp.k8s", "does not know corp.k8s"),
+            (&other_domain, &refusing, "corp.k8s", "does not know corp.k8s"),
         ] {
             let site = crate::site();
             let corefile = site.files.write("kube-dns", format!(". {{\n{kube_dns}\n}}"));
