@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use testbed::cluster::{self, Cluster};
+use testbed::cluster::{AuditLog, Cluster};
 use testbed::scratch::Scratch;
 use testbed::sidecar::{Sidecar, Site};
 use testbed::wait::wait_for;
@@ -31,15 +31,8 @@ pub struct Options {
 /// Gives a Markdown table. It needs namespaces of its own.
 pub fn run(options: &Options, binary: &Path) -> String {
     let files = Scratch::default();
-    let policy = json!({
-        "apiVersion": "audit.k8s.io/v1", "kind": "Policy",
-        "rules": [{ "level": "Metadata", "users": [USER] }],
-    });
-    let flags = vec![
-        format!("--audit-policy-file={}", files.write("policy", policy.to_string()).display()),
-        format!("--audit-log-path={}", files.path("audit").display()),
-    ];
-    let mut cluster = Cluster::start(cluster::Options { flags, ..cluster::Options::default() });
+    let audit = AuditLog::of_user(USER);
+    let mut cluster = Cluster::start(audit.options());
     let binding = json!({
         "metadata": { "name": USER },
         "roleRef": { "kind": "ClusterRole", "name": "cluster-admin" },
@@ -57,24 +50,29 @@ pub fn run(options: &Options, binary: &Path) -> String {
         "| When | Lists a node | Watches a node | Discoveries a node | Seconds | \
          Mean a second, 5,000 nodes | Busiest second, 5,000 nodes |\n|---|--:|--:|--:|--:|--:|--:|\n",
     );
-    let mut audit = Audit { path: &files.path("audit"), lines_read: 0 };
+    let mut seen = 0;
+    let mut new_requests = || {
+        let new = Vec::from_iter(audit.requests().into_iter().skip(seen));
+        seen += new.len();
+        new
+    };
     let block = format!("endpoints k8s.local {{\nkubeconfig {}\n}}", kubeconfig.display());
     let nodes: Vec<_> = (0..options.nodes).map(|_| Site::new(binary).start_block(&block)).collect();
     await_sync(&nodes);
-    table += &row("Start", &audit.take(), options.nodes, None);
+    table += &row("Start", &new_requests(), options.nodes, None);
 
     eprintln!("Idle for {} s", WARM_UP.as_secs() + options.idle);
     sleep(WARM_UP);
-    audit.take();
+    new_requests();
     sleep(Duration::from_secs(options.idle));
-    table += &row("Idle", &audit.take(), options.nodes, Some(options.idle));
+    table += &row("Idle", &new_requests(), options.nodes, Some(options.idle));
 
     eprintln!("Killing the API server, and starting it again");
     cluster.kill_apiserver();
     cluster.start_apiserver();
     sleep(AFTERMATH);
     await_sync(&nodes);
-    table + &row("After a restart", &audit.take(), options.nodes, Some(AFTERMATH.as_secs()))
+    table + &row("After a restart", &new_requests(), options.nodes, Some(AFTERMATH.as_secs()))
 }
 
 fn await_sync(nodes: &[Sidecar]) {
@@ -82,22 +80,6 @@ fn await_sync(nodes: &[Sidecar]) {
         wait_for("every node to be in sync", Duration::from_secs(60), || {
             (node.metric("sidecar_dns_source_synced", &["endpoints"]) == 1.0).then_some(())
         });
-    }
-}
-
-struct Audit<'a> {
-    path: &'a Path,
-    lines_read: usize,
-}
-
-impl Audit<'_> {
-    /// The requests since the last call.
-    fn take(&mut self) -> Vec<Value> {
-        let log = std::fs::read_to_string(self.path).expect("read the audit log");
-        let lines = log.lines().skip(self.lines_read);
-        self.lines_read = log.lines().count();
-        let events = lines.flat_map(serde_json::from_str::<Value>);
-        events.filter(|event| event["stage"] == "RequestReceived").collect()
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
-use testbed::cluster::Options;
+use serde_json::json;
+use testbed::cluster::AuditLog;
 use testbed::namespace::isolated;
-use testbed::scratch::Scratch;
 use testbed::wait::wait_until;
 
 use super::fixture::*;
@@ -15,20 +14,10 @@ use super::peers::Relay;
 #[ignore = "needs etcd kube-apiserver namespaces"]
 fn long_watches_resume_after_a_cut_and_long_lists_come_in_pages() {
     isolated(|| {
-        let files = Scratch::default();
-        let policy = json!({
-            "apiVersion": "audit.k8s.io/v1", "kind": "Policy",
-            "rules": [{ "level": "Metadata", "users": [ACCOUNT] }],
-        });
-        let flags = vec![
-            format!("--audit-policy-file={}", files.write("policy", policy.to_string()).display()),
-            format!("--audit-log-path={}", files.path("audit").display()),
-        ];
-        let (cluster, token) = start_cluster(Options { flags, ..Options::default() });
+        let audit = AuditLog::of_user(ACCOUNT);
+        let (cluster, token) = start_cluster(audit.options());
         let requests = |verb: &str| -> Vec<String> {
-            let log = std::fs::read_to_string(files.path("audit")).unwrap();
-            let events = log.lines().flat_map(serde_json::from_str::<Value>);
-            let events = events.filter(|it| it["stage"] == "RequestReceived" && it["verb"] == verb);
+            let events = audit.requests().into_iter().filter(|event| event["verb"] == verb);
             events.map(|event| event["requestURI"].as_str().unwrap().into()).collect()
         };
         for number in 0..501 {

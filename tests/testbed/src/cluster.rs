@@ -43,6 +43,37 @@ impl Default for Options {
     }
 }
 
+/// The API server's record of one user's requests.
+pub struct AuditLog(Scratch);
+
+impl AuditLog {
+    pub fn of_user(user: &str) -> Self {
+        let files = Scratch::default();
+        let policy = json!({
+            "apiVersion": "audit.k8s.io/v1", "kind": "Policy",
+            "rules": [{ "level": "Metadata", "users": [user] }],
+        });
+        files.write("policy", policy.to_string());
+        Self(files)
+    }
+
+    /// For a cluster that writes this log.
+    pub fn options(&self) -> Options {
+        let flags = vec![
+            format!("--audit-policy-file={}", self.0.path("policy").display()),
+            format!("--audit-log-path={}", self.0.path("audit").display()),
+        ];
+        Options { flags, ..Options::default() }
+    }
+
+    /// One event for each request so far, oldest first.
+    pub fn requests(&self) -> Vec<Value> {
+        let log = std::fs::read_to_string(self.0.path("audit")).expect("read the audit log");
+        let events = log.lines().flat_map(serde_json::from_str::<Value>);
+        events.filter(|event| event["stage"] == "RequestReceived").collect()
+    }
+}
+
 pub struct Cluster {
     /// Changes take effect at the next [`Self::start_apiserver`].
     pub options: Options,
