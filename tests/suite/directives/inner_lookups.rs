@@ -8,10 +8,6 @@ use testbed::sidecar::Sidecar;
 use super::INLINE_HOSTS;
 use crate::site;
 
-fn code(server: &Sidecar, name: &str, record_type: RecordType) -> ResponseCode {
-    server.ask(name, record_type).metadata.response_code
-}
-
 /// A query whose first label has any bytes.
 fn ask_raw(server: &Sidecar, label: &[u8], zone: &str, record_type: RecordType) -> Message {
     let mut query = dns::query(zone, record_type);
@@ -93,8 +89,8 @@ fn a_template_computes_denies_and_explains_its_error() {
     );
     let reply = server.ask("ip02fe.test", RecordType::A);
     assert_eq!((dns::answers(&reply), reply.answers[0].ttl), (vec!["192.0.2.254".into()], 3600));
-    assert_eq!(code(&server, "other.test", RecordType::A), ResponseCode::ServFail);
-    assert_eq!(code(&server, "blocked.example", RecordType::AXFR), ResponseCode::Refused);
+    assert_eq!(server.rcode("other.test", RecordType::A), ResponseCode::ServFail);
+    assert_eq!(server.rcode("blocked.example", RecordType::AXFR), ResponseCode::Refused);
     let query = dns::with_edns(dns::query("a.blocked.example", RecordType::MX), 1232, false);
     let reply = dns::udp(server.site.dns, &query);
     let error = Vec::try_from(reply.edns.as_ref().unwrap().option(15.into()).unwrap()).unwrap();
@@ -121,7 +117,7 @@ fn loops_end_in_servfail() {
     for name in ["a.zone", "out.zone", "self.test", "longer.test", "xxxxxxxxxgrow.zone"] {
         for record_type in [RecordType::A, RecordType::AAAA] {
             assert_eq!(
-                code(&server, name, record_type),
+                server.rcode(name, record_type),
                 ResponseCode::ServFail,
                 "{name} {record_type}"
             );
@@ -164,8 +160,8 @@ fn rewrite_changes_codes_and_ttls_and_takes_away_ad() {
          {INLINE_HOSTS}\ncache\nforward . {}",
         upstream.address
     ));
-    assert_eq!(code(&server, "fail.example", RecordType::A), ResponseCode::NXDomain);
-    assert_eq!(code(&server, "k8s.local", RecordType::A), ResponseCode::Refused);
+    assert_eq!(server.rcode("fail.example", RecordType::A), ResponseCode::NXDomain);
+    assert_eq!(server.rcode("k8s.local", RecordType::A), ResponseCode::Refused);
     for (name, ttl) in [("low.example", 30), ("high.example", 900), ("both.example", 10)] {
         (0..2).for_each(|_| {
             assert_eq!(server.ask(name, RecordType::A).answers[0].ttl, ttl, "{name}")
@@ -197,7 +193,7 @@ fn dns64_asks_again_after_an_error_and_passes_on_one_for_ipv4() {
         (dns::answers(&reply), reply.answers[0].ttl),
         (vec!["64:ff9b::c633:6401".into()], 600)
     );
-    assert_eq!(code(&server, "broken.example", RecordType::AAAA), ResponseCode::ServFail);
+    assert_eq!(server.rcode("broken.example", RecordType::AAAA), ResponseCode::ServFail);
     assert_eq!(dns::answers(&server.ask("a.k8s.local", RecordType::AAAA)), ["64:ff9b::c000:201"]);
     assert_eq!(server.metric("coredns_dns64_requests_translated_total", &[]), 3.0);
     assert_eq!(

@@ -18,14 +18,6 @@ fn serve(records: &str, directives: &str) -> Sidecar {
     site.start_block(directives)
 }
 
-fn code(server: &Sidecar, name: &str) -> ResponseCode {
-    server.ask(name, RecordType::A).metadata.response_code
-}
-
-fn control(server: &Sidecar, arguments: &[&str]) -> Value {
-    serde_json::from_slice(&server.control(&[arguments, &["--json"]].concat()).stdout).unwrap()
-}
-
 /// Each error of `check`, as `FILE:LINE: CAUSE`.
 fn errors(site: &Site) -> Vec<String> {
     let output = site.command().args(["check", "--json"]).output().unwrap();
@@ -60,10 +52,7 @@ fn a_bad_edit_keeps_the_last_good_zone_also_through_a_reload() {
     assert!(log.contains("db:4: bad A data") && log.contains("db:5: bad MX data"), "{log}");
     assert_eq!(server.metric("sidecar_dns_source_synced", &[r#"kind="file""#]), 0.0);
     assert!(
-        control(&server, &["status"])["sources"][0]["trouble"]
-            .as_str()
-            .unwrap()
-            .starts_with("db:4")
+        server.json(&["status"])["sources"][0]["trouble"].as_str().unwrap().starts_with("db:4")
     );
 
     server.site.write_corefile(&Site::root_block("file db test {\nreload 5s\n}"));
@@ -81,18 +70,20 @@ fn a_name_that_a_half_written_file_lacks_is_still_served_and_a_removed_one_goes(
     // The version that adds `new` is the one that lacks `b`, and an alias tells of both in one answer.
     server.site.files.replace("db", format!("{HEAD}a A 192.0.2.1\nnew CNAME b\n"));
     server.wait_for_addresses("new.test", &["192.0.2.2", "b.test."]);
-    wait_until("the name to go", || code(&server, "b.test") == ResponseCode::NXDomain);
+    wait_until("the name to go", || {
+        server.rcode("b.test", RecordType::A) == ResponseCode::NXDomain
+    });
 }
 
 #[test]
 fn a_missing_file_is_waited_for() {
     let server = site().start_block("errors\nfile db test");
-    assert_eq!(code(&server, "a.test"), ResponseCode::ServFail);
+    assert_eq!(server.rcode("a.test", RecordType::A), ResponseCode::ServFail);
     assert!(get(server.site.http, "/ready").body.contains("file db: db: db cannot be read"));
     server.site.files.replace("db", format!("{HEAD}a A 192.0.2.1\n"));
     server.wait_for_addresses("a.test", &["192.0.2.1"]);
     wait_until("readiness", || get(server.site.http, "/ready").body == "OK");
-    assert_eq!(code(&server, "elsewhere.example"), ResponseCode::Refused);
+    assert_eq!(server.rcode("elsewhere.example", RecordType::A), ResponseCode::Refused);
 }
 
 #[test]
@@ -183,7 +174,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         let server = site.start_block("file db test");
         assert_eq!(server.addresses("xn--bcher-kva.test"), ["192.0.2.1"]);
         assert_eq!(dns::answers(&server.ask("xn--bcher-kva.test", RecordType::TXT)), ["ab"]);
-        assert_eq!(control(&server, &["records", "bücher.test"])[1]["origin"], "db:5");
+        assert_eq!(server.json(&["records", "bücher.test"])[1]["origin"], "db:5");
     }
 }
 
@@ -194,12 +185,12 @@ fn records_status_and_explain_show_the_zone() {
         .process
         .wait_for_log("db:6: other.example is outside the zone test, so it is not served");
     server.process.wait_for_log(" serves ");
-    let source = control(&server, &["status"])["sources"][0].take();
+    let source = server.json(&["status"])["sources"][0].take();
     assert_eq!(
         json!([source["kind"], source["records"], source["skipped"]]),
         json!(["file", 4, 1])
     );
-    let records = control(&server, &["records"]);
+    let records = server.json(&["records"]);
     let summary =
         |it: &Value| json!([it["name"], it["type"], it["address"], it["data"], it["origin"]]);
     assert_eq!(records.as_array().unwrap().len(), 4);
@@ -214,7 +205,7 @@ fn records_status_and_explain_show_the_zone() {
         ("x.w.test", "MX", "has a wildcard"),
         ("b.test", "A", "does not have the name"),
     ] {
-        let it = control(&server, &["explain", name, record_type])[0].take();
+        let it = server.json(&["explain", name, record_type])[0].take();
         assert!(
             it["outcome"] == "local" && it["reason"].as_str().unwrap().contains(reason),
             "{it}"
@@ -234,12 +225,12 @@ fn odd_names_and_data_are_shown_as_a_zone_file_would_have_them() {
     ];
     let lines: String = rows.iter().map(|(name, data, _)| format!("{name} {data}\n")).collect();
     let server = serve(&lines, "file db test");
-    assert_eq!(control(&server, &["records"]).as_array().unwrap().len(), rows.len() + 2);
+    assert_eq!(server.json(&["records"]).as_array().unwrap().len(), rows.len() + 2);
     for (name, written, shown) in rows {
         let (name, record_type) = (format!("{name}.test"), written.split(' ').next().unwrap());
-        let listed = &control(&server, &["records", &name])[0];
+        let listed = &server.json(&["records", &name])[0];
         assert_eq!([&listed["name"], &listed["data"]], [&name, shown]);
-        let explained = control(&server, &["explain", &name, record_type]);
+        let explained = server.json(&["explain", &name, record_type]);
         assert!(explained[0]["answer"][0].as_str().unwrap().ends_with(shown), "{explained}");
     }
 }

@@ -28,8 +28,7 @@ fn subcommand(server: &Sidecar, line: &str) -> Command {
 
 #[track_caller]
 fn json(server: &Sidecar, line: &str) -> Value {
-    let output = subcommand(server, line).arg("--json").output().unwrap();
-    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+    server.json(&Vec::from_iter(line.split(' ')))
 }
 
 pub fn watchers(server: &Sidecar) -> usize {

@@ -158,10 +158,6 @@ fn every_path_gives_the_same_answers() {
     }
 }
 
-fn code(server: &Sidecar, name: &str, record_type: RecordType) -> ResponseCode {
-    server.ask(name, record_type).metadata.response_code
-}
-
 #[test]
 fn the_longest_zone_picks_the_block_and_others_are_refused() {
     let block = |zones, address| {
@@ -174,7 +170,7 @@ fn the_longest_zone_picks_the_block_and_others_are_refused() {
     assert_eq!(server.addresses("a.test"), ["192.0.2.1"]);
     assert_eq!(server.addresses("a.b.test"), ["192.0.2.2"]);
     assert!(!server.ask("a.test", A).metadata.recursion_available, "nothing is forwarded");
-    assert_eq!(code(&server, "a.example", A), Refused);
+    assert_eq!(server.rcode("a.example", A), Refused);
     let mut chaos = dns::query("a.test", A);
     chaos.queries[0].set_query_class(DNSClass::CH);
     assert_eq!(dns::udp(server.site.dns, &chaos).metadata.response_code, Refused);
@@ -183,7 +179,7 @@ fn the_longest_zone_picks_the_block_and_others_are_refused() {
 #[test]
 fn a_name_that_nothing_takes_gets_servfail() {
     let server = serve(FILE, "errors");
-    assert_eq!(code(&server, "other.example", A), ServFail);
+    assert_eq!(server.rcode("other.example", A), ServFail);
     server.process.wait_for_log("other.example. A: no directive in the block answers");
 }
 

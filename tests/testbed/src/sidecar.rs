@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-use crate::dns::{self, Message, RecordType};
+use serde_json::Value;
+
+use crate::dns::{self, Message, RecordType, ResponseCode};
 use crate::net::unique_address;
 use crate::process::Process;
 use crate::scratch::Scratch;
@@ -88,6 +90,11 @@ impl Sidecar {
         dns::udp(self.site.dns, &dns::query(name, record_type))
     }
 
+    #[track_caller]
+    pub fn rcode(&self, name: &str, record_type: RecordType) -> ResponseCode {
+        self.ask(name, record_type).metadata.response_code
+    }
+
     /// The name's IPv4 addresses, sorted.
     #[track_caller]
     pub fn addresses(&self, name: &str) -> Vec<String> {
@@ -109,5 +116,12 @@ impl Sidecar {
         let mut command = self.site.command();
         command.args(arguments).args(["--control", "control.sock"]);
         command.output().expect("run a subcommand")
+    }
+
+    /// What a subcommand prints with `--json`, whatever its exit code.
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        let output = self.control(&[arguments, &["--json"]].concat());
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
     }
 }
