@@ -141,8 +141,8 @@ async fn session(mut stream: UnixStream, instance: Arc<Instance>) -> io::Result<
         Ok(Request::Flush { zone }) => {
             work_out(Box::new(move || {
                 let service = instance.service.load_full();
-                let caches = service.blocks.iter().filter_map(|block| block.engines.cache.as_ref());
-                success(Flushed { flushed: caches.map(|cache| cache.flush(zone.view())).sum() })
+                let flushed = service.caches().map(|cache| cache.flush(zone.view())).sum();
+                success(Flushed { flushed })
             }))
             .await?
         }

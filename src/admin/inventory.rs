@@ -1,10 +1,10 @@
 //! Lists what the server holds, for `status` and `records`.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use super::Instance;
 use super::report::{CacheStatus, RecordReport, SourceStatus, Status};
-use super::{Instance, feeds};
 use crate::cache::Kind;
 use crate::pipeline::Service;
 use crate::source::{Feed, age_seconds};
@@ -23,8 +23,9 @@ pub(super) fn status(instance: &Instance) -> Status {
         None => instance.unready(continuously),
     };
     let missing = instance.addresses.states().into_iter().filter(|(_, state)| state.is_missing);
-    let feeds = feeds(&service);
-    let sources = feeds.iter().zip(served_counts(&service, &feeds)).map(|(feed, records)| {
+    let feeds = service.feeds();
+    let counts = instance.served_counts.lock().get(&service, &feeds);
+    let sources = feeds.iter().zip(counts).map(|(feed, records)| {
         let (snapshot, condition) = (feed.snapshot(), feed.condition());
         SourceStatus {
             kind: feed.kind,
@@ -62,8 +63,30 @@ pub(super) fn status(instance: &Instance) -> Status {
     }
 }
 
-/// How many lines of [`served_records`] each feed has. It keeps only a hash of each, since probes ask often.
-fn served_counts(service: &Service, feeds: &[&Arc<Feed>]) -> Vec<usize> {
+/// The last result of [`count_served`]. Counting reads every record, and a readiness probe runs `status`
+/// every few seconds.
+#[derive(Default)]
+pub(super) struct ServedCounts {
+    service: Weak<Service>,
+    /// Of each feed, read before its records were.
+    versions: Vec<u64>,
+    counts: Vec<usize>,
+}
+
+impl ServedCounts {
+    /// Counts again only after a reload, or a change of some feed's records.
+    fn get(&mut self, service: &Arc<Service>, feeds: &[&Arc<Feed>]) -> Vec<usize> {
+        let versions: Vec<_> = feeds.iter().map(|feed| feed.condition().version).collect();
+        let current = Arc::downgrade(service);
+        if !self.service.ptr_eq(&current) || self.versions != versions {
+            *self = Self { service: current, versions, counts: count_served(service, feeds) };
+        }
+        self.counts.clone()
+    }
+}
+
+/// How many lines of [`served_records`] each feed has. It keeps only a hash of each, to save memory.
+fn count_served(service: &Service, feeds: &[&Arc<Feed>]) -> Vec<usize> {
     let hasher = foldhash::quality::RandomState::default();
     let place = |feed: &Arc<Feed>| feeds.iter().position(|known| Arc::ptr_eq(known, feed));
     let mut hashes = vec![Vec::new(); feeds.len()];

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
+use inventory::ServedCounts;
 use parking_lot::Mutex;
 use report::Reloaded;
 use tokio::sync::{mpsc, oneshot};
@@ -23,19 +24,6 @@ use crate::kernel_cache::KernelCacheStatus;
 use crate::node::Presence;
 use crate::pipeline::Service;
 use crate::server::Environment;
-use crate::source::{Binding, Feed};
-
-/// Each once, though several blocks may use it.
-fn feeds(service: &Service) -> Vec<&Arc<Feed>> {
-    let mut feeds: Vec<&Arc<Feed>> = Vec::new();
-    for feed in service.bindings().map(Binding::feed).chain(service.zone_files().map(|it| &it.feed))
-    {
-        if !feeds.iter().any(|known| Arc::ptr_eq(known, feed)) {
-            feeds.push(feed);
-        }
-    }
-    feeds
-}
 
 /// Asks for a reload, and is where its result goes.
 pub type ReloadRequest = oneshot::Sender<Result<Reloaded, String>>;
@@ -51,6 +39,7 @@ pub struct Instance {
     /// Whether we listen with `--intercept`.
     pub is_intercepting: AtomicBool,
     reloads: mpsc::Sender<ReloadRequest>,
+    served_counts: Mutex<ServedCounts>,
     watchers: Watchers,
     started: Instant,
 }
@@ -65,6 +54,7 @@ impl Instance {
             addresses: Arc::default(),
             is_intercepting: false.into(),
             reloads,
+            served_counts: Mutex::default(),
             watchers: Watchers::default(),
             started: Instant::now(),
         })
@@ -83,8 +73,7 @@ impl Instance {
                 kernel_cache.count_hits();
             }
             let service = self.service.load();
-            let caches = service.blocks.iter().filter_map(|block| block.engines.cache.as_ref());
-            caches.for_each(|cache| cache.lookups.sample(Instant::now()));
+            service.caches().for_each(|cache| cache.lookups.sample(Instant::now()));
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
-use super::{Instance, feeds};
+use super::Instance;
 use crate::metrics::{Family, Page};
 use crate::pipeline::{Block, Service};
 use crate::source::SourceKind;
@@ -84,7 +84,7 @@ fn seconds(from: SystemTime, to: SystemTime) -> f64 {
 fn sources(page: &mut Page, service: &Service) {
     let now = SystemTime::now();
     let mut hosts_changed = None;
-    for feed in feeds(service) {
+    for feed in service.feeds() {
         let (snapshot, condition) = (feed.snapshot(), feed.condition());
         let stale = condition.trouble.as_ref().map_or(0.0, |trouble| seconds(trouble.since, now));
         for (name, help, value) in [

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 
 use super::Router;
+use crate::cache::Cache;
 use crate::chain::{Chain, Route, Routes};
 use crate::config::{BlockConfig, Config};
 use crate::corefile::Problems;
 use crate::directive::{self, Engines, Predecessor, Startup};
 use crate::metrics::RouteLabels;
-use crate::source::{Binding, Pool, ZoneFile};
+use crate::source::{Binding, Feed, Pool, ZoneFile};
 use crate::upstream::Forwarder;
 use crate::wire::Name;
 
@@ -73,6 +74,21 @@ impl Service {
 
     pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
         self.blocks.iter().flat_map(Block::bindings)
+    }
+
+    /// Each once, though several blocks may use it.
+    pub fn feeds(&self) -> Vec<&Arc<Feed>> {
+        let mut feeds: Vec<&Arc<Feed>> = Vec::new();
+        for feed in self.bindings().map(Binding::feed).chain(self.zone_files().map(|it| &it.feed)) {
+            if !feeds.iter().any(|known| Arc::ptr_eq(known, feed)) {
+                feeds.push(feed);
+            }
+        }
+        feeds
+    }
+
+    pub fn caches(&self) -> impl Iterator<Item = &Arc<Cache>> {
+        self.blocks.iter().filter_map(|block| block.engines.cache.as_ref())
     }
 
     pub fn zone_files(&self) -> impl Iterator<Item = &Arc<ZoneFile>> {

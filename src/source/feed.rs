@@ -27,8 +27,10 @@ pub struct Condition {
     pub changed: SystemTime,
     /// Set while the records may be out of date.
     pub trouble: Option<Trouble>,
-    /// How many records are served.
+    /// How many records the source holds, within its directives' zones or not.
     pub records: usize,
+    /// Rises after each change of the records.
+    pub version: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -59,7 +61,7 @@ impl Feed {
             kind,
             label,
             snapshot: Mutex::default(),
-            condition: Mutex::new(Condition { changed: since, trouble, records: 0 }),
+            condition: Mutex::new(Condition { changed: since, trouble, records: 0, version: 0 }),
             subscribers: Mutex::default(),
         })
     }
@@ -94,16 +96,19 @@ impl Feed {
         if *self.snapshot() == snapshot {
             return;
         }
-        self.note_change(snapshot.records.len(), changed);
+        let records = snapshot.records.len();
         *self.snapshot.lock() = Arc::new(snapshot);
+        self.note_change(records, changed);
         let subscribers = self.subscribers.lock().clone();
         subscribers.iter().filter_map(Weak::upgrade).for_each(|subscriber| subscriber.refresh());
     }
 
-    /// A zone file calls this itself, since its records are not in the snapshot.
+    /// To be called once the new records can be read. A zone file calls this itself, since its records
+    /// are not in the snapshot.
     pub(super) fn note_change(&self, records: usize, changed: SystemTime) {
         let mut condition = self.condition.lock();
         (condition.records, condition.changed) = (records, changed);
+        condition.version += 1;
     }
 
     /// The records are current. Returns whether that is news.

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use testbed::process::run;
+use testbed::sidecar::Site;
 
 use super::*;
 
@@ -77,4 +78,26 @@ fn its_record_count_agrees_with_records() {
             assert!(source["records"] != 0 && source["held"] != 0, "{source}");
         }
     }
+}
+
+#[test]
+fn its_record_counts_follow_edits_and_reloads() {
+    const SOA: &str = "@ 60 SOA ns admin 1 1 1 1 1\n";
+    let site = crate::site();
+    site.files.write("hosts", "192.0.2.1 a.test a.other\n");
+    site.files.write("db", SOA);
+    let server = site.start_block("hosts hosts test\nfile db zone");
+    let counts = || {
+        let sources = json(&server, "status")["sources"].take();
+        json!([sources[0]["records"], sources[1]["records"]])
+    };
+    server.process.wait_for_log(" serves ");
+    assert_eq!(counts(), json!([1, 1]));
+    server.site.files.replace("hosts", "192.0.2.1 a.test b.test a.other\n");
+    wait_until("the new name to be counted", || counts() == json!([2, 1]));
+    server.site.files.replace("db", format!("{SOA}a 60 A 192.0.2.2\n"));
+    wait_until("the new record to be counted", || counts() == json!([2, 2]));
+    server.site.write_corefile(&Site::root_block("hosts hosts test other\nfile db zone"));
+    assert!(server.control(&["reload"]).status.success());
+    assert_eq!(counts(), json!([3, 2]));
 }
