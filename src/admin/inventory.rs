@@ -27,9 +27,11 @@ pub(super) fn status(instance: &Instance) -> Status {
     let counts = instance.served_counts.lock().get(&service, &feeds);
     let sources = feeds.iter().zip(counts).map(|(feed, records)| {
         let (snapshot, condition) = (feed.snapshot(), feed.condition());
+        let zone_file = service.zone_files().find(|file| Arc::ptr_eq(&file.feed, feed));
         SourceStatus {
             kind: feed.kind,
             source: feed.label.clone(),
+            zone: zone_file.map(|file| file.origin.clone()),
             records,
             held: condition.records,
             skipped: snapshot.skipped,

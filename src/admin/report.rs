@@ -103,6 +103,9 @@ pub struct Status {
 pub struct SourceStatus {
     pub kind: SourceKind,
     pub source: String,
+    /// For a zone file, which is read once for each zone that it is served as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Name>,
     /// As many as `records` lists.
     pub records: usize,
     /// All that the source has, within its directives' zones or not.

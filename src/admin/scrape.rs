@@ -84,7 +84,10 @@ fn seconds(from: SystemTime, to: SystemTime) -> f64 {
 fn sources(page: &mut Page, service: &Service) {
     let now = SystemTime::now();
     let mut hosts_changed = None;
-    for feed in service.feeds() {
+    // Feeds may have the same labels, as a zone file's do for two zones. The last one written stands.
+    let (troubled, synced): (Vec<_>, Vec<_>) =
+        service.feeds().into_iter().partition(|feed| feed.condition().trouble.is_some());
+    for feed in synced.into_iter().chain(troubled) {
         let (snapshot, condition) = (feed.snapshot(), feed.condition());
         let stale = condition.trouble.as_ref().map_or(0.0, |trouble| seconds(trouble.since, now));
         for (name, help, value) in [

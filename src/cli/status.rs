@@ -5,7 +5,7 @@ use clap::Args;
 use super::remote::{Connection, addresses, state};
 use super::table::{age, latency, paragraphs, share, table};
 use super::{Failure, Output};
-use crate::admin::report::{self, CacheStatus, Request, UpstreamStatus};
+use crate::admin::report::{self, CacheStatus, Request, SourceStatus, UpstreamStatus};
 use crate::logging::Escaped;
 
 #[derive(Args)]
@@ -32,26 +32,31 @@ fn show_status(status: &report::Status) -> String {
     );
     head.extend(status.unready.iter().map(|cause| format!("  {}\n", Escaped(cause))));
     head.extend(status.missing_addresses.iter().map(|ip| format!("  no interface has {ip}\n")));
-    let sources = status.sources.iter().map(|source| {
-        let state = source.trouble.clone().unwrap_or_else(|| "synced".into());
-        let counts = [source.records, source.skipped].map(|count| count.to_string());
-        let [records, skipped] = counts;
-        [
-            source.source.clone(),
-            source.kind.as_str().into(),
-            records,
-            skipped,
-            age(source.age_seconds),
-            state,
-        ]
-    });
     paragraphs([
         head,
-        table(["SOURCE", "KIND", "RECORDS", "SKIPPED", "AGE", "STATE"], sources),
+        show_sources(&status.sources),
         show_upstreams(&status.upstreams),
         show_caches(&status.caches),
         status.kernel_cache.as_ref().map(show_kernel_cache).unwrap_or_default(),
     ])
+}
+
+fn show_sources(sources: &[SourceStatus]) -> String {
+    let row = |source: &SourceStatus| {
+        let is_ambiguous = sources.iter().filter(|it| it.source == source.source).count() > 1;
+        [
+            match &source.zone {
+                Some(zone) if is_ambiguous => format!("{} ({zone})", source.source),
+                _ => source.source.clone(),
+            },
+            source.kind.as_str().into(),
+            source.records.to_string(),
+            source.skipped.to_string(),
+            age(source.age_seconds),
+            source.trouble.clone().unwrap_or_else(|| "synced".into()),
+        ]
+    };
+    table(["SOURCE", "KIND", "RECORDS", "SKIPPED", "AGE", "STATE"], sources.iter().map(row))
 }
 
 fn show_upstreams(upstreams: &[UpstreamStatus]) -> String {

@@ -244,3 +244,20 @@ fn each_bad_edit_is_logged_even_if_its_first_error_is_the_same() {
         server.process.wait_for_log(error);
     }
 }
+
+#[test]
+fn one_file_for_two_zones_has_a_row_for_each_and_shows_trouble_in_either() {
+    let label = "x".repeat(63);
+    let long = format!("{label}.test");
+    let server = serve("", &format!("file db test {long}"));
+    server.process.wait_for_log(" serves ");
+    let sources = server.json(&["status"])["sources"].take();
+    assert_eq!(json!([sources[0]["zone"], sources[1]["zone"]]), json!([long, "test"]));
+    let text = String::from_utf8(server.control(&["status"]).stdout).unwrap();
+    assert!(text.contains("db (test)") && text.contains(&format!("db ({long})")), "{text}");
+
+    // This name is too long only in the longer zone.
+    server.site.files.replace("db", format!("{HEAD}{label}.{label}.{label} A 192.0.2.1\n"));
+    server.process.wait_for_log("zone file db is refused");
+    assert_eq!(server.metric("sidecar_dns_source_synced", &[]), 0.0);
+}
