@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::report::Explanation;
+use super::without_repeats;
 use crate::chain::{Arrival, Driver, Reply, Resolution, Route, Step, Trace};
 use crate::kernel_cache::KernelCache;
 use crate::pipeline::{Router, Service};
@@ -73,6 +74,7 @@ impl Explanation {
         let step = driver.next(&Lookup::of(query));
         let Trace { conclusion, notes, records, upstreams, .. } = trace.into_inner();
         (self.outcome, self.reason) = conclusion.unwrap_or((Resolution::Local, String::new()));
+        // Inner lookups pass the same directives again.
         (self.notes, self.records) = (without_repeats(notes), without_repeats(records));
         (self.upstreams, self.rcode) = (upstreams, None);
         match step {
@@ -95,15 +97,4 @@ impl Explanation {
         };
         self.answer = reply.sections(query.name()).answer.iter().map(line).collect();
     }
-}
-
-/// Inner lookups pass the same directives again.
-fn without_repeats<T: PartialEq>(items: Vec<T>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for item in items {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-    }
-    kept
 }

@@ -25,6 +25,17 @@ use crate::node::Presence;
 use crate::pipeline::Service;
 use crate::server::Environment;
 
+/// The items in their order, each once. It is for short lists.
+pub fn without_repeats<T: PartialEq>(items: Vec<T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+    }
+    kept
+}
+
 /// Asks for a reload, and is where its result goes.
 pub type ReloadRequest = oneshot::Sender<Result<Reloaded, String>>;
 
@@ -93,7 +104,7 @@ impl Instance {
         })
     }
 
-    /// What keeps us from being ready. A source that has started counts only if it must be `in_sync` too.
+    /// What keeps us from being ready. With `in_sync`, that includes a source whose records may be out of date.
     pub fn unready(&self, in_sync: bool) -> Vec<String> {
         let mut causes = Vec::new();
         if self.is_draining.load(Ordering::Relaxed) {
@@ -113,8 +124,7 @@ impl Instance {
                 causes.push(format!("{} {}: {cause}", feed.kind.as_str(), feed.label));
             }
         }
-        causes.dedup();
-        causes
+        without_repeats(causes)
     }
 }
 

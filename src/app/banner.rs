@@ -2,13 +2,12 @@
 
 use std::fmt::Display;
 
+use crate::admin::without_repeats;
 use crate::pipeline::Block;
 use crate::upstream::Target;
 
 fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    items.dedup();
-    items.join(", ")
+    without_repeats(items.into_iter().map(|item| item.to_string()).collect()).join(", ")
 }
 
 pub(super) fn describe(block: &Block) -> String {

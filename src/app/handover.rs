@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::fitness::{self, Incumbent};
-use crate::admin::Instance;
+use crate::admin::{Instance, without_repeats};
 use crate::corefile::Problems;
 use crate::node::probe::{self, Reply};
 use crate::node::{self, DNS_PORT};
@@ -153,8 +153,7 @@ async fn shortcomings(instance: &Instance, service: &Service, incumbent: Incumbe
     let mut causes = instance.unready(false);
     causes.extend(problems.iter().map(ToString::to_string));
     // Blocks that import one snippet have the same problem.
-    causes.dedup();
-    causes
+    without_repeats(causes)
 }
 
 /// For the log and for `status`.

@@ -101,3 +101,14 @@ fn its_record_counts_follow_edits_and_reloads() {
     assert!(server.control(&["reload"]).status.success());
     assert_eq!(counts(), json!([3, 2]));
 }
+
+#[test]
+fn each_cause_and_each_address_is_named_once() {
+    let other = testbed::net::unique_address().ip();
+    let rest = format!("{{\nbind $IP {other}\nhosts absent-1\nhosts absent-2\n}}\n");
+    let server = crate::site().start(&format!(".:$PORT a.test:$PORT {rest}b.test:$PORT {rest}"));
+    let addresses = server.site.expand(&format!(" on $IP:$PORT, {other}:$PORT: "));
+    server.process.wait_for_log(&format!("serves ., a.test{addresses}"));
+    let unready = json(&server, "status")["unready"].take();
+    assert_eq!(unready.as_array().unwrap().len(), 2, "{unready}");
+}
