@@ -1,9 +1,11 @@
 //! Whether a configuration's forwarding works as well as what it would replace.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use crate::corefile::{Located, Problem, reaches};
@@ -11,7 +13,7 @@ use crate::node::DNS_PORT;
 use crate::node::probe::{self, Reply};
 use crate::pipeline::{Block, Service};
 use crate::upstream::Forwarder;
-use crate::wire::NameRef;
+use crate::wire::{Name, NameRef};
 
 /// The server that has the queries now.
 #[derive(Clone, Copy)]
@@ -27,32 +29,55 @@ pub(super) async fn check_forwarding(
     incumbent: Incumbent,
     runtime: &Handle,
 ) -> Vec<Problem> {
-    let is_new = |forwarder| !previous.forwarders().any(|old| Arc::ptr_eq(old, forwarder));
-    let mut checks = Vec::new();
+    let mut new = Vec::new();
     for block in &service.blocks {
-        let new = forwarders(block).filter(|forwarder| is_new(&forwarder.value));
-        checks.extend(new.map(|forwarder| check_answers(forwarder, runtime)));
+        for forwarder in block.located_forwarders() {
+            if !previous.forwarders().any(|old| Arc::ptr_eq(old, &forwarder.value)) {
+                new.push((block, forwarder));
+            }
+        }
     }
+    let checks = new.iter().map(|(_, forwarder)| check_answers(forwarder, runtime));
     let mut problems: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
+    let probes = &Probes::default();
     if problems.is_empty() {
-        problems.extend(check_cluster_domain(service, incumbent).await);
+        problems.extend(check_cluster_domain(service, incumbent, probes).await);
     }
     if let Incumbent::ClusterDns(server) = incumbent {
-        problems.extend(check_coverage(service, server).await);
-        for block in &service.blocks {
-            for forwarder in forwarders(block).filter(|forwarder| is_new(&forwarder.value)) {
-                problems.extend(check_errors(block, forwarder, server).await);
-            }
+        problems.extend(check_coverage(service, server, probes).await);
+        for (block, forwarder) in new {
+            problems.extend(check_errors(block, forwarder, server, probes).await);
         }
     }
     problems
 }
 
-fn forwarders(block: &Block) -> impl Iterator<Item = &Located<Arc<Forwarder>>> {
-    block.engines.resolver.iter().flat_map(|resolver| &resolver.forwarders)
+/// The replies of one round of checks, so that no server is asked about a zone twice.
+#[derive(Default)]
+struct Probes(Mutex<HashMap<(SocketAddr, Name), Reply>>);
+
+impl Probes {
+    async fn ask(&self, server: SocketAddr, zone: NameRef<'_>) -> Reply {
+        let key = (server, zone.to_name());
+        if let Some(&reply) = self.0.lock().get(&key) {
+            return reply;
+        }
+        let reply = probe::ask(server, zone).await;
+        self.0.lock().insert(key, reply);
+        reply
+    }
+
+    /// The best reply of the forwarder's upstreams. Those over TLS are not asked.
+    async fn ask_upstreams(&self, forwarder: &Forwarder, zone: NameRef<'_>) -> Reply {
+        let upstreams = forwarder.upstreams();
+        let plain = upstreams.iter().filter(|upstream| !upstream.address.tls);
+        let replies = join_all(plain.map(|it| self.ask(it.address.socket, zone))).await;
+        replies.into_iter().max().unwrap_or(Reply::None)
+    }
 }
 
-/// It holds even if the upstream is down for the incumbent too, whose cache may be all that answers.
+/// Catches an upstream that is silent. That counts even if it is down for the current server too, which
+/// may still answer from its cache.
 async fn check_answers(
     Located { value: forwarder, at }: &Located<Arc<Forwarder>>,
     runtime: &Handle,
@@ -69,13 +94,17 @@ async fn check_answers(
 }
 
 /// Catches an upstream that answers, but is some other resolver than the cluster's.
-async fn check_cluster_domain(service: &Service, incumbent: Incumbent) -> Option<Problem> {
+async fn check_cluster_domain(
+    service: &Service,
+    incumbent: Incumbent,
+    probes: &Probes,
+) -> Option<Problem> {
     let (Incumbent::Predecessor(server) | Incumbent::ClusterDns(server)) = incumbent;
     let domain = probe::cluster_domain();
     let domain = domain.view();
     let Located { value: forwarder, at } = forwarder_for(service, domain, |_| true)?;
     let upstreams = forwarder.upstreams();
-    // The predecessor replies there, but only for as long as it lasts.
+    // An upstream at our own address seems to work only because the predecessor still answers there.
     let comes_back = |upstream: SocketAddr| {
         let next = forwarder_for(service, domain, |own| reaches(upstream, own));
         next.is_some_and(|next| Arc::ptr_eq(&next.value, forwarder))
@@ -86,32 +115,32 @@ async fn check_cluster_domain(service: &Service, incumbent: Incumbent) -> Option
     {
         return Some(at.error(format!("{} is our own address", upstream_names(forwarder))));
     }
-    if let Reply::None | Reply::Success = best_reply(forwarder, domain).await {
+    if let Reply::None | Reply::Success = probes.ask_upstreams(forwarder, domain).await {
         return None;
     }
     let problem = at.error(format!("{} does not know {domain}", upstream_names(forwarder)));
-    (probe::ask(server, domain).await == Reply::Success).then_some(problem)
+    (probes.ask(server, domain).await == Reply::Success).then_some(problem)
 }
 
-/// Catches an upstream that answers, but only with errors. CoreDNS itself may refuse the node and serve its pods.
+/// Catches an upstream that answers only with errors, for a zone that CoreDNS answers. A CoreDNS that
+/// refuses the node's queries may still serve pods, so it counts as answering.
 async fn check_errors(
     block: &Block,
     Located { value: forwarder, at }: &Located<Arc<Forwarder>>,
     cluster_dns: SocketAddr,
+    probes: &Probes,
 ) -> Option<Problem> {
     if !forwarder.has_replied() {
         return None;
     }
     for zone in forwarder.plan.settings.from.intersection(&block.config.zones()).0 {
-        let fault = match best_reply(forwarder, zone.view()).await {
+        let fault = match probes.ask_upstreams(forwarder, zone.view()).await {
             Reply::Refusal => "refuses",
             Reply::Failure => "fails",
             _ => continue,
         };
-        let is_node_refused =
-            || async { probe::ask_cluster_dns(cluster_dns).await == Reply::Refusal };
-        if probe::ask(cluster_dns, zone.view()).await >= Reply::NoSuchZone
-            || is_node_refused().await
+        if probes.ask(cluster_dns, zone.view()).await >= Reply::NoSuchZone
+            || probes.ask(cluster_dns, probe::cluster_domain().view()).await == Reply::Refusal
         {
             let upstreams = upstream_names(forwarder);
             return Some(
@@ -122,16 +151,12 @@ async fn check_errors(
     None
 }
 
-/// Upstreams over TLS are not asked.
-async fn best_reply(forwarder: &Forwarder, zone: NameRef<'_>) -> Reply {
-    let upstreams = forwarder.upstreams();
-    let plain = upstreams.iter().filter(|upstream| !upstream.address.tls);
-    let replies = join_all(plain.map(|it| probe::ask(it.address.socket, zone))).await;
-    replies.into_iter().max().unwrap_or(Reply::None)
-}
-
 /// Catches an address that would take all of a pod's queries, and forward only some.
-async fn check_coverage(service: &Service, cluster_dns: SocketAddr) -> Option<Problem> {
+async fn check_coverage(
+    service: &Service,
+    cluster_dns: SocketAddr,
+    probes: &Probes,
+) -> Option<Problem> {
     let cluster_domain = probe::cluster_domain();
     for (domain, names, in_use) in [
         (cluster_domain.view(), &*cluster_domain.to_string(), Reply::Success),
@@ -143,7 +168,7 @@ async fn check_coverage(service: &Service, cluster_dns: SocketAddr) -> Option<Pr
             is_for_pods && forwarder_for(service, domain, |at| at == address.value).is_none()
         });
         if let Some(Located { value: address, at }) = uncovered
-            && probe::ask(cluster_dns, domain).await >= in_use
+            && probes.ask(cluster_dns, domain).await >= in_use
         {
             return Some(at.error(format!("no block on {address} forwards {names}")));
         }
@@ -163,7 +188,7 @@ fn forwarder_for<'a>(
     let (_, _, block) = routes
         .filter(|&(address, zone, _)| is_asked(address) && domain.is_within(zone))
         .max_by_key(|(_, zone, _)| zone.wire().len())?;
-    forwarders(block).find(|forwarder| {
+    block.located_forwarders().find(|forwarder| {
         let settings = &forwarder.value.plan.settings;
         settings.from.contains(domain) && !settings.except.contains(domain)
     })

@@ -10,7 +10,7 @@ use super::Router;
 use crate::cache::Cache;
 use crate::chain::{Chain, Route, Routes};
 use crate::config::{BlockConfig, Config};
-use crate::corefile::Problems;
+use crate::corefile::{Located, Problems};
 use crate::directive::{self, Engines, Predecessor, Startup};
 use crate::metrics::RouteLabels;
 use crate::source::{Binding, Feed, Pool, ZoneFile};
@@ -129,7 +129,11 @@ impl Block {
     }
 
     pub fn forwarders(&self) -> impl Iterator<Item = &Arc<Forwarder>> {
-        self.engines.resolver.iter().flat_map(|it| &it.forwarders).map(|it| &it.value)
+        self.located_forwarders().map(|it| &it.value)
+    }
+
+    pub fn located_forwarders(&self) -> impl Iterator<Item = &Located<Arc<Forwarder>>> {
+        self.engines.resolver.iter().flat_map(|it| &it.forwarders)
     }
 }
 
