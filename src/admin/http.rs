@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use super::{Instance, scrape};
+use super::{DEAD_WORKER, Instance, scrape};
 use crate::directive::ReadyProbe;
 use crate::logging::Escaped;
 
@@ -113,7 +113,7 @@ fn respond(
             (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
         }
         ("/health", _) if routes.health => {
-            probe(Vec::from_iter((!instance.is_alive()).then(|| "a DNS worker has died".into())))
+            probe(Vec::from_iter((!instance.is_alive()).then(|| DEAD_WORKER.into())))
         }
         ("/ready", Some(ready)) => probe(instance.unready(ready.continuously)),
         ("/metrics", _) if routes.metrics => {

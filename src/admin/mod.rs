@@ -25,6 +25,8 @@ use crate::node::Presence;
 use crate::pipeline::Service;
 use crate::server::Environment;
 
+const DEAD_WORKER: &str = "a DNS worker has died";
+
 /// The items in their order, each once. It is for short lists.
 pub fn without_repeats<T: PartialEq>(items: Vec<T>) -> Vec<T> {
     let mut kept = Vec::new();
@@ -111,7 +113,7 @@ impl Instance {
             causes.push("shutting down".to_owned());
         }
         if !self.is_alive() {
-            causes.push("a DNS worker has died".to_owned());
+            causes.push(DEAD_WORKER.to_owned());
         }
         let service = self.service.load();
         let tables = service.bindings().map(|binding| (binding.feed(), binding.has_started()));

@@ -74,8 +74,7 @@ async fn check_against_cluster_dns(
 ) -> Result<(), Problems> {
     let runtime = &instance.environment.runtime;
     let found = fitness::check_forwarding(new, old, cluster_dns(intercepted), runtime).await;
-    let mut problems = Problems::default();
-    found.into_iter().for_each(|problem| problems.add(problem));
+    let problems = Problems::from_iter(found);
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 

@@ -25,13 +25,11 @@ pub fn without_loop_warnings(problems: Problems, intercepted: &[IpAddr]) -> Prob
             problem.message.starts_with(&format!("{address} is this block's own address"))
         })
     };
-    // An error is not to be lost among problems that were left out.
+    // A list with errors stays whole, with its count of the problems that were left out.
     if problems.has_errors() {
         return problems;
     }
-    let mut kept = Problems::default();
-    problems.iter().filter(|problem| !is_moot(problem)).for_each(|it| kept.add(it.clone()));
-    kept
+    problems.iter().filter(|problem| !is_moot(problem)).cloned().collect()
 }
 
 pub(super) fn announce(service: &Service, intercepted: &[IpAddr]) {

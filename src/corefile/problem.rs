@@ -19,7 +19,7 @@ pub struct Location {
 
 impl Location {
     pub fn whole_file(file: &str) -> Self {
-        Self { file: file.into(), line: 0, text: "".into(), empty_variables: Arc::default() }
+        Self { file: file.into(), ..Self::default() }
     }
 
     /// A line of another file than the Corefile, such as a zone file.
@@ -125,6 +125,14 @@ impl Problems {
 impl From<Problem> for Problems {
     fn from(problem: Problem) -> Self {
         Self { listed: vec![problem], left_out: 0 }
+    }
+}
+
+impl FromIterator<Problem> for Problems {
+    fn from_iter<I: IntoIterator<Item = Problem>>(found: I) -> Self {
+        let mut problems = Self::default();
+        found.into_iter().for_each(|problem| problems.add(problem));
+        problems
     }
 }
 

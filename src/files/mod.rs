@@ -36,6 +36,11 @@ fn read_open(file: File, limit: usize) -> io::Result<Vec<u8>> {
     if bytes.len() > limit { Err(too_large()) } else { Ok(bytes) }
 }
 
+/// As much of a file's text as a message should quote.
+pub fn excerpt(text: &str) -> &str {
+    &text[..text.floor_char_boundary(100)]
+}
+
 /// UTF-8, or UTF-16 after a byte order mark. Stray bytes, such as Latin-1 in a comment, become U+FFFD.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0

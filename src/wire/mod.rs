@@ -36,6 +36,8 @@ pub const MAX_DATAGRAM: usize = 4096;
 pub const MIN_DATAGRAM: u16 = 512;
 /// The EDNS size that avoids fragmentation on nearly every path.
 pub const DEFAULT_DATAGRAM: u16 = 1232;
+/// RFC 2181 section 8.
+pub const MAX_TTL: u32 = i32::MAX as u32;
 
 pub fn read_u16(bytes: &[u8], at: usize) -> Option<u16> {
     Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))

@@ -3,8 +3,8 @@
 
 use hickory_proto::rr::rdata::{HINFO, NS, SOA};
 use hickory_proto::rr::{self, RData};
-use hickory_proto::serialize::binary::{BinDecodable, BinEncodable, BinEncoder, NameEncoding};
 
+use super::file::record::{encode, hickory_name};
 use crate::wire::{Answer, Name, NameRef, Rcode, RecordType, append_record};
 
 /// Short, so that a name which appears is soon seen through other caches.
@@ -23,8 +23,7 @@ pub(super) struct Apex {
 impl Apex {
     pub fn new(zone: Option<Name>, ttl: u32) -> Self {
         let negative_ttl = ttl.min(NEGATIVE_TTL);
-        let own_name = zone.as_ref().map_or(NameRef::ROOT, Name::view);
-        let own_name = rr::Name::from_bytes(own_name.wire()).expect("a checked name");
+        let own_name = hickory_name(zone.as_ref().map_or(NameRef::ROOT, Name::view));
         let mailbox = rr::Name::from_ascii("nobody.invalid.").expect("a constant name");
         let soa =
             RData::SOA(SOA::new(own_name.clone(), mailbox, 1, 3600, 1200, 604_800, negative_ttl));
@@ -63,10 +62,7 @@ impl Apex {
 
 /// A record of the question's name. Its data is uncompressed, since its place in a reply varies.
 fn at_question(data: &RData, ttl: u32) -> Vec<u8> {
-    let mut encoded = Vec::new();
-    let mut encoder = BinEncoder::new(&mut encoded);
-    encoder.set_name_encoding(NameEncoding::Uncompressed);
-    data.emit(&mut encoder).expect("small records encode");
+    let encoded = encode(data).expect("small records encode");
     let mut record = Vec::new();
     append_record(&mut record, RecordType(data.record_type().into()), ttl, &encoded);
     record

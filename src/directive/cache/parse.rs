@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::cache::{CacheSettings, Prefetch, Refresh, ServeStale, StoreSettings};
 use crate::corefile::{Node, Problem, Problems, Zones};
+use crate::wire::MAX_TTL;
 
 const OPTIONS: &[&str] = &[
     "success",
@@ -18,7 +19,6 @@ const OPTIONS: &[&str] = &[
 const MAX_CAPACITY: usize = 1_000_000;
 /// What CoreDNS makes of a capacity of 0.
 const ZERO_CAPACITY: usize = 1024;
-const MAX_TTL: u32 = i32::MAX as u32;
 /// RFC 2308 section 7.1, and RFC 8767 section 5.
 const MAX_FAILURE_MEMORY: Duration = Duration::from_secs(300);
 /// RFC 8767 suggests 1.8 s for clients that wait 2 s, but some resolvers in pods wait only 1 s.

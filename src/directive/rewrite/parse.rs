@@ -5,12 +5,10 @@ use std::sync::Arc;
 use super::names::{MAX_TEXT, Matcher, Piece, Replacement, pieces};
 use super::{Edit, Rewrite, Rule};
 use crate::corefile::{Node, Pattern, Problem, suggestion};
-use crate::wire::{Name, NameRef, Rcode, Ttl};
+use crate::wire::{MAX_TTL, Name, NameRef, Rcode, Ttl};
 
 const RULES: &[&str] = &["name", "type", "ttl", "rcode"];
 const KINDS: &str = "[exact|prefix|suffix|substring|regex]";
-/// RFC 2181 section 8.
-const MAX_TTL: u32 = i32::MAX as u32;
 
 pub(super) fn rewrite(node: &Node) -> Result<Rewrite, Problem> {
     // Braces only spread one rule over several lines.

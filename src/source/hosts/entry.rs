@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use crate::files::excerpt;
 use crate::wire::Name;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -46,8 +47,4 @@ fn line_address(text: &str, next: Option<&str>) -> Result<IpAddr, String> {
         (None, _) => "is not an IP address",
     };
     Err(format!("`{}` {cause}", excerpt(text)))
-}
-
-fn excerpt(text: &str) -> &str {
-    &text[..text.floor_char_boundary(100)]
 }

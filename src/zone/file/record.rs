@@ -2,17 +2,16 @@
 
 use hickory_proto::rr::{self, RData};
 use hickory_proto::serialize::binary::{
-    BinDecoder, BinEncodable, BinEncoder, NameEncoding, Restrict,
+    BinDecodable, BinDecoder, BinEncodable, BinEncoder, NameEncoding, Restrict,
 };
 use hickory_proto::serialize::txt::parse_ttl;
 
 use super::words::{Word, entries};
-use crate::wire::{Class, Name, NameRef, RecordType, ResourceRecord, escape, unescape};
+use crate::files::excerpt;
+use crate::wire::{Class, MAX_TTL, Name, NameRef, RecordType, ResourceRecord, escape, unescape};
 
 /// What a record has if nothing says otherwise, as in CoreDNS.
 pub const DEFAULT_TTL: u32 = 3600;
-/// RFC 2181 section 8.
-const MAX_TTL: u32 = i32::MAX as u32;
 /// Leaves room in a message for the longest question and owner.
 const MAX_DATA: usize = 64_000;
 
@@ -21,10 +20,6 @@ pub struct Header {
     pub ttl: Option<u32>,
     pub class: Class,
     pub record_type: RecordType,
-}
-
-fn excerpt(text: &str) -> &str {
-    &text[..text.floor_char_boundary(100)]
 }
 
 pub fn name(word: &Word, origin: NameRef<'_>) -> Result<Name, String> {
@@ -211,7 +206,12 @@ fn service_parameter(Word { text, .. }: &Word) -> Result<String, String> {
     Ok(text.strip_prefix("dohpath=").map_or_else(|| text.clone(), |path| format!("key7={path}")))
 }
 
-pub(super) fn encode(data: &RData) -> Result<Vec<u8>, String> {
+pub(in crate::zone) fn hickory_name(name: NameRef<'_>) -> rr::Name {
+    rr::Name::from_bytes(name.wire()).expect("a checked name")
+}
+
+/// Without compression.
+pub(in crate::zone) fn encode(data: &RData) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     let mut encoder = BinEncoder::new(&mut bytes);
     encoder.set_name_encoding(NameEncoding::Uncompressed);

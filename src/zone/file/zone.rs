@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use futures_util::FutureExt;
-use hickory_proto::rr::{self, LowerName, Record, RecordSet, RrKey};
-use hickory_proto::serialize::binary::BinDecodable;
+use hickory_proto::rr::{LowerName, Record, RecordSet, RrKey};
 use hickory_server::store::in_memory::InMemoryZoneHandler;
 use hickory_server::zone_handler::{AxfrPolicy, LookupOptions, ZoneHandler, ZoneType};
 
-use super::{PlacedRecord, record};
+use super::PlacedRecord;
+use super::record::{self, hickory_name};
 use crate::cache::Memo;
 use crate::wire::{
     Answer, Flags, Lookup, Name, NameRef, Rcode, RecordType, ResourceRecord, Sections,
@@ -46,10 +46,6 @@ enum Node<'a> {
         cut: NameRef<'a>,
     },
     Absent,
-}
-
-fn hickory_name(name: NameRef<'_>) -> rr::Name {
-    rr::Name::from_bytes(name.wire()).expect("a checked name")
 }
 
 fn from_hickory(found: &Record) -> Option<ResourceRecord> {
