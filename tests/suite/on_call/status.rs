@@ -1,5 +1,7 @@
 //! What `status` says of upstreams, caches and records.
 
+use std::net::Ipv4Addr;
+
 use serde_json::json;
 use testbed::process::run;
 use testbed::sidecar::Site;
@@ -104,9 +106,12 @@ fn its_record_counts_follow_edits_and_reloads() {
 
 #[test]
 fn each_cause_and_each_address_is_named_once() {
-    let other = testbed::net::unique_address().ip();
+    let site = crate::site();
+    let IpAddr::V4(own) = site.dns.ip() else { panic!("a site is on IPv4") };
+    // No process has this one as its own.
+    let other = own | Ipv4Addr::new(0, 128, 0, 0);
     let rest = format!("{{\nbind $IP {other}\nhosts absent-1\nhosts absent-2\n}}\n");
-    let server = crate::site().start(&format!(".:$PORT a.test:$PORT {rest}b.test:$PORT {rest}"));
+    let server = site.start(&format!(".:$PORT a.test:$PORT {rest}b.test:$PORT {rest}"));
     let addresses = server.site.expand(&format!(" on $IP:$PORT, {other}:$PORT: "));
     server.process.wait_for_log(&format!("serves ., a.test{addresses}"));
     let unready = json(&server, "status")["unready"].take();

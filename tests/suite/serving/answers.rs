@@ -7,7 +7,6 @@ use testbed::dns::ResponseCode::{self, NXDomain, NoError, Refused, ServFail};
 use testbed::dns::{self, DNSClass, Message, RData, Record, rdata};
 use testbed::namespace::{add_address, isolated};
 use testbed::scripted::Scripted;
-use testbed::sidecar::Sidecar;
 use testbed::wait::PATIENCE;
 
 use super::{API, serve};
