@@ -120,17 +120,17 @@ async fn session(mut stream: UnixStream, instance: Arc<Instance>) -> io::Result<
         }
         Ok(Request::Reload) => serde_json::to_vec_pretty(&instance.reload().await),
         Ok(Request::Status) => {
-            work_out(Box::new(move || success(inventory::status(&instance)))).await?
+            encode_off_thread(Box::new(move || success(inventory::status(&instance)))).await?
         }
         Ok(Request::Records { zone }) => {
-            work_out(Box::new(move || {
+            encode_off_thread(Box::new(move || {
                 let records = inventory::served_records(&instance.service.load_full(), zone.view());
                 serde_json::to_vec(&Ok::<_, ()>(records))
             }))
             .await?
         }
         Ok(Request::Explain { name, record_type, client }) => {
-            work_out(Box::new(move || {
+            encode_off_thread(Box::new(move || {
                 let (service, record_type) =
                     (instance.service.load_full(), RecordType(record_type));
                 let kernel_cache = instance.environment.running_kernel_cache();
@@ -139,7 +139,7 @@ async fn session(mut stream: UnixStream, instance: Arc<Instance>) -> io::Result<
             .await?
         }
         Ok(Request::Flush { zone }) => {
-            work_out(Box::new(move || {
+            encode_off_thread(Box::new(move || {
                 let service = instance.service.load_full();
                 let flushed = service.caches().map(|cache| cache.flush(zone.view())).sum();
                 success(Flushed { flushed })
@@ -160,8 +160,8 @@ fn success(reply: impl Serialize) -> Encoded {
     serde_json::to_vec_pretty(&Ok::<_, ()>(reply))
 }
 
-/// A reply may take going through a million records, which must not hold up the probes.
-fn work_out(reply: Box<dyn FnOnce() -> Encoded + Send>) -> JoinHandle<Encoded> {
+/// Making a reply may read a million records, which must not hold up the probes on this thread.
+fn encode_off_thread(reply: Box<dyn FnOnce() -> Encoded + Send>) -> JoinHandle<Encoded> {
     tokio::task::spawn_blocking(reply)
 }
 

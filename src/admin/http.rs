@@ -30,7 +30,7 @@ pub(super) const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 /// What one address serves.
 #[derive(Debug, Default, Clone)]
-pub struct Routes {
+pub struct HttpRoutes {
     pub health: bool,
     pub ready: Option<ReadyProbe>,
     pub metrics: bool,
@@ -38,14 +38,14 @@ pub struct Routes {
 
 /// Listens until it is dropped.
 pub struct HttpServer {
-    routes: Arc<ArcSwap<Routes>>,
+    routes: Arc<ArcSwap<HttpRoutes>>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl HttpServer {
     pub fn start(
         listener: std::net::TcpListener,
-        routes: Routes,
+        routes: HttpRoutes,
         instance: Arc<Instance>,
     ) -> io::Result<Self> {
         let routes = Arc::new(ArcSwap::from_pointee(routes));
@@ -53,7 +53,7 @@ impl HttpServer {
         Ok(Self { routes, _task: AbortOnDropHandle::new(task) })
     }
 
-    pub fn set_routes(&self, routes: Routes) {
+    pub fn set_routes(&self, routes: HttpRoutes) {
         self.routes.store(Arc::new(routes));
     }
 }
@@ -72,7 +72,7 @@ impl Sessions {
     }
 }
 
-async fn accept(listener: TcpListener, routes: Arc<ArcSwap<Routes>>, instance: Arc<Instance>) {
+async fn accept(listener: TcpListener, routes: Arc<ArcSwap<HttpRoutes>>, instance: Arc<Instance>) {
     let mut sessions = Sessions::default();
     loop {
         match listener.accept().await {
@@ -85,7 +85,7 @@ async fn accept(listener: TcpListener, routes: Arc<ArcSwap<Routes>>, instance: A
     }
 }
 
-async fn serve(stream: TcpStream, routes: Arc<Routes>, instance: Arc<Instance>) {
+async fn serve(stream: TcpStream, routes: Arc<HttpRoutes>, instance: Arc<Instance>) {
     let service = service_fn(|request| {
         std::future::ready(Ok::<_, Infallible>(respond(&request, &routes, &instance)))
     });
@@ -97,7 +97,7 @@ async fn serve(stream: TcpStream, routes: Arc<Routes>, instance: Arc<Instance>) 
 
 fn respond(
     request: &Request<Incoming>,
-    routes: &Routes,
+    routes: &HttpRoutes,
     instance: &Instance,
 ) -> Response<Full<Bytes>> {
     let probe = |causes: Vec<String>| match causes.is_empty() {

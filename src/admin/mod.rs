@@ -21,7 +21,7 @@ use watch::Watchers;
 
 use crate::cache::Lookups;
 use crate::kernel_cache::KernelCacheStatus;
-use crate::node::Presence;
+use crate::node::AddressMonitor;
 use crate::pipeline::Service;
 use crate::server::Environment;
 
@@ -48,7 +48,7 @@ pub struct Instance {
     pub is_draining: AtomicBool,
     /// Why we are not listening yet.
     pub waiting: Mutex<Option<String>>,
-    pub addresses: Arc<Presence>,
+    pub addresses: Arc<AddressMonitor>,
     /// Whether we listen with `--intercept`.
     pub is_intercepting: AtomicBool,
     reloads: mpsc::Sender<ReloadRequest>,

@@ -10,17 +10,17 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::fitness::{self, Incumbent};
+use super::forward_check::{self, CurrentServer};
 use crate::admin::{Instance, without_repeats};
 use crate::corefile::Problems;
-use crate::node::probe::{self, Reply};
+use crate::node::probe::{self, ProbeReply};
 use crate::node::{self, DNS_PORT};
 use crate::pipeline::Service;
 use crate::server::sockets;
 
-/// For what the kernel can tell us.
+/// For conditions that a system call can check.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// For what takes queries to find out, the interval grows to this.
+/// For conditions that take DNS queries to check, the interval grows to this.
 const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +49,7 @@ pub(super) async fn check_reload(
     if intercepted.is_empty() {
         return Ok(true);
     }
-    if best_reply(intercepted).await == Reply::None {
+    if best_reply(intercepted).await == ProbeReply::None {
         return Ok(false);
     }
     let old = instance.service.load_full();
@@ -59,7 +59,7 @@ pub(super) async fn check_reload(
 /// Makes the check that could not be made while CoreDNS was down, once it is back. Otherwise a
 /// reboot would be enough for a wrong setting to take a node's queries for good.
 pub(super) async fn review(instance: &Instance, intercepted: &[IpAddr]) -> Result<(), Problems> {
-    while best_reply(intercepted).await <= Reply::Failure {
+    while best_reply(intercepted).await <= ProbeReply::Failure {
         sleep(MAX_PROBE_INTERVAL).await;
     }
     let service = instance.service.load_full();
@@ -73,22 +73,23 @@ async fn check_against_cluster_dns(
     intercepted: &[IpAddr],
 ) -> Result<(), Problems> {
     let runtime = &instance.environment.runtime;
-    let found = fitness::check_forwarding(new, old, cluster_dns(intercepted), runtime).await;
+    let found = forward_check::check_forwarding(new, old, cluster_dns(intercepted), runtime).await;
     let problems = Problems::from_iter(found);
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 
-fn cluster_dns(intercepted: &[IpAddr]) -> Incumbent {
-    Incumbent::ClusterDns((intercepted[0], DNS_PORT).into())
+fn cluster_dns(intercepted: &[IpAddr]) -> CurrentServer {
+    CurrentServer::ClusterDns((intercepted[0], DNS_PORT).into())
 }
 
 /// Returns once we can do what the running server does, or it is gone.
 async fn join_predecessor(instance: &Instance) {
     let service = instance.service.load_full();
     let Some(address) = shared_addresses(&service).next() else { return };
-    let until_fit = async {
+    let until_ready = async {
         for interval in probe_intervals() {
-            let causes = shortcomings(instance, &service, Incumbent::Predecessor(address)).await;
+            let causes =
+                reasons_to_wait(instance, &service, CurrentServer::Predecessor(address)).await;
             if causes.is_empty() {
                 return;
             }
@@ -102,7 +103,7 @@ async fn join_predecessor(instance: &Instance) {
         }
     };
     tokio::select! {
-        () = until_fit => {}
+        () = until_ready => {}
         () = until_gone => {}
     }
 }
@@ -112,17 +113,17 @@ async fn take_over(instance: &Instance, intercepted: &[IpAddr]) -> Phase {
     let service = instance.service.load_full();
     let mut intervals = probe_intervals();
     loop {
-        while let Some(obstacle) = obstacle(&service, intercepted) {
-            report(instance, "CoreDNS", &[obstacle]);
+        while let Some(conflict) = address_conflict(&service, intercepted) {
+            report(instance, "CoreDNS", &[conflict]);
             sleep(POLL_INTERVAL).await;
         }
         let has_predecessor = shared_addresses(&service).next().is_some();
-        let is_answering = best_reply(intercepted).await != Reply::None;
+        let is_answering = best_reply(intercepted).await != ProbeReply::None;
         if !is_answering && !has_predecessor {
             warn!("taking over without checks, because the kube-dns address is not answering");
             return Phase::Provisional;
         }
-        let causes = shortcomings(instance, &service, cluster_dns(intercepted)).await;
+        let causes = reasons_to_wait(instance, &service, cluster_dns(intercepted)).await;
         if causes.is_empty() {
             return if is_answering { Phase::Serving } else { Phase::Provisional };
         }
@@ -132,11 +133,11 @@ async fn take_over(instance: &Instance, intercepted: &[IpAddr]) -> Phase {
 }
 
 /// What the `kube-dns` addresses say about the cluster's domain.
-async fn best_reply(intercepted: &[IpAddr]) -> Reply {
+async fn best_reply(intercepted: &[IpAddr]) -> ProbeReply {
     // If an interface has the address, we would be asking ourselves.
     let remote = intercepted.iter().filter(|&&ip| node::interface_with(ip).is_none());
     let replies = remote.map(|&ip| probe::ask_cluster_dns((ip, DNS_PORT).into()));
-    join_all(replies).await.into_iter().max().unwrap_or(Reply::None)
+    join_all(replies).await.into_iter().max().unwrap_or(ProbeReply::None)
 }
 
 fn probe_intervals() -> impl Iterator<Item = Duration> {
@@ -145,10 +146,14 @@ fn probe_intervals() -> impl Iterator<Item = Duration> {
     })
 }
 
-async fn shortcomings(instance: &Instance, service: &Service, incumbent: Incumbent) -> Vec<String> {
+async fn reasons_to_wait(
+    instance: &Instance,
+    service: &Service,
+    current: CurrentServer,
+) -> Vec<String> {
     let runtime = &instance.environment.runtime;
     let problems =
-        fitness::check_forwarding(service, &Service::default(), incumbent, runtime).await;
+        forward_check::check_forwarding(service, &Service::default(), current, runtime).await;
     let mut causes = instance.unready(false);
     causes.extend(problems.iter().map(ToString::to_string));
     // Blocks that import one snippet have the same problem.
@@ -173,8 +178,9 @@ fn shared_addresses(service: &Service) -> impl Iterator<Item = SocketAddr> {
     addresses.filter(|&address| is_in_use(sockets::ensure_free(address, true)))
 }
 
-/// What NodeLocal DNSCache must give up first. The packet rules pass its sockets by meanwhile.
-fn obstacle(service: &Service, intercepted: &[IpAddr]) -> Option<String> {
+/// A port or an address that NodeLocal DNSCache must give up first. Meanwhile the packet rules send it
+/// no queries.
+fn address_conflict(service: &Service, intercepted: &[IpAddr]) -> Option<String> {
     let mut addresses = service.routers.iter().map(|router| router.address);
     if let Some(address) = addresses.find(|&each| is_in_use(sockets::ensure_shareable(each))) {
         return Some(format!("{address} is held by another program"));

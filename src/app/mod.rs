@@ -1,7 +1,7 @@
 //! The serving process: start, reload and drain.
 
 mod banner;
-mod fitness;
+mod forward_check;
 mod handover;
 mod intercept;
 mod local_names;
@@ -20,7 +20,7 @@ pub use intercept::{reserve_sockets, without_loop_warnings};
 use parking_lot::Mutex;
 use ports::Ports;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signals::{Order, Signals};
+use signals::{Action, Signals};
 use tokio::runtime::Builder;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -66,7 +66,7 @@ pub enum StartError {
     #[error("the Corefile cannot be served")]
     Directives(Problems),
     #[error("stopped, to leave the queries to CoreDNS, which answers again")]
-    Unfit,
+    ForwardingFailed,
     #[error("cannot write the pid file {0}: {1}")]
     Pidfile(PathBuf, io::Error),
     #[error("cannot start: {0}")]
@@ -183,18 +183,18 @@ impl App {
         }
         loop {
             let (instance, intercepted) = (&self.instance, &self.options.intercepted);
-            let asked = tokio::select! {
+            let is_requested = tokio::select! {
                 phase = handover::wait(instance, intercepted), if self.phase == Phase::Waiting => {
                     self.listen(phase)?;
                     continue;
                 }
                 verdict = handover::review(instance, intercepted), if self.phase == Phase::Provisional => {
-                    self.stay_or_let_go(verdict).await?;
+                    self.finish_review(verdict).await?;
                     continue;
                 }
-                order = self.signals.next() => match order {
-                    Order::Stop => break,
-                    Order::Reload => true,
+                action = self.signals.next() => match action {
+                    Action::Stop => break,
+                    Action::Reload => true,
                 },
                 Some(request) = self.reloads.recv() => {
                     // The command may have been interrupted meanwhile.
@@ -203,7 +203,7 @@ impl App {
                 }
                 () = next_poll(self.config.reload()) => false,
             };
-            if let Err(refusal) = self.reload(asked).await {
+            if let Err(refusal) = self.reload(is_requested).await {
                 info!("{refusal}");
             }
         }
@@ -213,12 +213,12 @@ impl App {
         Ok(())
     }
 
-    /// To let go is to exit: only a new process can make transparent sockets again.
-    async fn stay_or_let_go(&mut self, verdict: Result<(), Problems>) -> Result<(), StartError> {
+    /// A failed review ends the process, because only a new one can make transparent sockets again.
+    async fn finish_review(&mut self, verdict: Result<(), Problems>) -> Result<(), StartError> {
         if let Err(problems) = verdict {
             logging::problems(&problems);
             self.drain().await;
-            return Err(StartError::Unfit);
+            return Err(StartError::ForwardingFailed);
         }
         info!("the kube-dns address answers again, and so do our upstreams");
         self.phase = Phase::Serving;
@@ -246,7 +246,7 @@ impl App {
         Ok(())
     }
 
-    /// What follows once a configuration is listening.
+    /// Tells the log, the kernel cache, the loop guards and the address monitor that a configuration is listening.
     fn announce(&self) {
         logging::set_debug(self.config.blocks.iter().any(|block| block.debug));
         let (service, intercepted) = (self.instance.service.load(), &self.options.intercepted);
@@ -266,8 +266,8 @@ impl App {
         }
     }
 
-    /// A poll acts only on a change, where a signal or a command always acts.
-    async fn reload(&mut self, asked: bool) -> Result<Reloaded, String> {
+    /// A signal or a command (`is_requested`) always reloads. A poll does so only if the Corefile has changed.
+    async fn reload(&mut self, is_requested: bool) -> Result<Reloaded, String> {
         let path = self.options.corefile.as_ref().ok_or(
             "nothing to reload: the configuration comes from flags, and its files are watched",
         )?;
@@ -275,7 +275,7 @@ impl App {
         let mut problems = without_loop_warnings(loaded.problems, &self.options.intercepted);
         if let Some(config) = loaded.config {
             let changed = config != self.config;
-            if !asked && !changed {
+            if !is_requested && !changed {
                 self.rejected = None;
                 return Ok(Reloaded::kept(&problems));
             }
@@ -293,7 +293,10 @@ impl App {
                 Err(found) => problems.add_all(found),
             }
         }
-        if self.rejected.replace(problems.clone()).is_none_or(|before| asked || before != problems)
+        if self
+            .rejected
+            .replace(problems.clone())
+            .is_none_or(|before| is_requested || before != problems)
         {
             GLOBAL.failed_reloads.inc();
             logging::problems(&problems);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::cpu_count;
 use crate::admin::Instance;
-use crate::admin::http::{HttpServer, Routes};
+use crate::admin::http::{HttpRoutes, HttpServer};
 use crate::config::Config;
 use crate::corefile::{Located, Location, Problem, overlap};
 use crate::pipeline::Service;
@@ -129,15 +129,15 @@ pub(super) fn wanted_workers(config: &Config) -> Wanted<usize> {
         .collect()
 }
 
-fn wanted_routes(config: &Config) -> Wanted<Routes> {
+fn wanted_routes(config: &Config) -> Wanted<HttpRoutes> {
     fn routes<'a>(
-        wanted: &'a mut Wanted<Routes>,
+        wanted: &'a mut Wanted<HttpRoutes>,
         address: SocketAddr,
         at: &Location,
-    ) -> &'a mut Routes {
+    ) -> &'a mut HttpRoutes {
         &mut wanted
             .entry(address)
-            .or_insert(Located { value: Routes::default(), at: at.clone() })
+            .or_insert(Located { value: HttpRoutes::default(), at: at.clone() })
             .value
     }
     let mut wanted = Wanted::new();

@@ -11,7 +11,7 @@ pub(super) struct Signals {
     hangup: Signal,
 }
 
-pub(super) enum Order {
+pub(super) enum Action {
     Stop,
     Reload,
 }
@@ -26,16 +26,16 @@ impl Signals {
         })
     }
 
-    pub async fn next(&mut self) -> Order {
+    pub async fn next(&mut self) -> Action {
         tokio::select! {
-            _ = self.terminate.recv() => Order::Stop,
-            _ = self.interrupt.recv() => Order::Stop,
-            _ = self.user.recv() => Order::Reload,
-            _ = self.hangup.recv() => Order::Reload,
+            _ = self.terminate.recv() => Action::Stop,
+            _ = self.interrupt.recv() => Action::Stop,
+            _ = self.user.recv() => Action::Reload,
+            _ = self.hangup.recv() => Action::Reload,
         }
     }
 
     pub async fn stop(&mut self) {
-        while let Order::Reload = self.next().await {}
+        while let Action::Reload = self.next().await {}
     }
 }

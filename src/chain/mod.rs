@@ -72,7 +72,7 @@ pub trait Observer: Send + Sync + 'static {
 
     fn sent(&self, route: &Route, exchange: &Exchange<'_>);
 
-    /// What stands in for the other methods when the exchange is repeated without the observer.
+    /// For the kernel cache, whose replies call neither method above: gives what counts them instead, or refuses.
     fn replay(
         &self,
         route: &Route,

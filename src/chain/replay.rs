@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::cache::Hit;
 
-/// Bounds how long a hung server is stood in for, and how long a name that nobody asks takes room.
+/// Bounds how long the kernel answers for a server that hangs, and how long an unused entry takes room.
 pub const MAX_REPLAY: Duration = Duration::from_secs(30);
 
 /// Why a reply must be made anew for each query.

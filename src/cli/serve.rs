@@ -35,7 +35,7 @@ pub(super) struct Serve {
     /// Answer repeated queries in the kernel, on pods' interfaces that match, such as 'veth*'; may repeat
     #[arg(long, value_name = "GLOB")]
     kernel_cache: Vec<Pattern>,
-    /// The socket for status, records, explain and flush [default: /tmp/sidecar-dns-UID/control.sock]
+    /// The socket for status, top, reload and the other subcommands that ask a server [default: /tmp/sidecar-dns-UID/control.sock]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
     /// How log lines are written

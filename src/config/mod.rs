@@ -7,7 +7,7 @@ use std::path::Path;
 
 pub use block::BlockConfig;
 
-use crate::corefile::{self, Environment, Location, Problems};
+use crate::corefile::{self, Location, Problems, Variables};
 use crate::directive::ReloadPoll;
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -19,7 +19,7 @@ pub struct Config {
 pub struct Context<'a> {
     /// For server blocks that name no port.
     pub default_port: u16,
-    pub environment: Environment<'a>,
+    pub environment: Variables<'a>,
 }
 
 impl Context<'_> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::lexer::MAX_WORDS;
 use super::problem::suggestion;
 use super::syntax::{self, Node};
-use super::{Environment, Problem, Problems, lexer};
+use super::{Problem, Problems, Variables, lexer};
 use crate::files;
 
 /// For one file, and for all that imports add.
@@ -22,7 +22,7 @@ pub fn read_corefile(path: &Path) -> io::Result<String> {
 pub fn expand(
     text: &str,
     file: &str,
-    environment: Environment<'_>,
+    environment: Variables<'_>,
     problems: &mut Problems,
 ) -> Vec<Node> {
     let mut expander = Expander { environment, problems, snippets: HashMap::new(), budget: None };
@@ -40,7 +40,7 @@ fn braced(mut nodes: Vec<Node>) -> Vec<Node> {
 }
 
 struct Expander<'a> {
-    environment: Environment<'a>,
+    environment: Variables<'a>,
     problems: &'a mut Problems,
     snippets: HashMap<String, Vec<Node>>,
     /// What imports may still add. Gone once a limit was passed.

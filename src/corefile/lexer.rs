@@ -7,7 +7,7 @@ use super::{Location, Problems, placeholders};
 /// Once parsed, a short word can cost a kilobyte, so a limit on bytes would not bound memory.
 pub(super) const MAX_WORDS: usize = 30_000;
 
-pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Token {
@@ -25,7 +25,7 @@ pub(super) struct Line {
 pub(super) fn lex(
     text: &str,
     file: &str,
-    environment: Environment<'_>,
+    environment: Variables<'_>,
     problems: &mut Problems,
 ) -> Vec<Line> {
     let file: Arc<str> = file.into();
@@ -102,7 +102,7 @@ fn quoted(text: &str) -> Option<(String, &str)> {
 }
 
 /// Replaces `{$NAME}` and `{%NAME%}`, and adds the first few names that give no text to `empty`.
-fn substitute(word: &str, environment: Environment<'_>, empty: &mut Vec<String>) -> String {
+fn substitute(word: &str, environment: Variables<'_>, empty: &mut Vec<String>) -> String {
     let mut result = String::new();
     for piece in word.split_inclusive('}') {
         let reference = piece.strip_suffix('}').and_then(|piece| {

@@ -12,7 +12,7 @@ mod values;
 mod zones;
 
 pub use imports::{expand, read_corefile};
-pub use lexer::{Environment, quote};
+pub use lexer::{Variables, quote};
 pub use placeholders::CLUSTER_DNS_PLACEHOLDER;
 pub use problem::{Located, Location, Problem, Problems, Severity, suggestion};
 pub use syntax::Node;

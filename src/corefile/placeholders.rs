@@ -1,6 +1,6 @@
 //! The words that NodeLocal DNSCache leaves in its ConfigMap, and fills in when it runs.
 
-use super::{Environment, Location, Problems};
+use super::{Location, Problems, Variables};
 
 /// Stays in the Corefile if the environment has no address for it.
 pub const CLUSTER_DNS_PLACEHOLDER: &str = "__PILLAR__CLUSTER__DNS__";
@@ -8,7 +8,7 @@ pub const CLUSTER_DNS_PLACEHOLDER: &str = "__PILLAR__CLUSTER__DNS__";
 /// What `word` stands for. An empty result is no word at all.
 pub(super) fn fill(
     word: String,
-    environment: Environment<'_>,
+    environment: Variables<'_>,
     at: &Location,
     problems: &mut Problems,
 ) -> String {

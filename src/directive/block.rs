@@ -28,7 +28,7 @@ pub struct BlockSettings {
     pub bind: Vec<Located<SocketAddr>>,
     pub bufsize: Option<u16>,
     pub cache: Option<CacheSettings>,
-    pub claims: Vec<Located<Claim>>,
+    pub owned_zones: Vec<Located<OwnedZones>>,
     pub cluster: Option<Located<ClusterWatch>>,
     pub debug: bool,
     pub detect_loops: bool,
@@ -45,9 +45,9 @@ pub struct BlockSettings {
     pub serves_other_classes: bool,
 }
 
-/// The zones that a directive keeps from those after it.
+/// The zones whose queries a directive never passes on, except for the names under `fallthrough`.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Claim {
+pub struct OwnedZones {
     pub zones: Zones,
     pub fallthrough: Zones,
 }

@@ -63,7 +63,7 @@ impl Directive for Endpoints {
         if watch.namespaces.is_empty() {
             watch.namespaces.push("kube-system".into());
         }
-        block.claims.push(node.locate(sources::claim(&scope)));
+        block.owned_zones.push(node.locate(sources::owned_zones(&scope)));
         block.cluster = Some(node.locate(watch.clone()));
         Ok(Self { watch, scope })
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::block::Claim;
+use super::block::OwnedZones;
 use super::{BlockSettings, Directive, Startup};
 use crate::chain::{Driver, Handler, Reply, Resolution, Step, Trace};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
@@ -45,9 +45,9 @@ impl Directive for File {
             Ok(())
         });
         let zones = Zones::parse(node, &arguments[1..], &block.zones())?;
-        block
-            .claims
-            .push(node.locate(Claim { zones: zones.clone(), fallthrough: fallthrough.clone() }));
+        block.owned_zones.push(
+            node.locate(OwnedZones { zones: zones.clone(), fallthrough: fallthrough.clone() }),
+        );
         Ok(Self {
             file: WatchedFile { path: block.root.join(arguments[0]), reload },
             zones,

@@ -39,7 +39,7 @@ impl Directive for Hosts {
             loopback: Loopback::Keep,
         };
         node.each_option(problems, |option| hosts.apply(node, option));
-        block.claims.push(node.locate(sources::claim(&hosts.scope)));
+        block.owned_zones.push(node.locate(sources::owned_zones(&hosts.scope)));
         Ok(hosts)
     }
 
@@ -57,8 +57,8 @@ impl Directive for Hosts {
 
     fn check_files(all: &[Located<Self>], problems: &mut Problems) {
         for directive in all.iter().filter(|hosts| hosts.file.path.exists()) {
-            for complaint in hosts::complaints(&directive.file.path) {
-                problems.add(directive.at.warning(complaint));
+            for warning in hosts::warnings(&directive.file.path) {
+                problems.add(directive.at.warning(warning));
             }
         }
     }

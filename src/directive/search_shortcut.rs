@@ -50,12 +50,12 @@ impl Directive for SearchShortcut {
 
     fn start(all: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
         let forwards = startup.block.forwards.iter();
-        let borders = forwards.flat_map(|it| it.from.0.iter().chain(&it.except.0)).cloned();
+        let forward_zones = forwards.flat_map(|it| it.from.0.iter().chain(&it.except.0)).cloned();
         let counters = startup
             .counters(|route| Counter::new([Series::new(DENIALS, &route.all()).shown_at_zero()]));
         startup.add_handler(Shortcut {
             zones: all[0].0.clone(),
-            borders: Zones(borders.collect()),
+            forward_zones: Zones(forward_zones.collect()),
             counters,
             runtime: startup.runtime.clone(),
         });
@@ -66,13 +66,13 @@ impl Directive for SearchShortcut {
 struct Shortcut {
     zones: Zones,
     /// Where names start to go to other upstreams.
-    borders: Zones,
+    forward_zones: Zones,
     counters: PerRoute<Counter>,
     runtime: Handle,
 }
 
 /// The ancestors of `name` whose absence would prove its own, from the top down.
-fn telling_ancestors<'a>(name: NameRef<'a>, zone: NameRef<'_>) -> Vec<NameRef<'a>> {
+fn deciding_ancestors<'a>(name: NameRef<'a>, zone: NameRef<'_>) -> Vec<NameRef<'a>> {
     let mut below: Vec<_> = name.ancestry().skip(1).take_while(|it| it.is_within(zone)).collect();
     below.pop();
     below.reverse();
@@ -108,10 +108,10 @@ impl Handler for Shortcut {
         if own.is_some_and(|hit| hit.entry.answer.view().rcode != Rcode::NXDOMAIN) {
             return driver.next(lookup);
         }
-        let border = self.borders.closest(lookup.name);
+        let forward_zone = self.forward_zones.closest(lookup.name);
         let mut unknown = Vec::new();
-        for ancestor in telling_ancestors(lookup.name, zone.view()) {
-            if self.borders.closest(ancestor) != border {
+        for ancestor in deciding_ancestors(lookup.name, zone.view()) {
+            if self.forward_zones.closest(ancestor) != forward_zone {
                 continue;
             }
             match cache.lookup(&probe(ancestor), driver.arrival.time).filter(|hit| !hit.is_stale())
@@ -190,7 +190,7 @@ mod tests {
             let (full, zone) = (|text| name(&format!("{text}.c.local")), name("c.local"));
             let asked = full(below);
             let found =
-                telling_ancestors(asked.view(), zone.view()).into_iter().map(NameRef::to_name);
+                deciding_ancestors(asked.view(), zone.view()).into_iter().map(NameRef::to_name);
             assert_eq!(
                 Vec::from_iter(found),
                 Vec::from_iter(expected.iter().copied().map(full)),

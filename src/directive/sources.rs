@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::block::Claim;
+use super::block::OwnedZones;
 use super::{BlockSettings, Startup, plugin_named};
 use crate::chain::{Driver, Handler, Plugin, Reply, Resolution, Step, Trace};
 use crate::corefile::{Location, Node, Problem, Problems, Zones};
@@ -35,8 +35,11 @@ pub(super) fn parse_ttl(option: &Node) -> Result<u32, Problem> {
     option.number(option.single("SECONDS")?, 1..=65_535)
 }
 
-pub(super) fn claim(scope: &Scope) -> Claim {
-    Claim { zones: Zones(scope.zones().cloned().collect()), fallthrough: scope.fallthrough.clone() }
+pub(super) fn owned_zones(scope: &Scope) -> OwnedZones {
+    OwnedZones {
+        zones: Zones(scope.zones().cloned().collect()),
+        fallthrough: scope.fallthrough.clone(),
+    }
 }
 
 pub(super) fn validate(
@@ -71,16 +74,16 @@ pub(super) fn serve(startup: &mut Startup<'_>) {
     startup.engines.sources = Some(sources.clone());
     let [hosts, endpoints] =
         [SourceKind::Hosts, SourceKind::Endpoints].map(|kind| plugin_named(kind.as_str()));
-    startup.add_handler(LocalNames { sources, hosts, endpoints });
+    startup.add_handler(SourceHandler { sources, hosts, endpoints });
 }
 
-struct LocalNames {
+struct SourceHandler {
     sources: Arc<Sources>,
     hosts: Plugin,
     endpoints: Plugin,
 }
 
-impl Handler for LocalNames {
+impl Handler for SourceHandler {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
         let on_loopback = driver.arrival.client_ip().is_loopback();
         driver.explain(|trace| self.note_sources(lookup.name, trace));
@@ -103,7 +106,7 @@ impl Handler for LocalNames {
     }
 }
 
-impl LocalNames {
+impl SourceHandler {
     #[cold]
     fn note_sources(&self, name: NameRef<'_>, trace: &mut Trace) {
         for binding in self.sources.bindings() {

@@ -57,9 +57,9 @@ impl FileWatch {
         poll: Option<Duration>,
         observer: impl Observer,
     ) -> io::Result<Self> {
-        let (wake, hints) = mpsc::sync_channel(1);
+        let (wake, events) = mpsc::sync_channel(1);
         let watch = Self { stopped: Arc::default(), wake: wake.clone() };
-        let mut follower = Follower {
+        let mut poller = Poller {
             path: path.to_owned(),
             limit,
             observer,
@@ -67,13 +67,13 @@ impl FileWatch {
             seen: None,
             orphaned: false,
         };
-        follower.look();
+        poller.look();
         if let Some(poll) = poll {
             let stopped = watch.stopped.clone();
-            let hints = Hints::new(path, wake, hints);
+            let inotify = Inotify::new(path, wake, events);
             std::thread::Builder::new()
                 .name("file-watch".into())
-                .spawn(move || follower.run(hints, poll, &stopped))?;
+                .spawn(move || poller.run(inotify, poll, &stopped))?;
         }
         Ok(watch)
     }
@@ -118,7 +118,7 @@ impl Stamp {
     }
 }
 
-struct Follower<O> {
+struct Poller<O> {
     path: PathBuf,
     limit: usize,
     observer: O,
@@ -129,10 +129,10 @@ struct Follower<O> {
     orphaned: bool,
 }
 
-impl<O: Observer> Follower<O> {
-    fn run(mut self, mut hints: Hints, poll: Duration, stopped: &AtomicBool) {
+impl<O: Observer> Poller<O> {
+    fn run(mut self, mut inotify: Inotify, poll: Duration, stopped: &AtomicBool) {
         while !stopped.load(Ordering::SeqCst) {
-            let armed = hints.arm(&self.path);
+            let armed = inotify.arm(&self.path);
             let due = self.observer.deadline().is_some_and(|deadline| deadline <= Instant::now());
             self.look();
             if due {
@@ -142,7 +142,7 @@ impl<O: Observer> Follower<O> {
             if let Some(deadline) = self.observer.deadline() {
                 wait = wait.min(deadline.saturating_duration_since(Instant::now()));
             }
-            hints.wait(wait);
+            inotify.wait(wait);
         }
     }
 
@@ -177,22 +177,22 @@ impl<O: Observer> Follower<O> {
     }
 }
 
-struct Hints {
+struct Inotify {
     watcher: Option<RecommendedWatcher>,
     /// Each watched path, with the inode that it had.
     watched: Vec<(PathBuf, u64)>,
-    complained: bool,
+    has_warned: bool,
     receiver: Receiver<()>,
 }
 
-impl Hints {
+impl Inotify {
     fn new(path: &Path, wake: SyncSender<()>, receiver: Receiver<()>) -> Self {
         // The default events include opening, so each reading would cause the next.
         let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);
         let watcher =
             RecommendedWatcher::new(move |_| wake.try_send(()).unwrap_or_default(), config);
-        let watcher = watcher.inspect_err(|error| complain(path, error)).ok();
-        Self { watcher, watched: Vec::new(), complained: false, receiver }
+        let watcher = watcher.inspect_err(|error| warn_of_polling(path, error)).ok();
+        Self { watcher, watched: Vec::new(), has_warned: false, receiver }
     }
 
     /// Watches the file, its folder and the folder that links lead to. Returns whether events can be expected.
@@ -232,8 +232,8 @@ impl Hints {
                 Ok(()) => self.watched.push((watched, inode)),
                 Err(error) => {
                     armed = false;
-                    if watched.exists() && !std::mem::replace(&mut self.complained, true) {
-                        complain(path, &error);
+                    if watched.exists() && !std::mem::replace(&mut self.has_warned, true) {
+                        warn_of_polling(path, &error);
                     }
                 }
             }
@@ -249,7 +249,7 @@ impl Hints {
     }
 }
 
-fn complain(path: &Path, error: &notify::Error) {
+fn warn_of_polling(path: &Path, error: &notify::Error) {
     warn!(
         "cannot watch {} with inotify ({error}); polling it every {UNWATCHED_POLL:?}. See the fs.inotify sysctls",
         path.display()

@@ -25,7 +25,7 @@ use hits::Hits;
 use interfaces::{Attached, Interfaces};
 use parking_lot::Mutex;
 use program::{ID_SIZE, Key};
-pub use program::{LoadError, Loaded, load};
+pub use program::{LoadError, LoadedProgram, load};
 use repeats::Repeats;
 use serde::{Deserialize, Serialize};
 use table::Table;
@@ -41,7 +41,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct KernelCacheOptions {
     pub interfaces: Vec<Pattern>,
-    pub program: Result<Loaded, LoadError>,
+    pub program: Result<LoadedProgram, LoadError>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -92,7 +92,7 @@ impl Drop for KernelWatch<'_> {
 
 impl KernelCache {
     /// Follows the interfaces on the current runtime. Nothing is replayed before [`Self::serve`].
-    pub fn start(loaded: Loaded, patterns: Vec<Pattern>) -> io::Result<Arc<Self>> {
+    pub fn start(loaded: LoadedProgram, patterns: Vec<Pattern>) -> io::Result<Arc<Self>> {
         let (offers, queue) = sync_channel(MAX_OFFERS);
         let cache = Arc::new(Self {
             hasher: RandomState::default(),
@@ -176,8 +176,8 @@ impl KernelCache {
         let mut next_sweep = Instant::now();
         loop {
             let is_idle = self.table.lock().is_empty();
-            let patience = if is_idle { Duration::MAX } else { next_sweep - Instant::now() };
-            match queue.recv_timeout(patience) {
+            let timeout = if is_idle { Duration::MAX } else { next_sweep - Instant::now() };
+            match queue.recv_timeout(timeout) {
                 Ok(offer) => drop(self.record(&offer)),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,

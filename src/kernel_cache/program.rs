@@ -100,7 +100,7 @@ pub enum LoadError {
 }
 
 /// The program in the kernel, on no interface yet.
-pub struct Loaded {
+pub struct LoadedProgram {
     pub(super) program: Program,
     pub(super) entries: Entries,
     pub(super) generation: Array<MapData, u64>,
@@ -109,15 +109,15 @@ pub struct Loaded {
 }
 
 /// Only this step takes privilege.
-pub fn load() -> Result<Loaded, LoadError> {
+pub fn load() -> Result<LoadedProgram, LoadError> {
     let object = OBJECT.ok_or(LoadError::NotBuilt)?;
-    let load = || -> Result<Loaded, Box<dyn Error>> {
+    let load = || -> Result<LoadedProgram, Box<dyn Error>> {
         let mut ebpf = EbpfLoader::new().btf(None).load(object)?;
         classifier(&mut ebpf).load()?;
         let mut map = |name| ebpf.take_map(name).expect("a map of replay.c");
         let (entries, generation) = (map("entries").try_into()?, map("generation").try_into()?);
         let (watch, hits) = (map("watch").try_into()?, map("hits").try_into()?);
-        Ok(Loaded { program: Program(ebpf), entries, generation, watch, hits })
+        Ok(LoadedProgram { program: Program(ebpf), entries, generation, watch, hits })
     };
     load().map_err(|error| LoadError::Refused(cause(&*error)))
 }

@@ -1,6 +1,6 @@
 //! Logs that never hold up DNS, never flood, and never let text pass for a line of its own.
 
-mod outlet;
+mod queue;
 mod throttle;
 
 use std::fmt::{self, Write};
@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Instant, SystemTime};
 
-use outlet::Outlet;
+use queue::LogQueue;
 use throttle::Throttle;
 use tracing::field::Field;
 use tracing::subscriber::Interest;
@@ -30,8 +30,8 @@ const UNTHROTTLED: &str = concat!(env!("CARGO_CRATE_NAME"), "::problems");
 static FORMAT: OnceLock<Format> = OnceLock::new();
 static DEBUG: AtomicBool = AtomicBool::new(false);
 /// Two queues, so that a flood of query lines cannot push out a warning.
-static EVENTS: Outlet = Outlet::new(|| Box::new(std::io::stderr()));
-static QUERIES: Outlet = Outlet::new(|| Box::new(std::io::stdout()));
+static EVENTS: LogQueue = LogQueue::new(|| Box::new(std::io::stderr()));
+static QUERIES: LogQueue = LogQueue::new(|| Box::new(std::io::stdout()));
 
 pub fn start(format: Format) {
     if FORMAT.set(format).is_ok() {

@@ -2,10 +2,10 @@
 
 mod addresses;
 mod error;
+mod monitor;
 pub mod netlink;
 mod nftables;
 mod preflight;
-mod presence;
 pub mod probe;
 mod routing;
 mod rules;
@@ -16,7 +16,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 pub use error::Error;
-pub use presence::Presence;
+pub use monitor::AddressMonitor;
 pub use setup::{Plan, Setup};
 pub use watch::watch;
 

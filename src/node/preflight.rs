@@ -7,7 +7,7 @@ use rustix::io::Errno;
 use super::error::cannot;
 use super::netlink::find_link;
 use super::nftables::{self, Table};
-use super::probe::{self, Reply};
+use super::probe::{self, ProbeReply};
 use super::rules::Interception;
 use super::{DNS_PORT, Error};
 
@@ -54,10 +54,10 @@ pub async fn check_cluster_dns(plan: &Interception, earlier: Option<IpAddr>) -> 
     let local = plan.local.iter().filter(|&&address| super::interface_with(address).is_some());
     for &in_use in local.chain(&earlier) {
         let fault = match ask(in_use).await {
-            Reply::None => continue,
+            ProbeReply::None => continue,
             theirs => match ask(cluster_dns).await {
-                Reply::None => "does not answer",
-                reply if theirs == Reply::Success && reply < theirs => {
+                ProbeReply::None => "does not answer",
+                reply if theirs == ProbeReply::Success && reply < theirs => {
                     "does not know the cluster's domain"
                 }
                 _ => continue,

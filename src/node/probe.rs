@@ -14,11 +14,11 @@ use crate::wire::{Name, NameRef};
 
 /// Silence has consequences, so one lost packet must not pass for it.
 const ATTEMPTS: usize = 3;
-const PATIENCE: Duration = Duration::from_millis(700);
+const TIMEOUT: Duration = Duration::from_millis(700);
 
 /// What a server says to a query for a zone's SOA record, from the worst to the best.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reply {
+pub enum ProbeReply {
     None,
     Failure,
     Refusal,
@@ -26,7 +26,7 @@ pub enum Reply {
     Success,
 }
 
-impl From<ResponseCode> for Reply {
+impl From<ResponseCode> for ProbeReply {
     fn from(code: ResponseCode) -> Self {
         match code {
             ResponseCode::NoError => Self::Success,
@@ -46,25 +46,26 @@ pub fn cluster_domain() -> Name {
 }
 
 /// What a cluster's DNS says of the cluster's domain. It is silent only if the server is.
-pub async fn ask_cluster_dns(server: SocketAddr) -> Reply {
-    // If we have the domain wrong, the server may wait for its own upstream. Another opcode it rejects itself.
+pub async fn ask_cluster_dns(server: SocketAddr) -> ProbeReply {
+    // If we have the domain wrong, the server may wait for its own upstream. It rejects a STATUS
+    // query by itself, so that shows whether it is alive.
     let domain = cluster_domain();
     let status = ask_with(server, domain.view(), OpCode::Status);
     let (reply, sign_of_life) = tokio::join!(ask(server, domain.view()), status);
-    reply.max(sign_of_life.min(Reply::Failure))
+    reply.max(sign_of_life.min(ProbeReply::Failure))
 }
 
-pub async fn ask(server: SocketAddr, zone: NameRef<'_>) -> Reply {
+pub async fn ask(server: SocketAddr, zone: NameRef<'_>) -> ProbeReply {
     ask_with(server, zone, OpCode::Query).await
 }
 
-async fn ask_with(server: SocketAddr, zone: NameRef<'_>, opcode: OpCode) -> Reply {
+async fn ask_with(server: SocketAddr, zone: NameRef<'_>, opcode: OpCode) -> ProbeReply {
     for _ in 0..ATTEMPTS {
-        if let Ok(Ok(code)) = timeout(PATIENCE, exchange(server, zone, opcode)).await {
+        if let Ok(Ok(code)) = timeout(TIMEOUT, exchange(server, zone, opcode)).await {
             return code.into();
         }
     }
-    Reply::None
+    ProbeReply::None
 }
 
 async fn exchange(

@@ -97,7 +97,7 @@ impl Interception {
         self.local.iter().copied().zip(FIRST_ZONE..)
     }
 
-    /// What [`take`] returns is left to kube-proxy, as a query for the `kube-dns` address.
+    /// A packet that [`take`] does not accept goes on to kube-proxy, as a query for the `kube-dns` address.
     fn queries(&self) -> Vec<Rule> {
         let mut rules = vec![
             // These are routed already, so they cannot be sent elsewhere.

@@ -188,7 +188,7 @@ fn keep_earlier_addresses(
     Ok(())
 }
 
-/// The rules pass by a server without `--intercept`.
+/// Warns of rules from an earlier `--intercept`, which send no queries to a server without that flag.
 fn leftover_rules(address: IpAddr) -> Option<String> {
     let Interception { cluster_dns, local } =
         Interception::installed(Family::of(address)).ok()??;

@@ -39,12 +39,12 @@ pub(super) fn examine(packet: &[u8], arrival: &Arrival) -> Verdict {
         return Verdict::Silence;
     };
     let transport = if arrival.protocol == Protocol::Udp { Transport::Udp } else { Transport::Tcp };
-    let examiner = Examiner::default();
+    let normalizer = Normalizer::default();
     if let Ok(request) = Request::from_bytes(packet.to_vec(), arrival.client, transport) {
         // The handler never waits, so it needs no runtime and no queue that a flood could fill.
-        examiner.handle_request::<_, TokioTime>(&request, examiner.clone()).now_or_never();
+        normalizer.handle_request::<_, TokioTime>(&request, normalizer.clone()).now_or_never();
     }
-    examiner.verdict.get().cloned().unwrap_or_else(|| unreadable(&header.metadata))
+    normalizer.verdict.get().cloned().unwrap_or_else(|| unreadable(&header.metadata))
 }
 
 /// A reply of just a header.
@@ -69,12 +69,12 @@ fn rejection(request: &Metadata, code: ResponseCode) -> Metadata {
 }
 
 #[derive(Clone, Default)]
-struct Examiner {
+struct Normalizer {
     verdict: Arc<OnceLock<Verdict>>,
 }
 
 #[async_trait]
-impl RequestHandler for Examiner {
+impl RequestHandler for Normalizer {
     async fn handle_request<R: ResponseHandler, T: Time>(
         &self,
         request: &Request,
@@ -146,7 +146,7 @@ fn plain_form(request: &Request) -> Result<Vec<u8>, ResponseCode> {
 }
 
 #[async_trait]
-impl ResponseHandler for Examiner {
+impl ResponseHandler for Normalizer {
     async fn send_response<'a>(
         &mut self,
         response: MessageResponse<

@@ -78,13 +78,13 @@ impl ZoneFile {
         if let Some(zone) = inherited {
             source.publish(zone, 0);
         }
-        let mut follower =
-            Follower { versions, watches: HashMap::new(), events, removal: None, refused: None };
-        follower.accept(&source, contents);
+        let mut reloader =
+            Reloader { versions, watches: HashMap::new(), events, removal: None, refused: None };
+        reloader.accept(&source, contents);
         if let Some(poll) = source.file.reload {
             let weak = Arc::downgrade(&source);
             let thread = thread::Builder::new().name("zone-file".into());
-            thread.spawn(move || follower.run(&weak, &received, poll)).map_err(|error| {
+            thread.spawn(move || reloader.run(&weak, &received, poll)).map_err(|error| {
                 Location::whole_file(&source.feed.label)
                     .error(format!("cannot start a watcher: {error}"))
             })?;
@@ -118,7 +118,7 @@ impl Drop for ZoneFile {
     }
 }
 
-struct Follower {
+struct Reloader {
     versions: Versions,
     watches: HashMap<PathBuf, FileWatch>,
     events: Sender<Event>,
@@ -128,7 +128,7 @@ struct Follower {
     refused: Option<Problems>,
 }
 
-impl Follower {
+impl Reloader {
     fn run(mut self, source: &Weak<ZoneFile>, events: &Receiver<Event>, poll: Duration) {
         loop {
             if let Err(error) = self.watch_files(poll) {

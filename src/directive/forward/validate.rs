@@ -21,7 +21,7 @@ pub(super) fn unreachable(
         reach.0.iter().all(|zone| zones.contains(zone.view()))
             && reach.intersection(except).0.is_empty()
     };
-    if let Some(owner) = block.claims.iter().find(|it| takes_all(&it.zones, &it.fallthrough)) {
+    if let Some(owner) = block.owned_zones.iter().find(|it| takes_all(&it.zones, &it.fallthrough)) {
         let at = &owner.at;
         return Some(format!(
             "the source at {at} owns all its names; give that one zones or `fallthrough`"

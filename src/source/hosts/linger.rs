@@ -13,7 +13,7 @@ use crate::zone::{Record, Records};
 
 pub const LINGER: Duration = Duration::from_millis(1500);
 
-/// The served records are the file's, followed by the lingering ones. This has the latter's times.
+/// When each lingering record expires. The served records are the file's, and then these, in this order.
 #[derive(Default)]
 pub(super) struct Lingering {
     expiries: Vec<Instant>,

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 pub use entry::{HostsEntry, hosts_line};
 pub(super) use linger::LINGER;
 use linger::Lingering;
-pub use parse::{Parsed, parse};
+pub use parse::{HostsFile, parse};
 use tracing::{info, warn};
 
 use super::{Feed, Snapshot, SourceKind, WatchedFile};
@@ -19,7 +19,7 @@ use crate::files::{self, FileWatch, Observer, Reading};
 use crate::zone::Records;
 
 const MAX_FILE_SIZE: usize = 64 << 20;
-const WRITER_PATIENCE: Duration = Duration::from_secs(1);
+const WRITER_TIMEOUT: Duration = Duration::from_secs(1);
 pub const ORPHANED: &str = "is a mount of a file that was deleted or replaced outside, so it will never change; mount its folder, or restart the pod";
 
 /// Watches one file until it is dropped.
@@ -59,24 +59,24 @@ impl HostsSource {
 fn wait_for_writer(path: &Path) {
     let was_just_emptied = |meta: std::fs::Metadata| {
         let age = meta.modified().ok().and_then(|time| time.elapsed().ok());
-        meta.is_file() && meta.len() == 0 && age.is_some_and(|age| age < WRITER_PATIENCE)
+        meta.is_file() && meta.len() == 0 && age.is_some_and(|age| age < WRITER_TIMEOUT)
     };
     let start = Instant::now();
-    while path.metadata().is_ok_and(was_just_emptied) && start.elapsed() < WRITER_PATIENCE {
-        std::thread::sleep(WRITER_PATIENCE / 100);
+    while path.metadata().is_ok_and(was_just_emptied) && start.elapsed() < WRITER_TIMEOUT {
+        std::thread::sleep(WRITER_TIMEOUT / 100);
     }
 }
 
 /// What serving this file would warn of.
-pub fn complaints(path: &Path) -> Vec<String> {
+pub fn warnings(path: &Path) -> Vec<String> {
     let name = path.display().to_string();
     let reading =
         files::read_regular(path, MAX_FILE_SIZE).map_or_else(Reading::Unreadable, Reading::Content);
     interpret(reading, &name)
-        .map_or_else(|cause| vec![format!("{name} {cause}")], |parsed| parsed.complaints)
+        .map_or_else(|cause| vec![format!("{name} {cause}")], |parsed| parsed.warnings)
 }
 
-fn interpret(reading: Reading, path: &str) -> Result<Parsed, String> {
+fn interpret(reading: Reading, path: &str) -> Result<HostsFile, String> {
     match reading {
         Reading::Content(bytes) => parse(&files::decode(&bytes), path),
         Reading::Unreadable(error) => Err(format!("cannot be read: {error}")),
@@ -89,7 +89,7 @@ struct Publisher {
     is_watched: bool,
     has_warned: bool,
     lingering: Lingering,
-    /// The last reading's complaints, which need not be repeated when another line changes.
+    /// The last reading's warnings, which need not be repeated when another line changes.
     reported: Vec<String>,
 }
 
@@ -128,18 +128,15 @@ impl Observer for Publisher {
 }
 
 impl Publisher {
-    fn accept(&mut self, parsed: Parsed) {
-        for complaint in
-            parsed.complaints.iter().filter(|complaint| !self.reported.contains(complaint))
-        {
-            warn!("{complaint}");
+    fn accept(&mut self, parsed: HostsFile) {
+        for warning in parsed.warnings.iter().filter(|warning| !self.reported.contains(warning)) {
+            warn!("{warning}");
         }
-        if parsed.skipped > parsed.complaints.len()
-            && parsed.skipped != self.feed.snapshot().skipped
+        if parsed.skipped > parsed.warnings.len() && parsed.skipped != self.feed.snapshot().skipped
         {
             warn!("{}: {} entries are skipped in all", self.feed.label, parsed.skipped);
         }
-        self.reported = parsed.complaints;
+        self.reported = parsed.warnings;
         let count = parsed.records.len();
         // Without a watch, nothing would ever end the lingering.
         let records = match self.is_watched || count == 0 {

@@ -6,19 +6,19 @@ use super::hosts_line;
 use crate::zone::{Origin, Record, Records};
 
 const MAX_RECORDS: usize = 2_000_000;
-const MAX_COMPLAINTS: usize = 10;
+const MAX_WARNINGS: usize = 10;
 
 #[derive(Debug, Default)]
-pub struct Parsed {
+pub struct HostsFile {
     pub records: Records,
     pub skipped: usize,
     /// File, line and cause of the first few entries that were skipped.
-    pub complaints: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// A bad entry is skipped. Only a file that passes the limit is an error.
-pub fn parse(text: &str, path: &str) -> Result<Parsed, String> {
-    let mut parsed = Parsed::default();
+pub fn parse(text: &str, path: &str) -> Result<HostsFile, String> {
+    let mut parsed = HostsFile::default();
     // A carriage return alone also ends a line, as in files from old Macs.
     let lines = text.lines().flat_map(|line| line.split('\r'));
     for (number, line) in (1..).zip(lines) {
@@ -38,8 +38,8 @@ pub fn parse(text: &str, path: &str) -> Result<Parsed, String> {
                 }),
                 Err(cause) => {
                     parsed.skipped += 1;
-                    if parsed.complaints.len() < MAX_COMPLAINTS {
-                        parsed.complaints.push(format!("{origin}: entry skipped: {cause}"));
+                    if parsed.warnings.len() < MAX_WARNINGS {
+                        parsed.warnings.push(format!("{origin}: entry skipped: {cause}"));
                     }
                 }
             }

@@ -58,7 +58,7 @@ pub struct ApiServer {
     local_names: LocalNames,
     publisher: Arc<Publisher>,
     session: tokio::sync::Mutex<Option<Arc<Session>>>,
-    /// An address that took our connection and then let us down.
+    /// An address that accepted our connection and then failed a request.
     suspect: Mutex<Option<SocketAddr>>,
 }
 
@@ -106,12 +106,12 @@ impl ApiServer {
             [] => discovery::cluster_in(name).is_some(),
             names => names.iter().any(|it| it.view() == name),
         });
-        let mut detours = self.publisher.apiserver_addresses();
-        named.retain(|&address| detours.iter().all(|endpoint| endpoint.ip() != address));
+        let mut fallbacks = self.publisher.apiserver_addresses();
+        named.retain(|&address| fallbacks.iter().all(|endpoint| endpoint.ip() != address));
         for port in [dial::port(url)].into_iter().chain(USUAL_PORTS) {
-            detours.extend(named.iter().map(|&address| SocketAddr::new(address, port)));
+            fallbacks.extend(named.iter().map(|&address| SocketAddr::new(address, port)));
         }
-        Hints { local, detours, suspect: *self.suspect.lock() }
+        Hints { local, fallbacks, suspect: *self.suspect.lock() }
     }
 }
 

@@ -45,30 +45,30 @@ pub struct Hints {
     /// What our own tables say of the server's name.
     pub local: Vec<IpAddr>,
     /// Where else the API server may be.
-    pub detours: Vec<SocketAddr>,
+    pub fallbacks: Vec<SocketAddr>,
     /// To be tried last.
     pub suspect: Option<SocketAddr>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Step {
+enum Attempt {
     Dial(SocketAddr),
-    Detour(SocketAddr),
+    Fallback(SocketAddr),
     /// Ask the system's resolver.
     Resolve,
 }
 
-impl Step {
+impl Attempt {
     fn address(self) -> Option<SocketAddr> {
         match self {
-            Self::Dial(address) | Self::Detour(address) => Some(address),
+            Self::Dial(address) | Self::Fallback(address) => Some(address),
             Self::Resolve => None,
         }
     }
 }
 
 enum Progress {
-    Connected(Box<Stream>, Step),
+    Connected(Box<Stream>, Attempt),
     Resolved(Vec<SocketAddr>),
 }
 
@@ -96,7 +96,7 @@ impl Dialler {
         let uses_tls = |url: &Uri| url.scheme_str() == Some("https");
         // An old address may be someone else's by now, and only a certificate would tell.
         if config.accept_invalid_certs || !uses_tls(&url) {
-            hints.detours.clear();
+            hints.fallbacks.clear();
         }
         let needs_trust = uses_tls(&url) || proxy.as_ref().is_some_and(uses_tls);
         let trust = match config.root_cert.clone() {
@@ -153,7 +153,7 @@ impl Dialler {
             };
             match outcome {
                 Some(Ok(Progress::Connected(stream, step))) => {
-                    if let Step::Detour(peer) = step {
+                    if let Attempt::Fallback(peer) = step {
                         info!(
                             "reached the API server {} at its endpoint {peer}",
                             origin(&self.url)
@@ -163,7 +163,7 @@ impl Dialler {
                     return Ok(*stream);
                 }
                 Some(Ok(Progress::Resolved(addresses))) => {
-                    steps = addresses.into_iter().map(Step::Dial).chain(steps).collect();
+                    steps = addresses.into_iter().map(Attempt::Dial).chain(steps).collect();
                 }
                 Some(Err(failure)) => failures.push(failure),
                 None => {
@@ -175,7 +175,7 @@ impl Dialler {
         }
     }
 
-    async fn attempt(&self, step: Step) -> Result<Progress, String> {
+    async fn attempt(&self, step: Attempt) -> Result<Progress, String> {
         let Some(address) = step.address() else {
             let (host, port) = (host(&self.url), port(&self.url));
             let lookup = within_deadline(async { Ok(lookup_host((host, port)).await?.collect()) });
@@ -211,15 +211,22 @@ pub fn port(url: &Uri) -> u16 {
 }
 
 /// The system's resolver may well be this process, so it comes last for a name that we serve.
-fn plan(host: &str, port: u16, hints: &Hints) -> VecDeque<Step> {
-    let dial = |address: IpAddr| Step::Dial((address, port).into());
-    let detours = hints.detours.iter().copied().map(Step::Detour);
+fn plan(host: &str, port: u16, hints: &Hints) -> VecDeque<Attempt> {
+    let dial = |address: IpAddr| Attempt::Dial((address, port).into());
+    let fallbacks = hints.fallbacks.iter().copied().map(Attempt::Fallback);
     match host.parse() {
-        Ok(address) => [dial(address)].into_iter().chain(detours).collect(),
-        Err(_) if hints.local.is_empty() => [Step::Resolve].into_iter().chain(detours).collect(),
-        Err(_) => {
-            hints.local.iter().copied().map(dial).chain(detours).chain([Step::Resolve]).collect()
+        Ok(address) => [dial(address)].into_iter().chain(fallbacks).collect(),
+        Err(_) if hints.local.is_empty() => {
+            [Attempt::Resolve].into_iter().chain(fallbacks).collect()
         }
+        Err(_) => hints
+            .local
+            .iter()
+            .copied()
+            .map(dial)
+            .chain(fallbacks)
+            .chain([Attempt::Resolve])
+            .collect(),
     }
 }
 
@@ -237,11 +244,11 @@ mod tests {
     #[test]
     fn the_resolver_comes_last_for_a_name_that_we_serve() {
         let [own, learnt] = ["192.0.2.1:443", "192.0.2.2:6443"].map(|text| text.parse().unwrap());
-        let (dial, detour) = (Step::Dial(own), Step::Detour(learnt));
-        let mut hints = Hints { detours: vec![learnt], ..Hints::default() };
-        assert_eq!(plan("192.0.2.1", 443, &hints), [dial, detour]);
-        assert_eq!(plan("api.example", 443, &hints), [Step::Resolve, detour]);
+        let (dial, fallback) = (Attempt::Dial(own), Attempt::Fallback(learnt));
+        let mut hints = Hints { fallbacks: vec![learnt], ..Hints::default() };
+        assert_eq!(plan("192.0.2.1", 443, &hints), [dial, fallback]);
+        assert_eq!(plan("api.example", 443, &hints), [Attempt::Resolve, fallback]);
         hints.local.push(own.ip());
-        assert_eq!(plan("api.example", 443, &hints), [dial, detour, Step::Resolve]);
+        assert_eq!(plan("api.example", 443, &hints), [dial, fallback, Attempt::Resolve]);
     }
 }

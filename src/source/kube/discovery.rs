@@ -20,10 +20,10 @@ const PATH: &str = "/.well-known/openid-configuration";
 const RECHECK_SECONDS: RangeInclusive<u64> = 480..=720;
 /// An API server that is starting forbids everything until it has read its roles. A refusal is
 /// believed only when it lasts this long while a watch is let in.
-const LASTING: Duration = Duration::from_secs(3);
+const REFUSAL_GRACE: Duration = Duration::from_secs(3);
 
 /// For this long after a refusal, somebody may be about to grant the permission.
-const PROMPT: Duration = Duration::from_secs(60);
+const QUICK_RETRY_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
 struct Document {
@@ -33,14 +33,14 @@ struct Document {
 pub async fn follow(server: Arc<ApiServer>, publisher: Arc<Publisher>) {
     let mut backoff = Backoff::default();
     let mut refused_since: Option<Instant> = None;
-    let mut complaint = String::new();
-    let mut complain = |cause: String| {
-        if complaint != cause {
+    let mut last_cause = String::new();
+    let mut warn_once = |cause: String| {
+        if last_cause != cause {
             warn!(
                 "cannot learn the cluster's name: {cause}. Set `cluster NAME` in `endpoints`, or \
                  --cluster; names that need no cluster name are served meanwhile"
             );
-            complaint = cause;
+            last_cause = cause;
         }
     };
     loop {
@@ -49,7 +49,7 @@ pub async fn follow(server: Arc<ApiServer>, publisher: Arc<Publisher>) {
             Ok(Document { issuer }) => {
                 let cluster = cluster_of(&issuer);
                 match &cluster {
-                    None => complain(format!("the issuer {issuer:?} is not api.internal.NAME")),
+                    None => warn_once(format!("the issuer {issuer:?} is not api.internal.NAME")),
                     Some(name) if cluster != publisher.cluster() => info!("the cluster is {name}"),
                     Some(_) => {}
                 }
@@ -62,15 +62,17 @@ pub async fn follow(server: Arc<ApiServer>, publisher: Arc<Publisher>) {
                 // The watches report a server that cannot be reached or does not know us.
                 refused_since = (is_an_answer(&error) && publisher.is_watching())
                     .then(|| refused_since.unwrap_or_else(Instant::now));
-                let has_lasted = refused_since.is_some_and(|since| since.elapsed() >= LASTING);
+                let has_lasted =
+                    refused_since.is_some_and(|since| since.elapsed() >= REFUSAL_GRACE);
                 if has_lasted && publisher.cluster().is_none() {
-                    complain(error.to_string());
+                    warn_once(error.to_string());
                     publisher.send(Update::Cluster(None)).await;
                 }
                 // Each refusal costs a new connection, so one that has become the rule is asked about rarely.
                 let age = refused_since.map_or(Duration::ZERO, |since| since.elapsed());
-                let rest =
-                    age.min(Duration::from_secs(*RECHECK_SECONDS.start())).saturating_sub(PROMPT);
+                let rest = age
+                    .min(Duration::from_secs(*RECHECK_SECONDS.start()))
+                    .saturating_sub(QUICK_RETRY_PERIOD);
                 sleep(error.retry_after() + backoff.next_pause() + rest).await;
             }
         }

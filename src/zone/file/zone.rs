@@ -1,8 +1,8 @@
 //! One version of a zone file, served by hickory-server.
 //!
-//! hickory-server holds the records, and finds answers, referrals and glue. But it lets
-//! a wildcard match names that exist, and reads the whole zone to deny a name. So an index of our own first
-//! says which name the answer comes from (RFC 4592 section 3.3).
+//! hickory-server holds the records, and finds each set and its glue. But it lets a wildcard match names
+//! that exist, and reads the whole zone to deny a name. So an index of our own first says which name the
+//! answer comes from (RFC 4592 section 3.3), and `resolve` follows aliases and delegations.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -36,7 +36,7 @@ pub struct FileZone {
 }
 
 /// Where a name stands in the zone.
-enum Node<'a> {
+enum Position<'a> {
     /// The name that has its records: itself, or a wildcard.
     Present {
         source: Name,
@@ -114,19 +114,19 @@ impl FileZone {
         self.types.get(&name.to_name()).is_some_and(|types| types.contains(&record_type))
     }
 
-    fn locate<'a>(&'a self, name: NameRef<'a>, record_type: RecordType) -> Node<'a> {
+    fn locate<'a>(&'a self, name: NameRef<'a>, record_type: RecordType) -> Position<'a> {
         let below_origin = name.ancestry().take_while(|it| *it != self.origin.view());
         // A delegation's DS record is on this side of the cut.
         let cuts = below_origin.skip(usize::from(record_type == RecordType::DS));
         if let Some(cut) = cuts.filter(|name| self.has(*name, RecordType::NS)).last() {
-            return Node::Delegated { cut };
+            return Position::Delegated { cut };
         }
         let source = match name.ancestry().find(|it| self.types.contains_key(&it.to_name())) {
             Some(encloser) if encloser == name => Some(name.to_name()),
             encloser => encloser.and_then(|encloser| Name::from_zone_text("*", encloser).ok()),
         };
         let found = source.and_then(|source| Some((self.types.get(&source)?, source)));
-        found.map_or(Node::Absent, |(types, source)| Node::Present { source, types })
+        found.map_or(Position::Absent, |(types, source)| Position::Present { source, types })
     }
 
     /// hickory-server's answer, if `name` has records of the type.
@@ -156,14 +156,16 @@ impl FileZone {
         let (mut name, mut sections) = (name.to_name(), Sections::default());
         for _ in 0..=MAX_ALIASES {
             let (source, types) = match self.locate(name.view(), asked) {
-                Node::Present { source, types } => (source, types),
-                Node::Delegated { cut } => {
+                Position::Present { source, types } => (source, types),
+                Position::Delegated { cut } => {
                     let Sections { answer: authority, additional, .. } =
                         self.find(cut, RecordType::NS);
                     return (Rcode::NOERROR, Sections { authority, additional, ..sections });
                 }
-                Node::Absent if !sections.answer.is_empty() => return (Rcode::NOERROR, sections),
-                Node::Absent => return (Rcode::NXDOMAIN, self.denial(sections)),
+                Position::Absent if !sections.answer.is_empty() => {
+                    return (Rcode::NOERROR, sections);
+                }
+                Position::Absent => return (Rcode::NXDOMAIN, self.denial(sections)),
             };
             // ANY gets one set of records (RFC 8482 section 4.1).
             let wanted = types.iter().find(|it| **it == asked || asked == RecordType::ANY);

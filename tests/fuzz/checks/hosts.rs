@@ -16,9 +16,9 @@ static SCOPE: LazyLock<Scope> =
 pub fn check(input: &[u8]) -> bool {
     let text = decode(input);
     let parsed = parse(&text, "hosts").expect("only a huge file is refused");
-    assert_eq!(parsed.complaints.len(), parsed.skipped.min(10));
-    for complaint in &parsed.complaints {
-        assert!(complaint.starts_with("hosts:") && complaint.len() < 300, "{complaint}");
+    assert_eq!(parsed.warnings.len(), parsed.skipped.min(10));
+    for warning in &parsed.warnings {
+        assert!(warning.starts_with("hosts:") && warning.len() < 300, "{warning}");
     }
     let text = text.replace("\r\n", "\n");
     let lines: Vec<_> = text.split(['\n', '\r']).collect();

@@ -37,7 +37,8 @@ pub struct Inventory {
     scopes: BTreeMap<WatchScope, Held>,
     /// The `default/kubernetes` slices as they last were with addresses.
     apiserver: Vec<Slice>,
-    /// Likewise the labelled slices that give the API server's names, until there are any of the above.
+    /// While `apiserver` is empty: the labelled slices with the API server's names, as they last were
+    /// with addresses.
     stand_ins: Vec<Slice>,
 }
 

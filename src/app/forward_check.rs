@@ -10,14 +10,14 @@ use tokio::runtime::Handle;
 
 use crate::corefile::{Located, Problem, reaches};
 use crate::node::DNS_PORT;
-use crate::node::probe::{self, Reply};
+use crate::node::probe::{self, ProbeReply};
 use crate::pipeline::{Block, Service};
 use crate::upstream::Forwarder;
 use crate::wire::{Name, NameRef};
 
 /// The server that has the queries now.
 #[derive(Clone, Copy)]
-pub(super) enum Incumbent {
+pub(super) enum CurrentServer {
     Predecessor(SocketAddr),
     ClusterDns(SocketAddr),
 }
@@ -26,7 +26,7 @@ pub(super) enum Incumbent {
 pub(super) async fn check_forwarding(
     service: &Service,
     previous: &Service,
-    incumbent: Incumbent,
+    current: CurrentServer,
     runtime: &Handle,
 ) -> Vec<Problem> {
     let mut new = Vec::new();
@@ -41,9 +41,9 @@ pub(super) async fn check_forwarding(
     let mut problems: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
     let probes = &Probes::default();
     if problems.is_empty() {
-        problems.extend(check_cluster_domain(service, incumbent, probes).await);
+        problems.extend(check_cluster_domain(service, current, probes).await);
     }
-    if let Incumbent::ClusterDns(server) = incumbent {
+    if let CurrentServer::ClusterDns(server) = current {
         problems.extend(check_coverage(service, server, probes).await);
         for (block, forwarder) in new {
             problems.extend(check_errors(block, forwarder, server, probes).await);
@@ -54,10 +54,10 @@ pub(super) async fn check_forwarding(
 
 /// The replies of one round of checks, so that no server is asked about a zone twice.
 #[derive(Default)]
-struct Probes(Mutex<HashMap<(SocketAddr, Name), Reply>>);
+struct Probes(Mutex<HashMap<(SocketAddr, Name), ProbeReply>>);
 
 impl Probes {
-    async fn ask(&self, server: SocketAddr, zone: NameRef<'_>) -> Reply {
+    async fn ask(&self, server: SocketAddr, zone: NameRef<'_>) -> ProbeReply {
         let key = (server, zone.to_name());
         if let Some(&reply) = self.0.lock().get(&key) {
             return reply;
@@ -68,11 +68,11 @@ impl Probes {
     }
 
     /// The best reply of the forwarder's upstreams. Those over TLS are not asked.
-    async fn ask_upstreams(&self, forwarder: &Forwarder, zone: NameRef<'_>) -> Reply {
+    async fn ask_upstreams(&self, forwarder: &Forwarder, zone: NameRef<'_>) -> ProbeReply {
         let upstreams = forwarder.upstreams();
         let plain = upstreams.iter().filter(|upstream| !upstream.address.tls);
         let replies = join_all(plain.map(|it| self.ask(it.address.socket, zone))).await;
-        replies.into_iter().max().unwrap_or(Reply::None)
+        replies.into_iter().max().unwrap_or(ProbeReply::None)
     }
 }
 
@@ -96,10 +96,10 @@ async fn check_answers(
 /// Catches an upstream that answers, but is some other resolver than the cluster's.
 async fn check_cluster_domain(
     service: &Service,
-    incumbent: Incumbent,
+    current: CurrentServer,
     probes: &Probes,
 ) -> Option<Problem> {
-    let (Incumbent::Predecessor(server) | Incumbent::ClusterDns(server)) = incumbent;
+    let (CurrentServer::Predecessor(server) | CurrentServer::ClusterDns(server)) = current;
     let domain = probe::cluster_domain();
     let domain = domain.view();
     let Located { value: forwarder, at } = forwarder_for(service, domain, |_| true)?;
@@ -109,17 +109,17 @@ async fn check_cluster_domain(
         let next = forwarder_for(service, domain, |own| reaches(upstream, own));
         next.is_some_and(|next| Arc::ptr_eq(&next.value, forwarder))
     };
-    if let Incumbent::Predecessor(_) = incumbent
+    if let CurrentServer::Predecessor(_) = current
         && !upstreams.is_empty()
         && upstreams.iter().all(|upstream| comes_back(upstream.address.socket))
     {
         return Some(at.error(format!("{} is our own address", upstream_names(forwarder))));
     }
-    if let Reply::None | Reply::Success = probes.ask_upstreams(forwarder, domain).await {
+    if let ProbeReply::None | ProbeReply::Success = probes.ask_upstreams(forwarder, domain).await {
         return None;
     }
     let problem = at.error(format!("{} does not know {domain}", upstream_names(forwarder)));
-    (probes.ask(server, domain).await == Reply::Success).then_some(problem)
+    (probes.ask(server, domain).await == ProbeReply::Success).then_some(problem)
 }
 
 /// Catches an upstream that answers only with errors, for a zone that CoreDNS answers. A CoreDNS that
@@ -135,12 +135,12 @@ async fn check_errors(
     }
     for zone in forwarder.plan.settings.from.intersection(&block.config.zones()).0 {
         let fault = match probes.ask_upstreams(forwarder, zone.view()).await {
-            Reply::Refusal => "refuses",
-            Reply::Failure => "fails",
+            ProbeReply::Refusal => "refuses",
+            ProbeReply::Failure => "fails",
             _ => continue,
         };
-        if probes.ask(cluster_dns, zone.view()).await >= Reply::NoSuchZone
-            || probes.ask(cluster_dns, probe::cluster_domain().view()).await == Reply::Refusal
+        if probes.ask(cluster_dns, zone.view()).await >= ProbeReply::NoSuchZone
+            || probes.ask(cluster_dns, probe::cluster_domain().view()).await == ProbeReply::Refusal
         {
             let upstreams = upstream_names(forwarder);
             return Some(
@@ -159,8 +159,8 @@ async fn check_coverage(
 ) -> Option<Problem> {
     let cluster_domain = probe::cluster_domain();
     for (domain, names, in_use) in [
-        (cluster_domain.view(), &*cluster_domain.to_string(), Reply::Success),
-        (NameRef::ROOT, "names outside the cluster", Reply::NoSuchZone),
+        (cluster_domain.view(), &*cluster_domain.to_string(), ProbeReply::Success),
+        (NameRef::ROOT, "names outside the cluster", ProbeReply::NoSuchZone),
     ] {
         let mut addresses = service.blocks.iter().flat_map(|block| block.config.all_addresses());
         let uncovered = addresses.find(|address| {

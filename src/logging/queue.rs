@@ -14,9 +14,9 @@ use crate::metrics::GLOBAL;
 const MAX_QUEUED_LINES: usize = 4096;
 /// The queue's own limit is in lines, and a line's length is the user's choice.
 const MAX_QUEUED_BYTES: usize = 512 << 10;
-const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub(super) struct Outlet {
+pub(super) struct LogQueue {
     open: fn() -> Box<dyn Write + Send>,
     /// Made, with its thread, for the first line.
     queue: OnceLock<NonBlocking>,
@@ -24,7 +24,7 @@ pub(super) struct Outlet {
     queued_bytes: AtomicUsize,
 }
 
-impl Outlet {
+impl LogQueue {
     pub const fn new(open: fn() -> Box<dyn Write + Send>) -> Self {
         let queued_bytes = AtomicUsize::new(0);
         Self { open, queue: OnceLock::new(), guard: Mutex::new(None), queued_bytes }
@@ -53,7 +53,7 @@ impl Outlet {
         // The guard reports a full queue on standard output, which may be the output that is blocked.
         let (done, waiting) = mpsc::channel::<()>();
         thread::spawn(move || drop((guard, done)));
-        let _ = waiting.recv_timeout(FLUSH_PATIENCE);
+        let _ = waiting.recv_timeout(FLUSH_TIMEOUT);
     }
 }
 

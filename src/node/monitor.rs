@@ -16,18 +16,18 @@ pub struct AddressState {
     pub losses: u64,
 }
 
-pub struct Presence {
+pub struct AddressMonitor {
     addresses: Mutex<BTreeMap<IpAddr, AddressState>>,
     subscribed: Once,
 }
 
-impl Default for Presence {
+impl Default for AddressMonitor {
     fn default() -> Self {
         Self { addresses: Mutex::default(), subscribed: Once::new() }
     }
 }
 
-impl Presence {
+impl AddressMonitor {
     /// Follows these addresses in place of the earlier ones, on the current runtime.
     pub fn follow(self: &Arc<Self>, addresses: impl Iterator<Item = IpAddr>) {
         let earlier = self.states();
