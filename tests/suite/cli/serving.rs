@@ -72,10 +72,7 @@ fn serving_flags_stand_in_for_a_corefile() {
     assert_eq!(server.addresses("a.k8s.local"), ["192.0.2.1", "192.0.2.2"]);
     let reply = dns::tcp(second, &dns::query("db.corp.example", RecordType::A));
     assert_eq!((dns::answers(&reply), reply.answers[0].ttl), (vec!["192.0.2.2".into()], 30));
-    assert_eq!(
-        server.ask("b.k8s.local", RecordType::A).metadata.response_code,
-        ResponseCode::NXDomain
-    );
+    assert_eq!(server.rcode("b.k8s.local", RecordType::A), ResponseCode::NXDomain);
     for name in ["db.vendor.example", "unlisted.example", "unlisted.example"] {
         assert_eq!(server.addresses(name), ["198.51.100.1"]);
     }

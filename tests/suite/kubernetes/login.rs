@@ -212,7 +212,7 @@ fn a_broken_kubeconfig_is_named_and_never_quoted() {
     ] {
         let sidecar = serve(site_with(&with_user(user)), ENDPOINTS);
         sidecar.process.wait_for_log(message);
-        assert_eq!(sidecar.ask(API, RecordType::A).metadata.response_code, ResponseCode::ServFail);
+        assert_eq!(sidecar.rcode(API, RecordType::A), ResponseCode::ServFail);
         assert_not_logged(&sidecar, &["s3cret"]);
     }
 }

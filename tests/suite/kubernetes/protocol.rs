@@ -151,7 +151,7 @@ fn a_passing_refusal_of_discovery_does_not_make_the_api_name_absent() {
             refusals += usize::from(!open_watches.is_empty());
             reply(stream, 403, &[]);
         } else {
-            let code = sidecar.ask(API, RecordType::A).metadata.response_code;
+            let code = sidecar.rcode(API, RecordType::A);
             assert_eq!(code, ResponseCode::ServFail);
             reply(stream, 200, &[json!({ "issuer": format!("https://{API}") })]);
             break;

@@ -98,7 +98,7 @@ fn the_cluster_flag_serves_a_service_without_a_selector_and_forwards_other_names
         });
         assert_eq!(sidecar.addresses("events.etcd.internal.prod.example.com"), ["192.0.2.11"]);
         for name in ["other.internal.prod.example.com", "etcd.internal.prod.example.com"] {
-            let code = sidecar.ask(name, RecordType::A).metadata.response_code;
+            let code = sidecar.rcode(name, RecordType::A);
             assert_eq!(code, ResponseCode::YXDomain, "{name} was not forwarded");
         }
     });
@@ -175,7 +175,7 @@ fn only_trusted_labels_and_named_services_count(cluster: &Cluster, sidecar: &Sid
     for name in ["web.k8s.local", "www.k8s.local"] {
         sidecar.wait_for_addresses(name, &["192.0.2.21", "192.0.2.22"]);
     }
-    let code = |name| sidecar.ask(name, RecordType::A).metadata.response_code;
+    let code = |name| sidecar.rcode(name, RecordType::A);
     assert_eq!(code("stray.internal.demo.k8s.local"), ResponseCode::NXDomain);
 
     const CONTROLLER: &str = "kops-controller.internal.demo.k8s.local";

@@ -63,7 +63,7 @@ fn a_start_that_finds_the_file_just_emptied_waits_for_the_writer() {
 #[test]
 fn additions_changes_and_removals_are_served() {
     let server = serve(HOSTS, "cache");
-    let code = |name| server.ask(name, RecordType::A).metadata.response_code;
+    let code = |name| server.rcode(name, RecordType::A);
     assert_eq!(code("new.k8s.local"), ResponseCode::NXDomain);
     server.site.files.write("hosts", format!("{HOSTS}192.0.2.7 new.k8s.local\n"));
     server.wait_for_addresses("new.k8s.local", &["192.0.2.7"]);
@@ -223,9 +223,6 @@ fn a_bad_entry_is_skipped_with_its_file_line_and_cause() {
     }
     assert_eq!(server.addresses(API), ADDRESSES);
     assert_eq!(server.addresses("good.k8s.local"), ["192.0.2.1"]);
-    assert_eq!(
-        server.ask("a.k8s.local", RecordType::A).metadata.response_code,
-        ResponseCode::NXDomain
-    );
+    assert_eq!(server.rcode("a.k8s.local", RecordType::A), ResponseCode::NXDomain);
     assert_eq!(server.metric("sidecar_dns_source_skipped_entries", &[]), 6.0);
 }
