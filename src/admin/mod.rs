@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
+use inventory::ServedCounts;
 use parking_lot::Mutex;
 use report::Reloaded;
 use tokio::sync::{mpsc, oneshot};
@@ -20,21 +21,21 @@ use watch::Watchers;
 
 use crate::cache::Lookups;
 use crate::kernel_cache::KernelCacheStatus;
-use crate::node::Presence;
+use crate::node::AddressMonitor;
 use crate::pipeline::Service;
 use crate::server::Environment;
-use crate::source::{Binding, Feed};
 
-/// Each once, though several blocks may use it.
-fn feeds(service: &Service) -> Vec<&Arc<Feed>> {
-    let mut feeds: Vec<&Arc<Feed>> = Vec::new();
-    for feed in service.bindings().map(Binding::feed).chain(service.zone_files().map(|it| &it.feed))
-    {
-        if !feeds.iter().any(|known| Arc::ptr_eq(known, feed)) {
-            feeds.push(feed);
+const DEAD_WORKER: &str = "a DNS worker has died";
+
+/// The items in their order, each once. It is for short lists.
+pub fn without_repeats<T: PartialEq>(items: Vec<T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
         }
     }
-    feeds
+    kept
 }
 
 /// Asks for a reload, and is where its result goes.
@@ -47,10 +48,11 @@ pub struct Instance {
     pub is_draining: AtomicBool,
     /// Why we are not listening yet.
     pub waiting: Mutex<Option<String>>,
-    pub addresses: Arc<Presence>,
+    pub addresses: Arc<AddressMonitor>,
     /// Whether we listen with `--intercept`.
     pub is_intercepting: AtomicBool,
     reloads: mpsc::Sender<ReloadRequest>,
+    served_counts: Mutex<ServedCounts>,
     watchers: Watchers,
     started: Instant,
 }
@@ -65,6 +67,7 @@ impl Instance {
             addresses: Arc::default(),
             is_intercepting: false.into(),
             reloads,
+            served_counts: Mutex::default(),
             watchers: Watchers::default(),
             started: Instant::now(),
         })
@@ -83,8 +86,7 @@ impl Instance {
                 kernel_cache.count_hits();
             }
             let service = self.service.load();
-            let caches = service.blocks.iter().filter_map(|block| block.engines.cache.as_ref());
-            caches.for_each(|cache| cache.lookups.sample(Instant::now()));
+            service.caches().for_each(|cache| cache.lookups.sample(Instant::now()));
         }
     }
 
@@ -104,14 +106,14 @@ impl Instance {
         })
     }
 
-    /// What keeps us from being ready. A source that has started counts only if it must be `in_sync` too.
+    /// What keeps us from being ready. With `in_sync`, that includes a source whose records may be out of date.
     pub fn unready(&self, in_sync: bool) -> Vec<String> {
         let mut causes = Vec::new();
         if self.is_draining.load(Ordering::Relaxed) {
             causes.push("shutting down".to_owned());
         }
         if !self.is_alive() {
-            causes.push("a DNS worker has died".to_owned());
+            causes.push(DEAD_WORKER.to_owned());
         }
         let service = self.service.load();
         let tables = service.bindings().map(|binding| (binding.feed(), binding.has_started()));
@@ -124,8 +126,7 @@ impl Instance {
                 causes.push(format!("{} {}: {cause}", feed.kind.as_str(), feed.label));
             }
         }
-        causes.dedup();
-        causes
+        without_repeats(causes)
     }
 }
 

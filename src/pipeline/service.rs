@@ -7,12 +7,13 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 
 use super::Router;
+use crate::cache::Cache;
 use crate::chain::{Chain, Route, Routes};
 use crate::config::{BlockConfig, Config};
-use crate::corefile::Problems;
+use crate::corefile::{Located, Problems};
 use crate::directive::{self, Engines, Predecessor, Startup};
 use crate::metrics::RouteLabels;
-use crate::source::{Binding, Pool, ZoneFile};
+use crate::source::{Binding, Feed, Pool, ZoneFile};
 use crate::upstream::Forwarder;
 use crate::wire::Name;
 
@@ -75,6 +76,21 @@ impl Service {
         self.blocks.iter().flat_map(Block::bindings)
     }
 
+    /// Each once, though several blocks may use it.
+    pub fn feeds(&self) -> Vec<&Arc<Feed>> {
+        let mut feeds: Vec<&Arc<Feed>> = Vec::new();
+        for feed in self.bindings().map(Binding::feed).chain(self.zone_files().map(|it| &it.feed)) {
+            if !feeds.iter().any(|known| Arc::ptr_eq(known, feed)) {
+                feeds.push(feed);
+            }
+        }
+        feeds
+    }
+
+    pub fn caches(&self) -> impl Iterator<Item = &Arc<Cache>> {
+        self.blocks.iter().filter_map(|block| block.engines.cache.as_ref())
+    }
+
     pub fn zone_files(&self) -> impl Iterator<Item = &Arc<ZoneFile>> {
         self.blocks.iter().flat_map(|block| &block.engines.zone_files)
     }
@@ -113,7 +129,11 @@ impl Block {
     }
 
     pub fn forwarders(&self) -> impl Iterator<Item = &Arc<Forwarder>> {
-        self.engines.resolver.iter().flat_map(|it| &it.forwarders).map(|it| &it.value)
+        self.located_forwarders().map(|it| &it.value)
+    }
+
+    pub fn located_forwarders(&self) -> impl Iterator<Item = &Located<Arc<Forwarder>>> {
+        self.engines.resolver.iter().flat_map(|it| &it.forwarders)
     }
 }
 

@@ -7,7 +7,6 @@ use testbed::dns::ResponseCode::{self, NXDomain, NoError, Refused, ServFail};
 use testbed::dns::{self, DNSClass, Message, RData, Record, rdata};
 use testbed::namespace::{add_address, isolated};
 use testbed::scripted::Scripted;
-use testbed::sidecar::Sidecar;
 use testbed::wait::PATIENCE;
 
 use super::{API, serve};
@@ -158,10 +157,6 @@ fn every_path_gives_the_same_answers() {
     }
 }
 
-fn code(server: &Sidecar, name: &str, record_type: RecordType) -> ResponseCode {
-    server.ask(name, record_type).metadata.response_code
-}
-
 #[test]
 fn the_longest_zone_picks_the_block_and_others_are_refused() {
     let block = |zones, address| {
@@ -174,7 +169,7 @@ fn the_longest_zone_picks_the_block_and_others_are_refused() {
     assert_eq!(server.addresses("a.test"), ["192.0.2.1"]);
     assert_eq!(server.addresses("a.b.test"), ["192.0.2.2"]);
     assert!(!server.ask("a.test", A).metadata.recursion_available, "nothing is forwarded");
-    assert_eq!(code(&server, "a.example", A), Refused);
+    assert_eq!(server.rcode("a.example", A), Refused);
     let mut chaos = dns::query("a.test", A);
     chaos.queries[0].set_query_class(DNSClass::CH);
     assert_eq!(dns::udp(server.site.dns, &chaos).metadata.response_code, Refused);
@@ -183,7 +178,7 @@ fn the_longest_zone_picks_the_block_and_others_are_refused() {
 #[test]
 fn a_name_that_nothing_takes_gets_servfail() {
     let server = serve(FILE, "errors");
-    assert_eq!(code(&server, "other.example", A), ServFail);
+    assert_eq!(server.rcode("other.example", A), ServFail);
     server.process.wait_for_log("other.example. A: no directive in the block answers");
 }
 

@@ -10,8 +10,7 @@ use super::label;
 use super::scope::{APISERVER_NAMESPACE, APISERVER_SERVICE, Selection, WatchScope};
 use super::slice::{KOPS_LABEL, Slice, usable};
 use super::state::{Listing, State};
-use crate::source::ClusterWatch;
-use crate::source::Snapshot;
+use crate::source::{ClusterWatch, Snapshot};
 use crate::wire::Name;
 use crate::zone::{Origin, Record, Records};
 
@@ -38,7 +37,8 @@ pub struct Inventory {
     scopes: BTreeMap<WatchScope, Held>,
     /// The `default/kubernetes` slices as they last were with addresses.
     apiserver: Vec<Slice>,
-    /// Likewise the labelled slices that give the API server's names, until there are any of the above.
+    /// While `apiserver` is empty: the labelled slices with the API server's names, as they last were
+    /// with addresses.
     stand_ins: Vec<Slice>,
 }
 
