@@ -3,16 +3,14 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use thread_local::ThreadLocal;
 
 use super::{Family, Label, Page};
-
-/// More threads than this share cells, which is slower but still right.
-const SHARDS: usize = 64;
 
 /// Entries stay, so that counts survive a reload.
 static COUNTERS: Mutex<BTreeMap<Vec<Series>, Counter>> = Mutex::new(BTreeMap::new());
@@ -23,13 +21,14 @@ thread_local! {
     static CAPTURED: RefCell<Vec<Counter>> = const { RefCell::new(Vec::new()) };
 }
 
+/// A count in a [`PerThread`]. Only its own thread adds to it, so that takes no locked instruction.
 #[derive(Default)]
 pub struct Tally(AtomicU64);
 
 impl Tally {
     #[inline]
     pub fn add(&self, amount: u64) {
-        self.0.fetch_add(amount, Relaxed);
+        self.0.store(self.0.load(Relaxed).wrapping_add(amount), Relaxed);
     }
 }
 
@@ -38,25 +37,18 @@ impl Tally {
 #[repr(align(128))]
 struct Shard<T>(T);
 
-/// A `T` for each thread, made when the thread first counts.
-pub struct PerThread<T>([OnceLock<Box<Shard<T>>>; SHARDS]);
+/// A `T` for each thread, made when the thread first counts. A later thread inherits that of one that ended.
+#[derive(Default)]
+pub struct PerThread<T: Send>(ThreadLocal<Box<Shard<T>>>);
 
-impl<T> Default for PerThread<T> {
-    fn default() -> Self {
-        Self([const { OnceLock::new() }; SHARDS])
-    }
-}
-
-impl<T: Default> PerThread<T> {
+impl<T: Default + Send + Sync> PerThread<T> {
     #[inline]
     pub fn own(&self) -> &T {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed) % SHARDS);
-        &self.0[THREAD.with(|thread| *thread)].get_or_init(Box::default).0
+        &self.0.get_or_default().0
     }
 
     pub fn total(&self, tally: impl Fn(&T) -> &Tally) -> u64 {
-        self.0.iter().filter_map(OnceLock::get).map(|shard| tally(&shard.0).0.load(Relaxed)).sum()
+        self.0.iter().map(|shard| tally(&shard.0).0.load(Relaxed)).sum()
     }
 }
 
@@ -123,5 +115,26 @@ pub(super) fn collect(page: &mut Page) {
             let labels: Vec<_> = series.labels.iter().map(|(name, it)| (*name, &**it)).collect();
             page.counter(series.family, &labels, value);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn no_count_is_lost_among_many_threads_or_when_they_end() {
+        const THREADS: usize = 100;
+        let (counter, all_run) = (Counter::default(), Barrier::new(THREADS));
+        let count = || {
+            all_run.wait();
+            (0..10_000).for_each(|_| counter.increment());
+        };
+        for _ in 0..2 {
+            std::thread::scope(|scope| (0..THREADS).for_each(|_| _ = scope.spawn(count)));
+        }
+        assert_eq!(counter.total(), 2 * THREADS as u64 * 10_000);
     }
 }

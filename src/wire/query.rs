@@ -34,7 +34,8 @@ pub struct Query<'a> {
     pub class: u16,
     pub edns: Option<Edns<'a>>,
     name_length: usize,
-    lower_name: [u8; MAX_NAME],
+    /// A copy is made only of a name with capitals, which few clients send.
+    lower_name: Option<[u8; MAX_NAME]>,
 }
 
 impl<'a> Query<'a> {
@@ -63,17 +64,21 @@ impl<'a> Query<'a> {
             class: read_u16(body, name_length + 2)?,
             edns,
             name_length,
-            lower_name: [0; MAX_NAME],
+            lower_name: None,
         };
         // A length byte is below `A`, so lower-casing leaves it alone.
-        for (lower, byte) in query.lower_name.iter_mut().zip(&body[..name_length]) {
-            *lower = byte.to_ascii_lowercase();
+        let name = &body[..name_length];
+        if has_capitals(name) {
+            let copy = &mut query.lower_name.insert([0; MAX_NAME])[..name_length];
+            copy.copy_from_slice(name);
+            copy.make_ascii_lowercase();
         }
         Some(query)
     }
 
     pub fn name(&self) -> NameRef<'_> {
-        NameRef::from_canonical(&self.lower_name[..self.name_length])
+        let start = self.lower_name.as_ref().map_or(&self.packet[HEADER_SIZE..], |copy| copy);
+        NameRef::from_canonical(&start[..self.name_length])
     }
 
     /// The question section, in the client's letter case.
@@ -83,6 +88,16 @@ impl<'a> Query<'a> {
 
     pub fn dnssec_ok(&self) -> bool {
         self.edns.is_some_and(|edns| edns.dnssec_ok)
+    }
+}
+
+/// Takes 16 bytes at a time, which compiles to a few vector instructions.
+#[inline]
+fn has_capitals(name: &[u8]) -> bool {
+    let any_in = |bytes: &[u8]| bytes.iter().fold(false, |any, it| any | it.is_ascii_uppercase());
+    match name.last_chunk::<16>() {
+        Some(last) => name.as_chunks::<16>().0.iter().chain([last]).any(|chunk| any_in(chunk)),
+        None => any_in(name),
     }
 }
 

@@ -51,8 +51,10 @@ impl Index {
                 .filter(|slot| *slot != 0)
                 .for_each(|slot| self.insert((slot >> 32) as u32, slot as u32 - 1));
         }
-        let free =
-            self.places(hash).find(|place| self.slots[*place] == 0).expect("a third is free");
+        let free = self
+            .places(hash)
+            .find(|place| self.slots[*place] == 0)
+            .expect("at most two thirds are full");
         self.slots[free] = slot(hash, offset);
         self.len += 1;
     }
