@@ -65,6 +65,7 @@ impl World {
         store.build_from_programs(coredns, &["coredns"], &["coredns"]);
         store.build_from_programs(client, &["busybox", "kubectl"], &["busybox", "sleep", "inf"]);
         let node = Node::start(cluster_name, network, &store, &[IMAGE, coredns, client]);
+        drop(store);
         let world = Self { node, checkout: Checkout::new() };
         world.checkout.set("newName: ", "localhost/sidecar-dns");
         world.checkout.set("newTag: ", "test");

@@ -15,10 +15,13 @@ pub fn isolated(body: impl FnOnce()) {
         prepare();
         return body();
     }
-    let thread = std::thread::current();
-    let test = thread.name().expect("called on a test's own thread");
-    let output = run(isolated_self().args([test, "--exact", "--include-ignored"]));
+    let test = current_test();
+    let output = run(isolated_self().args([&test, "--exact", "--include-ignored"]));
     assert!(output.contains("1 passed"), "{test} did not run:\n{output}");
+}
+
+pub(crate) fn current_test() -> String {
+    std::thread::current().name().expect("called on a test's own thread").to_owned()
 }
 
 pub fn is_isolated() -> bool {

@@ -4,11 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::namespace::bind_mount;
+use crate::namespace::{bind_mount, current_test};
 use crate::process::{command, find_program, run};
 use crate::wait::wait_until;
 
-const NAME: &str = "sidecar-dns-test-node";
 const NAMESPACE: &str = "/run/cgroup-namespace";
 
 struct Hierarchy {
@@ -16,19 +15,24 @@ struct Hierarchy {
     subtree: PathBuf,
 }
 
+/// Each test has its own subtrees, so that their nodes can run side by side.
+pub fn name() -> String {
+    format!("sidecar-dns-{}", current_test().replace("::", "-"))
+}
+
 /// Version 1 has a mount for each controller, and our subtrees go below the cgroups that we are in.
 /// Version 2 has one, and delegates nothing below a cgroup with processes, so ours goes at the top.
 fn hierarchies() -> Vec<Hierarchy> {
     let top = Path::new("/sys/fs/cgroup");
     if is_unified() {
-        return vec![Hierarchy { mount: top.into(), subtree: top.join(NAME) }];
+        return vec![Hierarchy { mount: top.into(), subtree: top.join(name()) }];
     }
     let memberships = fs::read_to_string("/proc/self/cgroup").expect("read our cgroups");
     let hierarchies = memberships.lines().filter_map(|line| {
         let (controllers, current) = line.split_once(':')?.1.split_once(":/")?;
-        let name = controllers.trim_start_matches("name=");
-        let mount = top.join(if name.is_empty() { "unified" } else { name });
-        mount.is_dir().then(|| Hierarchy { subtree: mount.join(current).join(NAME), mount })
+        let folder = controllers.trim_start_matches("name=");
+        let mount = top.join(if folder.is_empty() { "unified" } else { folder });
+        mount.is_dir().then(|| Hierarchy { subtree: mount.join(current).join(name()), mount })
     });
     hierarchies.collect()
 }

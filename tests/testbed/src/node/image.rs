@@ -1,6 +1,6 @@
 //! Container images, built with no registry and no network.
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -19,23 +19,31 @@ const SYSTEM: [&str; 7] = [
     "/usr/sbin",
 ];
 
-/// A buildah store. Its layers and cache mounts last as long as its folder.
-pub struct Store(PathBuf);
+/// A buildah store, for one user at a time. Its layers and cache mounts last as long as its folder.
+pub struct Store {
+    folder: PathBuf,
+    _turn: File,
+}
 
 impl Store {
     pub fn open(folder: &Path) -> Self {
         fs::create_dir_all(folder.join("tmp")).expect("create an image store");
+        let turn = super::lock(&folder.join("lock"));
         // Or buildah leaves a lock file in /etc.
         let config = format!("[network]\nnetwork_config_dir = {:?}\n", folder.join("tmp"));
         fs::write(folder.join("containers.conf"), config).expect("configure buildah");
-        Self(folder.to_owned())
+        Self { folder: folder.to_owned(), _turn: turn }
     }
 
     pub fn buildah(&self) -> Command {
         let mut buildah = command("buildah");
-        buildah.env("CONTAINERS_CONF", self.0.join("containers.conf"));
-        buildah.env("TMPDIR", self.0.join("tmp")).args(["--storage-driver", "vfs"]);
-        buildah.arg("--root").arg(self.0.join("root")).arg("--runroot").arg(self.0.join("run"));
+        buildah.env("CONTAINERS_CONF", self.folder.join("containers.conf"));
+        buildah.env("TMPDIR", self.folder.join("tmp")).args(["--storage-driver", "vfs"]);
+        buildah
+            .arg("--root")
+            .arg(self.folder.join("root"))
+            .arg("--runroot")
+            .arg(self.folder.join("run"));
         buildah
     }
 

@@ -7,6 +7,7 @@ pub mod network;
 pub mod pod;
 
 use std::fs::{self, File};
+use std::path::Path;
 use std::time::Duration;
 
 pub use daemons::controller_manager;
@@ -29,18 +30,24 @@ pub const POD_PATIENCE: Duration = Duration::from_secs(120);
 const KUBERNETES_SERVICE: &str = "198.51.100.1";
 const PAUSE_IMAGE: &str = "localhost/pause:test";
 
-/// As [`namespace::isolated`], with cgroups and state folders of its own. One runs at a time.
+/// As [`namespace::isolated`], with cgroups and state folders of its own.
 pub fn isolated(body: impl FnOnce()) {
     let _held = (!namespace::is_isolated()).then(|| {
-        let turn = File::create(std::env::temp_dir().join("sidecar-dns-test-node.lock"));
-        let turn = turn.expect("create a lock file");
-        turn.lock().expect("wait for the other nodes");
+        // Another run of this test would use the same cgroups.
+        let turn = lock(&std::env::temp_dir().join(cgroup::name() + ".lock"));
         (cgroup::Subtrees::create(), turn)
     });
     namespace::isolated(|| {
         daemons::prepare();
         body();
     });
+}
+
+/// Waits for its turn, and keeps it until the file is dropped.
+fn lock(path: &Path) -> File {
+    let file = File::create(path).expect("create a lock file");
+    file.lock().expect("lock a file");
+    file
 }
 
 #[derive(Clone, Copy)]
