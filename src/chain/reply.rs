@@ -22,6 +22,8 @@ pub struct Reply {
     pub is_shuffled: bool,
     /// An upstream's flags are relayed, where our own answers get our RA.
     pub is_relayed: bool,
+    /// Whether it is a cache entry that has expired.
+    pub is_stale: bool,
     pub plugin: Plugin,
     /// Who was asked for it just now.
     pub upstream: Option<Arc<Upstream>>,
@@ -46,6 +48,7 @@ impl Reply {
             ttl: Ttl::Keep,
             is_shuffled: false,
             is_relayed: false,
+            is_stale: false,
             plugin,
             upstream: None,
             counts: answer.counts,

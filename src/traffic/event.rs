@@ -33,6 +33,8 @@ impl InlineName {
 #[derive(Clone, Copy)]
 pub enum Source {
     Directive(Plugin),
+    /// `cache`, with an entry that has expired.
+    Stale,
     Kernel,
 }
 
@@ -40,12 +42,13 @@ impl Source {
     fn name(self) -> Option<&'static str> {
         match self {
             Self::Directive(plugin) => Some(plugin_name(plugin)).filter(|name| !name.is_empty()),
+            Self::Stale => Some("stale"),
             Self::Kernel => Some("kernel"),
         }
     }
 
     pub(super) fn is_cache(self) -> bool {
-        matches!(self.name(), Some("kernel" | "cache" | "search_shortcut"))
+        matches!(self.name(), Some("kernel" | "stale" | "cache" | "search_shortcut"))
     }
 }
 
@@ -82,7 +85,7 @@ impl Event {
     pub fn answered(query: &Query<'_>, arrival: &Arrival, reply: &Reply, rcode: Rcode) -> Self {
         Self {
             rcode: Some(rcode),
-            source: Source::Directive(reply.plugin),
+            source: if reply.is_stale { Source::Stale } else { Source::Directive(reply.plugin) },
             upstream: reply.upstream.as_ref().map(|upstream| upstream.address.socket),
             ..Self::unanswered(query, arrival)
         }

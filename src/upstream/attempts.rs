@@ -316,7 +316,7 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
                     }
                 }
                 if self.fallback.is_err() {
-                    self.fallback = Err(Failure::Upstream(upstream.address.clone(), fault));
+                    self.fallback = Err(Failure::Upstream(upstream.clone(), fault));
                 }
             }
         }
@@ -361,10 +361,10 @@ impl<'a, F: Future<Output = AttemptResult>> Failover<'a, F> {
         Some(match (reply, &self.fallback) {
             (Some(reply), _) => Ok(reply),
             (None, Err(Failure::NoUpstream | Failure::Upstream(_, Fault::Timeout))) if is_early => {
-                Err(Failure::Silent(self.candidates[0].upstream.address.clone()))
+                Err(Failure::Silent(self.candidates[0].upstream.clone()))
             }
             (None, Err(Failure::NoUpstream)) => {
-                Err(Failure::Upstream(self.candidates[0].upstream.address.clone(), Fault::Timeout))
+                Err(Failure::Upstream(self.candidates[0].upstream.clone(), Fault::Timeout))
             }
             (None, fallback) => fallback.clone(),
         })

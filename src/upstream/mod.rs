@@ -98,11 +98,11 @@ pub struct Response {
 /// Why a query has no upstream's answer.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Failure {
-    #[error("upstream {0}: {1}")]
-    Upstream(UpstreamAddress, Fault),
+    #[error("upstream {address}: {1}", address = .0.address)]
+    Upstream(Arc<Upstream>, Fault),
     /// It has long been silent, so this query was given only a moment.
-    #[error("upstream {0}: {timeout}", timeout = Fault::Timeout)]
-    Silent(UpstreamAddress),
+    #[error("upstream {address}: {timeout}", address = .0.address, timeout = Fault::Timeout)]
+    Silent(Arc<Upstream>),
     #[error("every upstream is down")]
     AllDown,
     #[error("every upstream sends our queries back to us")]
@@ -111,6 +111,19 @@ pub enum Failure {
     Full,
     #[error("there is no upstream")]
     NoUpstream,
+}
+
+impl Failure {
+    pub fn upstream(self) -> Option<Arc<Upstream>> {
+        match self {
+            Self::Upstream(upstream, _) | Self::Silent(upstream) => Some(upstream),
+            _ => None,
+        }
+    }
+
+    fn is_timeout(&self) -> bool {
+        matches!(self, Self::Upstream(_, Fault::Timeout))
+    }
 }
 
 pub struct Forwarder {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::admission::Permit;
 use super::flights::{Flights, Role};
 use super::{
-    Condition, Delivery, Failure, Fault, Forwarder, HEDGE_AFTER, LastMinute, Response, Transport,
+    Condition, Delivery, Failure, Forwarder, HEDGE_AFTER, LastMinute, Response, Transport,
 };
 use crate::cache::Cache;
 use crate::corefile::Located;
@@ -27,14 +27,7 @@ pub struct Resolver {
     tcp_flights: Arc<Flights<Fetched>>,
 }
 
-type Fetched = Result<Resolved, Unfetched>;
-
-#[derive(Clone, Copy)]
-enum Unfetched {
-    /// The leader's time ran out, which says little of a follower's.
-    TimedOut,
-    Failed,
-}
+type Fetched = Result<Resolved, Failure>;
 
 /// One query's turn at the upstreams.
 pub struct UpstreamRequest {
@@ -62,9 +55,9 @@ pub struct Resolved {
     pub cached_for: Option<u32>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 pub enum Unresolved {
-    Failed,
+    Failed(Failure),
     /// Its client has too many queries waiting.
     Refused,
 }
@@ -138,22 +131,24 @@ impl Resolver {
                     let fetch = Box::pin(self.fetch(request, permit.others_held, waited));
                     let result = permit.run(fetch).await.ok_or(Unresolved::Refused)?;
                     // A follower may yet get the answer.
-                    if matches!(result, Err(Unfetched::TimedOut))
+                    if result.as_ref().is_err_and(Failure::is_timeout)
                         && let Some(cache) = &request.cache
                         && !lead.has_followers()
                     {
                         cache.hold_timeout(&request.question, Instant::now());
                     }
                     lead.complete(&result);
-                    return result.map_err(|_| Unresolved::Failed);
+                    return result.map_err(Unresolved::Failed);
                 }
                 Role::Follow(follower) => {
                     let result = permit.run(pin!(follower.result())).await;
                     waited = arrived.elapsed();
                     match result.ok_or(Unresolved::Refused)? {
                         Some(Ok(resolved)) => return Ok(resolved),
-                        Some(Err(Unfetched::TimedOut)) if self.has_time_left(request, waited) => {}
-                        Some(Err(_)) => return Err(Unresolved::Failed),
+                        // The leader's time ran out, which says little of a follower's.
+                        Some(Err(it)) if it.is_timeout() && self.has_time_left(request, waited) => {
+                        }
+                        Some(Err(failure)) => return Err(Unresolved::Failed(failure)),
                         // The leader was refused, which is no reason to refuse this client.
                         None => waited = Duration::ZERO,
                     }
@@ -184,11 +179,8 @@ impl Resolver {
         }
         let result = self.ask(request, client_load, waited).await;
         let cached_for = cache.as_ref().and_then(|cache| remember(cache, question, &result));
-        match result.inspect_err(|failure| (self.log_failure)(question, failure)) {
-            Ok(response) => Ok(Resolved { response, cached_for }),
-            Err(Failure::Upstream(_, Fault::Timeout)) => Err(Unfetched::TimedOut),
-            Err(_) => Err(Unfetched::Failed),
-        }
+        let response = result.inspect_err(|failure| (self.log_failure)(question, failure))?;
+        Ok(Resolved { response, cached_for })
     }
 
     async fn ask(

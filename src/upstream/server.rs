@@ -41,6 +41,12 @@ pub(super) struct Delivery {
     pub is_retry: bool,
 }
 
+impl std::fmt::Debug for Upstream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.address.fmt(f)
+    }
+}
+
 impl Upstream {
     pub(super) fn new(
         address: UpstreamAddress,

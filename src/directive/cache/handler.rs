@@ -142,6 +142,7 @@ fn reply_from(cache: &Cache, hit: &Hit, counters: Option<&Arc<Counters>>, plugin
     if hit.is_stale() {
         let error = if reply.rcode == Rcode::NXDOMAIN { STALE_NXDOMAIN } else { STALE_ANSWER };
         reply.set_option(OptionCode::EXTENDED_ERROR, &error);
+        reply.is_stale = true;
         if let Some(counters) = counters {
             counters.stale.increment();
         }

@@ -79,14 +79,19 @@ fn request_for(lookup: &Lookup<'_>, driver: &Driver<'_>) -> UpstreamRequest {
 }
 
 fn reply_to(result: Result<Resolved, Unresolved>, client: Protocol, plugin: Plugin) -> Reply {
-    let Resolved { response, cached_for } = match result {
+    let failed = || Reply::empty(Rcode::SERVFAIL, plugin);
+    let (mut reply, upstream) = match result {
         // A client on TCP has no other transport to try, and would take an empty reply for a denial.
-        Ok(it) if client == Protocol::Udp || !it.response.answer.view().is_cut() => it,
-        Ok(_) | Err(Unresolved::Failed) => return Reply::empty(Rcode::SERVFAIL, plugin),
-        Err(Unresolved::Refused) => return Reply::empty(Rcode::REFUSED, plugin),
+        Ok(it) if client == Protocol::Tcp && it.response.answer.view().is_cut() => {
+            (failed(), it.response.from)
+        }
+        Ok(Resolved { response, cached_for }) => {
+            let ttl = cached_for.map_or(Ttl::Keep, Ttl::Exactly);
+            (Reply::relayed(response.answer.view(), ttl, plugin), response.from)
+        }
+        Err(Unresolved::Failed(failure)) => (failed(), failure.upstream()),
+        Err(Unresolved::Refused) => (Reply::empty(Rcode::REFUSED, plugin), None),
     };
-    let ttl = cached_for.map_or(Ttl::Keep, Ttl::Exactly);
-    let mut reply = Reply::relayed(response.answer.view(), ttl, plugin);
-    reply.upstream = response.from;
+    reply.upstream = upstream;
     reply
 }

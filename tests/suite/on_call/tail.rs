@@ -2,9 +2,11 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use serde_json::json;
+use testbed::net::unique_address;
 use testbed::process::Signal;
 
 use super::*;
@@ -38,6 +40,40 @@ fn shows_each_query_with_its_source_upstream_and_time() {
     assert_eq!(json!([slow["client"], slow["port"]]), json!(["127.0.0.7", port]));
     assert!(slow["duration_ms"].as_f64() >= Some(900.0), "{slow}");
     assert!((before - 1.0..now()).contains(&slow["time"].as_f64().unwrap()), "{slow}");
+}
+
+#[test]
+fn an_outage_shows_as_stale_answers_and_as_failures_that_name_the_upstream() {
+    let answers_once = AtomicBool::new(true);
+    let upstream = Scripted::start(move |exchange: &Exchange| {
+        if exchange.name().starts_with("old.") && answers_once.swap(false, Ordering::Relaxed) {
+            exchange.send(&exchange.address_reply([192, 0, 2, 80].into(), 1));
+        }
+    });
+    let (silent, closed) = (upstream.address, unique_address());
+    let server = crate::site().start_block(&format!(
+        "cache {{\nsuccess 100 1 0\nserve_stale 1h\n}}\nforward closed {closed}\nforward . {silent}"
+    ));
+    server.process.wait_for_log(" serves ");
+    let socket = client(&server, 7);
+    wait_until("the entry to expire", || {
+        ask(&socket, "old.example");
+        server.metric("coredns_cache_served_stale_total", &[]) > 0.0
+    });
+
+    let tail = watch(&server, "tail --json");
+    for name in ["old.example", "new.example", "new.closed"] {
+        ask(&socket, name);
+    }
+    let summary = |line: &Value| json!([line["rcode"], line["source"], line["upstream"]]);
+    assert_eq!(
+        Value::from_iter(lines(&tail, 3).iter().map(summary)),
+        json!([
+            ["NOERROR", "stale", null],
+            ["SERVFAIL", "forward", silent],
+            ["SERVFAIL", "forward", closed],
+        ])
+    );
 }
 
 #[test]
