@@ -1,5 +1,7 @@
-{{- /* Mistakes that span several values. A schema could not say what is wrong with them. */}}
+{{- /* Mistakes that a schema could not explain, such as those that span several values. */}}
 {{- with .Values }}
+
+{{- $_ := required "clusterName is required: give it as `kops get clusters` prints it" .clusterName }}
 
 {{- $generated := dict "dns64" .dns64.enabled "searchShortcut" .searchShortcut }}
 {{- range $name, $isSet := merge (dict "extraDirectives" .extraDirectives) $generated }}

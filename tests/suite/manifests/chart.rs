@@ -25,7 +25,7 @@ fn with_values(checkout: &Checkout, base: &str, values: Value) -> Vec<Value> {
 fn refuses_mistakes_and_names_the_value() {
     let checkout = Checkout::new();
     for (base, mistake, named) in [
-        ("mode=stub", "replicas=1", "clusterName"),
+        ("mode=stub", "replicas=1", "clusterName is required"),
         (STUB, "mode=sidecar", "mode"),
         (STUB, "mode=takeover", "clusterDNS"),
         (STUB, "mode=daemonset", "clusterDNS"),
