@@ -1,13 +1,17 @@
 //! `sidecar-dns check`.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::json;
 
 use super::serve::DefaultPort;
+use super::setup_node::parse_address;
+use super::table::count;
 use super::{Failure, Output};
 use crate::admin::report::ProblemReport;
+use crate::app::without_loop_warnings;
 use crate::config::{Config, Context};
 use crate::corefile::{Location, Problem, Severity};
 use crate::logging::Escaped;
@@ -19,6 +23,9 @@ pub(super) struct Check {
     conf: PathBuf,
     #[command(flatten)]
     port: DefaultPort,
+    /// A kube-dns address that the server is to intercept; may repeat
+    #[arg(long, value_name = "IP", value_parser = parse_address)]
+    intercept: Vec<IpAddr>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -28,6 +35,7 @@ impl Check {
     pub fn run(self) -> Result<Output, Failure> {
         let context = Context::of_process(self.port.get());
         let problems = Config::from_file(&self.conf, &context).with_files_checked().problems;
+        let problems = without_loop_warnings(problems, &self.intercept);
         let success = !problems.has_errors();
         if self.json {
             let as_json = |Problem { severity, at, message }: &Problem| json!({ "severity": severity, "file": &*at.file, "line": at.line, "message": message });
@@ -39,9 +47,6 @@ impl Check {
         }
         let mut text = show_problems(problems.iter().map(Into::into), problems.left_out());
         let errors = problems.iter().filter(|problem| problem.severity == Severity::Error).count();
-        let count = |count: usize, noun: &str| {
-            format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-        };
         let verdict = if success { "valid".to_owned() } else { count(errors, "error") };
         text += &format!(
             "{}: {verdict}, {}\n",

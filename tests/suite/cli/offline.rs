@@ -62,6 +62,15 @@ fn check_binds_nothing_and_reads_the_hosts_file() {
 }
 
 #[test]
+fn check_sees_no_loop_in_forwarding_to_an_intercepted_address() {
+    let site = site();
+    site.write_corefile(".:53 {\nbind 192.0.2.10\nforward . 192.0.2.10\n}");
+    let check = |ip: &str| printed(invoke(&site, &format!("check --intercept {ip}")), 0);
+    assert_eq!(check("192.0.2.10"), "Corefile: valid, 0 warnings\n");
+    assert!(check("192.0.2.11").contains("192.0.2.10:53 is this block's own address"));
+}
+
+#[test]
 fn check_fails_on_what_would_stop_a_start() {
     let site = site();
     let text = printed(invoke(&site, "check"), 1);
