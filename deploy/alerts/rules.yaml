@@ -89,6 +89,15 @@ groups:
           summary: "{{ $labels.address }} was taken off its interface on {{ $labels.instance }}"
           description: Its queries cannot reach the server while it is gone. The log of watch-node says whether it is back.
 
+      - alert: SidecarDNSReloadRejected
+        expr: sidecar_dns_reload_rejected == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} rejected its Corefile"
+          description: It serves an older one, and may not start again. `sidecar-dns status` gives the cause.
+
       # A target is ours by the name of its job, or by what it has served within a day.
       - alert: SidecarDNSInstanceMissing
         expr: |

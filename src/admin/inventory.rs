@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use super::Instance;
 use super::report::{CacheStatus, RecordReport, SourceStatus, Status};
 use crate::cache::Kind;
+use crate::corefile::Severity;
 use crate::pipeline::Service;
 use crate::source::{Feed, age_seconds};
 use crate::wire::NameRef;
@@ -23,6 +24,9 @@ pub(super) fn status(instance: &Instance) -> Status {
         None => instance.unready(continuously),
     };
     let missing = instance.addresses.states().into_iter().filter(|(_, state)| state.is_missing);
+    let reload_error = instance.rejected_reload.lock().as_ref().and_then(|problems| {
+        problems.iter().find(|problem| problem.severity == Severity::Error).map(Into::into)
+    });
     let feeds = service.feeds();
     let counts = instance.served_counts.lock().get(&service, &feeds);
     let sources = feeds.iter().zip(counts).map(|(feed, records)| {
@@ -58,6 +62,7 @@ pub(super) fn status(instance: &Instance) -> Status {
         unready,
         listening: service.routers.iter().map(|router| router.address).collect(),
         missing_addresses: missing.map(|(address, _)| address).collect(),
+        reload_error,
         sources: sources.collect(),
         upstreams: resolvers.flat_map(|resolver| resolver.statuses(None)).collect(),
         caches: caches.collect(),

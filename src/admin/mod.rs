@@ -20,6 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 use watch::Watchers;
 
 use crate::cache::Lookups;
+use crate::corefile::Problems;
 use crate::kernel_cache::KernelCacheStatus;
 use crate::node::AddressMonitor;
 use crate::pipeline::Service;
@@ -48,6 +49,8 @@ pub struct Instance {
     pub is_draining: AtomicBool,
     /// Why we are not listening yet.
     pub waiting: Mutex<Option<String>>,
+    /// Why the Corefile is not the one in service.
+    pub rejected_reload: Mutex<Option<Problems>>,
     pub addresses: Arc<AddressMonitor>,
     /// Whether we listen with `--intercept`.
     pub is_intercepting: AtomicBool,
@@ -64,6 +67,7 @@ impl Instance {
             environment,
             is_draining: false.into(),
             waiting: Mutex::default(),
+            rejected_reload: Mutex::default(),
             addresses: Arc::default(),
             is_intercepting: false.into(),
             reloads,

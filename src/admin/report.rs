@@ -92,6 +92,8 @@ pub struct Status {
     /// Addresses that we listen on, but that no interface has.
     #[serde(default)]
     pub missing_addresses: Vec<IpAddr>,
+    /// The first error of the Corefile, if a reload rejected it.
+    pub reload_error: Option<ProblemReport>,
     pub sources: Vec<SourceStatus>,
     pub upstreams: Vec<UpstreamStatus>,
     pub caches: Vec<CacheStatus>,

@@ -30,6 +30,11 @@ pub(super) fn render(instance: &Instance) -> String {
         help: "Whether we listen for pods' queries to the kube-dns address.",
     };
     page.gauge(family, &[], instance.is_intercepting.load(Ordering::Relaxed).into());
+    let family = Family {
+        name: "sidecar_dns_reload_rejected",
+        help: "Whether the Corefile was rejected, and an older one is in service.",
+    };
+    page.gauge(family, &[], instance.rejected_reload.lock().is_some().into());
     kernel_cache(&mut page, instance);
     addresses(&mut page, instance);
     sources(&mut page, &service);

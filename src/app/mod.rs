@@ -106,8 +106,6 @@ pub fn run(config: Config, options: Options) -> Result<(), StartError> {
 struct App {
     options: Options,
     config: Config,
-    /// What the last reload that failed said, so that polling does not say it again.
-    rejected: Option<Problems>,
     instance: Arc<Instance>,
     pool: Arc<Mutex<Pool>>,
     ports: Ports,
@@ -147,7 +145,6 @@ impl App {
             control: None,
             options,
             config,
-            rejected: None,
             instance,
             pool: Arc::new(Mutex::new(pool)),
             signals,
@@ -276,12 +273,12 @@ impl App {
         if let Some(config) = loaded.config {
             let changed = config != self.config;
             if !is_requested && !changed {
-                self.rejected = None;
+                *self.instance.rejected_reload.lock() = None;
                 return Ok(Reloaded::kept(&problems));
             }
             match self.replace(config).await {
                 Ok(()) => {
-                    self.rejected = None;
+                    *self.instance.rejected_reload.lock() = None;
                     GLOBAL.reloads.inc();
                     logging::problems(&problems);
                     if self.phase != Phase::Waiting {
@@ -293,11 +290,9 @@ impl App {
                 Err(found) => problems.add_all(found),
             }
         }
-        if self
-            .rejected
-            .replace(problems.clone())
-            .is_none_or(|before| is_requested || before != problems)
-        {
+        let before = self.instance.rejected_reload.lock().replace(problems.clone());
+        // A poll does not say the same again.
+        if before.is_none_or(|before| is_requested || before != problems) {
             GLOBAL.failed_reloads.inc();
             logging::problems(&problems);
             error!("the Corefile was not reloaded; the old configuration stays in service");

@@ -3,9 +3,12 @@
 use clap::Args;
 
 use super::remote::{Connection, addresses, state};
-use super::table::{age, latency, paragraphs, share, table};
+use super::table::{age, count, latency, paragraphs, share, table};
 use super::{Failure, Output};
-use crate::admin::report::{self, CacheStatus, Request, SourceStatus, UpstreamStatus};
+use crate::admin::report::{
+    self, CacheStatus, ProblemReport, Request, SourceStatus, UpstreamStatus,
+};
+use crate::corefile::Location;
 use crate::logging::Escaped;
 
 #[derive(Args)]
@@ -32,6 +35,10 @@ fn show_status(status: &report::Status) -> String {
     );
     head.extend(status.unready.iter().map(|cause| format!("  {}\n", Escaped(cause))));
     head.extend(status.missing_addresses.iter().map(|ip| format!("  no interface has {ip}\n")));
+    if let Some(ProblemReport { file, line, message, .. }) = &status.reload_error {
+        let cause = format!("{}: {message}", Location::line_of(file, *line, ""));
+        head += &format!("  the Corefile was not reloaded: {}\n", Escaped(&cause));
+    }
     paragraphs([
         head,
         show_sources(&status.sources),
@@ -97,7 +104,7 @@ fn show_kernel_cache(status: &report::KernelCacheStatus) -> String {
         None => "on".into(),
     };
     let row = [
-        format!("{} interfaces", status.interfaces.len()),
+        count(status.interfaces.len(), "interface"),
         status.entries.to_string(),
         status.replies.to_string(),
         state,

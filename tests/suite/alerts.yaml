@@ -20,6 +20,23 @@ tests:
               summary: ill cannot follow its endpoints source default
               description: It serves the last records that it had, if any. `sidecar-dns status` gives the cause.
 
+  - name: a Corefile that stays rejected, but not one that is mended
+    interval: 1m
+    input_series:
+      - series: sidecar_dns_reload_rejected{instance="ill"}
+        values: 0 1x10
+      - series: sidecar_dns_reload_rejected{instance="well"}
+        values: 0 1 1 1 0x7
+    alert_rule_test:
+      - { alertname: SidecarDNSReloadRejected, eval_time: 3m, exp_alerts: [] }
+      - alertname: SidecarDNSReloadRejected
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: ill }
+            exp_annotations:
+              summary: ill rejected its Corefile
+              description: It serves an older one, and may not start again. `sidecar-dns status` gives the cause.
+
   - name: one upstream dies, and later the other
     interval: 1m
     input_series:

@@ -41,6 +41,13 @@ fn waits_for_the_result_and_prints_every_problem() {
     assert_eq!(json!([result["reloaded"], result["problems"][29]["line"]]), json!([false, 35]));
     assert_eq!(server.metric("coredns_reload_failed_total", &[]), 3.0);
 
+    let rejected = || server.metric("sidecar_dns_reload_rejected", &[]);
+    assert_eq!((&json(&server, "status")["reload_error"]["line"], rejected()), (&json!(6), 1.0));
+    let status = subcommand(&server, "status").output().unwrap();
+    let text = String::from_utf8(status.stdout).unwrap();
+    assert!(status.status.success() && !text.contains('\x1b'), "{text}");
+    assert!(text.contains("not reloaded: Corefile:6: unknown directive"), "{text}");
+
     // No check of the file could find this.
     let taken = TcpListener::bind(unique_address()).unwrap();
     let port = taken.local_addr().unwrap().port();
@@ -52,6 +59,7 @@ fn waits_for_the_result_and_prints_every_problem() {
     write(&format!("{}\nsearch_shortcut test", hosts("192.0.2.3")));
     let (code, text) = reload(&server);
     assert!(code == Some(0) && text.contains(": warning: "), "{text}");
+    assert_eq!((&json(&server, "status")["reload_error"], rejected()), (&Value::Null, 0.0));
 }
 
 #[test]
