@@ -81,7 +81,7 @@ impl Cache {
     }
 
     /// An entry that is fresh, or that `serve_stale` still allows. Takes no lock and allocates nothing.
-    #[inline]
+    #[inline(always)]
     pub fn lookup(&self, lookup: &Lookup<'_>, now: Instant) -> Option<Hit> {
         self.find(Question::hash_of(lookup), |stored| stored.is_asked_by(lookup), now)
     }
@@ -90,19 +90,22 @@ impl Cache {
         self.find(question.hash_value(), |stored| stored == question, now)
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, hash: u64, is_wanted: impl Fn(&Question) -> bool, now: Instant) -> Option<Hit> {
-        Kind::ALL.into_iter().find_map(|kind| {
-            let entry = self.store(kind).find(hash, &is_wanted)?;
+        for kind in Kind::ALL {
+            let Some(entry) = self.store(kind).find(hash, &is_wanted) else { continue };
             let hit = Hit { age: now.saturating_duration_since(entry.stored), entry, kind };
             let is_servable_stale = |window: Duration| {
                 hit.entry.answer.view().rcode.is_conclusive()
                     && hit.age < Duration::from_secs(hit.entry.ttl.into()) + window
             };
-            (!hit.is_stale()
-                || self.settings.serve_stale.is_some_and(|stale| is_servable_stale(stale.window)))
-            .then_some(hit)
-        })
+            if !hit.is_stale()
+                || self.settings.serve_stale.is_some_and(|stale| is_servable_stale(stale.window))
+            {
+                return Some(hit);
+            }
+        }
+        None
     }
 
     /// Whether the upstream must be asked before this hit may be served.

@@ -86,7 +86,7 @@ impl Store {
         &self.pages[(((hash >> 32) * self.pages.len() as u64) >> 32) as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, hash: u64, is_wanted: impl Fn(&Question) -> bool) -> Option<Found> {
         self.page_for(hash).get()?.locate(hash, is_wanted).map(|(_, found)| found)
     }
@@ -177,17 +177,19 @@ impl Page {
         (start..start + WINDOW).map(|index| Slot { page: self, index: index % PAGE_SLOTS })
     }
 
-    #[inline]
+    #[inline(always)]
     fn locate(
         &self,
         hash: u64,
         is_wanted: impl Fn(&Question) -> bool,
     ) -> Option<(Slot<'_>, Found)> {
-        self.window(hash).filter(|slot| slot.tag() == tag(hash)).find_map(|slot| {
+        for slot in self.window(hash).filter(|slot| slot.tag() == tag(hash)) {
             let guard = self.entries[slot.index].load();
-            let is_found = guard.as_ref().is_some_and(|entry| is_wanted(&entry.question));
-            is_found.then(|| (slot, Found(guard)))
-        })
+            if guard.as_ref().is_some_and(|entry| is_wanted(&entry.question)) {
+                return Some((slot, Found(guard)));
+            }
+        }
+        None
     }
 }
 

@@ -85,7 +85,7 @@ pub struct Exchange<'a> {
     pub query: &'a Query<'a>,
     pub arrival: &'a Arrival,
     pub reply: &'a Reply,
-    pub written: Written,
+    pub written: &'a Written,
 }
 
 /// Is told why a lookup got SERVFAIL.

@@ -34,7 +34,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    #[inline]
+    #[inline(always)]
     pub fn new(answer: Answer<'_>, plugin: Plugin) -> Self {
         let mut bytes = SPARE.try_with(Cell::take).unwrap_or_default();
         bytes.clear();
@@ -62,7 +62,7 @@ impl Reply {
     }
 
     /// An answer that an upstream gave, now or earlier.
-    #[inline]
+    #[inline(always)]
     pub fn relayed(answer: Answer<'_>, ttl: Ttl, plugin: Plugin) -> Self {
         let mut reply = Self::new(answer, plugin);
         (reply.ttl, reply.is_relayed) = (ttl, true);

@@ -35,7 +35,7 @@ impl Router {
         if written.flags.has(Flags::TC) {
             return Err(NoReplay::TooLarge);
         }
-        let exchange = Exchange { query, arrival, reply: &reply, written };
+        let exchange = Exchange { query, arrival, reply: &reply, written: &written };
         let mut counters: Vec<ReplayCounter> =
             vec![Box::new(move |times| captured.iter().for_each(|counter| counter.add(times)))];
         for observer in &route.chain.observers {

@@ -23,7 +23,7 @@ impl Sender {
         reply: &Reply,
         out: &mut Vec<u8>,
     ) {
-        let written = self.write(route, query, arrival, reply, out);
+        let written = &self.write(route, query, arrival, reply, out);
         for observer in &route.chain.observers {
             observer.sent(route, &Exchange { query, arrival, reply, written });
         }

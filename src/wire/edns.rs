@@ -52,11 +52,13 @@ pub struct Edns<'a> {
 
 impl<'a> Edns<'a> {
     /// Reads `record` if it is exactly one well-formed OPT of version 0. Also gives the rcode's upper bits.
+    #[inline(always)]
     pub(super) fn parse(record: &'a [u8]) -> Option<(Self, u8)> {
         Self::parse_any_version(record).filter(|_| record[VERSION_AT] == 0)
     }
 
     /// A reply may state a higher version than it was asked in (section 6.1.3).
+    #[inline(always)]
     pub(super) fn parse_any_version(record: &'a [u8]) -> Option<(Self, u8)> {
         let (fixed, options) = record.split_first_chunk::<OPT_SIZE>()?;
         let [0, 0, 41, _, _, rcode_high, ..] = *fixed else { return None };

@@ -92,7 +92,7 @@ impl<'a> Query<'a> {
 }
 
 /// Takes 16 bytes at a time, which compiles to a few vector instructions.
-#[inline]
+#[inline(always)]
 fn has_capitals(name: &[u8]) -> bool {
     let any_in = |bytes: &[u8]| bytes.iter().fold(false, |any, it| any | it.is_ascii_uppercase());
     match name.last_chunk::<16>() {

@@ -34,7 +34,7 @@ impl Index {
         (first..self.slots.len()).chain(0..first)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, hash: u32, is_wanted: impl Fn(u32) -> bool) -> Option<u32> {
         let taken = self.places(hash).map(|place| self.slots[place]).take_while(|slot| *slot != 0);
         taken

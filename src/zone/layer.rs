@@ -149,10 +149,12 @@ impl Layer {
         layer
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&self, name: NameRef<'_>, client_on_loopback: bool) -> Option<Node<'_>> {
-        let special = if client_on_loopback { None } else { self.for_remote_clients.get(name) };
-        special.or_else(|| self.names.get(name))
+        if !client_on_loopback && let Some(node) = self.for_remote_clients.get(name) {
+            return Some(node);
+        }
+        self.names.get(name)
     }
 }
 

@@ -55,7 +55,7 @@ impl Table {
         (self.hasher.hash_one(wire) >> 32) as u32
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, name: NameRef<'_>) -> Option<Node<'_>> {
         if self.index.is_empty() {
             return None;

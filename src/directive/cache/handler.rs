@@ -136,16 +136,19 @@ impl Cached {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn reply_from(cache: &Cache, hit: &Hit, counters: Option<&Arc<Counters>>, plugin: Plugin) -> Reply {
-    let mut reply = Reply::relayed(hit.entry.answer.view(), cache.ttl(hit), plugin);
-    if hit.is_stale() {
-        let error = if reply.rcode == Rcode::NXDOMAIN { STALE_NXDOMAIN } else { STALE_ANSWER };
-        reply.set_option(OptionCode::EXTENDED_ERROR, &error);
-        reply.is_stale = true;
-        if let Some(counters) = counters {
-            counters.stale.increment();
-        }
+    let reply = Reply::relayed(hit.entry.answer.view(), cache.ttl(hit), plugin);
+    if hit.is_stale() { mark_stale(reply, counters) } else { reply }
+}
+
+#[cold]
+fn mark_stale(mut reply: Reply, counters: Option<&Arc<Counters>>) -> Reply {
+    let error = if reply.rcode == Rcode::NXDOMAIN { STALE_NXDOMAIN } else { STALE_ANSWER };
+    reply.set_option(OptionCode::EXTENDED_ERROR, &error);
+    reply.is_stale = true;
+    if let Some(counters) = counters {
+        counters.stale.increment();
     }
     reply
 }

@@ -105,7 +105,7 @@ impl Counts {
         &self,
         protocol: Protocol,
         plugin: Plugin,
-        written: Written,
+        written: &Written,
         time: Duration,
         times: u64,
     ) {
@@ -134,7 +134,7 @@ impl QueryMetrics {
         self.0.own().add_response(
             arrival.protocol,
             reply.plugin,
-            *written,
+            written,
             arrival.time.elapsed(),
             1,
         );
@@ -143,10 +143,10 @@ impl QueryMetrics {
     /// The kernel takes less time than it would take to measure it.
     pub fn replay_counter(self: Arc<Self>, exchange: &Exchange<'_>) -> ReplayCounter {
         let request = Request::of(exchange.query, exchange.arrival);
-        let (plugin, written) = (exchange.reply.plugin, exchange.written);
+        let (plugin, written) = (exchange.reply.plugin, *exchange.written);
         Box::new(move |times| {
             self.0.own().add_request(request, times);
-            self.0.own().add_response(request.protocol, plugin, written, Duration::ZERO, times);
+            self.0.own().add_response(request.protocol, plugin, &written, Duration::ZERO, times);
         })
     }
 
