@@ -111,6 +111,17 @@ impl Outcome {
         latency.as_secs_f64() * 1e6
     }
 
+    /// Consecutive stretches of the round. A round with a query unanswered stays whole.
+    pub fn split(self, parts: usize) -> Vec<Self> {
+        if self.answered() < self.sent.max(1) {
+            return vec![self];
+        }
+        let stretches = self.latencies.chunks(self.latencies.len().div_ceil(parts));
+        stretches
+            .map(|it| Self { sent: it.len() as u64, latencies: it.to_vec(), ..Self::default() })
+            .collect()
+    }
+
     fn count(&mut self, verdict: Result<(), String>, latency: Duration) {
         match verdict {
             Ok(()) => self.latencies.push(latency),
