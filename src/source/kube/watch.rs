@@ -227,3 +227,55 @@ impl Pace {
         self.backoff.working();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use futures_util::stream;
+    use http_body_util::StreamBody;
+    use hyper::body::Frame;
+    use tokio::time::timeout;
+
+    use super::*;
+    use crate::source::kube::login::Login;
+    use crate::source::{ClusterWatch, Feed, SourceKind};
+
+    /// Whether the slices are listed again, when one watch is refused and the next stays silent.
+    async fn lists_again_after(status: StatusCode) -> bool {
+        let settings = ClusterWatch {
+            cluster: None,
+            namespaces: Vec::new(),
+            apiserver: Vec::new(),
+            services: Vec::new(),
+            kubeconfig: None,
+            state: None,
+        };
+        let feed = Feed::new(SourceKind::Endpoints, String::new());
+        let (publisher, _publishing) = Publisher::new(&settings, feed, None);
+        let server = ApiServer::new(Login::new(None), Arc::new(|_| Vec::new()), publisher.clone());
+        let scope = Arc::new(WatchScope::all(&settings).pop_first().unwrap());
+        let watch =
+            Watch { scope, caller: Caller::new(server.into()), publisher, pace: Mutex::default() };
+
+        let list = Full::<Bytes>::from(r#"{"metadata":{"resourceVersion":"7"},"items":[]}"#);
+        let refusal = watch.caller.refused(Status::default().with_code(status.as_u16()), None);
+        let silence = StreamBody::new(stream::pending::<Result<Frame<Bytes>, Infallible>>());
+        let mut replies =
+            [Ok(Either::Left(list)), Err(refusal), Ok(Either::Right(silence))].into_iter();
+        let reply = move |_| std::future::ready(replies.next().unwrap().map(Response::new));
+        let api = Api::default_namespaced(Client::new(service_fn(reply), "default"));
+
+        let start = Instant::now();
+        let patience = Duration::from_secs(RECHECK_SECONDS.end() + 1);
+        let ended = timeout(patience, watch.run(api, watcher::Config::default())).await.is_ok();
+        assert!(start.elapsed().as_secs() >= *RECHECK_SECONDS.start());
+        ended
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watch_is_checked_after_an_outage_but_not_after_throttling() {
+        assert!(lists_again_after(StatusCode::SERVICE_UNAVAILABLE).await);
+        assert!(!lists_again_after(StatusCode::TOO_MANY_REQUESTS).await);
+    }
+}
