@@ -113,7 +113,7 @@ impl Subscriber for LiveLayer {
 
 pub struct Sources {
     authority: Authority,
-    /// In their order of precedence.
+    /// Endpoints and then hosts, which is their order of precedence.
     layers: [Option<Arc<LiveLayer>>; 2],
 }
 
@@ -138,20 +138,22 @@ impl Sources {
     }
 
     /// Takes no lock and writes nothing that another thread reads on its own queries.
-    #[inline]
+    #[inline(always)]
     pub fn tables(&self) -> Tables<'_> {
-        let layers = self
-            .layers
-            .each_ref()
-            .map(|layer| layer.as_ref().map(|layer| (layer.kind, layer.table.load())));
-        Tables { authority: &self.authority, layers }
+        let load = |layer: &Option<Arc<LiveLayer>>| layer.as_ref().map(|layer| layer.table.load());
+        Tables {
+            authority: &self.authority,
+            endpoints: load(&self.layers[0]),
+            hosts: load(&self.layers[1]),
+        }
     }
 }
 
 /// A block's tables, held still for one query.
 pub struct Tables<'a> {
     authority: &'a Authority,
-    layers: [Option<(SourceKind, Guard<Arc<Layer>>)>; 2],
+    endpoints: Option<Guard<Arc<Layer>>>,
+    hosts: Option<Guard<Arc<Layer>>>,
 }
 
 impl Tables<'_> {
@@ -162,7 +164,9 @@ impl Tables<'_> {
         record_type: RecordType,
         client_on_loopback: bool,
     ) -> Option<Finding<'_>> {
-        let layers = self.layers.iter().flatten().map(|(kind, layer)| (*kind, &***layer));
+        let endpoints = self.endpoints.as_ref().map(|layer| (SourceKind::Endpoints, &***layer));
+        let hosts = self.hosts.as_ref().map(|layer| (SourceKind::Hosts, &***layer));
+        let layers = endpoints.into_iter().chain(hosts);
         self.authority.find(layers, name, record_type, client_on_loopback)
     }
 }

@@ -27,20 +27,24 @@ impl Index {
         self.len == 0
     }
 
-    /// Where an entry with this hash may be, in the order to look.
-    #[inline]
-    fn places(&self, hash: u32) -> impl Iterator<Item = usize> + use<> {
-        let first = ((u64::from(hash) * self.slots.len() as u64) >> 32) as usize;
-        (first..self.slots.len()).chain(0..first)
+    /// Starts at the hash's own place, and stops at a slot that is free or wanted.
+    #[inline(always)]
+    fn probe(&self, hash: u32, is_wanted: impl Fn(u64) -> bool) -> usize {
+        let mut place = ((u64::from(hash) * self.slots.len() as u64) >> 32) as usize;
+        while self.slots[place] != 0 && !is_wanted(self.slots[place]) {
+            place = if place + 1 < self.slots.len() { place + 1 } else { 0 };
+        }
+        place
     }
 
     #[inline(always)]
     pub fn find(&self, hash: u32, is_wanted: impl Fn(u32) -> bool) -> Option<u32> {
-        let taken = self.places(hash).map(|place| self.slots[place]).take_while(|slot| *slot != 0);
-        taken
-            .filter(|slot| (slot >> 32) as u32 == hash)
-            .map(|slot| slot as u32 - 1)
-            .find(|offset| is_wanted(*offset))
+        if self.is_empty() {
+            return None;
+        }
+        let place =
+            self.probe(hash, |slot| (slot >> 32) as u32 == hash && is_wanted(slot as u32 - 1));
+        (self.slots[place] as u32).checked_sub(1)
     }
 
     pub fn insert(&mut self, hash: u32, offset: u32) {
@@ -51,10 +55,7 @@ impl Index {
                 .filter(|slot| *slot != 0)
                 .for_each(|slot| self.insert((slot >> 32) as u32, slot as u32 - 1));
         }
-        let free = self
-            .places(hash)
-            .find(|place| self.slots[*place] == 0)
-            .expect("at most two thirds are full");
+        let free = self.probe(hash, |_| false);
         self.slots[free] = slot(hash, offset);
         self.len += 1;
     }
