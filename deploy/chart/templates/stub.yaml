@@ -76,7 +76,7 @@ spec:
   selector:
     {{- include "sidecar-dns.selector" . | nindent 4 }}
   ports:
-    - { name: dns, port: 53, targetPort: dns, protocol: UDP }
-    - { name: dns-tcp, port: 53, targetPort: dns-tcp, protocol: TCP }
+    - { name: dns, port: 53, targetPort: 1053, protocol: UDP }
+    - { name: dns-tcp, port: 53, targetPort: 1053, protocol: TCP }
     - { name: metrics, port: 9254, targetPort: metrics }
 {{- end }}

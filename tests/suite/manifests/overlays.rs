@@ -45,6 +45,14 @@ fn a_patch_keeps_both_dns_ports() {
 
 #[test]
 #[ignore = "needs kubectl"]
+fn the_stub_service_does_not_rest_on_the_protocol_of_a_named_port() {
+    let objects = Checkout::new().kustomize("deploy/stub");
+    let udp = &find(&objects, "Service")["spec"]["ports"][0];
+    assert!(udp["protocol"] == "UDP" && udp["targetPort"] == 1053, "{udp}");
+}
+
+#[test]
+#[ignore = "needs kubectl"]
 fn the_overlay_in_the_manual_builds() {
     let checkout = Checkout::new();
     let example = example("deploy.md", "resources:").replace("../sidecar-dns/", "../");
