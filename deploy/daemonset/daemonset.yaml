@@ -5,7 +5,7 @@ metadata:
   namespace: kube-system
 spec:
   # A new pod that fails soon after it is ready stops the rollout.
-  minReadySeconds: 10
+  minReadySeconds: 5
   # The old pod stops only once the new one serves beside it.
   updateStrategy:
     rollingUpdate: { maxSurge: 10%, maxUnavailable: 0 }

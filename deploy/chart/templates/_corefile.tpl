@@ -48,7 +48,9 @@ internal.{$CLUSTER_NAME}:1053 {
 internal.{$CLUSTER_NAME}:53 {
     import common
     {{- include "sidecar-dns.corefile.sources" . }}
-    health :9254
+    health :9254 {
+        lameduck 6s
+    }
     ready :9254
     reload
 }
@@ -133,7 +135,9 @@ in-addr.arpa:53 ip6.arpa:53 {
     {{- end }}
     loop
     forward . {$CLUSTER_DNS}
-    health :9254
+    health :9254 {
+        lameduck 6s
+    }
     ready :9254
     reload
 }

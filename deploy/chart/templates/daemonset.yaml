@@ -30,7 +30,7 @@ metadata:
   {{- include "sidecar-dns.metadata" (dict "root" .) | nindent 2 }}
 spec:
   # A new pod that fails soon after it is ready stops the rollout.
-  minReadySeconds: 10
+  minReadySeconds: 5
   # The old pod stops only once the new one serves beside it.
   updateStrategy:
     rollingUpdate: { maxSurge: 10%, maxUnavailable: 0 }

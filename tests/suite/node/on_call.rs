@@ -14,7 +14,7 @@ use super::world::{LOCAL_IP, World};
 const APP: &str = "sidecar-dns-node";
 /// In the range of Services, though none has it.
 const WRONG_DNS: &str = "198.51.100.99";
-const MIN_READY_SECONDS: u64 = 10;
+const MIN_READY_SECONDS: u64 = 5;
 
 fn ask_steadily(world: &World) -> SteadyClient {
     world.wait_for_answer("node-local", LOCAL_IP, SERVICE_NAME, CLUSTER_DNS);
