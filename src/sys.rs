@@ -57,6 +57,15 @@ pub fn tune_allocator() {
     }
 }
 
+/// Gives the heap's free pages back to the kernel. Unasked, glibc gives back only those at its end.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` takes the allocator's locks, and touches only free memory.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Asks for huge pages under a large vector that is yet to be filled. It is only advice.
 pub fn prefer_huge_pages<T>(vector: &Vec<T>) {
     const HUGE_PAGE: usize = 2 << 20;

@@ -39,11 +39,13 @@ use crate::pipeline::{Router, Service};
 use crate::server::Environment;
 use crate::server::sockets::TransparentSockets;
 use crate::source::Pool;
+use crate::sys;
 
 /// Longer than a forwarded query can take with the default timeouts.
 const DRAIN_LIMIT: Duration = Duration::from_secs(7);
 /// Beyond this, more threads would cost memory on large nodes and find nothing to do.
 const MAX_RUNTIME_THREADS: usize = 4;
+const TRIM_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Options {
     /// Absent if the configuration came from flags, which cannot change.
@@ -95,12 +97,21 @@ pub fn run(config: Config, options: Options) -> Result<(), StartError> {
     let (reload_sender, reloads) = mpsc::channel(1);
     let instance = Instance::new(Environment::new(data.handle().clone()), reload_sender);
     control.spawn(instance.clone().sample_caches());
+    control.spawn(return_free_memory());
     let result = control
         .block_on(Box::pin(async { App::start(config, options, instance, reloads)?.run().await }));
     // Whatever still runs, such as a credential plugin that hangs, must not keep us.
     control.shutdown_background();
     data.shutdown_background();
     result
+}
+
+/// Without this, the process would stay as large as its worst flood made it.
+async fn return_free_memory() {
+    loop {
+        sleep(TRIM_INTERVAL).await;
+        sys::trim_heap();
+    }
 }
 
 struct App {

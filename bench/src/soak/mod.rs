@@ -65,7 +65,7 @@ pub fn run(options: &Options, binary: &Path) -> Result<String, String> {
     let end = Instant::now() + Duration::from_secs(options.duration);
     let world = &World { server, model: Mutex::new(model), journal: Journal::start(), end };
     world.journal.guard("the start", || Source::ALL.into_iter().for_each(|one| world.settle(one)));
-    // The allocator keeps what a flood took, which is no leak.
+    // Tables keep the capacity that a flood gave them, which is no leak.
     world.journal.guard("the first flood", || upstreams.flood(world, || {}));
 
     let is_over = &AtomicBool::new(false);
