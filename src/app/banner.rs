@@ -12,7 +12,8 @@ fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 
 pub(super) fn describe(block: &Block) -> String {
     let config = &block.config;
-    let addresses = list(config.all_addresses().map(|address| address.value));
+    let services = config.bind_services.iter().map(|it| format!("Service {}", it.value));
+    let addresses = list(config.all_addresses().map(|it| it.value.to_string()).chain(services));
     let mut clauses = Vec::new();
     for binding in block.bindings() {
         let feed = binding.feed();

@@ -56,7 +56,7 @@ fn upstream(text: &str) -> Result<String, String> {
     match text.parse()? {
         Target::Address(_) | Target::ResolvConf(_) => word(text),
         _ => Err(format!(
-            "`{text}` is not an IP address or a resolv.conf; a host name needs a Corefile"
+            "`{text}` is not an IP address or a resolv.conf; a host name or a Service needs a Corefile"
         )),
     }
 }

@@ -3,12 +3,15 @@
 mod block;
 mod validate;
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::path::Path;
 
 pub use block::BlockConfig;
 
-use crate::corefile::{self, Location, Problems, Variables};
+use crate::corefile::{self, Located, Location, Problems, Variables};
 use crate::directive::ReloadPoll;
+use crate::source::ServiceName;
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Config {
@@ -81,6 +84,24 @@ impl Config {
         }
         validate::find_conflicts(&config, &mut problems);
         Loaded::new(config, problems)
+    }
+
+    /// The Services that `bind` names.
+    pub fn services(&self) -> BTreeSet<&ServiceName> {
+        self.blocks.iter().flat_map(|block| &block.bind_services).map(|it| &it.value).collect()
+    }
+
+    /// A copy whose `bind` also has the cluster IPs that `lookup` gives for its Services.
+    pub fn with_service_addresses(&self, lookup: impl Fn(&ServiceName) -> Vec<IpAddr>) -> Self {
+        let mut config = self.clone();
+        for BlockConfig { settings, .. } in &mut config.blocks {
+            for Located { value: service, at } in settings.bind_services.clone() {
+                for ip in lookup(&service) {
+                    settings.bind_to(Located { value: (ip, 0).into(), at: at.clone() });
+                }
+            }
+        }
+        config
     }
 
     /// Whether another process may hold our ports, as in an upgrade.

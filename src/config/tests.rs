@@ -17,3 +17,33 @@ fn blocks_settle_what_concerns_the_process() {
     );
     assert!(config.shares_ports());
 }
+
+#[test]
+fn a_service_adds_its_addresses_to_bind_once() {
+    let text =
+        "a {\nbind 192.0.2.10 service://n/dns\n}\nb {\nbind service://n/dns service://n/new\n}";
+    let config = Config { blocks: blocks(text) };
+    assert_eq!(Vec::from_iter(config.services().iter().map(|it| &it.name)), ["dns", "new"]);
+    let bound = |config: &Config, block: usize| {
+        Vec::from_iter(config.blocks[block].all_addresses().map(|it| it.value))
+    };
+    assert_eq!(config.with_service_addresses(|_| Vec::new()), config);
+    assert_eq!(bound(&config, 1), []);
+
+    let both = ["192.0.2.10:53", "[2001:db8::a]:53"].map(address);
+    let config = config.with_service_addresses(|service| match &*service.name {
+        "dns" => both.map(|address| address.ip()).into(),
+        _ => Vec::new(),
+    });
+    assert_eq!([bound(&config, 0), bound(&config, 1)], [both, both]);
+}
+
+#[test]
+fn two_blocks_cannot_serve_one_zone_at_a_service() {
+    let context = Context { default_port: 53, environment: &|_| None };
+    let loads = |second| {
+        let text = format!("a {{\nbind service://n/dns\n}}\na {{\nbind service://n/{second}\n}}");
+        Config::from_text(&text, "Corefile", &context).config.is_some()
+    };
+    assert!(loads("other") && !loads("dns"));
+}

@@ -1,9 +1,11 @@
 //! Finds conflicts between server blocks.
 
 use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
 
 use super::Config;
 use crate::corefile::{Problems, overlap};
+use crate::source::ServiceName;
 
 pub(super) fn find_conflicts(config: &Config, problems: &mut Problems) {
     duplicate_zones(config, problems);
@@ -11,12 +13,19 @@ pub(super) fn find_conflicts(config: &Config, problems: &mut Problems) {
     shared_state_files(config, problems);
 }
 
+#[derive(PartialEq, Eq, Hash)]
+enum Place<'a> {
+    Address(SocketAddr),
+    Service(&'a ServiceName),
+}
+
 fn duplicate_zones(config: &Config, problems: &mut Problems) {
     let mut seen = HashMap::new();
     for block in &config.blocks {
         for key in &block.keys {
-            for address in block.addresses(key) {
-                if let Some(first) = seen.insert((address.value, &key.zone), &block.at) {
+            let addresses = block.addresses(key).into_iter().map(|it| Place::Address(it.value));
+            for place in addresses.chain(block.bind_services.iter().map(|it| Place::Service(it))) {
+                if let Some(first) = seen.insert((place, key), &block.at) {
                     problems.add(
                         block
                             .at

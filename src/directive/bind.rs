@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 use super::{BlockSettings, Directive};
 use crate::corefile::{Node, Problem, Problems};
+use crate::source::ServiceName;
 
 #[derive(Debug, PartialEq)]
 pub struct Bind;
@@ -22,27 +23,42 @@ impl Directive for Bind {
             if option.name() != "except" {
                 return Err(node.unknown_option(option, &["except"]));
             }
-            excepted.extend(addresses(option)?);
+            let (addresses, services) = places(option, "ADDRESS|INTERFACE...")?;
+            if !services.is_empty() {
+                return Err(option.error("`except` takes addresses and interfaces, not a Service"));
+            }
+            excepted.extend(addresses);
             Ok(())
         });
-        let mut addresses = addresses(node)?;
+        let (mut addresses, services) =
+            places(node, "ADDRESS|INTERFACE|service://NAMESPACE/NAME...")?;
+        if !services.is_empty() && !excepted.is_empty() {
+            return Err(
+                node.error("`except` does not apply to a Service; give it a `bind` of its own")
+            );
+        }
         addresses.retain(|address| excepted.iter().all(|excepted| excepted.ip() != address.ip()));
-        if addresses.is_empty() {
+        if addresses.is_empty() && services.is_empty() {
             return Err(node.error("`except` leaves no address"));
         }
-        for address in addresses {
-            if block.bind.iter().all(|bound| bound.value != address) {
-                block.bind.push(node.locate(address));
+        addresses.into_iter().for_each(|address| block.bind_to(node.locate(address)));
+        for service in services {
+            if block.bind_services.iter().all(|bound| bound.value != service) {
+                block.bind_services.push(node.locate(service));
             }
         }
         Ok(Self)
     }
 }
 
-/// With port 0. They are socket addresses because a link-local one needs its interface.
-fn addresses(node: &Node) -> Result<Vec<SocketAddr>, Problem> {
-    let mut addresses = Vec::new();
-    for word in node.at_least_one("ADDRESS|INTERFACE...")? {
+/// The addresses have port 0. They are socket addresses because a link-local one needs its interface.
+fn places(node: &Node, usage: &str) -> Result<(Vec<SocketAddr>, Vec<ServiceName>), Problem> {
+    let (mut addresses, mut services) = (Vec::new(), Vec::new());
+    for word in node.at_least_one(usage)? {
+        if let Some(name) = word.strip_prefix(ServiceName::SCHEME) {
+            services.push(name.parse::<ServiceName>().map_err(|it| node.error(it.to_string()))?);
+            continue;
+        }
         if let Ok(ip) = word.parse::<IpAddr>() {
             addresses.push(SocketAddr::new(ip, 0));
             continue;
@@ -62,7 +78,7 @@ fn addresses(node: &Node) -> Result<Vec<SocketAddr>, Problem> {
             ip => SocketAddr::new(ip, 0),
         }));
     }
-    Ok(addresses)
+    Ok((addresses, services))
 }
 
 #[cfg(test)]
@@ -81,6 +97,7 @@ assert_settings(&[
             ("hosts", |it| bound(&it) == [address("[::]:53")]),
             ("bind 192.0.2.1 ::1\nbind ::1", |it| bound(&it) == ["192.0.2.1:53", "[::1]:53"].map(address)),
             ("bind 192.0.2.1 ::1 {\nexcept ::1\n}", |it| bound(&it) == [address("192.0.2.1:53")]),
+            ("bind service://a/b service://a/b", |it| bound(&it).is_empty() && it.bind_services.len() == 1),
             ("bind lo", |it| bound(&it).contains(&address("127.0.0.1:53"))),
             ("bind 192.0.2.1 __PILLAR__DNS__SERVER__", |it| bound(&it) == [address("192.0.2.1:53")]),
         ]);
@@ -89,7 +106,11 @@ assert_settings(&[
     #[test]
     fn errors() {
         assert_errors(&[
-            ("bind", "is written `bind ADDRESS|INTERFACE...`"),
+            ("bind", "is written `bind ADDRESS|INTERFACE|service://NAMESPACE/NAME...`"),
+            ("bind service://kube-dns", "`kube-dns` is not a Service's NAMESPACE/NAME"),
+            ("bind service://a/b:53", "`b:53` is not a Kubernetes name"),
+            ("bind service://a/b { except ::1 }", "`except` does not apply to a Service"),
+            ("bind ::1 { except service://a/b }", "not a Service"),
             ("bind nosuch0", "`nosuch0` is not an IP address, or an interface"),
             ("bind ::1 { except ::1 }", "`except` leaves no address"),
         ]);

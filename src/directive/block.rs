@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::cache::CacheSettings;
 use crate::corefile::{Located, Location, Problems, Zones, zone_names};
-use crate::source::ClusterWatch;
+use crate::source::{ClusterWatch, ServiceName};
 use crate::upstream;
 use crate::wire::Name;
 
@@ -24,8 +24,10 @@ pub struct BlockSettings {
     pub keys: Vec<BlockKey>,
     /// The directives that can answer, in their order.
     pub answering: Vec<&'static str>,
-    /// With port 0. Empty for every address.
+    /// With port 0. Empty for every address, unless `bind_services` has any.
     pub bind: Vec<Located<SocketAddr>>,
+    /// Their cluster IPs join `bind` once they are known.
+    pub bind_services: Vec<Located<ServiceName>>,
     pub bufsize: Option<u16>,
     pub cache: Option<CacheSettings>,
     pub owned_zones: Vec<Located<OwnedZones>>,
@@ -77,10 +79,17 @@ impl BlockSettings {
         Zones(zones.into_iter().collect())
     }
 
+    /// Adds to `bind` an address that it lacks.
+    pub fn bind_to(&mut self, address: Located<SocketAddr>) {
+        if self.bind.iter().all(|bound| bound.value != address.value) {
+            self.bind.push(address);
+        }
+    }
+
     /// Where a key is served, each with the line that says so.
     pub fn addresses(&self, key: &BlockKey) -> Vec<Located<SocketAddr>> {
         let mut addresses = self.bind.clone();
-        if addresses.is_empty() {
+        if addresses.is_empty() && self.bind_services.is_empty() {
             addresses
                 .push(Located { value: (Ipv6Addr::UNSPECIFIED, 0).into(), at: self.at.clone() });
         }
@@ -94,10 +103,11 @@ impl BlockSettings {
     }
 
     pub fn addresses_match(&self, other: &Self) -> bool {
-        self.bind
-            .iter()
-            .map(|address| address.value)
-            .eq(other.bind.iter().map(|address| address.value))
+        fn values<T>(all: &[Located<T>]) -> impl Iterator<Item = &T> {
+            all.iter().map(|it| &it.value)
+        }
+        values(&self.bind).eq(values(&other.bind))
+            && values(&self.bind_services).eq(values(&other.bind_services))
     }
 
     pub(super) fn warn_of_outside_zones<'a>(

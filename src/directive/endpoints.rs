@@ -2,7 +2,7 @@
 
 use super::{BlockSettings, Directive, Startup, sources};
 use crate::corefile::{Located, Node, Problem, Problems};
-use crate::source::{Binding, ClusterWatch, Kubeconfig, ServiceNames};
+use crate::source::{self, Binding, ClusterWatch, Kubeconfig, ServiceNames};
 use crate::wire::Name;
 use crate::zone::Scope;
 
@@ -107,18 +107,8 @@ fn cluster_name(option: &Node) -> Result<Name, Problem> {
     Ok(name)
 }
 
-/// These go into URLs and label selectors, so they must be what Kubernetes allows (an RFC 1123 label).
 fn object_name(option: &Node, text: &str) -> Result<String, Problem> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    if (1..=63).contains(&text.len())
-        && text.chars().all(is_allowed)
-        && text.trim_matches('-') == text
-    {
-        return Ok(text.to_owned());
-    }
-    Err(option.error(format!(
-        "`{text}` is not a Kubernetes name: up to 63 lower-case letters, digits and inner hyphens"
-    )))
+    source::object_name(text).map_err(|error| option.error(error.to_string()))
 }
 
 #[cfg(test)]

@@ -6,13 +6,16 @@ pub mod kube;
 mod live;
 mod pool;
 mod report;
+mod service_name;
 mod settings;
 mod zone_file;
 
 pub use feed::{Condition, Feed, Snapshot, Subscriber};
+pub use kube::service::{ServiceEndpoint, ServiceState, ServiceView, ServiceWatch};
 pub use live::{Binding, Sources};
 pub use pool::Pool;
 pub use report::{RecordReport, age_seconds};
+pub use service_name::{ServiceName, ServiceNameError, object_name};
 pub use settings::{ClusterWatch, Kubeconfig, ServiceNames, WatchedFile};
 pub use zone_file::ZoneFile;
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::hosts::HostsSource;
 use super::kube::{KubeSource, LocalNames};
-use super::{ClusterWatch, Feed, WatchedFile, ZoneFile};
+use super::{ClusterWatch, Feed, ServiceName, ServiceWatch, WatchedFile, ZoneFile};
 use crate::corefile::Problems;
 use crate::wire::Name;
 
@@ -33,12 +33,13 @@ enum Watched {
 pub struct Pool {
     watchers: Vec<(Watched, Weak<Watcher>)>,
     zone_files: Vec<Weak<ZoneFile>>,
+    services: Vec<Weak<ServiceWatch>>,
     local_names: LocalNames,
 }
 
 impl Pool {
     pub fn new(local_names: LocalNames) -> Self {
-        Self { watchers: Vec::new(), zone_files: Vec::new(), local_names }
+        Self { watchers: Vec::new(), zone_files: Vec::new(), services: Vec::new(), local_names }
     }
 
     pub(super) fn hosts(&mut self, file: &WatchedFile) -> std::io::Result<Arc<Watcher>> {
@@ -67,6 +68,17 @@ impl Pool {
             });
             let source = KubeSource::start(settings, self.local_names.clone(), others);
             self.add(watched, Watcher::Kube(source))
+        })
+    }
+
+    /// Logs in as the pod, or else by `$KUBECONFIG`. A new watch runs on the current runtime.
+    pub fn service(&mut self, name: &ServiceName) -> Arc<ServiceWatch> {
+        self.services.retain(|watch| watch.strong_count() > 0);
+        let running = self.services.iter().filter_map(Weak::upgrade).find(|it| it.name() == name);
+        running.unwrap_or_else(|| {
+            let watch = Arc::new(ServiceWatch::start(name, None, self.local_names.clone()));
+            self.services.push(Arc::downgrade(&watch));
+            watch
         })
     }
 

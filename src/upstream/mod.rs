@@ -13,6 +13,7 @@ mod recent;
 mod resolv_conf;
 mod resolver;
 mod server;
+mod service;
 mod set;
 mod settings;
 mod stream;
@@ -46,6 +47,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::cache::Cache;
 use crate::corefile::{Located, Problem, Zones, reaches};
 use crate::files::FileWatch;
+use crate::source::Pool;
 use crate::wire::{Lookup, StoredAnswer};
 
 /// An upstream that is quiet for this long may be dead, so the next one is asked as well. It is short
@@ -137,25 +139,32 @@ pub struct Forwarder {
     spare_attempts: Arc<Semaphore>,
     loop_guard: Option<LoopGuard>,
     _resolv_confs: Vec<FileWatch>,
-    _host_names: Vec<AbortOnDropHandle<()>>,
+    /// They follow host names and Services.
+    _lookups: Vec<AbortOnDropHandle<()>>,
 }
 
 impl Forwarder {
-    pub fn start(plan: Located<Plan>, runtime: &Handle) -> Result<Self, Problem> {
+    pub fn start(plan: Located<Plan>, pool: &mut Pool, runtime: &Handle) -> Result<Self, Problem> {
         let Located { value, at } = plan;
         let plan = Arc::new(value);
         let tls = connector(&plan.settings).map_err(|cause| at.error(cause))?;
         let set = Arc::new(UpstreamSet::new(plan.clone(), tls));
         let watches = resolv_conf::watch_all(&plan.settings.targets, &set);
-        let host_names = plan.settings.targets.iter().enumerate().filter_map(|(index, target)| {
-            let Target::Host(host) = target else { return None };
-            let task =
-                host_name::follow(host.clone(), index, set.clone(), set.begin_first_lookup());
-            Some(AbortOnDropHandle::new(runtime.spawn(task)))
+        let lookups = plan.settings.targets.iter().enumerate().filter_map(|(index, target)| {
+            let (set, first) = (set.clone(), set.begin_first_lookup());
+            Some(AbortOnDropHandle::new(match target {
+                Target::Host(host) => {
+                    runtime.spawn(host_name::follow(host.clone(), index, set, first))
+                }
+                Target::Service(name) => {
+                    runtime.spawn(service::follow(pool.service(name), index, set, first))
+                }
+                _ => return None,
+            }))
         });
         let side_limit = plan.side_limit();
         Ok(Self {
-            _host_names: host_names.collect(),
+            _lookups: lookups.collect(),
             _resolv_confs: watches
                 .map_err(|error| at.error(format!("cannot start a watcher: {error}")))?,
             leaders: Admission::new(plan.settings.max_concurrent, "max_concurrent"),

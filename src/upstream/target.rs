@@ -8,12 +8,14 @@ use std::str::FromStr;
 use rustls::pki_types::ServerName;
 
 use crate::corefile::CLUSTER_DNS_PLACEHOLDER;
+use crate::source::ServiceName;
 use crate::wire::Name;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Target {
     Address(UpstreamAddress),
     Host(HostTarget),
+    Service(ServiceName),
     ResolvConf(PathBuf),
     /// NodeLocal DNSCache's placeholder, where the environment has no address for it.
     UnsetClusterDns,
@@ -66,7 +68,7 @@ impl Target {
         match self {
             Self::Address(address) => address.server_name.as_ref(),
             Self::Host(host) => host.server_name.as_ref(),
-            Self::ResolvConf(_) | Self::UnsetClusterDns => None,
+            Self::Service(_) | Self::ResolvConf(_) | Self::UnsetClusterDns => None,
         }
     }
 }
@@ -146,13 +148,18 @@ impl FromStr for Target {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(name) = text.strip_prefix(ServiceName::SCHEME) {
+            return name.parse().map(Self::Service).map_err(|error| error.to_string());
+        }
         let (rest, tls) = match text.split_once("://") {
             None if text == CLUSTER_DNS_PLACEHOLDER => return Ok(Self::UnsetClusterDns),
             None => (text, false),
             Some(("dns", rest)) => (rest, false),
             Some(("tls", rest)) => (rest, true),
             Some((scheme, _)) => {
-                return Err(format!("{scheme}:// is not supported; use dns:// or tls://"));
+                return Err(format!(
+                    "{scheme}:// is not supported; use dns://, tls:// or service://"
+                ));
             }
         };
         match Authority::parse(rest).and_then(|authority| authority.target(tls)) {
@@ -184,6 +191,7 @@ impl fmt::Display for Target {
         match self {
             Self::Address(address) => address.fmt(out),
             Self::Host(host) => write!(out, "{}{}:{}", scheme(host.tls), host.name, host.port),
+            Self::Service(name) => write!(out, "{}{name}", ServiceName::SCHEME),
             Self::ResolvConf(path) => path.display().fmt(out),
             Self::UnsetClusterDns => out.write_str(CLUSTER_DNS_PLACEHOLDER),
         }

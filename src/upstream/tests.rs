@@ -43,8 +43,8 @@ fn forwarder(peers: &[&Arc<Peer>], options: &str) -> Forwarder {
     let settings =
         parsed::<Forward>(&format!("forward . {} {{\n{options}\n}}", addresses.join(" "))).0;
     let plan = Plan { settings, edns_size: 1232, loop_zones: None, own_addresses: Vec::new() };
-    Forwarder::start(Located { value: plan, at: Location::whole_file("test") }, &Handle::current())
-        .unwrap()
+    let plan = Located { value: plan, at: Location::whole_file("test") };
+    Forwarder::start(plan, &mut Pool::new(Arc::new(|_| Vec::new())), &Handle::current()).unwrap()
 }
 
 async fn pause(milliseconds: u64) {

@@ -71,7 +71,7 @@ impl Directive for Forward {
 /// Takes over the forwarder from before a reload, with its sockets and health, if its plan is the same.
 fn start_forwarder(
     forward: &Located<Forward>,
-    startup: &Startup<'_>,
+    startup: &mut Startup<'_>,
 ) -> Result<Located<Arc<Forwarder>>, Problem> {
     let (settings, at, block) = (&forward.0, forward.at.clone(), startup.block);
     if settings.targets.contains(&Target::UnsetClusterDns) {
@@ -87,9 +87,11 @@ fn start_forwarder(
     let old = startup.predecessor.and_then(|old| old.engines.resolver.as_ref());
     let value = match old.and_then(|old| old.forwarders.iter().find(|old| *old.plan == plan)) {
         Some(old) => old.value.clone(),
-        None => {
-            Arc::new(Forwarder::start(Located { value: plan, at: at.clone() }, startup.runtime)?)
-        }
+        None => Arc::new(Forwarder::start(
+            Located { value: plan, at: at.clone() },
+            startup.pool,
+            startup.runtime,
+        )?),
     };
     Ok(Located { value, at })
 }

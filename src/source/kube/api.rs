@@ -56,7 +56,8 @@ impl ApiError {
 pub struct ApiServer {
     login: Login,
     local_names: LocalNames,
-    publisher: Arc<Publisher>,
+    /// Knows the API server's names and endpoints, if this source watches them.
+    publisher: Option<Arc<Publisher>>,
     session: tokio::sync::Mutex<Option<Arc<Session>>>,
     /// An address that accepted our connection and then failed a request.
     suspect: Mutex<Option<SocketAddr>>,
@@ -72,7 +73,7 @@ struct Session {
 }
 
 impl ApiServer {
-    pub fn new(login: Login, local_names: LocalNames, publisher: Arc<Publisher>) -> Self {
+    pub fn new(login: Login, local_names: LocalNames, publisher: Option<Arc<Publisher>>) -> Self {
         Self { login, local_names, publisher, session: None.into(), suspect: None.into() }
     }
 
@@ -101,12 +102,13 @@ impl ApiServer {
         let local = (self.local_names)(&|name| host.as_ref().is_some_and(|it| it.view() == name));
 
         // While the cluster's name is unknown any cluster's will do: the certificate tells.
-        let names = self.publisher.apiserver_names();
+        let publisher = self.publisher.as_deref();
+        let names = publisher.map(Publisher::apiserver_names).unwrap_or_default();
         let mut named = (self.local_names)(&|name| match &names[..] {
             [] => discovery::cluster_in(name).is_some(),
             names => names.iter().any(|it| it.view() == name),
         });
-        let mut fallbacks = self.publisher.apiserver_addresses();
+        let mut fallbacks = publisher.map(Publisher::apiserver_addresses).unwrap_or_default();
         named.retain(|&address| fallbacks.iter().all(|endpoint| endpoint.ip() != address));
         for port in [dial::port(url)].into_iter().chain(USUAL_PORTS) {
             fallbacks.extend(named.iter().map(|&address| SocketAddr::new(address, port)));

@@ -2,7 +2,7 @@
 //!
 //! kube's watcher follows each `scope` (see `watch`) and reports to the `publisher`, whose
 //! `inventory` turns slices into records. Under kube's client lies `api`, which asks `login` who we
-//! are and `dial` for a connection.
+//! are and `dial` for a connection. `service` follows one Service by the same means.
 
 mod api;
 mod backoff;
@@ -15,6 +15,7 @@ mod login;
 mod proxy;
 mod publisher;
 mod scope;
+pub(super) mod service;
 mod slice;
 pub mod state;
 mod watch;
@@ -22,11 +23,12 @@ mod watch;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use kube::runtime::watcher;
 use tokio::task::JoinSet;
 
 use self::api::ApiServer;
 use self::login::Login;
-use self::publisher::Publisher;
+use self::publisher::{Publisher, ScopeSlices};
 use self::scope::WatchScope;
 use super::{Feed, SourceKind};
 use crate::source::{ClusterWatch, Kubeconfig};
@@ -58,7 +60,7 @@ impl KubeSource {
         let feed = Feed::new(SourceKind::Endpoints, feed_label(settings));
         let (publisher, publishing) = Publisher::new(settings, feed.clone(), inherited);
         let login = Login::new(settings.kubeconfig.clone());
-        let server = Arc::new(ApiServer::new(login, local_names, publisher.clone()));
+        let server = Arc::new(ApiServer::new(login, local_names, Some(publisher.clone())));
 
         let mut tasks = JoinSet::new();
         tasks.spawn(publishing);
@@ -69,7 +71,10 @@ impl KubeSource {
             tasks.spawn(discovery::follow(server.clone(), publisher.clone()));
         }
         for scope in WatchScope::all(settings) {
-            tasks.spawn(watch::follow(scope, server.clone(), publisher.clone()));
+            let selector = watcher::Config::default().labels(&scope.label_selector());
+            let namespace = scope.namespace.clone();
+            let slices = ScopeSlices { scope: scope.into(), publisher: publisher.clone() };
+            tasks.spawn(watch::follow(namespace, selector, server.clone(), slices));
         }
         Self { feed, publisher, _tasks: tasks }
     }

@@ -8,32 +8,47 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
-use super::inventory::{Change, Inventory};
+use super::inventory::Inventory;
 use super::scope::WatchScope;
+use super::slice::Slice;
 use super::state::{self, State};
 use super::unblock;
+use super::watch::{Change, Subscriber, WatchState};
 use crate::source::{ClusterWatch, Feed};
 use crate::wire::Name;
 
 /// With this many updates waiting, the watches wait too.
 const QUEUE_LENGTH: usize = 4096;
 
-#[derive(PartialEq, Eq)]
-pub enum WatchState {
-    Starting,
-    Watching,
-    Failing(String),
-}
-
 /// A watch's state goes through the same queue as slices, so that "in sync" never comes before the records.
 pub enum Update {
-    Slices(Arc<WatchScope>, Change),
+    Slices(Arc<WatchScope>, Change<Slice>),
     Watch(Arc<WatchScope>, WatchState),
     Cluster(Option<Name>),
+}
+
+/// Queues what one scope's watch finds.
+pub struct ScopeSlices {
+    pub scope: Arc<WatchScope>,
+    pub publisher: Arc<Publisher>,
+}
+
+impl Subscriber for ScopeSlices {
+    type Object = EndpointSlice;
+    type Kept = Slice;
+
+    async fn apply(&self, change: Change<Slice>) {
+        self.publisher.send(Update::Slices(self.scope.clone(), change)).await;
+    }
+
+    async fn set_state(&self, state: WatchState) {
+        self.publisher.send(Update::Watch(self.scope.clone(), state)).await;
+    }
 }
 
 pub struct Publisher {
@@ -188,7 +203,6 @@ mod tests {
 
     use super::*;
     use crate::source::kube::scope::Selection;
-    use crate::source::kube::slice::Slice;
     use crate::source::{SourceKind, Subscriber};
 
     /// The thread of each table build.

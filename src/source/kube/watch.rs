@@ -1,5 +1,6 @@
-//! Runs kube's watcher for one scope, and decides when it asks again and when it starts over.
+//! Runs kube's watcher for one kind of object in one namespace, and decides when it asks again and when it starts over.
 
+use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::pin::pin;
 use std::sync::Arc;
@@ -9,20 +10,17 @@ use futures_util::StreamExt;
 use http_body_util::{Either, Full};
 use hyper::body::{Body, Bytes};
 use hyper::{Request, Response, StatusCode, Version};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::core::Status;
+use kube::core::{NamespaceResourceScope, Status};
 use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout_at};
 use tower::{BoxError, service_fn};
 
 use super::api::{ApiError, ApiServer, Caller, ClusterIdentity};
 use super::backoff::Backoff;
 use super::http::{self, HttpError};
-use super::inventory::Change;
-use super::publisher::{Publisher, Update, WatchState};
-use super::scope::WatchScope;
 
 /// The server is asked to end each watch after so many seconds.
 const WATCH_SECONDS: RangeInclusive<u32> = 300..=600;
@@ -34,10 +32,41 @@ const LIST_DEADLINE: Duration = Duration::from_secs(120);
 /// So a watch that resumes after the server was away is checked by a list, this much later.
 const RECHECK_SECONDS: RangeInclusive<u64> = 30..=120;
 
-struct Watch {
-    scope: Arc<WatchScope>,
+pub enum Change<T> {
+    /// A whole list, which replaces what the watch had found.
+    Listed(Vec<T>),
+    Applied(T),
+    Deleted {
+        name: String,
+    },
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub enum WatchState {
+    #[default]
+    Starting,
+    Watching,
+    Failing(String),
+}
+
+/// Takes what a watch finds. The watch waits meanwhile.
+pub trait Subscriber: Send + Sync + 'static {
+    type Object: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + DeserializeOwned
+        + Clone
+        + Debug
+        + Send;
+    /// Each object is cut down to this as it comes, so that a long list stays small.
+    type Kept: From<Self::Object> + Send;
+
+    fn apply(&self, change: Change<Self::Kept>) -> impl Future<Output = ()> + Send;
+    fn set_state(&self, state: WatchState) -> impl Future<Output = ()> + Send;
+}
+
+struct Watch<S> {
+    namespace: String,
     caller: Caller,
-    publisher: Arc<Publisher>,
+    subscriber: S,
     pace: Mutex<Pace>,
 }
 
@@ -52,22 +81,25 @@ struct Pace {
     watches_since_list: u32,
 }
 
-pub async fn follow(scope: WatchScope, server: Arc<ApiServer>, publisher: Arc<Publisher>) {
-    let config = watcher::Config::default().labels(&scope.label_selector());
-    let config = config.timeout(*WATCH_SECONDS.end());
-    let (scope, caller) = (Arc::new(scope), Caller::new(server));
-    let watch = Arc::new(Watch { scope: scope.clone(), caller, publisher, pace: Mutex::default() });
+pub async fn follow(
+    namespace: String,
+    selector: watcher::Config,
+    server: Arc<ApiServer>,
+    subscriber: impl Subscriber,
+) {
+    let (config, caller) = (selector.timeout(*WATCH_SECONDS.end()), Caller::new(server));
+    let watch = Arc::new(Watch { namespace, caller, subscriber, pace: Mutex::default() });
     let sender = watch.clone();
     let client = Client::new(service_fn(move |request| sender.clone().send(request)), "");
-    let api = Api::namespaced(client, &scope.namespace);
+    let api = Api::namespaced(client, &watch.namespace);
     loop {
         watch.run(api.clone(), config.clone()).await;
     }
 }
 
-impl Watch {
-    /// Returns when the slices must be listed again.
-    async fn run(&self, api: Api<EndpointSlice>, config: watcher::Config) {
+impl<S: Subscriber> Watch<S> {
+    /// Returns when the objects must be listed again.
+    async fn run(&self, api: Api<S::Object>, config: watcher::Config) {
         let mut events = pin!(watcher(api, config));
         let (mut listing, mut deadline) = (None, None);
         loop {
@@ -79,16 +111,18 @@ impl Watch {
                 Some(Ok(Event::Init)) => {
                     (listing, deadline) = (Some(Vec::new()), Some(Instant::now() + LIST_DEADLINE));
                 }
-                Some(Ok(Event::InitApply(slice))) => {
-                    listing.get_or_insert_default().push(slice.into());
+                Some(Ok(Event::InitApply(object))) => {
+                    listing.get_or_insert_default().push(object.into());
                 }
                 Some(Ok(Event::InitDone)) => {
                     deadline = None;
-                    self.publish(Change::Listed(listing.take().unwrap_or_default())).await;
+                    self.subscriber.apply(Change::Listed(listing.take().unwrap_or_default())).await;
                 }
-                Some(Ok(Event::Apply(slice))) => self.publish(Change::Applied(slice.into())).await,
-                Some(Ok(Event::Delete(slice))) => {
-                    self.publish(Change::Deleted { name: slice.name_any() }).await;
+                Some(Ok(Event::Apply(object))) => {
+                    self.subscriber.apply(Change::Applied(object.into())).await
+                }
+                Some(Ok(Event::Delete(object))) => {
+                    self.subscriber.apply(Change::Deleted { name: object.name_any() }).await;
                 }
                 Some(Err(error)) => {
                     let could_not_start = matches!(error, watcher::Error::WatchStartFailed(_));
@@ -111,19 +145,11 @@ impl Watch {
         }
     }
 
-    async fn publish(&self, change: Change) {
-        self.publisher.send(Update::Slices(self.scope.clone(), change)).await;
-    }
-
-    async fn set_state(&self, state: WatchState) {
-        self.publisher.send(Update::Watch(self.scope.clone(), state)).await;
-    }
-
     async fn pause_after(&self, error: &ApiError) {
         self.pace.lock().due = None;
         // 410 only says that our resource version has aged.
         if error.status() != Some(StatusCode::GONE) {
-            self.set_state(WatchState::Failing(error.to_string())).await;
+            self.subscriber.set_state(WatchState::Failing(error.to_string())).await;
         } else if self.pace.lock().watches_since_list > 1 {
             // Resuming has had its pause already.
             return;
@@ -138,9 +164,9 @@ impl Watch {
         self: Arc<Self>,
         mut request: Request<kube::client::Body>,
     ) -> Result<Response<impl Body<Data = Bytes, Error = BoxError>>, BoxError> {
-        let namespace = &self.scope.namespace;
-        let action =
-            |verb| format!("{verb} endpointslices.discovery.k8s.io in namespace {namespace}");
+        let resource = format!("{}.{}", S::Object::plural(&()), S::Object::group(&()));
+        let (resource, namespace) = (resource.trim_end_matches('.'), &self.namespace);
+        let action = |verb| format!("{verb} {resource} in namespace {namespace}");
         let url = request.uri().to_string();
         if !url.contains("watch=true") {
             let (head, body) = self.caller.send(request, &action("list")).await?.into_parts();
@@ -163,7 +189,7 @@ impl Watch {
             return Err(self.caller.refused(gone, None).into());
         }
         self.pace.lock().opened(seconds, response.version());
-        self.set_state(WatchState::Watching).await;
+        self.subscriber.set_state(WatchState::Watching).await;
         Ok(response.map(|body| Either::Right(http::lines(body))))
     }
 
@@ -235,28 +261,27 @@ mod tests {
     use futures_util::stream;
     use http_body_util::StreamBody;
     use hyper::body::Frame;
+    use k8s_openapi::api::discovery::v1::EndpointSlice;
     use tokio::time::timeout;
 
     use super::*;
     use crate::source::kube::login::Login;
-    use crate::source::{ClusterWatch, Feed, SourceKind};
+
+    struct Unread;
+
+    impl Subscriber for Unread {
+        type Object = EndpointSlice;
+        type Kept = EndpointSlice;
+
+        async fn apply(&self, _: Change<EndpointSlice>) {}
+        async fn set_state(&self, _: WatchState) {}
+    }
 
     /// Whether the slices are listed again, when one watch is refused and the next stays silent.
     async fn lists_again_after(status: StatusCode) -> bool {
-        let settings = ClusterWatch {
-            cluster: None,
-            namespaces: Vec::new(),
-            apiserver: Vec::new(),
-            services: Vec::new(),
-            kubeconfig: None,
-            state: None,
-        };
-        let feed = Feed::new(SourceKind::Endpoints, String::new());
-        let (publisher, _publishing) = Publisher::new(&settings, feed, None);
-        let server = ApiServer::new(Login::new(None), Arc::new(|_| Vec::new()), publisher.clone());
-        let scope = Arc::new(WatchScope::all(&settings).pop_first().unwrap());
-        let watch =
-            Watch { scope, caller: Caller::new(server.into()), publisher, pace: Mutex::default() };
+        let server = ApiServer::new(Login::new(None), Arc::new(|_| Vec::new()), None);
+        let (namespace, caller) = ("default".into(), Caller::new(server.into()));
+        let watch = Watch { namespace, caller, subscriber: Unread, pace: Mutex::default() };
 
         let list = Full::<Bytes>::from(r#"{"metadata":{"resourceVersion":"7"},"items":[]}"#);
         let refusal = watch.caller.refused(Status::default().with_code(status.as_u16()), None);

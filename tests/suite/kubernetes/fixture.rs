@@ -48,9 +48,18 @@ pub fn create_namespace(cluster: &Cluster, name: &str) {
 }
 
 pub fn grant(cluster: &Cluster, namespace: &str, verbs: &[&str]) {
+    grant_on(cluster, namespace, ("discovery.k8s.io", "endpointslices"), verbs);
+}
+
+pub fn grant_on(
+    cluster: &Cluster,
+    namespace: &str,
+    (group, resource): (&str, &str),
+    verbs: &[&str],
+) {
     let rbac = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}");
-    let name = json!({ "name": verbs.join("-") });
-    let rule = json!({ "apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": verbs });
+    let name = json!({ "name": format!("{}-{resource}", verbs.join("-")) });
+    let rule = json!({ "apiGroups": [group], "resources": [resource], "verbs": verbs });
     cluster.call("POST", &format!("{rbac}/roles"), &json!({ "metadata": name, "rules": [rule] }));
     let binding = json!({
         "metadata": name,
@@ -59,7 +68,7 @@ pub fn grant(cluster: &Cluster, namespace: &str, verbs: &[&str]) {
     });
     cluster.call("POST", &format!("{rbac}/rolebindings"), &binding);
     let review = json!({ "spec": { "user": ACCOUNT, "resourceAttributes": {
-        "namespace": namespace, "verb": verbs[0], "group": "discovery.k8s.io", "resource": "endpointslices",
+        "namespace": namespace, "verb": verbs[0], "group": group, "resource": resource,
     }}});
     wait_until("the role to take effect", || {
         let reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews";

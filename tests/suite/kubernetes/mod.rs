@@ -1,4 +1,4 @@
-//! `endpoints` against a real etcd and kube-apiserver.
+//! `endpoints` and `service://` against a real etcd and kube-apiserver.
 //!
 //! An API server takes seconds to start, so each test tells one story in several steps.
 
@@ -11,3 +11,4 @@ mod peers;
 mod protocol;
 mod providers;
 mod records;
+mod services;

@@ -10,18 +10,10 @@ use super::label;
 use super::scope::{APISERVER_NAMESPACE, APISERVER_SERVICE, Selection, WatchScope};
 use super::slice::{KOPS_LABEL, Slice, usable};
 use super::state::{Listing, State};
+use super::watch::Change;
 use crate::source::{ClusterWatch, Snapshot};
 use crate::wire::Name;
 use crate::zone::{Origin, Record, Records};
-
-pub enum Change {
-    /// A whole list, which replaces what the scope held.
-    Listed(Vec<Slice>),
-    Applied(Slice),
-    Deleted {
-        name: String,
-    },
-}
 
 #[derive(Default)]
 struct Held {
@@ -101,7 +93,7 @@ impl Inventory {
         self.remember_apiserver();
     }
 
-    pub fn apply(&mut self, scope: &WatchScope, change: Change) {
+    pub fn apply(&mut self, scope: &WatchScope, change: Change<Slice>) {
         let Some(held) = self.scopes.get_mut(scope) else { return };
         let touched = match change {
             Change::Listed(listed) => {

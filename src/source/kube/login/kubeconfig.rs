@@ -57,8 +57,8 @@ fn from_environment() -> Result<(Config, String), LoginError> {
     let paths: Vec<_> = candidates.iter().filter(is_there).cloned().collect();
     if paths.is_empty() {
         return Err(LoginError::Settings(format!(
-            "{in_cluster}, and there is no kubeconfig at {}. Name one with `kubeconfig FILE` in \
-             `endpoints`, or --kubeconfig",
+            "{in_cluster}, and there is no kubeconfig at {}. Name one in $KUBECONFIG, or for \
+             `endpoints` with `kubeconfig FILE` or --kubeconfig",
             joined(&candidates)
         )));
     }

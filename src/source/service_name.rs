@@ -1,0 +1,73 @@
+//! How a Kubernetes Service is named.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// `NAMESPACE/NAME`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ServiceName {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ServiceNameError {
+    #[error("`{0}` is not a Service's NAMESPACE/NAME, such as kube-system/kube-dns")]
+    Form(String),
+    #[error(
+        "`{0}` is not a Kubernetes name: up to 63 lower-case letters, digits and inner hyphens"
+    )]
+    Part(String),
+}
+
+impl ServiceName {
+    /// What stands before one in a Corefile.
+    pub const SCHEME: &str = "service://";
+}
+
+/// These go into URLs and selectors, so they must be what Kubernetes allows (an RFC 1123 label).
+pub fn object_name(text: &str) -> Result<String, ServiceNameError> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let is_label = (1..=63).contains(&text.len())
+        && text.chars().all(is_allowed)
+        && text.trim_matches('-') == text;
+    if is_label { Ok(text.into()) } else { Err(ServiceNameError::Part(text.into())) }
+}
+
+impl FromStr for ServiceName {
+    type Err = ServiceNameError;
+
+    fn from_str(text: &str) -> Result<Self, ServiceNameError> {
+        match text.split('/').collect::<Vec<_>>()[..] {
+            [namespace, name] if !namespace.is_empty() && !name.is_empty() => {
+                Ok(Self { namespace: object_name(namespace)?, name: object_name(name)? })
+            }
+            _ => Err(ServiceNameError::Form(text.into())),
+        }
+    }
+}
+
+impl fmt::Display for ServiceName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_has_two_labels() {
+        let parse = str::parse::<ServiceName>;
+        assert_eq!(parse("kube-system/kube-dns").unwrap().to_string(), "kube-system/kube-dns");
+        for text in ["", "kube-dns", "/a", "a/", "a/b/c"] {
+            assert_eq!(parse(text), Err(ServiceNameError::Form(text.into())));
+        }
+        for part in ["DNS", "dns:53", "a.b", "-a", "a,b", &"a".repeat(64)] {
+            for text in [format!("a/{part}"), format!("{part}/a")] {
+                assert_eq!(parse(&text), Err(ServiceNameError::Part(part.into())));
+            }
+        }
+    }
+}
