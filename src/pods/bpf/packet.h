@@ -1,0 +1,179 @@
+// Reads a UDP datagram's headers, and turns a query into its reply.
+#pragma once
+
+#include "maps.h"
+#include <linux/if_ether.h>
+#include <linux/in.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+#include <linux/udp.h>
+#include <stdbool.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+#define HELPER(result, name, ...) static result (*const name)(__VA_ARGS__) = (void *)BPF_FUNC_##name
+HELPER(void *, map_lookup_elem, struct map *, const void *key);
+HELPER(__u64, ktime_get_ns, void);
+HELPER(__u32, get_prandom_u32, void);
+HELPER(__s64, csum_diff, const void *from, __u32, const void *to, __u32, __u32 seed);
+HELPER(long, l4_csum_replace, struct __sk_buff *, __u32 at, __u64 from, __u64 to, __u64 flags);
+HELPER(long, skb_load_bytes, struct __sk_buff *, __u32 at, void *to, __u32);
+HELPER(long, skb_store_bytes, struct __sk_buff *, __u32 at, const void *from, __u32, __u64 flags);
+HELPER(long, skb_change_tail, struct __sk_buff *, __u32 size, __u64 flags);
+HELPER(long, ringbuf_output, struct map *, const void *, __u64 size, __u64 flags);
+HELPER(__u64, ringbuf_query, struct map *, __u64 what);
+HELPER(long, redirect, __u32 interface, __u64 flags);
+
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+#define be16(value) __builtin_bswap16(value)
+#define be32(value) __builtin_bswap32(value)
+#else
+#define be16(value) (value)
+#define be32(value) (value)
+#endif
+
+// Keeps the compiler from moving or dropping a check that the verifier needs.
+#define OPAQUE(value) __asm__ volatile("" : "+r"(value))
+#define BARRIER() __asm__ volatile("" ::: "memory")
+
+#define DNS_HEADER 12
+#define ID_SIZE 2
+#define HOP_LIMIT 64
+#define MORE_FRAGMENTS 0x2000
+#define FRAGMENT_OFFSET 0x1fff
+
+struct headers {
+    union {
+        struct iphdr v4;
+        struct ipv6hdr v6;
+    };
+    struct udphdr udp;
+    __be16 id;
+    __u8 flags[2];
+    struct address source;
+    struct address destination;
+    __u32 udp_offset;
+    bool is_v6;
+};
+
+INLINE __u32 dns_offset(const struct headers *it) {
+    return it->udp_offset + sizeof it->udp;
+}
+
+INLINE bool is_reply(const struct headers *it) {
+    return it->flags[0] & 0x80;
+}
+
+// The one's complement sum. The size must be a multiple of four.
+INLINE __u16 sum(const void *bytes, __u64 size, __u32 seed) {
+    __u32 total = csum_diff(0, 0, bytes, size, seed);
+    total = (total & 0xffff) + (total >> 16);
+    return total + (total >> 16);
+}
+
+INLINE __u16 pseudo_header_sum(const struct headers *it) {
+    __u32 rest = it->udp.len + be16(IPPROTO_UDP);
+    return it->is_v6 ? sum(&it->v6.saddr, 32, rest) : sum(&it->v4.saddr, 8, rest);
+}
+
+// All that traffic other than UDP costs. Gives zero for that.
+INLINE __u32 find_udp(struct __sk_buff *skb) {
+    __u8 protocol = 0;
+    if (skb->protocol == be16(ETH_P_IP)) {
+        skb_load_bytes(skb, ETH_HLEN + __builtin_offsetof(struct iphdr, protocol), &protocol, 1);
+        return protocol == IPPROTO_UDP ? ETH_HLEN + sizeof(struct iphdr) : 0;
+    }
+    if (skb->protocol == be16(ETH_P_IPV6)) {
+        skb_load_bytes(skb, ETH_HLEN + __builtin_offsetof(struct ipv6hdr, nexthdr), &protocol, 1);
+        return protocol == IPPROTO_UDP ? ETH_HLEN + sizeof(struct ipv6hdr) : 0;
+    }
+    return 0;
+}
+
+// Takes no IP options, and of fragments only the first.
+INLINE bool read_headers(struct __sk_buff *skb, struct headers *it, __u32 udp_offset) {
+    it->udp_offset = udp_offset;
+    it->is_v6 = skb->protocol == be16(ETH_P_IPV6);
+    if (skb->vlan_present || skb_load_bytes(skb, udp_offset, &it->udp, sizeof it->udp + 4)) {
+        return false;
+    }
+    if (it->is_v6) {
+        if (skb_load_bytes(skb, ETH_HLEN, &it->v6, sizeof it->v6)) {
+            return false;
+        }
+        __builtin_memcpy(&it->source, &it->v6.saddr, sizeof it->source);
+        __builtin_memcpy(&it->destination, &it->v6.daddr, sizeof it->destination);
+        // Such an address could pass for IPv4.
+        return it->v6.version == 6 && it->source.words[0] && it->destination.words[0];
+    }
+    if (skb_load_bytes(skb, ETH_HLEN, &it->v4, sizeof it->v4)) {
+        return false;
+    }
+    it->source = (struct address){{0, 0, be32(0xffff), it->v4.saddr}};
+    it->destination = (struct address){{0, 0, be32(0xffff), it->v4.daddr}};
+    return it->v4.version == 4 && it->v4.ihl == 5 && !(it->v4.frag_off & be16(FRAGMENT_OFFSET));
+}
+
+// Whether the packet is one datagram and no more. A damaged one is left for the network to drop.
+INLINE bool is_whole(const struct __sk_buff *skb, const struct headers *it) {
+    if (skb->gso_size || !it->udp.source || be16(it->udp.len) != skb->len - it->udp_offset) {
+        return false;
+    }
+    if (it->is_v6) {
+        return it->v6.payload_len == it->udp.len;
+    }
+    return !(it->v4.frag_off & be16(MORE_FRAGMENTS)) && be16(it->v4.tot_len) == skb->len - ETH_HLEN &&
+           sum(&it->v4, sizeof it->v4, 0) == 0xffff;
+}
+
+// `after_id` is padded with zeros up to `size`.
+INLINE bool has_right_checksum(const struct headers *it, const void *after_id, __u64 size) {
+    if (it->udp.check == 0) {
+        return !it->is_v6;
+    }
+    __u16 pseudo = pseudo_header_sum(it);
+    // A sender on this machine leaves the rest of the sum to a network card.
+    return it->udp.check == pseudo ||
+           sum(after_id, size, sum(&it->udp, sizeof it->udp, pseudo) + it->id) == 0xffff;
+}
+
+INLINE bool turn_ip_around(struct __sk_buff *skb, struct headers *it) {
+    if (it->is_v6) {
+        __builtin_memcpy(&it->v6.saddr, &it->destination, sizeof it->destination);
+        __builtin_memcpy(&it->v6.daddr, &it->source, sizeof it->source);
+        // The version, with no traffic class or flow label.
+        *(__be32 *)&it->v6 = be32(6 << 28);
+        it->v6.payload_len = it->udp.len;
+        it->v6.hop_limit = HOP_LIMIT;
+        return !skb_store_bytes(skb, ETH_HLEN, &it->v6, sizeof it->v6, BPF_F_RECOMPUTE_CSUM);
+    }
+    it->v4.saddr = it->destination.words[3];
+    it->v4.daddr = it->source.words[3];
+    it->v4.tos = 0;
+    it->v4.tot_len = be16(sizeof it->v4 + be16(it->udp.len));
+    it->v4.ttl = HOP_LIMIT;
+    it->v4.check = 0;
+    it->v4.check = ~sum(&it->v4, sizeof it->v4, 0);
+    return !skb_store_bytes(skb, ETH_HLEN, &it->v4, sizeof it->v4, BPF_F_RECOMPUTE_CSUM);
+}
+
+INLINE bool turn_ethernet_around(struct __sk_buff *skb) {
+    __u8 addresses[2][ETH_ALEN];
+    return !skb_load_bytes(skb, 0, addresses, sizeof addresses) &&
+           !skb_store_bytes(skb, 0, addresses[1], ETH_ALEN, 0) &&
+           !skb_store_bytes(skb, ETH_ALEN, addresses[0], ETH_ALEN, 0);
+}
+
+// The packet has the reply's length already. `reply` is padded with zeros to a multiple of four.
+INLINE bool write_reply(struct __sk_buff *skb, struct headers *it, const __u8 *reply, __u64 size) {
+    it->udp = (struct udphdr){it->udp.dest, it->udp.source, be16(sizeof it->udp + size), 0xffff};
+    __u16 data_sum = sum(reply, (size + 3) & ~3, sum(&it->udp, sizeof it->udp, 0));
+    __u32 check = it->udp_offset + __builtin_offsetof(struct udphdr, check);
+    __u64 add = BPF_F_MARK_MANGLED_0 | BPF_F_MARK_ENFORCE;
+    // In two steps, because the kernel skips the second if the packet's sum is left to a network card.
+    return turn_ethernet_around(skb) && turn_ip_around(skb, it) &&
+           !skb_store_bytes(skb, it->udp_offset, &it->udp, sizeof it->udp, BPF_F_RECOMPUTE_CSUM) &&
+           !skb_store_bytes(skb, dns_offset(it), reply, size, BPF_F_RECOMPUTE_CSUM) &&
+           !l4_csum_replace(skb, check, 0, pseudo_header_sum(it), add | BPF_F_PSEUDO_HDR) &&
+           !l4_csum_replace(skb, check, 0, data_sum, add);
+}
