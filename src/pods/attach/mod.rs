@@ -1,0 +1,167 @@
+//! The process that holds SYS_ADMIN. It puts the program on pods' interfaces, and reads no packet.
+//!
+//! The server starts it, and it ends when the server does.
+
+mod clsact;
+mod namespace;
+mod netlink;
+mod program;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+
+use clap::Args;
+use glob::Pattern;
+use namespace::{Identity, Namespace};
+use program::Program;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::channel::{self, Message, Scan};
+use super::layout::{MAX_PODS, PodSerial};
+
+pub const SUBCOMMAND: &str = "attach-to-pods";
+/// For what no event tells of: a folder that appears, a sandbox that starts to run, an error that passes.
+const RETRY_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Selection {
+    #[arg(long)]
+    pub netns_dir: PathBuf,
+    /// Of the node's end of a pod's veth. Without any, all pods are taken.
+    #[arg(long)]
+    pub interface: Vec<Pattern>,
+}
+
+impl Selection {
+    pub(super) fn arguments(&self) -> Vec<OsString> {
+        let mut folder = OsString::from("--netns-dir=");
+        folder.push(&self.netns_dir);
+        let patterns = self.interface.iter().map(|it| format!("--interface={it}").into());
+        [SUBCOMMAND.into(), folder].into_iter().chain(patterns).collect()
+    }
+
+    fn takes(&self, interface: &str) -> bool {
+        self.interface.is_empty() || self.interface.iter().any(|it| it.matches(interface))
+    }
+}
+
+/// Returns when the server closes `channel`.
+pub fn run(selection: Selection, channel: BorrowedFd<'_>) -> io::Result<()> {
+    let started = Program::load().and_then(|program| {
+        let home = namespace::current().map_err(|cause| format!("cannot read /proc: {cause}"))?;
+        Ok((program, home))
+    });
+    let (program, home) = match started {
+        Ok(started) => started,
+        Err(cause) => return channel::send(channel, &Message::Failed { cause }, &[]),
+    };
+    channel::send(channel, &Message::Loaded { mark: program.mark() }, &program.maps())?;
+    let mut node = Node { selection, program, home, channel, pods: BTreeMap::new(), count: 0 };
+    let result = node.follow();
+    for namespace in node.pods.into_values() {
+        namespace.detach(&node.program);
+    }
+    result
+}
+
+/// What attaching to any pod takes.
+struct Node<'a> {
+    selection: Selection,
+    program: Program,
+    /// The node's own namespace.
+    home: File,
+    channel: BorrowedFd<'a>,
+    pods: BTreeMap<Identity, Namespace>,
+    /// How many pods there have been.
+    count: u32,
+}
+
+impl Node<'_> {
+    fn follow(&mut self) -> io::Result<()> {
+        // A namespace appears as a mount on a file that was made before, which inotify would not report.
+        let mounts = File::open("/proc/self/mountinfo")?;
+        let mut last = None;
+        loop {
+            let scan = self.scan()?;
+            if last.replace(scan.clone()).as_ref() != Some(&scan) {
+                channel::send(self.channel, &Message::Scanned(scan), &[])?;
+            }
+            let mut waits =
+                vec![PollFd::new(&self.channel, PollFlags::IN), PollFd::new(&mounts, PollFlags::PRI)];
+            waits.extend(self.pods.values().map(|it| PollFd::new(&it.changes, PollFlags::IN)));
+            rustix::io::retry_on_intr(|| poll(&mut waits, Some(&RETRY_INTERVAL)))?;
+            let ready: Vec<_> = waits.iter().map(|it| !it.revents().is_empty()).collect();
+            if ready[0] {
+                return Ok(());
+            }
+            for (namespace, _) in self.pods.values_mut().zip(&ready[2..]).filter(|it| *it.1) {
+                namespace.note_change();
+            }
+        }
+    }
+
+    /// Fails only if the server is gone, or we cannot return to the node's namespace.
+    fn scan(&mut self) -> io::Result<Scan> {
+        let folder = self.selection.netns_dir.clone();
+        let mut scan = Scan::default();
+        let files = fs::read_dir(&folder).inspect_err(|cause| {
+            scan.trouble = Some(format!("cannot read {}: {cause}", folder.display()));
+        });
+        // CRI-O lists the node's own namespace for each hostNetwork pod, so names do not tell pods apart.
+        let paths = files.into_iter().flatten().flatten().map(|file| file.path());
+        let mut found: BTreeMap<_, _> = paths.filter_map(|it| Some((Identity::at(&it)?, it))).collect();
+        found.remove(&Identity::of(&self.home)?);
+
+        for (_, namespace) in self.pods.extract_if(.., |it, _| !found.contains_key(it)) {
+            channel::send(self.channel, &Message::Detached { pod: namespace.serial }, &[])?;
+            namespace.detach(&self.program);
+        }
+        for (identity, path) in found {
+            let result = self.visit(identity, &path)?;
+            // The pod may have gone meanwhile.
+            if let Some(cause) = result.err().filter(|_| Identity::at(&path) == Some(identity)) {
+                scan.skipped += 1;
+                scan.trouble.get_or_insert(format!("cannot attach in {}: {cause}", path.display()));
+            }
+        }
+        Ok(scan)
+    }
+
+    /// The inner error is the pod's, and the outer one ends the process.
+    fn visit(&mut self, identity: Identity, path: &std::path::Path) -> io::Result<io::Result<()>> {
+        if !self.pods.contains_key(&identity) {
+            let opened = self.next_serial().and_then(|it| Namespace::open(path, identity, it));
+            namespace::enter(&self.home)?;
+            match opened {
+                Ok(namespace) => self.pods.insert(identity, namespace),
+                Err(cause) => return Ok(Err(cause)),
+            };
+        }
+        let namespace = self.pods.get_mut(&identity).expect("inserted above");
+        if namespace.is_settled {
+            return Ok(Ok(()));
+        }
+        let before = namespace.interfaces();
+        let result = namespace.attach(&self.program, |label| self.selection.takes(label));
+        namespace::enter(&self.home)?;
+        let (pod, interfaces) = (namespace.serial, namespace.interfaces());
+        if interfaces != before {
+            let socket = [namespace.packet_socket.as_fd()];
+            channel::send(self.channel, &Message::Attached { pod, interfaces }, &socket)?;
+        }
+        Ok(result)
+    }
+
+    fn next_serial(&mut self) -> io::Result<PodSerial> {
+        let taken: BTreeSet<_> = self.pods.values().map(|it| it.serial.slot()).collect();
+        let slot = (0..MAX_PODS).find(|slot| !taken.contains(slot));
+        let slot = slot.ok_or_else(|| io::Error::other(format!("more than {MAX_PODS} pods")))?;
+        self.count = self.count % (u32::MAX / MAX_PODS as u32) + 1;
+        Ok(PodSerial(self.count * MAX_PODS as u32 + slot as u32))
+    }
+}

@@ -1,0 +1,60 @@
+//! What the attaching process tells the server. Nothing goes the other way, so the server cannot direct it.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use serde::{Deserialize, Serialize};
+
+use super::layout::PodSerial;
+use super::maps;
+
+const MAX_MESSAGE: usize = 8192;
+const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(maps::NAMES.len()));
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// Comes with the maps.
+    Loaded { mark: u32 },
+    /// The process ends after it.
+    Failed { cause: String },
+    /// Comes with a packet socket in the pod's namespace, and again whenever the interfaces change.
+    Attached { pod: PodSerial, interfaces: Vec<String> },
+    Detached { pod: PodSerial },
+    /// After the first look at the folder, and whenever the result differs.
+    Scanned(Scan),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scan {
+    /// Pods that we could not attach to.
+    pub skipped: usize,
+    /// The first cause.
+    pub trouble: Option<String>,
+}
+
+pub fn send(socket: impl AsFd, message: &Message, attached: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(attached));
+    let json = serde_json::to_vec(message)?;
+    sendmsg(socket, &[IoSlice::new(&json)], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// Fails with `UnexpectedEof` once the other process has ended.
+pub fn receive(socket: impl AsFd) -> io::Result<(Message, Vec<OwnedFd>)> {
+    let (mut json, mut space) = ([0; MAX_MESSAGE], [MaybeUninit::uninit(); CONTROL_SIZE]);
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let data = &mut [IoSliceMut::new(&mut json)];
+    let size = recvmsg(socket, data, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes;
+    let attached = control.drain().flat_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(descriptors) => descriptors.collect(),
+        _ => Vec::new(),
+    });
+    Ok((serde_json::from_slice(&json[..size])?, attached.collect()))
+}
