@@ -1,0 +1,82 @@
+//! The cluster's DNS, as `--intercept` names it.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use crate::source::{ServiceName, ServiceState, ServiceWatch};
+use crate::upstream::{Forwarder, Target};
+
+pub const DNS_PORT: u16 = 53;
+
+/// One server at all of its addresses. Without `--intercept` it has none.
+#[derive(Clone, Default)]
+pub struct Intercepted {
+    pub given: Vec<IpAddr>,
+    pub service: Option<Arc<ServiceWatch>>,
+}
+
+impl Intercepted {
+    pub fn is_empty(&self) -> bool {
+        self.given.is_empty() && self.service.is_none()
+    }
+
+    pub fn service_name(&self) -> Option<&ServiceName> {
+        self.service.as_deref().map(ServiceWatch::name)
+    }
+
+    /// Those that pods are told to ask.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        let mut all: Vec<_> = self.given.iter().map(|&ip| SocketAddr::new(ip, DNS_PORT)).collect();
+        all.extend(self.service.iter().flat_map(|it| it.current().addresses.clone()));
+        all.sort();
+        all.dedup();
+        all
+    }
+
+    /// Under socket load balancing, a query's packet has one of these.
+    pub fn endpoints(&self) -> Vec<SocketAddr> {
+        let Some(service) = &self.service else { return Vec::new() };
+        service.current().endpoints.iter().map(|endpoint| endpoint.address).collect()
+    }
+
+    /// Whether `forwarder` asks this server and no other.
+    pub fn is_all_of(&self, forwarder: &Forwarder) -> bool {
+        if let [Target::Service(name)] = &forwarder.plan.settings.targets[..]
+            && Some(name) == self.service_name()
+        {
+            return true;
+        }
+        let (known, upstreams) = ([self.addresses(), self.endpoints()].concat(), forwarder.upstreams());
+        !upstreams.is_empty() && upstreams.iter().all(|it| !it.address.tls && known.contains(&it.address.socket))
+    }
+
+    /// A mistake in the flags, once the API server has shown it.
+    pub fn mistake(&self) -> Option<String> {
+        let service = self.service.as_ref()?;
+        let (name, view) = (service.name(), service.current());
+        let ips: Vec<_> = view.addresses.iter().map(SocketAddr::ip).collect();
+        let wrong = self.given.iter().find(|ip| view.state == ServiceState::Synced && !ips.contains(ip))?;
+        let right: Vec<_> = ips.iter().map(IpAddr::to_string).collect();
+        Some(format!("--intercept {wrong} is not an address of {name}, which has {}", right.join(" and ")))
+    }
+
+    /// Whether nothing says where the cluster's DNS is, and waiting will not help.
+    pub fn is_missing(&self) -> bool {
+        let state = self.service.as_ref().map(|it| it.current().state.clone());
+        self.given.is_empty() && state == Some(ServiceState::NoSuchService)
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        let service = self.service.as_ref()?;
+        let (name, view) = (service.name(), service.current());
+        match &view.state {
+            ServiceState::Waiting => Some(format!("the Service {name} has not been read yet")),
+            ServiceState::NoSuchService => Some(format!("there is no Service {name}")),
+            ServiceState::Trouble(cause) => Some(format!("cannot watch the Service {name}: {cause}")),
+            ServiceState::Synced if view.addresses.is_empty() => {
+                Some(format!("the Service {name} has no cluster IP with a UDP port"))
+            }
+            ServiceState::Synced => None,
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Matches the replies that arrive at a pod to its queries, and makes entries of them.
+
+use std::time::Duration;
+
+use zerocopy::transmute;
+
+use super::entry::{Entry, Life};
+use super::frame::Datagram;
+use super::layout::{Event, monotonic_ns};
+use super::observe::{self, Summary};
+use super::pod::{Flow, MAX_OUTSTANDING, Origin, Pending, Purpose};
+use super::state::State;
+use super::view::{RoutePlan, View};
+use crate::chain::{Arrival, Driver, LocalOnly, Plugin, Step};
+use crate::directive::plugin_named;
+use crate::wire::{Answer, Flags, Lookup, Query, Question, ReplyError, Written, parse_reply};
+
+/// glibc's wait for a reply. A later one finds the client gone.
+const MAX_WAIT: Duration = Duration::from_secs(5);
+/// Bounds how long the kernel gives our own answers for a server that hangs, and how long an unused one takes room.
+const MAX_LOCAL_LIFE: Duration = Duration::from_secs(30);
+
+/// Who made a reply.
+#[derive(Clone, Copy)]
+pub enum Author {
+    /// The intercepted server.
+    Cluster,
+    /// This directive, from our own data.
+    Local(Plugin),
+    /// Our pipeline, from what an upstream said.
+    Relayed,
+}
+
+/// A conclusive reply, on its way to the pod.
+pub struct Answered<'a> {
+    pub origin: &'a Origin,
+    pub query: &'a Query<'a>,
+    pub message: &'a [u8],
+    pub answer: Answer<'a>,
+    pub author: Author,
+    pub time_ns: u64,
+}
+
+impl Origin {
+    pub fn arrival(&self, now_ns: u64) -> Arrival {
+        let took = Duration::from_nanos(now_ns.saturating_sub(self.time_ns));
+        observe::arrival(self.client.address, self.server.address, took)
+    }
+}
+
+impl State {
+    /// Notes a query that is on its way. It is forgotten if the pod has too many.
+    pub fn expect_reply(&mut self, origin: Origin, packet: &[u8], purpose: Purpose) -> Option<()> {
+        let (view, query) = (self.views.get(origin.view)?, Query::parse(packet)?);
+        if view.is_intercepted && purpose != Purpose::Probe {
+            let route = view.router.routes.find(&Lookup::of(&query));
+            route.inspect(|route| observe::passed(route, &query, &origin.arrival(origin.time_ns)));
+        }
+        let (pod, flow) = (self.pods.get_mut(&origin.pod)?, Flow::new(origin.client, origin.server, packet)?);
+        if purpose == Purpose::Probe {
+            let key: [u8; _] = transmute!(flow.own_query(origin.pod));
+            self.own_queries.insert(key, 0, 0).ok()?;
+        } else if pod.pending.len() >= MAX_OUTSTANDING {
+            return None;
+        }
+        // Of a query that is sent twice, the reply may be to the first.
+        if pod.pending.get(&flow).is_none_or(|first| *first.query != *packet) {
+            pod.pending.insert(flow, Pending { origin, query: packet.into(), purpose });
+        }
+        Some(())
+    }
+
+    pub fn note_reply(&mut self, event: &Event, reply: &Datagram<'_>) -> Option<()> {
+        let flow = Flow::new(reply.to, reply.from, reply.payload)?;
+        let pod = self.pods.get_mut(&event.pod)?;
+        let asked = Query::parse(&pod.pending.get(&flow)?.query)?;
+        let parsed = parse_reply(reply.payload, &Question::of(&Lookup::of(&asked)), asked.edns.is_some());
+        if matches!(parsed, Err(ReplyError::Mismatch)) || reply.is_whole() && !reply.has_right_checksum() {
+            return None;
+        }
+        let written = Written { size: reply.size, ..Written::of(reply.payload)? };
+        let Pending { origin, query, purpose } = pod.pending.remove(&flow)?;
+        let (view, query) = (self.views.get(origin.view)?.clone(), Query::parse(&query)?);
+        if view.is_intercepted {
+            self.note_contact(&origin, written.rcode, purpose);
+        }
+        if purpose == Purpose::Probe {
+            self.end_own_query(&origin, &flow);
+            return None;
+        }
+        let plan = view.plan_for(&Lookup::of(&query))?;
+        let arrival = origin.arrival(event.time_ns);
+        if view.is_intercepted {
+            observe::answered_by_cluster(&plan.route, &query, &arrival, &written);
+        }
+        // After a reply that we missed, this may be a second one, which the pod does not take.
+        let is_first = event.missed_replies == origin.missed_replies;
+        let stored = parsed.ok().filter(|_| purpose == Purpose::Keep && is_first && reply.is_whole())?;
+        let author = if view.is_intercepted { Author::Cluster } else { author_of(&view, plan, &query, &arrival) };
+        let (message, answer, time_ns) = (reply.payload, stored.view(), event.time_ns);
+        self.keep(plan, &Answered { origin: &origin, query: &query, message, answer, author, time_ns })
+    }
+
+    pub fn keep(&mut self, plan: &RoutePlan, answered: &Answered<'_>) -> Option<()> {
+        let Answered { origin, query, message, answer, author, time_ns } = *answered;
+        let (lookup, written) = (Lookup::of(query), Written::of(message)?);
+        let is_ours = !matches!(author, Author::Cluster);
+        if !answer.rcode.is_conclusive()
+            || written.flags.has(Flags::TC)
+            || !lookup.is_ordinary()
+            || is_ours && !plan.is_repeatable(&lookup)
+        {
+            return None;
+        }
+        let mut life = Life {
+            starts_ns: time_ns,
+            lasts: MAX_LOCAL_LIFE,
+            ttl: None,
+            generation: (is_ours || plan.may_answer(lookup.name)).then_some(origin.generation),
+            // The cluster's DNS most likely shuffles, and we cannot tell.
+            rotates: !is_ours || plan.shuffles(),
+        };
+        let summary = if let Author::Local(plugin) = author {
+            Summary { written, plugin, cached: None }
+        } else {
+            let cache = plan.cache.as_ref()?;
+            let (kind, ttl) = cache.lifetime_of_copy(&Question::of(&lookup), answer)?;
+            // The shared cache must see a query in time to prefetch.
+            let seconds = if is_ours { cache.prefetch_age(ttl) } else { ttl };
+            (life.ttl, life.lasts) = (Some(ttl), Duration::from_secs(seconds.into()));
+            Summary { written, plugin: plugin_named("cache"), cached: Some(kind) }
+        };
+        let mut entry = Entry::new(query, message, life).filter(|_| !life.lasts.is_zero())?;
+        entry.header.is_reported = observe::is_logged(&plan.route, query, &origin.arrival(time_ns), &summary);
+        self.change_entries(|entries, count| entries.insert(origin.owner(), entry, summary, count));
+        Some(())
+    }
+
+    pub fn note_replay(&mut self, event: &Event, reply: &Datagram<'_>) -> Option<()> {
+        self.replies += 1;
+        let held = self.entries.hit(event.slot, event.pod)?;
+        // The slot may have gone to another entry meanwhile.
+        let question = Query::parse(&held.query)?.question_bytes();
+        if reply.payload.get(crate::wire::HEADER_SIZE..)?.starts_with(question) {
+            observe::replayed(&self.views, held, reply.to.address, *reply.payload.first_chunk()?);
+        }
+        Some(())
+    }
+
+    pub fn forget_lost_queries(&mut self) {
+        let now_ns = monotonic_ns();
+        let is_lost = |it: &Pending| now_ns.saturating_sub(it.origin.time_ns) > MAX_WAIT.as_nanos() as u64;
+        let lost = self.pods.values_mut().flat_map(|pod| pod.pending.extract_if(|_, it| is_lost(it)));
+        for (flow, Pending { origin, query, purpose }) in lost.collect::<Vec<_>>() {
+            if purpose == Purpose::Probe {
+                self.end_own_query(&origin, &flow);
+            } else if self.views.get(origin.view).is_some_and(|view| view.is_intercepted)
+                && let Some(query) = Query::parse(&query)
+            {
+                observe::unanswered_by_cluster(&query, &origin.arrival(now_ns));
+            }
+        }
+    }
+
+    pub fn end_own_query(&mut self, origin: &Origin, flow: &Flow) {
+        let _ = self.own_queries.remove(&transmute!(flow.own_query(origin.pod)));
+    }
+}
+
+/// A reply from one of our sockets does not say whether it is from our own data, so the pipeline is asked.
+fn author_of(view: &View, plan: &RoutePlan, query: &Query<'_>, arrival: &Arrival) -> Author {
+    let rehearsal = LocalOnly::uncounted();
+    let driver = Driver::new(&view.router.routes, &plan.route, arrival).local_only(&rehearsal);
+    match driver.next(&Lookup::of(query)) {
+        Step::Reply(reply) => Author::Local(reply.plugin),
+        Step::Drop | Step::Wait(_) => Author::Relayed,
+    }
+}

@@ -1,0 +1,147 @@
+//! The transparent cache: a program on each pod's own interface repeats the replies that this pod has had.
+//!
+//! A pod gets only our own names, and what the server that it asks has already told that same pod. Every other
+//! query goes on its way as the pod's own.
+
+pub mod attach;
+mod attacher;
+mod channel;
+mod entries;
+mod entry;
+mod frame;
+mod intercepted;
+mod layout;
+mod learn;
+mod maps;
+mod observe;
+mod pod;
+mod report;
+mod serve;
+mod state;
+mod trust;
+mod view;
+mod views;
+mod worker;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use attacher::Attacher;
+pub use attacher::Loaded;
+pub use intercepted::{DNS_PORT, Intercepted};
+use layout::Shared;
+use parking_lot::{Mutex, MutexGuard};
+pub use report::{KernelCacheStatus, KernelWatch};
+use state::State;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tracing::error;
+
+use crate::changes;
+use crate::pipeline::Service;
+use crate::server::Environment;
+use crate::wire::{NameRef, Query};
+
+/// More than the ring holds. It ends a round that the program keeps adding to.
+const MAX_BACKLOG: usize = 8192;
+/// For a query that the program was handing over just as the heartbeat ended.
+const HANDOVER_GRACE: Duration = Duration::from_millis(20);
+
+pub struct PodCache {
+    state: Mutex<State>,
+    shared: &'static Shared,
+    environment: Arc<Environment>,
+    attacher: Mutex<Option<Attacher>>,
+    is_stopping: AtomicBool,
+}
+
+impl PodCache {
+    /// All queries pass until [`Self::serve`]. With `has_sockets`, it also serves pods that ask our sockets.
+    pub fn start(
+        Loaded { attacher, maps }: Loaded,
+        intercepted: Intercepted,
+        has_sockets: bool,
+        environment: &Arc<Environment>,
+    ) -> io::Result<Arc<Self>> {
+        let (shared, messages) = (maps.shared, attacher.messages()?);
+        let events = {
+            let _on_its_runtime = environment.runtime.enter();
+            AsyncFd::with_interest(maps.events.as_fd().try_clone_to_owned()?, Interest::READABLE)?
+        };
+        shared.generation.store(1, SeqCst);
+        changes::subscribe(move || {
+            shared.generation.update(SeqCst, SeqCst, |it| it.checked_add(1).unwrap_or(1));
+        });
+        let cache = Arc::new(Self {
+            state: Mutex::new(State::new(maps, intercepted, has_sockets)),
+            shared,
+            environment: environment.clone(),
+            attacher: Mutex::new(Some(attacher)),
+            is_stopping: false.into(),
+        });
+        let (worker, guard) = (worker::run(cache.clone(), events), environment.liveness_guard());
+        let stopping = cache.clone();
+        environment.runtime.spawn(async move {
+            let _guard = guard.unless(move || stopping.is_stopping.load(Relaxed));
+            worker.await;
+        });
+        let follower = cache.clone();
+        tokio::spawn(async move {
+            attacher::follow(&follower, messages).await;
+            if !follower.is_stopping.load(Relaxed) {
+                error!("the process that attaches to pods has died, so the health probe now fails");
+                follower.environment.has_lost_worker.store(true, Relaxed);
+            }
+        });
+        Ok(cache)
+    }
+
+    /// The state, with all that has happened in pods up to now.
+    fn current(self: &Arc<Self>) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        state.read_events(self, MAX_BACKLOG);
+        state
+    }
+
+    /// From now on, this configuration decides.
+    pub fn serve(self: &Arc<Self>, service: Arc<Service>) {
+        self.current().replace_service(service);
+    }
+
+    /// Whether the pods that were running at the start have been found.
+    pub fn has_scanned(&self) -> bool {
+        self.state.lock().scan.is_some()
+    }
+
+    /// Removes the entries of `zone` and all below it, and gives their number.
+    pub fn flush(self: &Arc<Self>, zone: NameRef<'_>) -> usize {
+        let mut state = self.current();
+        state.remove_ended_entries();
+        state.remove_entries(|held| Query::parse(&held.query).is_some_and(|it| it.name().is_within(zone)))
+    }
+
+    /// From now on all queries pass. Those that were handed over are still served.
+    pub async fn stop_taking(self: &Arc<Self>) {
+        {
+            let _no_heartbeat_meanwhile = self.state.lock();
+            self.is_stopping.store(true, Relaxed);
+            self.shared.alive_until_ns.store(0, SeqCst);
+        }
+        tokio::time::sleep(HANDOVER_GRACE).await;
+        drop(self.current());
+    }
+
+    /// Takes the program off all pods.
+    pub async fn detach(&self) {
+        self.is_stopping.store(true, Relaxed);
+        self.shared.alive_until_ns.store(0, SeqCst);
+        let attacher = self.attacher.lock().take();
+        if let Some(attacher) = attacher {
+            attacher.stop().await;
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What `status`, `explain`, `top` and `tail` learn of the kernel cache.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+
+use super::PodCache;
+use super::layout::monotonic_ns;
+use super::state::State;
+use crate::pipeline::Router;
+use crate::traffic;
+use crate::wire::{Lookup, Query};
+
+/// One stray query, such as from a pod with its own resolver, shows nothing.
+const MIN_QUERIES_ELSEWHERE: u32 = 10;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct KernelCacheStatus {
+    pub interfaces: Vec<String>,
+    /// Those that the program is attached in.
+    pub pods: usize,
+    /// Those that it could not be attached in.
+    pub skipped_pods: usize,
+    pub entries: usize,
+    pub replies: u64,
+    /// Why it is off, or does not serve every pod.
+    pub trouble: Option<String>,
+}
+
+/// The program reports each of its replies for as long as one of these exists.
+pub struct KernelWatch {
+    cache: Arc<PodCache>,
+    /// The program's count of events that found no room, as last read.
+    unreported: u32,
+}
+
+impl KernelWatch {
+    /// Gives the queries since the last call to all watchers.
+    pub fn publish(&mut self) {
+        drop(self.cache.current());
+        let before = std::mem::replace(&mut self.unreported, self.cache.shared.unreported.load(Relaxed));
+        traffic::note_dropped(self.unreported.wrapping_sub(before).into());
+    }
+}
+
+impl Drop for KernelWatch {
+    fn drop(&mut self) {
+        self.cache.shared.reports_hits.fetch_sub(1, Relaxed);
+    }
+}
+
+impl PodCache {
+    pub fn watch(self: &Arc<Self>) -> KernelWatch {
+        // What came before is not for the new watcher.
+        drop(self.current());
+        self.shared.reports_hits.fetch_add(1, Relaxed);
+        KernelWatch { cache: self.clone(), unreported: self.shared.unreported.load(Relaxed) }
+    }
+
+    /// Adds the kernel's replies to the counters that they would have touched.
+    pub fn count_hits(self: &Arc<Self>) {
+        self.current().change_entries(|entries, count| entries.count_hits(count));
+    }
+
+    /// Whether pods' queries to the intercepted server come by the program.
+    pub fn is_intercepting(&self) -> bool {
+        let state = self.state.lock();
+        !self.is_stopping.load(Relaxed) && state.views.in_use().any(|(_, view)| view.is_intercepted)
+    }
+
+    /// Also brings the `coredns_*` counters up to date.
+    pub fn status(self: &Arc<Self>) -> KernelCacheStatus {
+        self.count_hits();
+        let state = self.state.lock();
+        let (now_ns, generation) = (monotonic_ns(), self.shared.generation.load(Relaxed));
+        let mut interfaces: Vec<_> = state.pods.values().flat_map(|it| it.interfaces.clone()).collect();
+        interfaces.sort();
+        KernelCacheStatus {
+            interfaces,
+            pods: state.pods.values().filter(|pod| !pod.interfaces.is_empty()).count(),
+            skipped_pods: state.scan.as_ref().map_or(0, |scan| scan.skipped),
+            entries: state.entries.iter().filter(|it| it.is_live(now_ns, generation)).count(),
+            replies: state.replies,
+            trouble: self.trouble(&state),
+        }
+    }
+
+    fn trouble(&self, state: &State) -> Option<String> {
+        let (scan, intercepted) = (state.scan.as_ref(), &state.views.intercepted);
+        let unbound = || {
+            let is_served = state.views.in_use().any(|(_, view)| view.is_intercepted);
+            let address = *intercepted.addresses().first().filter(|_| !is_served)?;
+            Some(format!("no block binds {address}, so all queries to it pass"))
+        };
+        let unseen = || {
+            let elsewhere = self.shared.queries_elsewhere.load(Relaxed);
+            let is_blind = intercepted.service.is_none() && !state.has_seen_query;
+            let address = intercepted.given.first().filter(|_| is_blind && elsewhere >= MIN_QUERIES_ELSEWHERE)?;
+            Some(format!(
+                "pods have sent {elsewhere} queries, and none to {address}; under socket load balancing, \
+                 such as Cilium's, use --intercept NAMESPACE/SERVICE"
+            ))
+        };
+        let known = scan.and_then(|scan| scan.trouble.clone()).or_else(|| state.views.trouble.clone());
+        known.or_else(|| intercepted.trouble()).or_else(unbound).or_else(unseen)
+    }
+
+    /// What happens to this query when a pod sends it to `router`'s address.
+    pub fn explain(self: &Arc<Self>, router: &Arc<Router>, query: &Query<'_>) -> Vec<String> {
+        let (state, lookup) = (self.current(), Lookup::of(query));
+        let (now_ns, generation) = (monotonic_ns(), self.shared.generation.load(Relaxed));
+        let mut notes = Vec::new();
+        for (id, view) in state.views.in_use().filter(|(_, view)| Arc::ptr_eq(&view.router, router)) {
+            let plan = view.plan_for(&lookup).filter(|_| view.is_intercepted);
+            notes.extend(plan.map(|plan| match plan {
+                _ if plan.does_more(lookup.name) => {
+                    "the server answers pods that can reach the cluster's DNS, and others only from its own data"
+                }
+                _ if plan.may_answer(lookup.name) => {
+                    "the server answers pods from its own data, or else sends their query on to the cluster's DNS"
+                }
+                _ => "a pod's query passes to the cluster's DNS, and not by this block's `forward`",
+            }.to_owned()));
+            let is_asked = |it: Query<'_>| it.name() == lookup.name && it.record_type == lookup.record_type;
+            let live = state.entries.iter().filter(|it| it.view == id && it.is_live(now_ns, generation));
+            let holders = live.filter(|it| Query::parse(&it.query).is_some_and(is_asked));
+            notes.push(match holders.map(|it| it.pod).collect::<BTreeSet<_>>().len() {
+                0 => "the kernel cache holds it for no pod".into(),
+                1 => "the kernel cache holds it for 1 pod".into(),
+                pods => format!("the kernel cache holds it for {pods} pods"),
+            });
+        }
+        notes
+    }
+}

@@ -1,0 +1,163 @@
+//! Queries that the program has taken from a pod. Each is answered, or sent on as the pod's own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout_at};
+
+use super::PodCache;
+use super::layout::monotonic_ns;
+use super::learn::{Answered, Author};
+use super::pod::{Origin, Purpose};
+use super::state::State;
+use super::trust::Verdict;
+use super::view::View;
+use crate::chain::{Driver, LocalOnly, Reply, Step};
+use crate::traffic::{self, Event};
+use crate::wire::{Lookup, Query, Rcode};
+
+/// How long a query waits for upstreams that are not answering, before it goes to the cluster's DNS instead.
+const MAX_HOLD: Duration = Duration::from_millis(200);
+
+/// A query that waits in the server.
+struct Waiting {
+    cache: Arc<PodCache>,
+    view: Arc<View>,
+    origin: Origin,
+    packet: Box<[u8]>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl State {
+    pub fn serve(&mut self, cache: &Arc<PodCache>, origin: Origin, packet: &[u8]) {
+        let view = self.views.get(origin.view).filter(|view| view.is_intercepted).cloned();
+        let purpose = match view.zip(Query::parse(packet)) {
+            Some((view, query)) => self.take(cache, &view, origin, &query).err(),
+            None => Some(Purpose::Observe),
+        };
+        purpose.inspect(|&purpose| self.send_on(origin, packet, purpose));
+    }
+
+    /// The error says that the query is to be sent on, and what to do with the reply.
+    fn take(
+        &mut self,
+        cache: &Arc<PodCache>,
+        view: &Arc<View>,
+        origin: Origin,
+        query: &Query<'_>,
+    ) -> Result<(), Purpose> {
+        let (lookup, arrival) = (Lookup::of(query), origin.arrival(monotonic_ns()));
+        let plan = view.plan_for(&lookup).ok_or(Purpose::Observe)?;
+        let driver = Driver::new(&view.router.routes, &plan.route, &arrival);
+        let does_more = plan.does_more(lookup.name);
+        let mut verdict = does_more.then(|| self.check_trust(cache, &origin));
+        if !matches!(verdict, Some(Verdict::Trusted)) {
+            // Any pod gets our own names, since they leave no node.
+            let run = LocalOnly::counted();
+            match driver.local_only(&run).next(&lookup) {
+                Step::Wait(_) if does_more => {}
+                Step::Wait(_) if run.follows_alias() => verdict = Some(self.check_trust(cache, &origin)),
+                Step::Wait(_) => return Err(Purpose::Keep),
+                step => return self.finish(view, &origin, query, step),
+            }
+        }
+        let place = self.pods.get(&origin.pod).and_then(|pod| pod.waiting.clone().try_acquire_owned().ok());
+        let (cache, packet, _place) = (cache.clone(), query.packet.into(), place.ok_or(Purpose::Observe)?);
+        let waiting = Waiting { cache, view: view.clone(), origin, packet, _place };
+        match verdict {
+            Some(Verdict::Trusted) => self.resolve(waiting),
+            Some(Verdict::Pending(verdict)) => waiting.spawn(|waiting| async move {
+                let is_trusted = verdict.await;
+                let cache = waiting.cache.clone();
+                let mut state = cache.state.lock();
+                match is_trusted {
+                    true => state.resolve(waiting),
+                    false => state.send_on(waiting.origin, &waiting.packet, Purpose::Observe),
+                }
+            }),
+            _ => return Err(Purpose::Observe),
+        }
+        Ok(())
+    }
+
+    /// Runs the whole block, shared cache and all.
+    fn resolve(&mut self, waiting: Waiting) {
+        let query = Query::parse(&waiting.packet).expect("it parsed before");
+        let (lookup, arrival) = (Lookup::of(&query), waiting.origin.arrival(monotonic_ns()));
+        let plan = waiting.view.plan_for(&lookup).expect("it had one before");
+        let reply = match Driver::new(&waiting.view.router.routes, &plan.route, &arrival).next(&lookup) {
+            Step::Wait(reply) => reply,
+            step => return waiting.finish(self, step),
+        };
+        let (name, deadline) = (lookup.name.to_name(), Instant::from_std(arrival.time + MAX_HOLD));
+        waiting.spawn(|waiting| async move {
+            let mut reply = reply;
+            let reply = match timeout_at(deadline, &mut reply).await {
+                Ok(reply) => reply,
+                Err(_) if waiting.has_answering_upstream(name.view()) => reply.await,
+                Err(_) => {
+                    waiting.cache.state.lock().send_on(waiting.origin, &waiting.packet, Purpose::Observe);
+                    // Other queries may be waiting on it.
+                    return drop(reply.await);
+                }
+            };
+            waiting.finish(&mut waiting.cache.state.lock(), Step::Reply(reply));
+        });
+    }
+
+    fn finish(&mut self, view: &Arc<View>, origin: &Origin, query: &Query<'_>, step: Step) -> Result<(), Purpose> {
+        let (now_ns, plan) = (monotonic_ns(), view.plan_for(&Lookup::of(query)).ok_or(Purpose::Observe)?);
+        let (route, arrival) = (&plan.route, origin.arrival(now_ns));
+        let has_failed = |reply: &Reply| {
+            matches!(reply.rcode, Rcode::SERVFAIL | Rcode::REFUSED) && !plan.means_errors_of(reply.plugin)
+        };
+        if matches!(&step, Step::Reply(reply) if has_failed(reply)) {
+            return Err(Purpose::Observe);
+        }
+        route.chain.observers.iter().for_each(|observer| observer.received(route, query, &arrival));
+        let Step::Reply(reply) = step else {
+            if traffic::is_watched() {
+                traffic::publish(&Event::unanswered(query, &arrival));
+            }
+            return Ok(());
+        };
+        let mut message = Vec::new();
+        view.router.send_uncut(route, query, &arrival, &reply, &mut message);
+        let answer = reply.answer();
+        // First, so that a pod that asks again at once finds the entry.
+        if !reply.is_stale && self.views.get(origin.view).is_some_and(|now| Arc::ptr_eq(now, view)) {
+            let is_local = !reply.is_relayed && !reply.has_relayed_part();
+            let author = if is_local { Author::Local(reply.plugin) } else { Author::Relayed };
+            self.keep(plan, &Answered { origin, query, message: &message, answer, author, time_ns: now_ns });
+        }
+        self.pods.get(&origin.pod).inspect(|pod| pod.send_reply(origin, &message));
+        Ok(())
+    }
+
+    pub fn send_on(&mut self, origin: Origin, packet: &[u8], purpose: Purpose) {
+        let is_expected = self.expect_reply(origin, packet, purpose).is_some();
+        if let Some(pod) = self.pods.get(&origin.pod).filter(|_| is_expected || purpose != Purpose::Probe) {
+            pod.send_query(&origin, packet);
+        }
+    }
+}
+
+impl Waiting {
+    fn spawn<F: Future<Output = ()> + Send + 'static>(self, work: impl FnOnce(Self) -> F) {
+        let environment = self.cache.environment.clone();
+        environment.in_flight.spawn_on(work(self), &environment.runtime);
+    }
+
+    fn has_answering_upstream(&self, name: crate::wire::NameRef<'_>) -> bool {
+        let plan = Query::parse(&self.packet).and_then(|query| self.view.plan_for(&Lookup::of(&query)));
+        plan.is_some_and(|plan| plan.has_answering_upstream(name))
+    }
+
+    fn finish(&self, state: &mut State, step: Step) {
+        let query = Query::parse(&self.packet).expect("it parsed before");
+        if let Err(purpose) = state.finish(&self.view, &self.origin, &query, step) {
+            state.send_on(self.origin, &self.packet, purpose);
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Whether a pod can reach the cluster's DNS. Only then does it get what others have asked, or another upstream.
+//!
+//! Any reply that the pod gets is proof. When there has been none lately, we ask in its name.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{BoxFuture, FutureExt};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::PodCache;
+use super::layout::{FIRST_OWN_PORT, monotonic_ns};
+use super::pod::{Origin, Purpose};
+use super::state::State;
+use crate::node::probe::{self, ProbeReply};
+use crate::wire::{Form, Question, Rcode, RecordType};
+
+/// After this, the next query starts a probe.
+const RECHECK_TRUSTED: Duration = Duration::from_secs(5);
+const RECHECK_DENIED: Duration = Duration::from_secs(1);
+/// After this, the next query also waits for the probe.
+const MAX_TRUST: Duration = Duration::from_secs(30);
+/// Each from a port of its own, so that one dead replica does not pass for a policy.
+const ATTEMPTS: u32 = 3;
+const ATTEMPT_WAIT: Duration = Duration::from_millis(60);
+/// A pod can make up addresses.
+const MAX_ADDRESSES: usize = 16;
+
+#[derive(Default)]
+pub struct Trust {
+    is_trusted: bool,
+    checked: Option<Instant>,
+    /// While a probe runs. It is dropped at the verdict.
+    probe: Option<watch::Sender<bool>>,
+}
+
+pub enum Verdict {
+    Trusted,
+    Denied,
+    Pending(BoxFuture<'static, bool>),
+}
+
+impl Trust {
+    fn settle(&mut self, is_trusted: bool) {
+        (self.is_trusted, self.checked) = (is_trusted, Some(Instant::now()));
+        self.probe.take().inspect(|probe| drop(probe.send_replace(is_trusted)));
+    }
+}
+
+impl State {
+    fn trust(&mut self, origin: &Origin) -> Option<&mut Trust> {
+        let (all, client) = (&mut self.pods.get_mut(&origin.pod)?.trust, origin.client.address.ip());
+        if all.len() >= MAX_ADDRESSES && !all.contains_key(&client) {
+            all.retain(|_, it| it.checked.is_none_or(|time| time.elapsed() < MAX_TRUST));
+        }
+        (all.len() < MAX_ADDRESSES || all.contains_key(&client)).then(|| all.entry(client).or_default())
+    }
+
+    pub fn check_trust(&mut self, cache: &Arc<PodCache>, origin: &Origin) -> Verdict {
+        let Some(trust) = self.trust(origin) else { return Verdict::Denied };
+        let age = trust.checked.map_or(Duration::MAX, |time| time.elapsed());
+        let recheck = if trust.is_trusted { RECHECK_TRUSTED } else { RECHECK_DENIED };
+        if age >= recheck && trust.probe.is_none() {
+            trust.probe = Some(watch::Sender::new(false));
+            cache.environment.runtime.spawn(probe(cache.clone(), *origin));
+        }
+        match &trust.probe {
+            Some(probe) if age >= MAX_TRUST => Verdict::Pending(verdict(probe.subscribe()).boxed()),
+            _ if trust.is_trusted => Verdict::Trusted,
+            _ => Verdict::Denied,
+        }
+    }
+
+    /// The cluster's DNS has replied to a query from `origin`.
+    pub fn note_contact(&mut self, origin: &Origin, rcode: Rcode, purpose: Purpose) {
+        self.last_answered_ns = self.last_answered_ns.max(origin.time_ns);
+        let is_refused = rcode == Rcode::REFUSED;
+        // A refusal of the pod's own query may be meant for that name alone.
+        if let Some(trust) = self.trust(origin).filter(|_| !is_refused || purpose == Purpose::Probe) {
+            trust.settle(!is_refused);
+        }
+    }
+}
+
+async fn verdict(mut probe: watch::Receiver<bool>) -> bool {
+    probe.changed().await.is_ok() && *probe.borrow()
+}
+
+/// Silence ends a pod's trust only if the cluster's DNS answers others, since an outage is no policy.
+async fn probe(cache: Arc<PodCache>, mut origin: Origin) -> Option<()> {
+    let (domain, started_ns) = (probe::cluster_domain(), monotonic_ns());
+    let question = Question::probe(domain.clone(), RecordType::SOA, true);
+    let (mut settled, was_trusted) = {
+        let mut state = cache.state.lock();
+        let trust = state.trust(&origin)?;
+        (trust.probe.as_ref()?.subscribe(), trust.is_trusted)
+    };
+    let mut node_is_answered = false;
+    for attempt in 0..ATTEMPTS {
+        origin.client.address.set_port(rand::random_range(FIRST_OWN_PORT..=u16::MAX));
+        origin.time_ns = monotonic_ns();
+        let query = question.encode(rand::random(), Form { edns_size: None, asks_ad: false });
+        cache.state.lock().send_on(origin, &query, Purpose::Probe);
+        let ask_as_node = async {
+            if was_trusted && attempt > 0 {
+                node_is_answered |= probe::ask(origin.server.address, domain.view()).await != ProbeReply::None;
+            }
+            std::future::pending().await
+        };
+        let wait = async { tokio::select!(_ = settled.changed() => (), () = ask_as_node => ()) };
+        timeout(ATTEMPT_WAIT, wait).await.err()?;
+    }
+    let mut state = cache.state.lock();
+    let others_are_answered = node_is_answered || state.last_answered_ns > started_ns;
+    let trust = state.trust(&origin).filter(|it| it.probe.is_some())?;
+    trust.settle(trust.is_trusted && !others_are_answered);
+    Some(())
+}
