@@ -13,7 +13,7 @@ pub mod corefile;
 pub mod crypto;
 pub mod directive;
 pub mod files;
-mod kernel_cache;
+pub mod pods;
 mod logging;
 mod metrics;
 mod node;

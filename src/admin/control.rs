@@ -115,7 +115,7 @@ async fn session(mut stream: UnixStream, instance: Arc<Instance>) -> io::Result<
             return instance.watchers.start(
                 stream.into_std()?,
                 watch,
-                instance.environment.clone(),
+                instance.running_kernel_cache().cloned(),
             );
         }
         Ok(Request::Reload) => serde_json::to_vec_pretty(&instance.reload().await),
@@ -133,7 +133,7 @@ async fn session(mut stream: UnixStream, instance: Arc<Instance>) -> io::Result<
             encode_off_thread(Box::new(move || {
                 let (service, record_type) =
                     (instance.service.load_full(), RecordType(record_type));
-                let kernel_cache = instance.environment.running_kernel_cache();
+                let kernel_cache = instance.running_kernel_cache();
                 success(explain::explain(&service, kernel_cache, &name, record_type, client))
             }))
             .await?
@@ -141,8 +141,9 @@ async fn session(mut stream: UnixStream, instance: Arc<Instance>) -> io::Result<
         Ok(Request::Flush { zone }) => {
             encode_off_thread(Box::new(move || {
                 let service = instance.service.load_full();
-                let flushed = service.caches().map(|cache| cache.flush(zone.view())).sum();
-                success(Flushed { flushed })
+                let in_pods = instance.running_kernel_cache().map_or(0, |it| it.flush(zone.view()));
+                let shared: usize = service.caches().map(|cache| cache.flush(zone.view())).sum();
+                success(Flushed { flushed: in_pods + shared })
             }))
             .await?
         }

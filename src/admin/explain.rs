@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::report::Explanation;
 use super::without_repeats;
 use crate::chain::{Arrival, Driver, Reply, Resolution, Route, Step, Trace};
-use crate::kernel_cache::KernelCache;
+use crate::pods::PodCache;
 use crate::pipeline::{Router, Service};
 use crate::wire::{
     Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType, ResourceRecord,
@@ -18,7 +18,7 @@ use crate::zone::file::record::data_text;
 /// One explanation for each block that some listener would give the name to.
 pub(super) fn explain(
     service: &Service,
-    kernel_cache: Option<&KernelCache>,
+    kernel_cache: Option<&Arc<PodCache>>,
     name: &Name,
     record_type: RecordType,
     client: IpAddr,
@@ -29,8 +29,10 @@ pub(super) fn explain(
     for router in &service.routers {
         let route = router.routes.find(&Lookup::of(&query));
         let title = route.map(|route| route.chain.title.clone());
+        let for_pods = kernel_cache.map(|it| it.explain(router, &query)).unwrap_or_default();
         if let Some(same) = explanations.iter_mut().find(|explanation| explanation.block == title) {
             same.listening.push(router.address);
+            same.notes = without_repeats([&same.notes[..], &for_pods].concat());
             continue;
         }
         let mut explanation = Explanation {
@@ -54,7 +56,7 @@ pub(super) fn explain(
                 time: Instant::now(),
             };
             explanation.describe(router, route, &query, &arrival);
-            explanation.notes.extend(kernel_cache.map(|it| it.explain(router, &query, &arrival)));
+            explanation.notes.extend(for_pods);
         }
         explanations.push(explanation);
     }

@@ -8,7 +8,7 @@ pub mod report;
 mod scrape;
 mod watch;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
@@ -21,7 +21,7 @@ use watch::Watchers;
 
 use crate::cache::Lookups;
 use crate::corefile::Problems;
-use crate::kernel_cache::KernelCacheStatus;
+use crate::pods::{KernelCacheStatus, PodCache};
 use crate::node::AddressMonitor;
 use crate::pipeline::Service;
 use crate::server::Environment;
@@ -52,8 +52,8 @@ pub struct Instance {
     /// Why the Corefile is not the one in service.
     pub rejected_reload: Mutex<Option<Problems>>,
     pub addresses: Arc<AddressMonitor>,
-    /// Whether we listen with `--intercept`.
-    pub is_intercepting: AtomicBool,
+    /// Empty unless it was asked for. The error is why it is off.
+    pub kernel_cache: OnceLock<Result<Arc<PodCache>, String>>,
     reloads: mpsc::Sender<ReloadRequest>,
     served_counts: Mutex<ServedCounts>,
     watchers: Watchers,
@@ -69,7 +69,7 @@ impl Instance {
             waiting: Mutex::default(),
             rejected_reload: Mutex::default(),
             addresses: Arc::default(),
-            is_intercepting: false.into(),
+            kernel_cache: OnceLock::new(),
             reloads,
             served_counts: Mutex::default(),
             watchers: Watchers::default(),
@@ -86,7 +86,7 @@ impl Instance {
     pub async fn sample_caches(self: Arc<Self>) {
         loop {
             tokio::time::sleep(Lookups::SAMPLE_INTERVAL).await;
-            if let Some(kernel_cache) = self.environment.running_kernel_cache() {
+            if let Some(kernel_cache) = self.running_kernel_cache() {
                 kernel_cache.count_hits();
             }
             let service = self.service.load();
@@ -101,8 +101,12 @@ impl Instance {
         result.await.unwrap_or_else(|_| Err("the server is shutting down".into()))
     }
 
+    pub fn running_kernel_cache(&self) -> Option<&Arc<PodCache>> {
+        self.kernel_cache.get()?.as_ref().ok()
+    }
+
     fn kernel_cache_status(&self) -> Option<KernelCacheStatus> {
-        Some(match self.environment.kernel_cache.get()? {
+        Some(match self.kernel_cache.get()? {
             Ok(kernel_cache) => kernel_cache.status(),
             Err(cause) => {
                 KernelCacheStatus { trouble: Some(cause.to_string()), ..Default::default() }
@@ -119,6 +123,7 @@ impl Instance {
         if !self.is_alive() {
             causes.push(DEAD_WORKER.to_owned());
         }
+        causes.extend(self.running_kernel_cache().and_then(|it| it.unready()));
         let service = self.service.load();
         let tables = service.bindings().map(|binding| (binding.feed(), binding.has_started()));
         let zones = service.zone_files().map(|source| (&source.feed, source.zone().is_some()));

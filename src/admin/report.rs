@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::cache::LookupCounts;
 use crate::chain::Resolution;
 use crate::corefile::{Problem, Problems, Severity};
-pub use crate::kernel_cache::KernelCacheStatus;
+pub use crate::pods::KernelCacheStatus;
 pub use crate::source::RecordReport;
 pub use crate::traffic::{Figures, Filter, QueryReport, TopReport};
 pub use crate::upstream::UpstreamStatus;

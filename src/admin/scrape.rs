@@ -27,9 +27,10 @@ pub(super) fn render(instance: &Instance) -> String {
     page.gauge(family, &[], traffic::watchers() as f64);
     let family = Family {
         name: "sidecar_dns_intercepting",
-        help: "Whether we listen for pods' queries to the kube-dns address.",
+        help: "Whether the kernel cache is on for pods' queries to the cluster's DNS.",
     };
-    page.gauge(family, &[], instance.is_intercepting.load(Ordering::Relaxed).into());
+    let is_intercepting = instance.running_kernel_cache().is_some_and(|it| it.is_intercepting());
+    page.gauge(family, &[], is_intercepting.into());
     let family = Family {
         name: "sidecar_dns_reload_rejected",
         help: "Whether the Corefile was rejected, and an older one is in service.",
@@ -60,6 +61,12 @@ fn kernel_cache(page: &mut Page, instance: &Instance) {
             "sidecar_dns_kernel_cache_interfaces",
             "Interfaces that the kernel cache is on.",
             status.interfaces.len(),
+        ),
+        ("sidecar_dns_kernel_cache_pods", "Pods that the kernel cache is in.", status.pods),
+        (
+            "sidecar_dns_kernel_cache_skipped_pods",
+            "Pods that the kernel cache could not be attached in.",
+            status.skipped_pods,
         ),
     ] {
         page.gauge(Family { name, help }, &[], value as f64);

@@ -13,8 +13,7 @@ use rustix::net::{RecvFlags, recv};
 use serde::Serialize;
 
 use super::report::{TailLine, Watch};
-use crate::kernel_cache::{KernelCache, KernelWatch};
-use crate::server::Environment;
+use crate::pods::{KernelWatch, PodCache};
 use crate::traffic::{Event, Filter, QUEUE_LENGTH, Subscription, Summary};
 
 pub const MAX_WATCHERS: usize = 8;
@@ -29,7 +28,7 @@ impl Watchers {
         &self,
         stream: UnixStream,
         watch: Watch,
-        environment: Arc<Environment>,
+        kernel_cache: Option<Arc<PodCache>>,
     ) -> io::Result<()> {
         stream.set_nonblocking(false)?;
         let (stream, mut streams) = (Arc::new(stream), self.0.lock());
@@ -41,13 +40,13 @@ impl Watchers {
             let _ = oldest.shutdown(Shutdown::Both);
         }
         streams.push_back(Arc::downgrade(&stream));
-        let work = move || serve(&stream, watch, environment.running_kernel_cache());
+        let work = move || serve(&stream, watch, kernel_cache.as_ref());
         std::thread::Builder::new().name("watch".into()).spawn(work).map(drop)
     }
 }
 
 /// An error means that the reader has gone.
-fn serve(stream: &UnixStream, watch: Watch, kernel_cache: Option<&KernelCache>) -> io::Result<()> {
+fn serve(stream: &UnixStream, watch: Watch, kernel_cache: Option<&Arc<PodCache>>) -> io::Result<()> {
     let mut out = Lines(BufWriter::new(stream));
     match watch {
         Watch::Top { span, repeats } => {
@@ -89,13 +88,13 @@ impl Lines<'_> {
 
 struct Reader<'a> {
     stream: &'a UnixStream,
-    kernel: Option<KernelWatch<'a>>,
+    kernel: Option<KernelWatch>,
     subscription: Subscription,
 }
 
 impl<'a> Reader<'a> {
-    fn new(stream: &'a UnixStream, filter: Filter, kernel_cache: Option<&'a KernelCache>) -> Self {
-        let kernel = kernel_cache.map(KernelCache::watch);
+    fn new(stream: &'a UnixStream, filter: Filter, kernel_cache: Option<&Arc<PodCache>>) -> Self {
+        let kernel = kernel_cache.map(PodCache::watch);
         Self { stream, kernel, subscription: Subscription::new(filter) }
     }
 

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use super::Prefetch;
-use crate::changes;
 use crate::wire::{Question, StoredAnswer};
 
 /// The allocator's share, and the reference counts.
@@ -24,7 +23,6 @@ pub struct Entry {
     last_hit: AtomicU32,
     next_refresh: AtomicU32,
     failing_until: AtomicU32,
-    replayed_until: AtomicU32,
 }
 
 impl Entry {
@@ -39,7 +37,6 @@ impl Entry {
             last_hit: AtomicU32::new(0),
             next_refresh: AtomicU32::new(0),
             failing_until: AtomicU32::new(0),
-            replayed_until: AtomicU32::new(0),
         }
     }
 
@@ -53,14 +50,8 @@ impl Entry {
         }
     }
 
-    /// We do not see the kernel's hits, so an entry that it may replay counts as used.
     pub(super) fn take_used(&self) -> bool {
-        self.used.swap(false, Relaxed) || self.is_replayed()
-    }
-
-    fn is_replayed(&self) -> bool {
-        let until = self.replayed_until.load(Relaxed);
-        until > 0 && self.stored.elapsed().as_secs() < until.into()
+        self.used.swap(false, Relaxed)
     }
 
     /// Counts a hit, and tells whether the entry is popular and close to its end.
@@ -75,26 +66,7 @@ impl Entry {
         }
         let is_popular = self.hits.load(Relaxed) >= prefetch.amount
             || self.hits.fetch_add(1, Relaxed) + 1 >= prefetch.amount;
-        is_popular && now >= self.prefetch_age(prefetch)
-    }
-
-    fn prefetch_age(&self, prefetch: Prefetch) -> u32 {
-        self.ttl - (u64::from(self.ttl) * u64::from(prefetch.percent)).div_ceil(100) as u32
-    }
-
-    /// The age up to which [`Self::is_due`] can do without seeing hits, once it has seen enough of them.
-    pub(super) fn needs_no_hits_until(&self, prefetch: Prefetch) -> u32 {
-        if self.hits.load(Relaxed) < prefetch.amount {
-            return 0;
-        }
-        // Half, so that a hit comes before the pause would count as one.
-        let unseen = (prefetch.gap.as_secs() / 2) as u32;
-        self.prefetch_age(prefetch).min(self.last_hit.load(Relaxed) + unseen)
-    }
-
-    /// If the entry is removed before this age, the kernel's copies must go too.
-    pub fn mark_replayed(&self, until: u32) {
-        self.replayed_until.fetch_max(until, Relaxed);
+        is_popular && now >= prefetch.age(self.ttl)
     }
 
     /// True for one caller a second, and never in the entry's first second.
@@ -111,13 +83,5 @@ impl Entry {
 
     pub fn is_failing(&self, age: Duration) -> bool {
         age.as_secs() < self.failing_until.load(Relaxed).into()
-    }
-}
-
-impl Drop for Entry {
-    fn drop(&mut self) {
-        if self.is_replayed() {
-            changes::announce();
-        }
     }
 }

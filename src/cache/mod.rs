@@ -125,11 +125,6 @@ impl Cache {
         is_due && entry.claim_refresh(*age)
     }
 
-    /// The age up to which a hit's answer may be given without the cache being asked.
-    pub fn replayable_until(&self, hit: &Hit) -> u32 {
-        self.settings.prefetch.map_or(hit.entry.ttl, |it| hit.entry.needs_no_hits_until(it))
-    }
-
     /// The TTL that a hit is served with.
     pub fn ttl(&self, hit: &Hit) -> Ttl {
         Ttl::Exactly(match self.settings.serve_stale {
@@ -217,12 +212,25 @@ impl Cache {
             .then_some((kind, ttl))
     }
 
+    /// For how many seconds a pod may be given this answer again. Unlike an entry's life, that is never more
+    /// than the TTL.
+    pub fn lifetime_of_copy(&self, question: &Question, answer: Answer<'_>) -> Option<(Kind, u32)> {
+        let (kind, limit) = self.lifetime(question, answer)?;
+        let ttl = answer.least_ttl()?.min(limit);
+        let ttl = if kind == Kind::Denial { ttl.min(answer.negative_ttl()?) } else { ttl };
+        self.settings.zones.contains(question.name.view()).then_some((kind, ttl))
+    }
+
+    pub fn prefetch_age(&self, ttl: u32) -> u32 {
+        self.settings.prefetch.map_or(ttl, |prefetch| prefetch.age(ttl))
+    }
+
     /// Removes the entries of `zone` and all below it, and gives their number.
     pub fn flush(&self, zone: NameRef<'_>) -> usize {
-        self.stores
-            .iter()
-            .map(|store| store.remove_where(|entry| entry.question.name.view().is_within(zone)))
-            .sum()
+        let is_within = |entry: &Entry| entry.question.name.view().is_within(zone);
+        let flushed = self.stores.iter().map(|store| store.remove_where(is_within)).sum();
+        crate::changes::announce();
+        flushed
     }
 }
 

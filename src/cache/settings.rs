@@ -51,3 +51,10 @@ pub enum Refresh {
     /// Ask the upstream first. Without a timeout, wait until it has answered or failed.
     Verify { timeout: Option<Duration> },
 }
+
+impl Prefetch {
+    /// From which on a popular entry with this TTL is fetched again.
+    pub fn age(self, ttl: u32) -> u32 {
+        ttl - (u64::from(ttl) * u64::from(self.percent)).div_ceil(100) as u32
+    }
+}

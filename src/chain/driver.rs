@@ -1,15 +1,13 @@
 //! Runs a lookup through a chain, without waiting until it must.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
-use super::{
-    Arrival, NoReplay, Plugin, ReplayLimits, Reply, Resolution, Route, Routes, Stage, Trace,
-};
+use super::{Arrival, Plugin, Reply, Resolution, Route, Routes, Stage, Trace};
 use crate::cache::Cache;
 use crate::wire::{Answer, Lookup, Rcode};
 
@@ -45,6 +43,29 @@ pub async fn within(deadline: Instant, reply: BoxFuture<'static, Reply>, plugin:
     }
 }
 
+/// A run that may use only our own data. Where it would take a cache or an upstream, it gives a
+/// [`Step::Wait`] that never ends.
+pub struct LocalOnly {
+    is_counted: bool,
+    follows_alias: Cell<bool>,
+}
+
+impl LocalOnly {
+    pub fn counted() -> Self {
+        Self { is_counted: true, follows_alias: false.into() }
+    }
+
+    /// For a query that has been served already.
+    pub fn uncounted() -> Self {
+        Self { is_counted: false, ..Self::counted() }
+    }
+
+    /// Whether the lookup that needs an upstream is an inner one.
+    pub fn follows_alias(&self) -> bool {
+        self.follows_alias.get()
+    }
+}
+
 /// A handler's place in a query: what comes after it, and who asks.
 #[derive(Clone, Copy)]
 pub struct Driver<'a> {
@@ -58,6 +79,7 @@ pub struct Driver<'a> {
     rest: &'a [Stage],
     depth: u8,
     trace: Option<&'a RefCell<Trace>>,
+    local_only: Option<&'a LocalOnly>,
 }
 
 impl<'a> Driver<'a> {
@@ -65,12 +87,28 @@ impl<'a> Driver<'a> {
     #[inline]
     pub fn new(routes: &'a Arc<Routes>, route: &'a Arc<Route>, arrival: &'a Arrival) -> Self {
         let (rest, plugin) = (&route.chain.stages[..], Plugin::NONE);
-        Self { arrival, route, plugin, cache: None, routes, rest, depth: 0, trace: None }
+        Self { arrival, route, plugin, cache: None, routes, rest, depth: 0, trace: None, local_only: None }
     }
 
     /// Under a trace, handlers say what they would do, and change nothing.
     pub fn traced(self, trace: &'a RefCell<Trace>) -> Self {
         Self { trace: Some(trace), ..self }
+    }
+
+    pub fn local_only(self, run: &'a LocalOnly) -> Self {
+        Self { local_only: Some(run), ..self }
+    }
+
+    #[inline]
+    pub fn is_local_only(&self) -> bool {
+        self.local_only.is_some()
+    }
+
+    /// Stands for an upstream's reply, in a run that must not ask one.
+    #[cold]
+    pub fn withhold(&self) -> Step {
+        self.local_only.inspect(|run| run.follows_alias.set(self.depth > 0));
+        Step::Wait(Box::pin(std::future::pending()))
     }
 
     pub fn with_cache(self, cache: &'a Arc<Cache>) -> Self {
@@ -84,11 +122,6 @@ impl<'a> Driver<'a> {
         while let [Stage { plugin, handler }, later @ ..] = rest {
             rest = later;
             if lookup.is_ordinary() || handler.sees_unusual_lookups() {
-                self.limit_replay(|limits| {
-                    if handler.tells_pods_apart() {
-                        limits.refuse(NoReplay::DependsOnClient);
-                    }
-                });
                 return handler.handle(lookup, &Self { rest, plugin: *plugin, ..*self });
             }
         }
@@ -97,6 +130,9 @@ impl<'a> Driver<'a> {
 
     #[cold]
     fn unanswered(&self, lookup: &Lookup<'_>) -> Step {
+        if self.is_local_only() && self.depth == 0 {
+            return self.withhold();
+        }
         let (rcode, resolution, reason) = if lookup.is_ordinary() {
             self.log_error(lookup, &"no directive in the block answers for this name");
             let reason = "no source holds or owns the name, and no `forward` takes it";
@@ -117,7 +153,7 @@ impl<'a> Driver<'a> {
         }
         let step = self.routes.find(lookup).map(|route| {
             let top = Driver::new(self.routes, route, self.arrival);
-            Driver { depth: self.depth + 1, trace: self.trace, ..top }.next(lookup)
+            Driver { depth: self.depth + 1, trace: self.trace, local_only: self.local_only, ..top }.next(lookup)
         });
         match step {
             None | Some(Step::Drop) => self.empty(Rcode::REFUSED),
@@ -177,8 +213,7 @@ impl<'a> Driver<'a> {
     }
 
     fn log_error(&self, lookup: &Lookup<'_>, cause: &dyn Display) {
-        self.limit_replay(|limits| limits.refuse(NoReplay::Logged));
-        if !self.is_traced() {
+        if self.is_counted() {
             (self.route.chain.errors)(lookup.name, lookup.record_type, cause);
         }
     }
@@ -189,29 +224,21 @@ impl<'a> Driver<'a> {
     }
 
     #[inline]
-    pub fn is_explained(&self) -> bool {
-        self.trace.is_some_and(|trace| !trace.borrow().is_brief)
+    fn is_counted(&self) -> bool {
+        !self.is_traced() && self.local_only.is_none_or(|run| run.is_counted)
     }
 
     /// Runs `describe` only for `explain`.
     #[inline]
     pub fn explain(&self, describe: impl FnOnce(&mut Trace)) {
-        if let Some(trace) = self.trace.filter(|_| self.is_explained()) {
+        if let Some(trace) = self.trace {
             describe(&mut trace.borrow_mut());
         }
     }
 
-    /// Runs `limit` only under a trace.
-    #[inline]
-    pub fn limit_replay(&self, limit: impl FnOnce(&mut ReplayLimits)) {
-        if let Some(trace) = self.trace {
-            limit(&mut trace.borrow_mut().replay);
-        }
-    }
-
-    /// This route's counters, unless the block has no `prometheus` or this is `explain`.
+    /// This route's counters, unless the block has no `prometheus` or no client is served.
     #[inline]
     pub fn counters<'c, T>(&self, counters: &'c super::PerRoute<T>) -> Option<&'c T> {
-        counters.get(self.route).filter(|_| !self.is_explained())
+        counters.get(self.route).filter(|_| self.is_counted())
     }
 }

@@ -1,7 +1,6 @@
 //! What a directive is at run time, and the driver that puts a lookup through a block's directives.
 
 mod driver;
-mod replay;
 mod reply;
 mod routes;
 mod trace;
@@ -10,13 +9,15 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use driver::{Driver, Step, within};
-pub use replay::{MAX_REPLAY, NoReplay, ReplayCounter, ReplayLimits};
+pub use driver::{Driver, LocalOnly, Step, within};
 pub use reply::Reply;
 pub use routes::{PerRoute, Route, Routes};
 pub use trace::{Resolution, Trace};
 
+use crate::cache::Kind;
+use crate::corefile::Zones;
 use crate::metrics::{Page, RouteLabels};
+use crate::source::ZonePattern;
 use crate::wire::{Lookup, NameRef, Protocol, Query, RecordType, Written};
 
 /// How and when a query came.
@@ -44,6 +45,21 @@ impl Plugin {
     pub const NONE: Self = Self(0);
 }
 
+/// How a directive bears on a query that would otherwise go to the block's upstream.
+#[derive(Debug, PartialEq)]
+pub enum Role {
+    /// The client gets what the upstream says.
+    Relays,
+    /// The same, with the addresses in another order.
+    Shuffles,
+    /// It may have data for these names.
+    Serves(Vec<ZonePattern>),
+    /// It may answer these names by a rule. An error from it is meant, and no failure.
+    Decides(Zones),
+    /// It may change any query or reply.
+    Edits,
+}
+
 /// A directive that takes part in resolving.
 pub trait Handler: Send + Sync + 'static {
     /// Answers, drops, waits, or passes the lookup on with [`Driver::next`]. It must not block.
@@ -52,10 +68,17 @@ pub trait Handler: Send + Sync + 'static {
     /// Whether two clients that send the same query can get different replies.
     fn depends_on_client(&self) -> bool;
 
-    /// The same, for two clients that are not on loopback and that ask one address.
-    fn tells_pods_apart(&self) -> bool {
-        self.depends_on_client()
+    fn role(&self) -> Role {
+        Role::Relays
     }
+
+    /// Whether a reply that it has had a part in may be given to the same client again without it.
+    fn is_repeatable(&self, _lookup: &Lookup<'_>) -> bool {
+        true
+    }
+
+    /// Counts lookups in the kernel cache as its own: hits of this kind, or misses.
+    fn count_lookups(&self, _route: &Route, _name: NameRef<'_>, _hit: Option<Kind>, _times: u64) {}
 
     /// Whether it is shown zone transfers, and classes other than IN. Those that nobody answers are refused.
     fn sees_unusual_lookups(&self) -> bool {
@@ -72,12 +95,13 @@ pub trait Observer: Send + Sync + 'static {
 
     fn sent(&self, route: &Route, exchange: &Exchange<'_>);
 
-    /// For the kernel cache, whose replies call neither method above: gives what counts them instead, or refuses.
-    fn replay(
-        &self,
-        route: &Route,
-        exchange: &Exchange<'_>,
-    ) -> Result<Option<ReplayCounter>, NoReplay>;
+    /// Stands for both methods above, for replies that the kernel has given.
+    fn repeated(&self, _route: &Route, _exchange: &Exchange<'_>, _times: u64) {}
+
+    /// Whether a count of such replies is not enough.
+    fn needs_each(&self, _exchange: &Exchange<'_>) -> bool {
+        false
+    }
 }
 
 /// A query, and the reply that was written for it.

@@ -1,8 +1,7 @@
-//! What directives say of a lookup that is run for `explain` or the kernel cache, and not for a client.
+//! What directives say of a lookup that is run for `explain`, and not for a client.
 
 use serde::{Deserialize, Serialize};
 
-use super::ReplayLimits;
 use crate::source::RecordReport;
 use crate::upstream::UpstreamStatus;
 
@@ -18,9 +17,6 @@ pub enum Resolution {
 
 #[derive(Default)]
 pub struct Trace {
-    /// Only `replay` is wanted. Finding the reasons can take long.
-    pub is_brief: bool,
-    pub replay: ReplayLimits,
     /// What became of the lookup, and why.
     pub conclusion: Option<(Resolution, String)>,
     pub notes: Vec<String>,

@@ -100,11 +100,11 @@ fn show_caches(caches: &[CacheStatus]) -> String {
 fn show_kernel_cache(status: &report::KernelCacheStatus) -> String {
     let state = match &status.trouble {
         Some(trouble) => trouble.clone(),
-        None if status.interfaces.is_empty() => "no pod's veth matches".into(),
+        None if status.interfaces.is_empty() => "no pod found".into(),
         None => "on".into(),
     };
     let row = [
-        count(status.interfaces.len(), "interface"),
+        count(status.pods, "pod"),
         status.entries.to_string(),
         status.replies.to_string(),
         state,

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Driver, Handler, PerRoute, Resolution, Step};
+use crate::chain::{Role, Driver, Handler, PerRoute, Resolution, Step};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::metrics::{Counter, Family, RouteLabels, Series};
 use crate::wire::{Answer, Lookup, Rcode, RecordType};
@@ -133,6 +133,10 @@ impl Handler for AccessControl {
             trace.conclude(Resolution::Refused, format!("`acl` {verb} this query from {client}"));
         });
         step
+    }
+
+    fn role(&self) -> Role {
+        Role::Decides(Zones(self.acls.iter().flat_map(|acl| acl.zones.0.clone()).collect()))
     }
 
     fn depends_on_client(&self) -> bool {

@@ -1,7 +1,8 @@
 //! `any`: gives every ANY query one small record (RFC 8482 section 4.2).
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Driver, Handler, Resolution, Step};
+use crate::corefile::Zones;
+use crate::chain::{Role, Driver, Handler, Resolution, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::wire::{Answer, Flags, Lookup, RecordType, append_record};
 
@@ -39,6 +40,10 @@ impl Handler for MinimalAny {
         }
         driver.explain(|trace| trace.conclude(Resolution::Local, "`any` answers every ANY query"));
         driver.reply(Answer { flags: Flags::NONE, ..Answer::authoritative(1, &self.record) })
+    }
+
+    fn role(&self) -> Role {
+        Role::Decides(Zones::everything())
     }
 
     fn depends_on_client(&self) -> bool {

@@ -1,7 +1,8 @@
 //! `chaos`: answers the TXT queries of class CH that ask a server what it is (RFC 4892).
 
 use super::{BlockSettings, Directive, Startup, host_name};
-use crate::chain::{Driver, Handler, Reply, Resolution, Step};
+use crate::corefile::Zones;
+use crate::chain::{Role, Driver, Handler, Reply, Resolution, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::wire::{Class, Lookup, Rcode, RecordType, ResourceRecord, Sections};
 
@@ -65,6 +66,10 @@ impl Handler for Chaos {
         Step::Reply(
             Reply::empty(Rcode::NOERROR, driver.plugin).with_sections(lookup.name, &sections),
         )
+    }
+
+    fn role(&self) -> Role {
+        Role::Decides(Zones(["bind", "server"].map(|it| it.parse().expect("a valid name")).into()))
     }
 
     fn depends_on_client(&self) -> bool {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::Ipv6Net;
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Driver, Handler, PerRoute, Reply, Step};
+use crate::chain::{Role, Driver, Handler, PerRoute, Reply, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::metrics::{Counter, Family, Series};
 use crate::wire::{Flags, Lookup, NameRef, Rcode, RecordType, ResourceRecord};
@@ -123,14 +123,14 @@ impl Handler for Translator {
         })
     }
 
+    fn role(&self) -> Role {
+        Role::Edits
+    }
+
     fn depends_on_client(&self) -> bool {
         !self.allow_ipv4
     }
 
-    /// Clients of one address are of one family.
-    fn tells_pods_apart(&self) -> bool {
-        false
-    }
 }
 
 /// An error counts as no addresses (RFC 6147 section 5.1.2). But if no upstream replied, none would now.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::block::OwnedZones;
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Driver, Handler, Reply, Resolution, Step, Trace};
+use crate::source::ZonePattern;
+use crate::chain::{Role, Driver, Handler, Reply, Resolution, Step, Trace};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::source::{WatchedFile, ZoneFile};
 use crate::wire::{Flags, Lookup, Name, Rcode};
@@ -140,6 +141,10 @@ impl Handler for ZoneFiles {
             return follow_alias(zone.clone(), reply, lookup, driver);
         }
         Step::Reply(reply)
+    }
+
+    fn role(&self) -> Role {
+        Role::Serves(self.zones.iter().map(|it| ZonePattern::Zone(it.source.origin.clone())).collect())
     }
 
     fn depends_on_client(&self) -> bool {

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use rand::seq::SliceRandom;
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Driver, Handler, NoReplay, Reply, Step};
+use crate::chain::{Role, Driver, Handler, Reply, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::wire::{Answer, Lookup, NameRef, Rcode, RecordType, ResourceRecord};
 
@@ -53,15 +53,23 @@ impl Handler for Shuffle {
         driver.explain(|trace| {
             trace.note("`loadbalance` gives the addresses another order each time")
         });
-        driver.then(lookup, driver.next(lookup), move |mut reply, lookup, driver| {
+        driver.then(lookup, driver.next(lookup), move |mut reply, lookup, _| {
             let is_simple = prefer.is_none() && needs_only_a_shuffle(reply.answer());
             if is_simple || reply.rcode != Rcode::NOERROR {
                 reply.is_shuffled = true;
                 return Step::Reply(reply);
             }
-            driver.limit_replay(|limits| limits.refuse(NoReplay::Reordered));
             Step::Reply(reorder(reply, lookup.name, prefer.as_deref().unwrap_or_default()))
         })
+    }
+
+    fn role(&self) -> Role {
+        Role::Shuffles
+    }
+
+    /// The kernel only rotates addresses.
+    fn is_repeatable(&self, lookup: &Lookup<'_>) -> bool {
+        self.prefer.is_none() && !matches!(lookup.record_type, RecordType::MX | RecordType::ANY)
     }
 
     fn depends_on_client(&self) -> bool {

@@ -103,7 +103,7 @@ fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-fn plugin_named(name: &str) -> Plugin {
+pub(crate) fn plugin_named(name: &str) -> Plugin {
     let index = TABLE.iter().position(|row| row.name() == Some(name));
     index.map_or(Plugin::NONE, |index| Plugin(index as u8 + 1))
 }

@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 
 use super::{BlockSettings, Directive, Startup};
 use crate::cache::Hit;
-use crate::chain::{Driver, Handler, PerRoute, Reply, Resolution, Step};
+use crate::chain::{Role, Driver, Handler, PerRoute, Reply, Resolution, Step};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::metrics::{Counter, Family, Series};
 use crate::wire::{Class, Flags, Lookup, Name, NameRef, Rcode, RecordType, Ttl};
@@ -142,6 +142,10 @@ impl Handler for Shortcut {
         })
     }
 
+    fn role(&self) -> Role {
+        Role::Edits
+    }
+
     fn depends_on_client(&self) -> bool {
         false
     }
@@ -151,10 +155,6 @@ impl Shortcut {
     fn deny(&self, lookup: &Lookup<'_>, hit: &Hit, until: u32, driver: &Driver<'_>) -> Step {
         let ancestor = &hit.entry.question.name;
         driver.counters(&self.counters).inspect(|counter| counter.increment());
-        driver.limit_replay(|limits| {
-            limits.depend_on(hit, until);
-            limits.count_down_with(hit);
-        });
         driver.explain(|trace| {
             let reason =
                 format!("`search_shortcut` denies it, since an upstream denied {ancestor}");

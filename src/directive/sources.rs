@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::block::OwnedZones;
 use super::{BlockSettings, Startup, plugin_named};
-use crate::chain::{Driver, Handler, Plugin, Reply, Resolution, Step, Trace};
+use crate::chain::{Role, Driver, Handler, Plugin, Reply, Resolution, Step, Trace};
 use crate::corefile::{Location, Node, Problem, Problems, Zones};
 use crate::source::{SourceKind, Sources};
 use crate::wire::{Lookup, Name, NameRef};
@@ -97,13 +97,14 @@ impl Handler for SourceHandler {
         Step::Reply(Reply::new(finding.answer, plugin))
     }
 
+    fn role(&self) -> Role {
+        Role::Serves(self.sources.bindings().flat_map(|it| it.scope.all_patterns()).collect())
+    }
+
     fn depends_on_client(&self) -> bool {
         self.sources.bindings().any(|binding| binding.depends_on_client())
     }
 
-    fn tells_pods_apart(&self) -> bool {
-        false
-    }
 }
 
 impl SourceHandler {

@@ -1,7 +1,8 @@
 //! `whoami`: tells a client its own address and port.
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Driver, Handler, Reply, Resolution, Step};
+use crate::corefile::Zones;
+use crate::chain::{Role, Driver, Handler, Reply, Resolution, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::wire::{Answer, Lookup, Name, RecordType, ResourceRecord, Sections};
 
@@ -43,6 +44,15 @@ impl Handler for Whoami {
         Step::Reply(
             reply.with_sections(lookup.name, &Sections { additional, ..Sections::default() }),
         )
+    }
+
+    fn role(&self) -> Role {
+        Role::Decides(Zones::everything())
+    }
+
+    /// Its reply has the client's port.
+    fn is_repeatable(&self, _: &Lookup<'_>) -> bool {
+        false
     }
 
     fn depends_on_client(&self) -> bool {

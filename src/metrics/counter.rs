@@ -15,12 +15,6 @@ use super::{Family, Label, Page};
 /// Entries stay, so that counts survive a reload.
 static COUNTERS: Mutex<BTreeMap<Vec<Series>, Counter>> = Mutex::new(BTreeMap::new());
 
-thread_local! {
-    /// Apart from the list, since a thread-local without a destructor is quicker to read.
-    static IS_CAPTURING: Cell<bool> = const { Cell::new(false) };
-    static CAPTURED: RefCell<Vec<Counter>> = const { RefCell::new(Vec::new()) };
-}
-
 /// A count in a [`PerThread`]. Only its own thread adds to it, so that takes no locked instruction.
 #[derive(Default)]
 pub struct Tally(AtomicU64);
@@ -83,9 +77,6 @@ impl Counter {
 
     #[inline]
     pub fn increment(&self) {
-        if IS_CAPTURING.get() {
-            return CAPTURED.with_borrow_mut(|captured| captured.push(self.clone()));
-        }
         self.add(1);
     }
 
@@ -98,14 +89,6 @@ impl Counter {
         self.0.total(|tally| tally)
     }
 
-    /// Runs `work` without counting, and gives the counters that it would have incremented.
-    pub fn capture<T>(work: impl FnOnce() -> T) -> (T, Vec<Self>) {
-        IS_CAPTURING.set(true);
-        let result = catch_unwind(AssertUnwindSafe(work));
-        IS_CAPTURING.set(false);
-        let captured = CAPTURED.take();
-        (result.unwrap_or_else(|panic| resume_unwind(panic)), captured)
-    }
 }
 
 pub(super) fn collect(page: &mut Page) {

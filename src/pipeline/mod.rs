@@ -5,13 +5,11 @@
 
 mod general;
 mod miss;
-mod recording;
 mod router;
 mod sender;
 mod service;
 
 pub use miss::Miss;
-pub use recording::Recording;
 pub use router::Router;
 pub use service::{Block, Service};
 

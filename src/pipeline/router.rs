@@ -17,7 +17,7 @@ pub struct Router {
     pub routes: Arc<Routes>,
     /// Counts the queries that no block takes.
     unrouted: Arc<Route>,
-    pub(super) sender: Sender,
+    sender: Sender,
 }
 
 impl Router {
@@ -27,7 +27,7 @@ impl Router {
         unrouted: Route,
         forwards: bool,
     ) -> Self {
-        let sender = Sender { recursion_available: forwards };
+        let sender = Sender { recursion_available: forwards, has_tcp: true };
         Self { address, routes: Arc::new(routes), unrouted: Arc::new(unrouted), sender }
     }
 
@@ -57,6 +57,11 @@ impl Router {
             }
             Verdict::Silence => Outcome::Silence,
         }
+    }
+
+    /// Writes and observes a reply for a client that cannot reach us by TCP.
+    pub fn send_uncut(&self, route: &Route, query: &Query<'_>, arrival: &Arrival, reply: &Reply, out: &mut Vec<u8>) {
+        Sender { has_tcp: false, ..self.sender }.send(route, query, arrival, reply, out);
     }
 
     fn serve(&self, query: &Query<'_>, arrival: &Arrival, out: &mut Vec<u8>) -> Outcome {

@@ -4,12 +4,14 @@ use std::cell::Cell;
 
 use crate::chain::{Arrival, Exchange, Reply, Route};
 use crate::traffic::{self, Event};
-use crate::wire::{Flags, Query, Style, Written, write_reply};
+use crate::wire::{DEFAULT_DATAGRAM, Flags, Query, RecordType, Style, Written, write_reply};
 
 #[derive(Clone, Copy)]
 pub(super) struct Sender {
     /// Whether any block on the address forwards.
     pub recursion_available: bool,
+    /// Whether the client can ask us again by TCP.
+    pub has_tcp: bool,
 }
 
 impl Sender {
@@ -33,7 +35,7 @@ impl Sender {
     }
 
     #[inline]
-    pub fn write(
+    fn write(
         self,
         route: &Route,
         query: &Query<'_>,
@@ -45,12 +47,20 @@ impl Sender {
         if self.recursion_available && !reply.is_relayed {
             answer.flags = answer.flags | Flags::RA;
         }
-        let style = Style {
+        let mut style = Style {
             protocol: arrival.protocol,
             bufsize: route.chain.bufsize,
+            allows_partial: false,
             ttl: reply.ttl,
             shuffle: reply.is_shuffled.then(shuffle_seed),
         };
+        if !self.has_tcp {
+            // Over TCP it would reach the cluster's DNS, which does not know our names.
+            let asks_address = matches!(query.record_type, RecordType::A | RecordType::AAAA);
+            style.allows_partial = asks_address || !reply.is_relayed;
+            // It goes in one frame.
+            style.bufsize = Some(style.bufsize.unwrap_or(u16::MAX).min(DEFAULT_DATAGRAM));
+        }
         write_reply(query, answer, style, out)
     }
 }

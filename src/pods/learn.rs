@@ -167,8 +167,8 @@ impl State {
     }
 }
 
-/// A reply from one of our sockets does not say whether it is from our own data, so the pipeline is asked.
-fn author_of(view: &View, plan: &RoutePlan, query: &Query<'_>, arrival: &Arrival) -> Author {
+/// A reply does not say whether all of it is from our own data, so the pipeline is asked.
+pub fn author_of(view: &View, plan: &RoutePlan, query: &Query<'_>, arrival: &Arrival) -> Author {
     let rehearsal = LocalOnly::uncounted();
     let driver = Driver::new(&view.router.routes, &plan.route, arrival).local_only(&rehearsal);
     match driver.next(&Lookup::of(query)) {

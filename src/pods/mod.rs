@@ -56,6 +56,7 @@ pub struct PodCache {
     shared: &'static Shared,
     environment: Arc<Environment>,
     attacher: Mutex<Option<Attacher>>,
+    /// The heartbeat has ended.
     is_stopping: AtomicBool,
 }
 
@@ -84,10 +85,9 @@ impl PodCache {
             is_stopping: false.into(),
         });
         let (worker, guard) = (worker::run(cache.clone(), events), environment.liveness_guard());
-        let stopping = cache.clone();
         environment.runtime.spawn(async move {
-            let _guard = guard.unless(move || stopping.is_stopping.load(Relaxed));
             worker.await;
+            guard.finished();
         });
         let follower = cache.clone();
         tokio::spawn(async move {
@@ -112,9 +112,14 @@ impl PodCache {
         self.current().replace_service(service);
     }
 
-    /// Whether the pods that were running at the start have been found.
-    pub fn has_scanned(&self) -> bool {
-        self.state.lock().scan.is_some()
+    /// Other trouble leaves a node as it would be without us, and so must not hold up a rolling update.
+    pub fn unready(&self) -> Option<String> {
+        let state = self.state.lock();
+        let intercepted = &state.views.intercepted;
+        match state.scan {
+            None => Some("the running pods have not been found yet".into()),
+            Some(_) => intercepted.trouble().filter(|_| intercepted.is_missing()),
+        }
     }
 
     /// Removes the entries of `zone` and all below it, and gives their number.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
@@ -33,15 +34,15 @@ pub struct KernelCacheStatus {
 pub struct KernelWatch {
     cache: Arc<PodCache>,
     /// The program's count of events that found no room, as last read.
-    unreported: u32,
+    unreported: AtomicU32,
 }
 
 impl KernelWatch {
     /// Gives the queries since the last call to all watchers.
-    pub fn publish(&mut self) {
+    pub fn publish(&self) {
         drop(self.cache.current());
-        let before = std::mem::replace(&mut self.unreported, self.cache.shared.unreported.load(Relaxed));
-        traffic::note_dropped(self.unreported.wrapping_sub(before).into());
+        let now = self.cache.shared.unreported.load(Relaxed);
+        traffic::note_dropped(now.wrapping_sub(self.unreported.swap(now, Relaxed)).into());
     }
 }
 
@@ -56,7 +57,7 @@ impl PodCache {
         // What came before is not for the new watcher.
         drop(self.current());
         self.shared.reports_hits.fetch_add(1, Relaxed);
-        KernelWatch { cache: self.clone(), unreported: self.shared.unreported.load(Relaxed) }
+        KernelWatch { cache: self.clone(), unreported: self.shared.unreported.load(Relaxed).into() }
     }
 
     /// Adds the kernel's replies to the counters that they would have touched.

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::PodCache;
 use super::layout::monotonic_ns;
-use super::learn::{Answered, Author};
+use super::learn::{Answered, Author, author_of};
 use super::pod::{Origin, Purpose};
 use super::state::State;
 use super::trust::Verdict;
@@ -127,8 +127,7 @@ impl State {
         let answer = reply.answer();
         // First, so that a pod that asks again at once finds the entry.
         if !reply.is_stale && self.views.get(origin.view).is_some_and(|now| Arc::ptr_eq(now, view)) {
-            let is_local = !reply.is_relayed && !reply.has_relayed_part();
-            let author = if is_local { Author::Local(reply.plugin) } else { Author::Relayed };
+            let author = if reply.is_relayed { Author::Relayed } else { author_of(view, plan, query, &arrival) };
             self.keep(plan, &Answered { origin, query, message: &message, answer, author, time_ns: now_ns });
         }
         self.pods.get(&origin.pod).inspect(|pod| pod.send_reply(origin, &message));

@@ -23,10 +23,11 @@ const BATCH: usize = 128;
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Returns once the program is being taken off the pods.
 pub async fn run(cache: Arc<PodCache>, events: AsyncFd<OwnedFd>) {
     let [mut refresh, mut sweep, mut window] = [REFRESH_INTERVAL, SWEEP_INTERVAL, BUSY_PAUSE].map(Every::new);
     let (mut lately, mut is_busy) = (0, false);
-    loop {
+    while cache.attacher.lock().is_some() {
         let count = {
             let mut state = cache.state.lock();
             if !cache.is_stopping.load(Relaxed) {

@@ -9,7 +9,7 @@ mod udp;
 use std::io;
 use std::net::{TcpListener, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 pub use connections::Connections;
@@ -18,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use udp::Worker;
 
-use crate::kernel_cache::{KernelCache, LoadError};
 use crate::pipeline::Router;
 
 /// What all listeners share.
@@ -29,8 +28,6 @@ pub struct Environment {
     /// Everything that must finish before the process exits.
     pub in_flight: TaskTracker,
     pub has_lost_worker: AtomicBool,
-    /// Empty unless it was asked for.
-    pub(crate) kernel_cache: OnceLock<Result<Arc<KernelCache>, LoadError>>,
 }
 
 impl Environment {
@@ -40,12 +37,7 @@ impl Environment {
             connections: Connections::default(),
             in_flight: TaskTracker::new(),
             has_lost_worker: false.into(),
-            kernel_cache: OnceLock::new(),
         })
-    }
-
-    pub(crate) fn running_kernel_cache(&self) -> Option<&KernelCache> {
-        self.kernel_cache.get()?.as_deref().ok()
     }
 
     pub fn liveness_guard(self: &Arc<Self>) -> LivenessGuard {

@@ -15,7 +15,6 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tracing::warn;
 
 use super::Environment;
-use crate::kernel_cache::KernelCache;
 use crate::metrics::Dropped;
 use crate::pipeline::{Arrival, Miss, Outcome, Router};
 use crate::sys::{self, BATCH, Ends, Inbox};
@@ -44,7 +43,7 @@ impl Worker {
         let working = environment.in_flight.token();
         std::thread::Builder::new().name("udp".into()).spawn(move || {
             let guard = environment.liveness_guard();
-            serve(&socket, &router, &miss_queue, environment.running_kernel_cache());
+            serve(&socket, &router, &miss_queue);
             guard.finished();
             drop(working);
         })?;
@@ -84,7 +83,6 @@ fn serve(
     socket: &UdpSocket,
     router: &ArcSwap<Router>,
     miss_queue: &UnboundedSender<(Miss, Ends)>,
-    kernel_cache: Option<&KernelCache>,
 ) {
     let mut inbox = Inbox::default();
     let mut out = Vec::with_capacity(BATCH * MAX_DATAGRAM);
@@ -112,12 +110,7 @@ fn serve(
             let start = out.len();
             let arrival = Arrival { client: ends.peer, local, protocol: Protocol::Udp, time };
             match router.handle(packet, &arrival, &mut out) {
-                Outcome::Replied => {
-                    replies.push((start..out.len(), ends));
-                    if let Some(kernel_cache) = kernel_cache {
-                        kernel_cache.offer(packet, router.address, &arrival);
-                    }
-                }
+                Outcome::Replied => replies.push((start..out.len(), ends)),
                 Outcome::Wait(miss) => misses.push((miss, ends)),
                 Outcome::Silence => {}
             }

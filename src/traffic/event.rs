@@ -36,6 +36,8 @@ pub enum Source {
     /// `cache`, with an entry that has expired.
     Stale,
     Kernel,
+    /// The intercepted server, for a query that passed.
+    Cluster,
 }
 
 impl Source {
@@ -44,6 +46,7 @@ impl Source {
             Self::Directive(plugin) => Some(plugin_name(plugin)).filter(|name| !name.is_empty()),
             Self::Stale => Some("stale"),
             Self::Kernel => Some("kernel"),
+            Self::Cluster => Some("cluster"),
         }
     }
 

@@ -17,6 +17,8 @@ impl OptionCode {
     pub const NSID: Self = Self(3);
     /// RFC 7871.
     pub const CLIENT_SUBNET: Self = Self(8);
+    /// RFC 7873.
+    pub const COOKIE: Self = Self(10);
     /// RFC 8914.
     pub const EXTENDED_ERROR: Self = Self(15);
 

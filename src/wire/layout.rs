@@ -44,26 +44,27 @@ impl AddressRun {
 
 pub struct Layout {
     pub ttl_offsets: Vec<usize>,
-    pub least_ttl: u32,
+    /// The OPT record's data.
+    pub options: Range<usize>,
     /// Those of the answer section that have more than one address.
     pub address_runs: Vec<AddressRun>,
 }
 
 impl Layout {
-    /// `message` must be from [`super::write_reply`].
-    pub fn of(message: &[u8]) -> Self {
-        let name_length = plain_name_length(&message[HEADER_SIZE..]).expect("a written question");
+    /// `message` must be from [`super::write_reply`], or have passed [`super::parse_reply`].
+    pub fn of(message: &[u8]) -> Option<Self> {
+        let name_length = plain_name_length(message.get(HEADER_SIZE..)?)?;
         let start = HEADER_SIZE + name_length + 4;
-        let records = || spans(message, start).filter(|span| span.record_type != RecordType::OPT);
+        let is_opt = |span: &Span| span.record_type == RecordType::OPT;
         let (mut at, mut left) = (start, read_u16(message, 6).map_or(0, usize::from));
         let runs = std::iter::from_fn(|| {
             AddressRun::at(message, at, left)
                 .inspect(|run| (at, left) = (run.end(), left - run.count))
         });
-        Self {
-            ttl_offsets: records().map(Span::ttl_offset).collect(),
-            least_ttl: records().map(|span| span.ttl(message)).min().unwrap_or(u32::MAX),
+        Some(Self {
+            ttl_offsets: spans(message, start).filter(|it| !is_opt(it)).map(Span::ttl_offset).collect(),
+            options: spans(message, start).find(is_opt).map_or(0..0, Span::data),
             address_runs: runs.filter(|run| run.count > 1).collect(),
-        }
+        })
     }
 }

@@ -46,6 +46,8 @@ pub struct Style {
     pub protocol: Protocol,
     /// Lowers the client's EDNS size, and is the size that we advertise.
     pub bufsize: Option<u16>,
+    /// Whether the answers that fit are sent without TC, if any do.
+    pub allows_partial: bool,
     pub ttl: Ttl,
     /// A random number that chooses the order of addresses.
     pub shuffle: Option<u64>,
@@ -58,6 +60,14 @@ pub struct Written {
     pub flags: Flags,
     pub answers: u16,
     pub size: usize,
+}
+
+impl Written {
+    /// From a message's header, which has only the lower bits of the code.
+    pub fn of(message: &[u8]) -> Option<Self> {
+        let (flags, answers) = (read_u16(message, 2)?, read_u16(message, 6)?);
+        Some(Self { rcode: Rcode(flags & 0xf), flags: Flags(flags & !0xf), answers, size: message.len() })
+    }
 }
 
 /// Appends the reply to `out`, which allocates only if `out` has no room for it.
@@ -86,7 +96,9 @@ pub fn write_reply(
     }
     if answer.records.len() + answer.options.len() > room {
         answer = shorten(answer, room);
-        flags = flags | answer.flags & Flags::TC;
+        if !style.allows_partial || answer.counts.answer == 0 {
+            flags = flags | answer.flags & Flags::TC;
+        }
     }
 
     let start = out.len();

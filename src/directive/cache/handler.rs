@@ -8,9 +8,9 @@ use tokio::runtime::Handle;
 
 use super::metrics::{self, Counters};
 use crate::cache::{Cache, CacheSettings, Hit, Kind, Refresh};
-use crate::chain::{Driver, Handler, PerRoute, Plugin, Reply, Resolution, Step, Trace, within};
+use crate::chain::{Driver, Handler, PerRoute, Plugin, Reply, Resolution, Route, Step, Trace, within};
 use crate::metrics::{Page, RouteLabels};
-use crate::wire::{Lookup, OptionCode, Rcode, Ttl};
+use crate::wire::{Lookup, NameRef, OptionCode, Rcode, Ttl};
 
 /// Extended errors (RFC 8914 sections 4.4 and 4.20).
 const STALE_ANSWER: [u8; 2] = [0, 3];
@@ -25,7 +25,7 @@ pub(super) struct Cached {
 impl Handler for Cached {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
         let cache = &self.cache;
-        if !cache.settings.zones.contains(lookup.name) {
+        if !cache.settings.zones.contains(lookup.name) || driver.is_local_only() {
             return driver.next(lookup);
         }
         let Some(hit) = cache.lookup(lookup, driver.arrival.time) else {
@@ -33,17 +33,9 @@ impl Handler for Cached {
         };
         let counters = driver.counters(&self.counters);
         if driver.is_traced() {
-            driver.limit_replay(|limits| {
-                limits.depend_on(&hit, cache.replayable_until(&hit));
-                if !cache.settings.keep_ttl {
-                    limits.count_down_with(&hit);
-                }
-            });
-            if driver.is_explained() {
-                driver.explain(|trace| self.describe(&hit, trace));
-                // So that `forward` lists its upstreams.
-                drop(driver.with_cache(cache).next(lookup));
-            }
+            driver.explain(|trace| self.describe(&hit, trace));
+            // So that `forward` lists its upstreams.
+            drop(driver.with_cache(cache).next(lookup));
         } else {
             hit.entry.mark_used();
             if cache.must_verify(&hit) {
@@ -52,13 +44,7 @@ impl Handler for Cached {
             if cache.claim_refresh(&hit) {
                 self.refresh(lookup, driver, &hit);
             }
-        }
-        if !driver.is_explained() {
-            cache.lookups.hits.increment();
-        }
-        if let Some(counters) = counters {
-            if hit.kind == Kind::Success { &counters.successes } else { &counters.denials }
-                .increment();
+            self.count(driver.route, Some(hit.kind), 1);
         }
         Step::Reply(reply_from(cache, &hit, counters, driver.plugin))
     }
@@ -68,12 +54,37 @@ impl Handler for Cached {
         false
     }
 
+    /// With `keepttl`, a reply does not show how much of its life is left.
+    fn is_repeatable(&self, _: &Lookup<'_>) -> bool {
+        !self.cache.settings.keep_ttl
+    }
+
+    fn count_lookups(&self, route: &Route, name: NameRef<'_>, hit: Option<Kind>, times: u64) {
+        if self.cache.settings.zones.contains(name) {
+            self.count(route, hit, times);
+        }
+    }
+
     fn scrape(&self, page: &mut Page, route: &RouteLabels) {
         metrics::usage(page, route, &self.cache);
     }
 }
 
 impl Cached {
+    #[inline]
+    fn count(&self, route: &Route, hit: Option<Kind>, times: u64) {
+        let lookups = &self.cache.lookups;
+        if hit.is_some() { &lookups.hits } else { &lookups.misses }.add(times);
+        if let Some(counters) = self.counters.get(route) {
+            let counter = match hit {
+                Some(Kind::Success) => &counters.successes,
+                Some(Kind::Denial) => &counters.denials,
+                None => &counters.misses,
+            };
+            counter.add(times);
+        }
+    }
+
     /// Fetches an entry again, with nobody waiting.
     #[cold]
     fn refresh(&self, lookup: &Lookup<'_>, driver: &Driver<'_>, hit: &Hit) {
@@ -87,11 +98,8 @@ impl Cached {
     /// Passes the lookup on. If that fails, the client gets whatever can still be served.
     fn fetch(&self, lookup: &Lookup<'_>, driver: &Driver<'_>, stale: Option<&Hit>) -> Step {
         let (counters, plugin) = (driver.counters(&self.counters), driver.plugin);
-        if !driver.is_explained() {
-            self.cache.lookups.misses.increment();
-        }
-        if let Some(counters) = counters {
-            counters.misses.increment();
+        if !driver.is_traced() {
+            self.count(driver.route, None, 1);
         }
         let reply = match (driver.with_cache(&self.cache).next(lookup), stale) {
             (Step::Wait(reply), _) => reply,

@@ -19,8 +19,9 @@ impl Handler for Forwarding {
         if self.0.forwarders_for(lookup.name).next().is_none() {
             return driver.next(lookup);
         }
-        if driver.is_traced() {
-            return self.describe(lookup, driver);
+        if driver.is_traced() || driver.is_local_only() {
+            self.describe(lookup, driver);
+            return driver.withhold();
         }
         if self.0.forwarders.iter().any(|forwarder| forwarder.catch_probe(lookup)) {
             // A final answer, so that the servers in the loop do not try again.
@@ -50,7 +51,7 @@ impl Handler for Forwarding {
 
 impl Forwarding {
     #[cold]
-    fn describe(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
+    fn describe(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) {
         driver.explain(|trace| {
             if trace.conclusion.is_none() {
                 let reason = "no source holds or owns the name, and it is not cached";
@@ -58,7 +59,6 @@ impl Forwarding {
             }
             trace.upstreams = self.0.statuses(Some(lookup.name));
         });
-        Step::Wait(Box::pin(std::future::pending()))
     }
 }
 

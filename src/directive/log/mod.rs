@@ -6,7 +6,7 @@ mod line;
 use format::{COMMON, LogPart};
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Exchange, NoReplay, Observer, ReplayCounter, Route};
+use crate::chain::{Exchange, Observer, Route};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::logging::{self, Format};
 use crate::wire::Rcode;
@@ -79,6 +79,10 @@ impl QueryLog {
 }
 
 impl Observer for QueryLog {
+    fn needs_each(&self, exchange: &Exchange<'_>) -> bool {
+        self.rule_for(exchange).is_some()
+    }
+
     fn sent(&self, _: &Route, exchange: &Exchange<'_>) {
         if let Some(rule) = self.rule_for(exchange) {
             logging::query_line(&match logging::format() {
@@ -88,13 +92,6 @@ impl Observer for QueryLog {
         }
     }
 
-    fn replay(
-        &self,
-        _: &Route,
-        exchange: &Exchange<'_>,
-    ) -> Result<Option<ReplayCounter>, NoReplay> {
-        self.rule_for(exchange).map_or(Ok(None), |_| Err(NoReplay::Logged))
-    }
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use queries::QueryMetrics;
 pub use queries::collect as collect_queries;
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Arrival, Exchange, NoReplay, Observer, PerRoute, ReplayCounter, Route};
+use crate::chain::{Arrival, Exchange, Observer, PerRoute, Route};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::metrics::RouteLabels;
 use crate::wire::Query;
@@ -60,12 +60,10 @@ impl Observer for Counting {
         }
     }
 
-    fn replay(
-        &self,
-        route: &Route,
-        exchange: &Exchange<'_>,
-    ) -> Result<Option<ReplayCounter>, NoReplay> {
-        Ok(self.0.get(route).map(|metrics| metrics.clone().replay_counter(exchange)))
+    fn repeated(&self, route: &Route, exchange: &Exchange<'_>, times: u64) {
+        if let Some(metrics) = self.0.get(route) {
+            metrics.count_repeats(exchange, times);
+        }
     }
 }
 

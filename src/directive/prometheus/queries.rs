@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::chain::{Arrival, Exchange, Plugin, ReplayCounter};
+use crate::chain::{Arrival, Exchange, Plugin};
 use crate::directive::{TABLE, plugin_name};
 use crate::metrics::{
     DURATION_BUCKETS, FIRST_BUCKET, Family, Label, Page, PerThread, RouteLabels, Tally, TypeLabel,
@@ -141,13 +141,9 @@ impl QueryMetrics {
     }
 
     /// The kernel takes less time than it would take to measure it.
-    pub fn replay_counter(self: Arc<Self>, exchange: &Exchange<'_>) -> ReplayCounter {
-        let request = Request::of(exchange.query, exchange.arrival);
-        let (plugin, written) = (exchange.reply.plugin, *exchange.written);
-        Box::new(move |times| {
-            self.0.own().add_request(request, times);
-            self.0.own().add_response(request.protocol, plugin, &written, Duration::ZERO, times);
-        })
+    pub fn count_repeats(&self, Exchange { query, arrival, reply, written }: &Exchange<'_>, times: u64) {
+        self.0.own().add_request(Request::of(query, arrival), times);
+        self.0.own().add_response(arrival.protocol, reply.plugin, written, Duration::ZERO, times);
     }
 
     fn collect_counters(&self, page: &mut Page, base: &[Label<'_>]) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use names::{Matcher, Replacement};
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Driver, Handler, Reply, Step};
+use crate::chain::{Role, Driver, Handler, Reply, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::wire::{Flags, Lookup, Name, NameRef, Rcode, RecordType, Sections, Ttl};
 
@@ -131,6 +131,15 @@ impl Handler for Rewriter {
             driver.next(&Lookup { name: name.view(), record_type: new.record_type, ..*lookup });
         let original = lookup.name.to_name();
         step.map(move |reply| restore(reply, name.view(), original.view(), &new.edits))
+    }
+
+    fn role(&self) -> Role {
+        Role::Edits
+    }
+
+    /// A TTL that is rewritten does not count down as the kernel would have it.
+    fn is_repeatable(&self, _: &Lookup<'_>) -> bool {
+        !self.0.iter().any(|it| matches!(it.rule, Rule::Reply(_, Edit::Ttl(_))))
     }
 
     fn depends_on_client(&self) -> bool {

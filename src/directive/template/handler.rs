@@ -6,7 +6,8 @@ use super::expression::{Expression, Group};
 use super::metrics::Counters;
 use super::record::Failure;
 use super::{Section, Template};
-use crate::chain::{Driver, Handler, PerRoute, Reply, Resolution, Step};
+use crate::corefile::Zones;
+use crate::chain::{Role, Driver, Handler, PerRoute, Reply, Resolution, Step};
 use crate::corefile::{Located, Pattern};
 use crate::directive::Startup;
 use crate::wire::{
@@ -102,6 +103,10 @@ impl Handler for Templates {
             }
         }
         driver.next(lookup)
+    }
+
+    fn role(&self) -> Role {
+        Role::Decides(Zones(self.0.iter().flat_map(|it| it.template.zones.0.clone()).collect()))
     }
 
     fn depends_on_client(&self) -> bool {
