@@ -9,7 +9,7 @@ SECTIONS {
         *libring-*.rlib:*(.text .text.*)
         *(.text.*serde*)
         *(.text.*netlink* .text.*nftables* .text.*setup_node*)
-        *(.text.*_ZN3aya* .text.*aya_obj* .text.*$aya..* .text.*kernel_cache*)
+        *(.text.*_ZN3aya* .text.*aya_obj* .text.*$aya..* .text.*4pods* .text.*$sidecar_dns..pods* .text.*etherparse*)
         *(.text.*hickory* .text.*data_encoding* .text.*zone4file* .text.*template* .text.*regex_lite*)
         *(.text.*cli6remote* .text.*cli..remote* .text.*admin5watch* .text.*admin..watch*)
         *(.text.*gimli* .text.*rustc_demangle* .text.*miniz_oxide*)

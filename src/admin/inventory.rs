@@ -62,6 +62,7 @@ pub(super) fn status(instance: &Instance) -> Status {
         unready,
         listening: service.routers.iter().map(|router| router.address).collect(),
         missing_addresses: missing.map(|(address, _)| address).collect(),
+        fallback: instance.hold.lock().cause().map(Into::into),
         reload_error,
         sources: sources.collect(),
         upstreams: resolvers.flat_map(|resolver| resolver.statuses(None)).collect(),

@@ -42,6 +42,24 @@ pub fn without_repeats<T: PartialEq>(items: Vec<T>) -> Vec<T> {
 /// Asks for a reload, and is where its result goes.
 pub type ReloadRequest = oneshot::Sender<Result<Reloaded, String>>;
 
+/// Whether pods' queries to our own addresses come to us, where those have a fallback.
+#[derive(Clone, Default, PartialEq)]
+pub enum Hold {
+    /// They have none, or we have no such address.
+    #[default]
+    Needless,
+    Undecided,
+    Held,
+    /// With the cause.
+    Released(String),
+}
+
+impl Hold {
+    fn cause(&self) -> Option<&str> {
+        if let Self::Released(cause) = self { Some(cause) } else { None }
+    }
+}
+
 /// The process, across reloads.
 pub struct Instance {
     pub service: ArcSwap<Service>,
@@ -52,6 +70,7 @@ pub struct Instance {
     /// Why the Corefile is not the one in service.
     pub rejected_reload: Mutex<Option<Problems>>,
     pub addresses: Arc<AddressMonitor>,
+    pub hold: Mutex<Hold>,
     /// Empty unless it was asked for. The error is why it is off.
     pub kernel_cache: OnceLock<Result<Arc<PodCache>, String>>,
     reloads: mpsc::Sender<ReloadRequest>,
@@ -69,6 +88,7 @@ impl Instance {
             waiting: Mutex::default(),
             rejected_reload: Mutex::default(),
             addresses: Arc::default(),
+            hold: Mutex::default(),
             kernel_cache: OnceLock::new(),
             reloads,
             served_counts: Mutex::default(),
@@ -124,7 +144,15 @@ impl Instance {
             causes.push(DEAD_WORKER.to_owned());
         }
         causes.extend(self.running_kernel_cache().and_then(|it| it.unready()));
-        let service = self.service.load();
+        if *self.hold.lock() == Hold::Undecided {
+            causes.push("forwarding has not been checked yet".to_owned());
+        }
+        causes.extend(self.unready_sources(in_sync));
+        causes
+    }
+
+    pub fn unready_sources(&self, in_sync: bool) -> Vec<String> {
+        let (service, mut causes) = (self.service.load(), Vec::new());
         let tables = service.bindings().map(|binding| (binding.feed(), binding.has_started()));
         let zones = service.zone_files().map(|source| (&source.feed, source.zone().is_some()));
         for (feed, has_started) in tables.chain(zones) {

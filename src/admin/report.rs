@@ -92,12 +92,15 @@ pub struct Status {
     /// Addresses that we listen on, but that no interface has.
     #[serde(default)]
     pub missing_addresses: Vec<IpAddr>,
+    /// Why pods' queries to our own addresses go to the cluster's DNS for now.
+    #[serde(default)]
+    pub fallback: Option<String>,
     /// The first error of the Corefile, if a reload rejected it.
     pub reload_error: Option<ProblemReport>,
     pub sources: Vec<SourceStatus>,
     pub upstreams: Vec<UpstreamStatus>,
     pub caches: Vec<CacheStatus>,
-    /// Absent without `--kernel-cache`.
+    /// Absent without `--intercept` or `--kernel-cache`.
     pub kernel_cache: Option<KernelCacheStatus>,
 }
 

@@ -1,7 +1,6 @@
 //! The metrics that are states, read from the running service at each scrape.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use super::Instance;
@@ -31,6 +30,11 @@ pub(super) fn render(instance: &Instance) -> String {
     };
     let is_intercepting = instance.running_kernel_cache().is_some_and(|it| it.is_intercepting());
     page.gauge(family, &[], is_intercepting.into());
+    let family = Family {
+        name: "sidecar_dns_fallen_back",
+        help: "Whether pods' queries to our own address are left to the cluster's DNS.",
+    };
+    page.gauge(family, &[], instance.hold.lock().cause().is_some().into());
     let family = Family {
         name: "sidecar_dns_reload_rejected",
         help: "Whether the Corefile was rejected, and an older one is in service.",

@@ -1,40 +1,64 @@
-//! The serving process's side of `--intercept`.
+//! `--intercept`: the flag, and what it means for a Corefile.
 
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use tracing::info;
 
-use super::ports;
-use crate::config::Config;
-use crate::corefile::{Problem, Problems, overlap};
+use crate::config::{Config, Loaded};
+use crate::corefile::{Problem, overlap};
 use crate::node::DNS_PORT;
 use crate::pipeline::Service;
-use crate::server::sockets::TransparentSockets;
+use crate::pods::Intercepted;
+use crate::source::{Pool, ServiceName};
 
-/// Needs NET_RAW or NET_ADMIN.
-pub fn reserve_sockets(config: &Config) -> io::Result<TransparentSockets> {
-    let workers = ports::wanted_workers(config).into_iter();
-    TransparentSockets::reserve(&Vec::from_iter(workers.map(|(at, count)| (at, count.value))))
+/// The cluster's DNS. With both, the addresses serve until the Service has been read, and must be its.
+#[derive(Default)]
+pub struct Intercept {
+    pub addresses: Vec<IpAddr>,
+    pub service: Option<ServiceName>,
 }
 
-/// To forward to an intercepted address that we also bind is no loop: our own queries go to CoreDNS.
-pub fn without_loop_warnings(problems: Problems, intercepted: &[IpAddr]) -> Problems {
-    let is_moot = |problem: &Problem| {
-        intercepted.iter().map(|&ip| SocketAddr::new(ip, DNS_PORT)).any(|address| {
+impl Intercept {
+    pub fn is_empty(&self) -> bool {
+        self.addresses.is_empty() && self.service.is_none()
+    }
+
+    pub(super) fn watch(&self, pool: &mut Pool) -> Intercepted {
+        let service = self.service.as_ref().map(|name| pool.service(name));
+        Intercepted { given: self.addresses.clone(), service }
+    }
+
+    /// Adds the problems that only the flag shows, and drops those that it settles.
+    pub fn review(&self, Loaded { mut config, mut problems }: Loaded) -> Loaded {
+        // A list with errors stays whole, with its count of the problems that were left out.
+        if !problems.has_errors() {
+            problems = problems.iter().filter(|problem| !self.settles(problem)).cloned().collect();
+        }
+        let bound = config.iter().flat_map(|it| &it.blocks).flat_map(|block| &block.bind_services);
+        for service in bound.filter(|it| Some(&it.value) != self.service.as_ref()) {
+            let name = &service.value;
+            problems.add(service.at.error(format!("to bind the Service {name} takes `--intercept {name}`")));
+        }
+        config.take_if(|_| problems.has_errors());
+        Loaded { config, problems }
+    }
+
+    /// To forward to an intercepted address that we also bind is no loop, since we have no socket there.
+    fn settles(&self, problem: &Problem) -> bool {
+        self.addresses.iter().map(|&ip| SocketAddr::new(ip, DNS_PORT)).any(|address| {
             problem.message.starts_with(&format!("{address} is this block's own address"))
         })
-    };
-    // A list with errors stays whole, with its count of the problems that were left out.
-    if problems.has_errors() {
-        return problems;
     }
-    problems.iter().filter(|problem| !is_moot(problem)).cloned().collect()
 }
 
-pub(super) fn announce(service: &Service, intercepted: &[IpAddr]) {
-    for &ip in intercepted {
-        let address = SocketAddr::new(ip, DNS_PORT);
+/// Gives `bind service://` the addresses that are known so far.
+pub(super) fn bind(config: &Config, intercepted: &Intercepted) -> Config {
+    let ips: Vec<_> = intercepted.addresses().iter().map(SocketAddr::ip).collect();
+    config.with_service_addresses(|_| ips.clone())
+}
+
+pub(super) fn announce(service: &Service, intercepted: &Intercepted) {
+    for address in intercepted.addresses() {
         if !service.routers.iter().any(|router| overlap(router.address, address)) {
             info!("no block binds {address}, so pods' queries to it stay with CoreDNS");
         }

@@ -1,22 +1,23 @@
 //! The serving process: start, reload and drain.
 
 mod banner;
-mod forward_check;
+mod comparison;
 mod handover;
 mod intercept;
+mod lease;
 mod local_names;
 mod ports;
 mod signals;
 
 use std::io;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use handover::Phase;
-pub use intercept::{reserve_sockets, without_loop_warnings};
+pub use intercept::Intercept;
+use lease::Lease;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use ports::Ports;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -32,12 +33,11 @@ use crate::admin::{Instance, ReloadRequest, control};
 use crate::config::{Config, Context};
 use crate::corefile::{Problem, Problems};
 use crate::directive::ReloadPoll;
-use crate::kernel_cache::{KernelCache, KernelCacheOptions};
 use crate::logging;
 use crate::metrics::GLOBAL;
-use crate::pipeline::{Router, Service};
+use crate::pipeline::Service;
+use crate::pods::{Intercepted, Loaded, PodCache};
 use crate::server::Environment;
-use crate::server::sockets::TransparentSockets;
 use crate::source::Pool;
 use crate::sys;
 
@@ -54,11 +54,9 @@ pub struct Options {
     pub control: PathBuf,
     pub pidfile: Option<PathBuf>,
     pub quiet: bool,
-    /// The `kube-dns` addresses whose queries we take.
-    pub intercepted: Vec<IpAddr>,
-    /// Present if any address is intercepted.
-    pub transparent_sockets: Option<TransparentSockets>,
-    pub(crate) kernel_cache: Option<KernelCacheOptions>,
+    pub intercept: Intercept,
+    /// Absent unless it was asked for. The error is why it is off.
+    pub kernel_cache: Option<Result<Loaded, String>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,8 +65,8 @@ pub enum StartError {
     Listen(#[from] Problem),
     #[error("the Corefile cannot be served")]
     Directives(Problems),
-    #[error("stopped, to leave the queries to CoreDNS, which answers again")]
-    ForwardingFailed,
+    #[error("{0}")]
+    Intercept(String),
     #[error("cannot write the pid file {0}: {1}")]
     Pidfile(PathBuf, io::Error),
     #[error("cannot start: {0}")]
@@ -116,11 +114,17 @@ async fn return_free_memory() {
 
 struct App {
     options: Options,
+    /// As it is written.
     config: Config,
+    /// With the addresses of the intercepted Service.
+    bound: Config,
+    intercepted: Intercepted,
     instance: Arc<Instance>,
     pool: Arc<Mutex<Pool>>,
     ports: Ports,
-    phase: Phase,
+    /// Present until we listen. It ends when we would serve as well as the server that has the queries.
+    handover: Option<JoinHandle<()>>,
+    lease: Option<Lease>,
     control: Option<JoinHandle<()>>,
     signals: Signals,
     reloads: mpsc::Receiver<ReloadRequest>,
@@ -135,24 +139,30 @@ impl App {
         reloads: mpsc::Receiver<ReloadRequest>,
     ) -> Result<Self, StartError> {
         let signals = Signals::catch()?;
-        if let Some(KernelCacheOptions { interfaces, program }) = options.kernel_cache.take() {
-            let started = match program {
-                Ok(program) => Ok(KernelCache::start(program, interfaces)?),
+        let mut pool = Pool::new(local_names::local_names(&instance));
+        let intercepted = options.intercept.watch(&mut pool);
+        if let Some(loaded) = options.kernel_cache.take() {
+            let start = |loaded| PodCache::start(loaded, intercepted.clone(), &instance.environment);
+            let started = match loaded {
+                Ok(loaded) => Ok(start(loaded)?),
                 Err(cause) => {
-                    warn!("the kernel cache is off: {cause}; queries are served without it");
+                    warn!("the kernel cache is off: {cause}; queries go their way without it");
                     Err(cause)
                 }
             };
-            instance.environment.kernel_cache.get_or_init(|| started);
+            instance.kernel_cache.get_or_init(|| started);
         }
-        let mut pool = Pool::new(local_names::local_names(&instance));
+        let bound = intercept::bind(&config, &intercepted);
         let service =
-            Service::start(&config, &mut pool, &Service::default(), &instance.environment.runtime)
+            Service::start(&bound, &mut pool, &Service::default(), &instance.environment.runtime)
                 .map_err(StartError::Directives)?;
         instance.service.store(Arc::new(service));
         Ok(Self {
-            ports: Ports::new(options.transparent_sockets.take()),
-            phase: Phase::Waiting,
+            ports: Ports::default(),
+            handover: None,
+            lease: None,
+            bound,
+            intercepted,
             control: None,
             options,
             config,
@@ -165,6 +175,9 @@ impl App {
 
     async fn run(mut self) -> Result<(), StartError> {
         let result = self.serve().await;
+        if let Some(kernel_cache) = self.instance.running_kernel_cache() {
+            kernel_cache.detach().await;
+        }
         if let Some(control) = self.control {
             control.abort();
             // Only once the task has ended is its socket file gone.
@@ -182,22 +195,25 @@ impl App {
     }
 
     async fn serve(&mut self) -> Result<(), StartError> {
-        if self.config.shares_ports() || !self.options.intercepted.is_empty() {
+        if self.config.shares_ports() || !self.intercepted.is_empty() {
             // The wait may be long, and `status` says why.
             *self.instance.waiting.lock() = Some("not listening yet".into());
             self.open_control_socket();
+            self.start_handover();
         } else {
-            self.listen(Phase::Serving)?;
+            self.listen()?;
         }
+        let mut service_changes = self.intercepted.service.as_ref().map(|it| it.subscribe());
+        // It may have been read already.
+        service_changes.iter_mut().for_each(|changes| changes.mark_changed());
         loop {
-            let (instance, intercepted) = (&self.instance, &self.options.intercepted);
             let is_requested = tokio::select! {
-                phase = handover::wait(instance, intercepted), if self.phase == Phase::Waiting => {
-                    self.listen(phase)?;
+                Some(_) = OptionFuture::from(self.handover.as_mut()) => {
+                    self.listen()?;
                     continue;
                 }
-                verdict = handover::review(instance, intercepted), if self.phase == Phase::Provisional => {
-                    self.finish_review(verdict).await?;
+                Some(Ok(())) = OptionFuture::from(service_changes.as_mut().map(|it| it.changed())) => {
+                    self.follow_service().await?;
                     continue;
                 }
                 action = self.signals.next() => match action {
@@ -215,21 +231,35 @@ impl App {
                 info!("{refusal}");
             }
         }
-        if self.phase != Phase::Waiting {
+        if self.handover.is_none() {
             self.drain().await;
         }
         Ok(())
     }
 
-    /// A failed review ends the process, because only a new one can make transparent sockets again.
-    async fn finish_review(&mut self, verdict: Result<(), Problems>) -> Result<(), StartError> {
-        if let Err(problems) = verdict {
-            logging::problems(&problems);
-            self.drain().await;
-            return Err(StartError::ForwardingFailed);
+    fn start_handover(&mut self) {
+        let wait = handover::wait(self.instance.clone(), self.intercepted.clone());
+        self.handover.replace(tokio::spawn(wait)).inspect(JoinHandle::abort);
+    }
+
+    async fn follow_service(&mut self) -> Result<(), StartError> {
+        if let Some(mistake) = self.intercepted.mistake() {
+            if self.handover.is_none() {
+                self.close().await;
+            }
+            return Err(StartError::Intercept(mistake));
         }
-        info!("the kube-dns address answers again, and so do our upstreams");
-        self.phase = Phase::Serving;
+        let bound = intercept::bind(&self.config, &self.intercepted);
+        if bound != self.bound {
+            match self.replace(self.config.clone()).await {
+                Ok(()) if self.handover.is_none() => self.announce(),
+                Ok(()) => {}
+                Err(problems) => logging::problems(&problems),
+            }
+        } else if self.handover.is_none() {
+            // A block may bind an address that only now is known to be the Service's.
+            self.ports.open(&bound, &self.instance.service.load(), &self.intercepted, &self.instance)?;
+        }
         Ok(())
     }
 
@@ -238,39 +268,33 @@ impl App {
         self.control.get_or_insert_with(|| tokio::spawn(serve()));
     }
 
-    fn listen(&mut self, phase: Phase) -> Result<(), StartError> {
-        self.ports.open(&self.config, &self.instance.service.load(), &self.instance)?;
-        self.phase = phase;
-        self.instance
-            .is_intercepting
-            .store(!self.options.intercepted.is_empty(), Ordering::Relaxed);
+    fn listen(&mut self) -> Result<(), StartError> {
+        self.ports.open(&self.bound, &self.instance.service.load(), &self.intercepted, &self.instance)?;
+        self.handover = None;
+        if !self.intercepted.is_empty() {
+            self.lease = Some(Lease::start(&self.instance, &self.intercepted));
+        }
+        self.announce();
         *self.instance.waiting.lock() = None;
         if let Some(path) = &self.options.pidfile {
             std::fs::write(path, format!("{}\n", std::process::id()))
                 .map_err(|error| StartError::Pidfile(path.clone(), error))?;
         }
         self.open_control_socket();
-        self.announce();
         Ok(())
     }
 
     /// Tells the log, the kernel cache, the loop guards and the address monitor that a configuration is listening.
     fn announce(&self) {
         logging::set_debug(self.config.blocks.iter().any(|block| block.debug));
-        let (service, intercepted) = (self.instance.service.load(), &self.options.intercepted);
-        self.replay_for(&service.routers);
+        let service = self.instance.service.load_full();
+        self.instance.running_kernel_cache().inspect(|it| it.serve(service.clone()));
         service.forwarders().for_each(|forwarder| forwarder.check_for_loops());
-        let addresses = service.routers.iter().map(|router| router.address.ip());
-        self.instance.addresses.follow(addresses.filter(|ip| !intercepted.contains(ip)));
+        let routers = self.intercepted.with_sockets(&service);
+        self.instance.addresses.follow(routers.iter().map(|router| router.address.ip()));
         if !self.options.quiet {
             service.blocks.iter().for_each(|block| info!("{}", banner::describe(block)));
-            intercept::announce(&service, intercepted);
-        }
-    }
-
-    fn replay_for(&self, routers: &[Arc<Router>]) {
-        if let Some(kernel_cache) = self.instance.environment.running_kernel_cache() {
-            kernel_cache.serve(routers.to_vec());
+            intercept::announce(&service, &self.intercepted);
         }
     }
 
@@ -280,7 +304,8 @@ impl App {
             "nothing to reload: the configuration comes from flags, and its files are watched",
         )?;
         let loaded = Config::from_file(path, &Context::of_process(self.options.default_port));
-        let mut problems = without_loop_warnings(loaded.problems, &self.options.intercepted);
+        let loaded = self.options.intercept.review(loaded);
+        let mut problems = loaded.problems;
         if let Some(config) = loaded.config {
             let changed = config != self.config;
             if !is_requested && !changed {
@@ -292,7 +317,7 @@ impl App {
                     *self.instance.rejected_reload.lock() = None;
                     GLOBAL.reloads.inc();
                     logging::problems(&problems);
-                    if self.phase != Phase::Waiting {
+                    if self.handover.is_none() {
                         self.announce();
                     }
                     info!("reloaded the Corefile");
@@ -312,7 +337,8 @@ impl App {
     }
 
     async fn replace(&mut self, config: Config) -> Result<(), Problems> {
-        let (pool, instance, wanted) = (self.pool.clone(), self.instance.clone(), config.clone());
+        let bound = intercept::bind(&config, &self.intercepted);
+        let (pool, instance, wanted) = (self.pool.clone(), self.instance.clone(), bound.clone());
         // A large hosts file takes a while, and the probes run on this thread.
         let building = tokio::task::spawn_blocking(move || {
             Service::start(
@@ -324,16 +350,17 @@ impl App {
         });
         let service =
             building.await.map_err(|panic| config.blocks[0].at.error(panic.to_string()))??;
-        if self.phase != Phase::Waiting {
-            let intercepted = &self.options.intercepted;
-            let is_checked = handover::check_reload(&self.instance, &service, intercepted).await?;
-            self.ports.open(&config, &service, &self.instance)?;
-            if !is_checked {
-                self.phase = Phase::Provisional;
+        if self.handover.is_none() {
+            if config != self.config {
+                handover::check_reload(&self.instance, &service, &self.intercepted).await?;
             }
+            self.ports.open(&bound, &service, &self.intercepted, &self.instance)?;
         }
         self.instance.service.store(Arc::new(service));
-        self.config = config;
+        (self.config, self.bound) = (config, bound);
+        if self.handover.is_some() {
+            self.start_handover();
+        }
         Ok(())
     }
 
@@ -347,7 +374,16 @@ impl App {
             info!("not ready from now on; still serving for the lameduck of {lameduck:?}");
             let _ = timeout(lameduck, self.signals.stop()).await;
         }
-        self.replay_for(&[]);
+        self.close().await;
+    }
+
+    async fn close(&mut self) {
+        if let Some(lease) = self.lease.take() {
+            lease.give_up().await;
+        }
+        if let Some(kernel_cache) = self.instance.running_kernel_cache() {
+            kernel_cache.stop_taking().await;
+        }
         self.ports.close_dns();
         let in_flight = &self.instance.environment.in_flight;
         in_flight.close();

@@ -11,8 +11,9 @@ use crate::admin::http::{HttpRoutes, HttpServer};
 use crate::config::Config;
 use crate::corefile::{Located, Location, Problem, overlap};
 use crate::pipeline::Service;
+use crate::pods::Intercepted;
 use crate::server::Listener;
-use crate::server::sockets::{self, TransparentSockets};
+use crate::server::sockets::{self, Presence};
 
 /// Without `multisocket N`. One worker answers some hundred thousand queries a second.
 const MAX_DEFAULT_WORKERS: usize = 8;
@@ -21,27 +22,25 @@ const MAX_DEFAULT_WORKERS: usize = 8;
 pub(super) struct Ports {
     dns: BTreeMap<SocketAddr, Listener>,
     http: BTreeMap<SocketAddr, HttpServer>,
-    /// With `--intercept`, where every DNS socket comes from.
-    transparent: Option<TransparentSockets>,
 }
 
 /// What each address is for, and the first line that asks for it.
 type Wanted<T> = BTreeMap<SocketAddr, Located<T>>;
 
 impl Ports {
-    pub fn new(transparent: Option<TransparentSockets>) -> Self {
-        Self { transparent, ..Self::default() }
-    }
-
     /// All or nothing: on an error, every address serves as it did.
     pub fn open(
         &mut self,
         config: &Config,
         service: &Service,
+        intercepted: &Intercepted,
         instance: &Arc<Instance>,
     ) -> Result<(), Problem> {
-        let (workers, routes) = (wanted_workers(config), wanted_routes(config));
-        if !config.shares_ports() && self.transparent.is_none() {
+        let routers = intercepted.with_sockets(service);
+        let (mut workers, routes) = (wanted_workers(config), wanted_routes(config));
+        workers.retain(|address, _| routers.iter().any(|router| router.address == *address));
+        let presence = if intercepted.is_empty() { Presence::Required } else { Presence::Optional };
+        if !config.shares_ports() && intercepted.is_empty() {
             let dns = workers.iter().map(|(address, workers)| (*address, &workers.at, true));
             for (address, at, is_dns) in
                 dns.chain(routes.iter().map(|(address, routes)| (*address, &routes.at, false)))
@@ -58,7 +57,7 @@ impl Ports {
         for (address, routes) in
             routes.iter().filter(|(address, _)| !self.http.contains_key(address))
         {
-            let server = sockets::tcp(*address).and_then(|socket| {
+            let server = sockets::tcp(*address, Presence::Required).and_then(|socket| {
                 HttpServer::start(socket, routes.value.clone(), instance.clone())
             });
             new.http.insert(
@@ -66,27 +65,19 @@ impl Ports {
                 server.map_err(|error| cannot_listen(&routes.at, *address, &error, false))?,
             );
         }
-        for router in &service.routers {
+        for router in &routers {
             let (address, wanted) = (router.address, &workers[&router.address]);
             let mut listen = || {
                 let listener = match self.dns.get_mut(&address) {
                     Some(listener) => listener,
                     None => {
-                        let socket = match &mut self.transparent {
-                            Some(transparent) => transparent.tcp(address)?,
-                            None => sockets::tcp(address)?,
-                        };
+                        let socket = sockets::tcp(address, presence)?;
                         let listener =
                             Listener::start(router.clone(), socket, &instance.environment)?;
                         new.dns.entry(address).or_insert(listener)
                     }
                 };
-                (listener.worker_count()..wanted.value).try_for_each(|_| {
-                    listener.add_worker(match &mut self.transparent {
-                        Some(transparent) => transparent.udp(address)?,
-                        None => sockets::udp(address)?,
-                    })
-                })
+                (listener.worker_count()..wanted.value).try_for_each(|_| listener.add_worker(sockets::udp(address, presence)?))
             };
             listen().map_err(|error| cannot_listen(&wanted.at, address, &error, false))?;
         }
@@ -96,7 +87,7 @@ impl Ports {
         self.dns.retain(|address, _| workers.contains_key(address));
         self.http.retain(|address, _| routes.contains_key(address));
         for ((listener, router), workers) in
-            self.dns.values_mut().zip(&service.routers).zip(workers.values())
+            self.dns.values_mut().zip(&routers).zip(workers.values())
         {
             listener.set_router(router.clone());
             listener.keep_workers(workers.value);
@@ -113,7 +104,7 @@ impl Ports {
     }
 }
 
-pub(super) fn wanted_workers(config: &Config) -> Wanted<usize> {
+fn wanted_workers(config: &Config) -> Wanted<usize> {
     let mut wanted = Wanted::new();
     for block in &config.blocks {
         for Located { value: address, at } in block.all_addresses() {

@@ -80,6 +80,7 @@ pub struct Driver<'a> {
     depth: u8,
     trace: Option<&'a RefCell<Trace>>,
     local_only: Option<&'a LocalOnly>,
+    uses_cache: bool,
 }
 
 impl<'a> Driver<'a> {
@@ -87,7 +88,7 @@ impl<'a> Driver<'a> {
     #[inline]
     pub fn new(routes: &'a Arc<Routes>, route: &'a Arc<Route>, arrival: &'a Arrival) -> Self {
         let (rest, plugin) = (&route.chain.stages[..], Plugin::NONE);
-        Self { arrival, route, plugin, cache: None, routes, rest, depth: 0, trace: None, local_only: None }
+        Self { arrival, route, plugin, cache: None, routes, rest, depth: 0, trace: None, local_only: None, uses_cache: true }
     }
 
     /// Under a trace, handlers say what they would do, and change nothing.
@@ -95,8 +96,17 @@ impl<'a> Driver<'a> {
         Self { trace: Some(trace), ..self }
     }
 
+    pub fn without_cache(self) -> Self {
+        Self { uses_cache: false, ..self }
+    }
+
+    #[inline]
+    pub fn uses_cache(&self) -> bool {
+        self.uses_cache
+    }
+
     pub fn local_only(self, run: &'a LocalOnly) -> Self {
-        Self { local_only: Some(run), ..self }
+        Self { local_only: Some(run), ..self.without_cache() }
     }
 
     #[inline]
@@ -152,8 +162,8 @@ impl<'a> Driver<'a> {
                 .fail(lookup, &format!("lookups go more than {MAX_DEPTH} deep; is there a loop?"));
         }
         let step = self.routes.find(lookup).map(|route| {
-            let top = Driver::new(self.routes, route, self.arrival);
-            Driver { depth: self.depth + 1, trace: self.trace, local_only: self.local_only, ..top }.next(lookup)
+            let (rest, plugin) = (&route.chain.stages[..], Plugin::NONE);
+            Driver { route, rest, plugin, cache: None, depth: self.depth + 1, ..*self }.next(lookup)
         });
         match step {
             None | Some(Step::Drop) => self.empty(Rcode::REFUSED),
@@ -175,7 +185,7 @@ impl<'a> Driver<'a> {
             Step::Wait(reply) => reply,
         };
         let (routes, route, lookup) = (self.routes.clone(), self.route.clone(), lookup.to_stored());
-        let (arrival, plugin, depth) = (*self.arrival, self.plugin, self.depth);
+        let (arrival, Self { plugin, depth, uses_cache, .. }) = (*self.arrival, *self);
         let (passed, cache) = (route.chain.stages.len() - self.rest.len(), self.cache.cloned());
         Step::Wait(Box::pin(async move {
             let reply = reply.await;
@@ -184,7 +194,7 @@ impl<'a> Driver<'a> {
                 let arrival = Arrival { time: Instant::now(), ..arrival };
                 let top = Driver::new(&routes, &route, &arrival);
                 let (rest, cache) = (&top.rest[passed..], cache.as_ref());
-                edit(reply, &lookup.view(), &Driver { plugin, depth, rest, cache, ..top })
+                edit(reply, &lookup.view(), &Driver { plugin, depth, rest, cache, uses_cache, ..top })
             };
             match step {
                 Step::Reply(reply) => reply,

@@ -11,13 +11,13 @@ use std::time::Instant;
 
 pub use driver::{Driver, LocalOnly, Step, within};
 pub use reply::Reply;
-pub use routes::{PerRoute, Route, Routes};
+pub use routes::{Misses, PerRoute, Route, Routes};
 pub use trace::{Resolution, Trace};
 
 use crate::cache::Kind;
 use crate::corefile::Zones;
 use crate::metrics::{Page, RouteLabels};
-use crate::source::ZonePattern;
+use crate::zone::ZonePattern;
 use crate::wire::{Lookup, NameRef, Protocol, Query, RecordType, Written};
 
 /// How and when a query came.

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use super::Chain;
 use crate::metrics::RouteLabels;
@@ -14,6 +15,16 @@ pub struct Route {
     /// Its place among the block's routes.
     pub index: usize,
     pub chain: Arc<Chain>,
+    pub misses: Misses,
+}
+
+/// Counts of clients' queries that had to wait for an upstream.
+#[derive(Default)]
+pub struct Misses {
+    pub started: AtomicU64,
+    pub ended: AtomicU64,
+    /// Those that ended in an error.
+    pub failed: AtomicU64,
 }
 
 /// The routes of one listening address, longest zone first.

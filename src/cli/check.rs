@@ -1,17 +1,15 @@
 //! `sidecar-dns check`.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::json;
 
 use super::serve::DefaultPort;
-use super::setup_node::parse_address;
+use super::intercept;
 use super::table::count;
 use super::{Failure, Output};
 use crate::admin::report::ProblemReport;
-use crate::app::without_loop_warnings;
 use crate::config::{Config, Context};
 use crate::corefile::{Location, Problem, Severity};
 use crate::logging::Escaped;
@@ -23,9 +21,9 @@ pub(super) struct Check {
     conf: PathBuf,
     #[command(flatten)]
     port: DefaultPort,
-    /// A kube-dns address that the server is to intercept; may repeat
-    #[arg(long, value_name = "IP", value_parser = parse_address)]
-    intercept: Vec<IpAddr>,
+    /// As the server is to be given it; may repeat
+    #[arg(long, value_name = "IP|NAMESPACE/SERVICE", value_parser = intercept::parse)]
+    intercept: Vec<intercept::Target>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -34,8 +32,8 @@ pub(super) struct Check {
 impl Check {
     pub fn run(self) -> Result<Output, Failure> {
         let context = Context::of_process(self.port.get());
-        let problems = Config::from_file(&self.conf, &context).with_files_checked().problems;
-        let problems = without_loop_warnings(problems, &self.intercept);
+        let loaded = Config::from_file(&self.conf, &context).with_files_checked();
+        let problems = intercept::combine(self.intercept)?.review(loaded).problems;
         let success = !problems.has_errors();
         if self.json {
             let as_json = |Problem { severity, at, message }: &Problem| json!({ "severity": severity, "file": &*at.file, "line": at.line, "message": message });

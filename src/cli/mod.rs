@@ -2,6 +2,8 @@
 
 mod check;
 mod flags;
+mod intercept;
+mod kernel_cache;
 mod privilege;
 mod reload;
 mod remote;
@@ -20,6 +22,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::logging::Escaped;
+use crate::pods::attach;
 
 /// CoreDNS's flags, which Go lets people write with one dash.
 const GO_FLAGS: [&str; 7] = ["conf", "dns.port", "quiet", "pidfile", "version", "plugins", "help"];
@@ -87,6 +90,9 @@ enum Command {
         after_help = "Examples:\n  sidecar-dns setup-node 169.254.20.11\n  sidecar-dns setup-node 169.254.20.11 --intercept 100.64.0.10 --watch"
     )]
     SetupNode(setup_node::SetupNode),
+    /// The server starts this itself
+    #[command(name = attach::SUBCOMMAND, hide = true)]
+    Attach(attach::Selection),
 }
 
 /// Why a subcommand could not do its job.
@@ -119,6 +125,7 @@ pub fn main() -> ExitCode {
         Some(Command::Explain(explain)) => explain.run(),
         Some(Command::Flush(flush)) => flush.run(),
         Some(Command::SetupNode(setup)) => setup.run(),
+        Some(Command::Attach(selection)) => kernel_cache::attach(selection),
     };
     let printed = result.and_then(|Output { text, success }| print(&text).map(|_| success));
     let success = printed.unwrap_or_else(|failure| {

@@ -28,3 +28,10 @@ pub fn raise(wanted: CapabilitySet) {
         let _ = set_capabilities(None, sets);
     }
 }
+
+/// Undoes [`raise`].
+pub fn lower(unwanted: CapabilitySet) -> io::Result<()> {
+    let mut sets = capabilities(None)?;
+    sets.effective -= unwanted;
+    Ok(set_capabilities(None, sets)?)
+}

@@ -1,7 +1,6 @@
 //! `sidecar-dns` without a subcommand.
 
-use std::io;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -10,13 +9,11 @@ use tracing::error;
 
 use super::flags::Flags;
 use super::privilege::{self, CapabilitySet};
-use super::setup_node::parse_address;
-use super::{Failure, Output};
+use super::{Failure, Output, intercept, kernel_cache};
 use crate::admin::control;
 use crate::app::StartError;
 use crate::config::{Config, Context};
-use crate::kernel_cache::{self, KernelCacheOptions};
-use crate::server::sockets::TransparentSockets;
+use crate::pods::attach::Selection;
 use crate::{app, directive, logging, sys};
 
 #[derive(Args)]
@@ -29,12 +26,15 @@ pub(super) struct Serve {
     conf: Option<PathBuf>,
     #[command(flatten)]
     port: DefaultPort,
-    /// Take pods' queries to this kube-dns address, by the rules of `setup-node --intercept`; once for each family
-    #[arg(long, value_name = "IP", value_parser = parse_address)]
-    intercept: Vec<IpAddr>,
-    /// Answer repeated queries in the kernel, on pods' interfaces that match, such as 'veth*'; may repeat
-    #[arg(long, value_name = "GLOB")]
+    /// Cache pods' queries to the cluster's DNS, which is at this address or is this Service; may repeat
+    #[arg(long, value_name = "IP|NAMESPACE/SERVICE", value_parser = intercept::parse)]
+    intercept: Vec<intercept::Target>,
+    /// Answer repeated queries to our sockets in the kernel; with a GLOB, only in pods whose veth on the node matches
+    #[arg(long, value_name = "GLOB", num_args = 0..=1, default_missing_value = "*")]
     kernel_cache: Vec<Pattern>,
+    /// Where the container runtime keeps pods' network namespaces
+    #[arg(long, value_name = "DIR", default_value = "/var/run/netns")]
+    netns_dir: PathBuf,
     /// The socket for status, top, reload and the other subcommands that ask a server [default: /tmp/sidecar-dns-UID/control.sock]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
@@ -91,20 +91,16 @@ impl Serve {
         };
         // A start would have read the files, and found their problems too.
         let loaded = if loaded.config.is_some() { loaded } else { loaded.with_files_checked() };
+        let intercept = intercept::combine(self.intercept)?;
+        let loaded = intercept.review(loaded);
         // So that a manifest can switch it off with an empty variable.
         self.kernel_cache.retain(|pattern| !pattern.as_str().is_empty());
-        let kernel_cache =
-            (!self.kernel_cache.is_empty()).then(|| load_kernel_cache(self.kernel_cache));
-        let intercepting = loaded.config.as_ref().filter(|_| !self.intercept.is_empty());
-        let transparent_sockets = intercepting.map(transparent_sockets).transpose()?;
-        if kernel_cache.is_some() || transparent_sockets.is_some() {
-            // Capabilities belong to threads, so this must come before a second one starts.
-            privilege::give_up(
-                CapabilitySet::NET_RAW | CapabilitySet::NET_ADMIN | CapabilitySet::BPF,
-            )?;
-        }
+        let is_wanted = !(intercept.is_empty() && self.kernel_cache.is_empty()) && loaded.config.is_some();
+        let interface = if intercept.is_empty() { self.kernel_cache } else { Vec::new() };
+        let selection = Selection { netns_dir: self.netns_dir, interface };
+        let kernel_cache = is_wanted.then(|| kernel_cache::load(&selection)).transpose()?;
         logging::start(self.log_format);
-        logging::problems(&app::without_loop_warnings(loaded.problems, &self.intercept));
+        logging::problems(&loaded.problems);
         let control = self.control.unwrap_or_else(control::default_path);
         let options = app::Options {
             corefile,
@@ -112,8 +108,7 @@ impl Serve {
             control,
             pidfile: self.pidfile,
             quiet: self.quiet == Some(true),
-            intercepted: self.intercept,
-            transparent_sockets,
+            intercept,
             kernel_cache,
         };
         let success = loaded.config.is_some_and(|config| {
@@ -128,19 +123,3 @@ impl Serve {
     }
 }
 
-fn load_kernel_cache(interfaces: Vec<Pattern>) -> KernelCacheOptions {
-    privilege::raise(CapabilitySet::BPF);
-    privilege::raise(CapabilitySet::NET_ADMIN);
-    KernelCacheOptions { interfaces, program: kernel_cache::load() }
-}
-
-fn transparent_sockets(config: &Config) -> Result<TransparentSockets, Failure> {
-    privilege::raise(CapabilitySet::NET_RAW);
-    privilege::raise(CapabilitySet::NET_ADMIN);
-    app::reserve_sockets(config).map_err(|cause| match cause.kind() {
-        io::ErrorKind::PermissionDenied => {
-            "--intercept needs root, or the NET_RAW capability".into()
-        }
-        _ => format!("cannot make the sockets for --intercept: {cause}").into(),
-    })
-}

@@ -13,15 +13,15 @@ pub(super) struct SetupNode {
     #[arg(value_name = "ADDR", required_unless_present = "intercept", value_parser = parse_address)]
     addresses: Vec<IpAddr>,
 
-    /// The kube-dns Service's address, whose queries a server with --intercept then takes; once for each family
+    /// The kube-dns Service's address, which ADDR falls back to unless a server with --intercept holds it; once for each family
     #[arg(long, value_name = "IP", value_parser = parse_address)]
     intercept: Vec<IpAddr>,
 
-    /// Keep running, and put back any address, route or rule that is removed
+    /// Keep running, and put back any address or rule that is removed
     #[arg(long, conflicts_with = "undo")]
     watch: bool,
 
-    /// Remove the addresses, routes and rules, and the interface once it has no address
+    /// Remove the addresses and rules, and the interface once it has no address
     #[arg(long)]
     undo: bool,
 }

@@ -35,6 +35,7 @@ fn show_status(status: &report::Status) -> String {
     );
     head.extend(status.unready.iter().map(|cause| format!("  {}\n", Escaped(cause))));
     head.extend(status.missing_addresses.iter().map(|ip| format!("  no interface has {ip}\n")));
+    head.extend(status.fallback.iter().map(|cause| format!("  {}\n", Escaped(cause))));
     if let Some(ProblemReport { file, line, message, .. }) = &status.reload_error {
         let cause = format!("{}: {message}", Location::line_of(file, *line, ""));
         head += &format!("  the Corefile was not reloaded: {}\n", Escaped(&cause));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::block::OwnedZones;
 use super::{BlockSettings, Directive, Startup};
-use crate::source::ZonePattern;
+use crate::zone::ZonePattern;
 use crate::chain::{Role, Driver, Handler, Reply, Resolution, Step, Trace};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::source::{WatchedFile, ZoneFile};

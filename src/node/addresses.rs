@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 
+use futures_util::TryStreamExt;
 use rtnetlink::packet_route::address::{AddressHeaderFlags, AddressScope};
 use rtnetlink::packet_route::link::InfoKind;
 use rtnetlink::{AddressAddRequest, Handle, LinkMessageBuilder, LinkUnspec};
@@ -52,6 +53,13 @@ impl Addresses {
             let link = find_link(interface)?;
             let up = LinkUnspec::new_with_index(link).up().build();
             self.netlink.link().set(up).execute().await.map_err(to_io)?;
+            let mut present = self.netlink.address().get().set_link_index_filter(link).set_address_filter(address).execute();
+            while let Some(old) = present.try_next().await.map_err(to_io)? {
+                // The kernel cannot change a scope in place.
+                if address.is_ipv4() && old.header.scope != AddressScope::Universe {
+                    self.netlink.address().del(old).execute().await.map_err(to_io)?;
+                }
+            }
             changed(self.request(link, address).execute().await.map_err(to_io), &[Errno::EXIST])
         };
         adding.await.map_err(cannot(format!("add {address} to {interface}")))
@@ -63,8 +71,8 @@ impl Addresses {
         let header = &mut request.message_mut().header;
         // Duplicate detection would keep an IPv6 address from being used for a second or two.
         header.flags = AddressHeaderFlags::Nodad;
-        // Or IPv4 could choose the address as the source of the node's other traffic.
-        header.scope = AddressScope::Link;
+        // With a narrower one, Cilium's masquerading drops the replies.
+        header.scope = AddressScope::Universe;
         request
     }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use rustix::io::Errno;
 
-const ALTERNATIVE: &str = "use deploy/stub, or deploy/daemonset with the kubelet's clusterDNS";
+const ALTERNATIVE: &str = "deploy/transparent needs no packet rules";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -13,7 +13,7 @@ pub enum Error {
     NotPermitted { action: String },
     #[error("cannot {action}: {cause}")]
     Failed { action: String, cause: io::Error },
-    #[error("cannot intercept on this node: {cause}. Nothing was changed; {ALTERNATIVE}")]
+    #[error("cannot set up the fallback on this node: {cause}. Nothing was changed; {ALTERNATIVE}")]
     Unsupported { cause: String },
     #[error(
         "{cluster_dns} {fault}, so it may not be the kube-dns Service's address. \

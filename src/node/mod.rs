@@ -1,4 +1,4 @@
-//! The node's network: our addresses, and the rules that bring pods' queries to us.
+//! The node's network: our addresses, and the rules by which they fall back to the cluster's DNS.
 
 mod addresses;
 mod error;
@@ -7,16 +7,16 @@ pub mod netlink;
 mod nftables;
 mod preflight;
 pub mod probe;
-mod routing;
 mod rules;
 mod setup;
 mod watch;
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 pub use error::Error;
 pub use monitor::AddressMonitor;
+pub use rules::{Clients, LEASE_TIME};
 pub use setup::{Plan, Setup};
 pub use watch::watch;
 
@@ -54,4 +54,17 @@ impl fmt::Display for Family {
 pub fn interface_with(address: IpAddr) -> Option<String> {
     let interfaces = if_addrs::get_if_addrs().ok()?;
     interfaces.into_iter().find(|each| each.ip() == address).map(|each| each.name)
+}
+
+/// The addresses at which pods can ask a socket that is bound to `bound`.
+pub fn reachable_by_pods(bound: SocketAddr) -> Vec<SocketAddr> {
+    let ips = match bound.ip() {
+        ip if !ip.is_unspecified() => vec![ip],
+        _ => if_addrs::get_if_addrs().unwrap_or_default().iter().map(|each| each.ip()).collect(),
+    };
+    // A link-local IPv6 address is ours on one interface only.
+    let is_routed = |ip: &IpAddr| {
+        !ip.is_loopback() && !matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local())
+    };
+    ips.into_iter().filter(is_routed).map(|ip| SocketAddr::new(ip, bound.port())).collect()
 }

@@ -11,20 +11,18 @@ use super::probe::{self, ProbeReply};
 use super::rules::Interception;
 use super::{DNS_PORT, Error};
 
-/// Service proxies that leave our rules nothing to take, and the interface that gives each away.
-const OTHER_PROXIES: [(&str, &str); 3] = [
-    ("kube-ipvs0", "kube-proxy is in IPVS mode, which keeps the kube-dns address on an interface"),
-    ("cilium_host", "Cilium translates the kube-dns address before packet rules see it"),
-    ("bpfin.cali", "Calico's eBPF mode translates the kube-dns address before packet rules see it"),
-];
+/// Plugins that may translate Service addresses before packet rules see them, and the interface that gives each away.
+const EBPF_PROXIES: [(&str, &str); 2] = [("cilium_host", "Cilium"), ("bpfin.cali", "Calico's eBPF mode")];
 
-pub fn check_service_proxy() -> Result<(), Error> {
-    match OTHER_PROXIES.iter().find(|(interface, _)| find_link(interface).is_ok()) {
-        Some((interface, effect)) => {
-            Err(Error::Unsupported { cause: format!("{effect} (the node has {interface})") })
-        }
-        None => Ok(()),
-    }
+/// Only a warning, since kube-proxy may run beside the plugin, and the `kube-dns` address needs no fallback.
+pub fn service_proxy_warning(plan: &Interception) -> Option<String> {
+    let (_, plugin) = EBPF_PROXIES.iter().find(|(interface, _)| find_link(interface).is_ok())?;
+    let local = plan.local.first()?;
+    Some(format!(
+        "this node runs {plugin}; unless kube-proxy runs too, {local} has no fallback, \
+         and pods are safer asking {}",
+        plan.cluster_dns
+    ))
 }
 
 pub fn check_kernel(table: &Table) -> Result<(), Error> {
@@ -32,7 +30,7 @@ pub fn check_kernel(table: &Table) -> Result<(), Error> {
         Some(Errno::NOENT | Errno::OPNOTSUPP | Errno::PROTONOSUPPORT | Errno::AFNOSUPPORT) => {
             Error::Unsupported {
                 cause: format!(
-                    "the kernel lacks nftables for {}, its socket, fib or ct expression, \
+                    "the kernel lacks nftables for {}, its socket, fib, masq or ct expression, \
                      or conntrack zones ({cause})",
                     table.family
                 ),

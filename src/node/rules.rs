@@ -1,20 +1,25 @@
-//! The packet rules. They never change: each query is ours if our socket exists at that moment.
-//! So a server that dies leaves nothing to clean up, and the next query goes to CoreDNS.
+//! The packet rules. They never change: a query to one of our addresses is ours while the server renews its
+//! lease. So a server that dies or hangs leaves nothing to clean up, and the next query goes to CoreDNS.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
 use super::nftables::statement::Protocol::{Tcp, Udp};
 use super::nftables::statement::Side::{Destination, Source};
 use super::nftables::statement::{
-    ConnectionSet, accept, add_mark, address, destination_is_local, from_this_node, jump, notrack,
-    original_zone, port, return_to_caller, set_address, set_original_zone, socket_is_transparent,
-    tcp_syn, track,
+    AddressSet, ConnectionSet, accept, address, destination_is_local, drop, from_this_node,
+    has_socket, jump, masquerade, notrack, original_zone, port, return_to_caller, set_address,
+    set_original_zone, tcp_syn, track, udp_payload_size,
 };
 use super::nftables::{self, Attachment, Chain, InetHookNumber, Rule, Set, Table};
-use super::{DNS_PORT, Family, routing};
+use super::{DNS_PORT, Family};
 
+/// For this long after the server last vouched for itself, it gets the queries.
+pub const LEASE_TIME: Duration = Duration::from_millis(300);
+/// The discard port. A datagram from the node to it renews a lease, which so takes no capability.
+const LEASE_PORT: u16 = 9;
+const MAX_LEASES: u32 = 1024;
 /// Ahead of iptables' raw table, where NodeLocal DNSCache has its rules.
 const BEFORE_RAW: i32 = libc::NF_IP_PRI_RAW - 10;
 const AFTER_SOURCE_NAT: i32 = libc::NF_IP_PRI_NAT_SRC + 10;
@@ -26,7 +31,38 @@ const MAX_PROXIED: u32 = 65_535;
 
 const QUERIES: &str = "queries";
 const TAKE: &str = "take";
+const NODE_QUERIES: &str = "node-queries";
+const NODE_TAKE: &str = "node-take";
 const OUTPUT: &str = "output";
+
+/// Each has a lease of its own, since CoreDNS may accept only pods.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Clients {
+    Node,
+    Pods,
+}
+
+impl Clients {
+    pub const ALL: [Self; 2] = [Self::Node, Self::Pods];
+
+    /// Its size says whose lease a datagram renews.
+    fn renewal(self) -> &'static [u8] {
+        match self {
+            Self::Node => &[],
+            Self::Pods => &[0],
+        }
+    }
+
+    fn leases(self, family: Family) -> AddressSet {
+        AddressSet { name: if self == Self::Node { "held-for-node" } else { "held-for-pods" }, family }
+    }
+
+    /// `socket` is bound to the address whose lease is renewed.
+    pub fn renew_lease(self, socket: &UdpSocket) {
+        // The rules drop it, which shows as an error.
+        let _ = socket.local_addr().and_then(|it| socket.send_to(self.renewal(), (it.ip(), LEASE_PORT)));
+    }
+}
 
 /// The addresses of one family.
 pub struct Interception {
@@ -68,54 +104,63 @@ impl Interception {
         self.table_with(take_nothing_new)
     }
 
-    fn table_with(&self, take: fn(ConnectionSet) -> Vec<Rule>) -> Table {
-        let proxied = ConnectionSet { name: "proxied", family: self.family() };
-        let hooked = |name, hook, priority, rules| Chain {
+    fn table_with(&self, take: fn(ConnectionSet, AddressSet, Rule) -> Vec<Rule>) -> Table {
+        let family = self.family();
+        let proxied = ConnectionSet { name: "proxied", family };
+        let [node, pods] = Clients::ALL.map(|clients| clients.leases(family));
+        let plain = |name, rules| Chain { name, attachment: None, rules };
+        let hooked = |name, kind, hook, priority, rules| Chain {
             name,
-            attachment: Some(Attachment { hook, priority }),
+            attachment: Some(Attachment { kind, hook, priority }),
             rules,
         };
-        let to_port_53 =
-            [Udp, Tcp].map(|each| vec![port(each, Destination, DNS_PORT), jump(QUERIES)]);
+        let filter = |name, hook, priority, rules| hooked(name, "filter", hook, priority, rules);
+        let to_port_53 = [Udp, Tcp].map(|each| vec![port(each, Destination, DNS_PORT), jump(QUERIES)]);
         let chains = vec![
-            hooked("prerouting", InetHookNumber::PreRouting, BEFORE_RAW, to_port_53.into()),
-            Chain { name: QUERIES, attachment: None, rules: self.queries() },
-            Chain { name: TAKE, attachment: None, rules: take(proxied) },
-            hooked(OUTPUT, InetHookNumber::LocalOut, BEFORE_RAW, self.output()),
-            hooked(
-                "postrouting",
-                InetHookNumber::PostRouting,
-                AFTER_SOURCE_NAT,
-                self.postrouting(),
-            ),
+            filter("prerouting", InetHookNumber::PreRouting, BEFORE_RAW, to_port_53.into()),
+            plain(QUERIES, self.queries()),
+            // Only a packet that arrives can be matched to a socket, which tells of a kill at once.
+            plain(TAKE, take(proxied, pods, vec![has_socket()])),
+            filter(OUTPUT, InetHookNumber::LocalOut, BEFORE_RAW, self.output()),
+            plain(NODE_QUERIES, self.take_or_fall_back(NODE_TAKE)),
+            plain(NODE_TAKE, take(proxied, node, Vec::new())),
+            hooked("masquerading", "nat", InetHookNumber::PostRouting, libc::NF_IP_PRI_NAT_SRC, self.masquerading()),
+            filter("postrouting", InetHookNumber::PostRouting, AFTER_SOURCE_NAT, self.replies()),
+            filter("input", InetHookNumber::LocalIn, AFTER_SOURCE_NAT, self.replies()),
         ];
-        let set = Set { connections: proxied, timeout: PROXIED_TIMEOUT, capacity: MAX_PROXIED };
-        Table { family: self.family(), set, chains }
+        let sets = vec![
+            Set::of_connections(proxied, PROXIED_TIMEOUT, MAX_PROXIED),
+            Set::of_addresses(node, LEASE_TIME, MAX_LEASES),
+            Set::of_addresses(pods, LEASE_TIME, MAX_LEASES),
+        ];
+        Table { family, sets, chains }
     }
 
     fn zones(&self) -> impl Iterator<Item = (IpAddr, u16)> {
         self.local.iter().copied().zip(FIRST_ZONE..)
     }
 
-    /// A packet that [`take`] does not accept goes on to kube-proxy, as a query for the `kube-dns` address.
     fn queries(&self) -> Vec<Rule> {
         let mut rules = vec![
-            // These are routed already, so they cannot be sent elsewhere.
+            // The output chain has seen to these.
             vec![from_this_node(), accept()],
-            vec![address(Destination, self.cluster_dns), jump(TAKE)],
             // kube-proxy ignores untracked packets, which NodeLocal DNSCache's rules would make of these.
             vec![address(Destination, self.cluster_dns), track(), accept()],
         ];
-        for (local, zone) in self.zones() {
-            rules.push(vec![address(Destination, local), destination_is_local(true), jump(TAKE)]);
-            rules.push(vec![
-                address(Destination, local),
-                set_address(Destination, self.cluster_dns),
-                set_original_zone(zone),
-                accept(),
-            ]);
-        }
+        rules.extend(self.take_or_fall_back(TAKE));
         rules
+    }
+
+    /// A packet that [`take`] does not accept goes on to kube-proxy, as a query for the `kube-dns` address.
+    fn take_or_fall_back(&self, take: &str) -> Vec<Rule> {
+        let rules = self.zones().flat_map(|(local, zone)| {
+            let (asked, fallback) = (address(Destination, local), set_address(Destination, self.cluster_dns));
+            [
+                vec![asked.clone(), destination_is_local(true), jump(take)],
+                vec![asked, fallback, set_original_zone(zone), accept()],
+            ]
+        });
+        rules.collect()
     }
 
     /// Each rule begins with its address, for [`Self::installed`].
@@ -123,22 +168,35 @@ impl Interception {
         let mut rules = Vec::new();
         for protocol in [Udp, Tcp] {
             let dns = |side, ip| [address(side, ip), port(protocol, side, DNS_PORT)].concat();
-            rules.push(vec![dns(Source, self.cluster_dns), notrack()]);
             // Our own queries must reach CoreDNS, even past rules that NodeLocal DNSCache left behind.
-            rules.push(vec![
-                dns(Destination, self.cluster_dns),
-                destination_is_local(false),
-                track(),
-            ]);
+            rules.push(vec![dns(Destination, self.cluster_dns), destination_is_local(false), track()]);
             for &local in &self.local {
-                rules.extend([Source, Destination].map(|side| vec![dns(side, local), notrack()]));
+                rules.push(vec![dns(Source, local), notrack()]);
+                rules.push(vec![dns(Destination, local), jump(NODE_QUERIES)]);
             }
+        }
+        for &local in &self.local {
+            rules.extend(Clients::ALL.map(|clients| {
+                vec![
+                    address(Destination, local),
+                    port(Udp, Destination, LEASE_PORT),
+                    udp_payload_size(clients.renewal().len() as u16),
+                    clients.leases(self.family()).update(),
+                    drop(),
+                ]
+            }));
         }
         rules
     }
 
+    /// The node asks an address of its own from that address, which means nothing on CoreDNS's node.
+    fn masquerading(&self) -> Vec<Rule> {
+        let rule = |(local, zone)| vec![address(Source, local), original_zone(zone), masquerade()];
+        self.zones().map(rule).collect()
+    }
+
     /// CoreDNS's reply must seem to come from the address that was asked.
-    fn postrouting(&self) -> Vec<Rule> {
+    fn replies(&self) -> Vec<Rule> {
         let rules = self.zones().flat_map(|(local, zone)| {
             [Udp, Tcp].map(|protocol| {
                 vec![
@@ -153,28 +211,23 @@ impl Interception {
     }
 }
 
-/// Accepts a packet that our socket will take, and returns the others.
+/// Accepts a packet that is for our socket, and returns the others. `is_open` must hold besides the lease.
 ///
-/// A TCP connection stays where it began. Our listener would match a packet of a connection to
-/// CoreDNS, and reset it, so those connections are remembered in `proxied`.
-fn take(proxied: ConnectionSet) -> Vec<Rule> {
+/// A TCP connection stays where it began. Our listener would reset a connection to CoreDNS, so those are
+/// remembered in `proxied`.
+fn take(proxied: ConnectionSet, leases: AddressSet, is_open: Rule) -> Vec<Rule> {
+    let is_open = is_open.concat();
     vec![
         // The client uses the same port again, for a connection that is ours.
-        vec![tcp_syn(true), socket_is_transparent(true), proxied.delete()],
+        vec![tcp_syn(true), leases.contains(), is_open.clone(), proxied.delete()],
         vec![proxied.contains(), proxied.update(), return_to_caller()],
-        vec![socket_is_transparent(true), notrack(), add_mark(routing::MARK), accept()],
-        // Another server on this node had the connection before these rules came.
-        vec![tcp_syn(false), socket_is_transparent(false), accept()],
+        vec![leases.contains(), is_open.clone(), notrack(), accept()],
+        vec![tcp_syn(false), is_open, notrack(), accept()],
         vec![proxied.update()],
     ]
 }
 
-/// In place of [`take`]. What it accepts unmarked goes where it would without our table.
-fn take_nothing_new(proxied: ConnectionSet) -> Vec<Rule> {
-    vec![
-        vec![tcp_syn(true), proxied.delete()],
-        vec![proxied.contains(), return_to_caller()],
-        vec![tcp_syn(false), socket_is_transparent(true), notrack(), add_mark(routing::MARK)],
-        vec![accept()],
-    ]
+/// In place of [`take`]. What it accepts goes where it would without our table.
+fn take_nothing_new(proxied: ConnectionSet, _: AddressSet, _: Rule) -> Vec<Rule> {
+    vec![vec![tcp_syn(true), proxied.delete()], vec![proxied.contains(), return_to_caller()], vec![accept()]]
 }

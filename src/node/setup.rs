@@ -1,4 +1,4 @@
-//! Puts our addresses, routes and rules on the node, puts back what goes missing, or takes them off.
+//! Puts our addresses and rules on the node, puts back what goes missing, or takes them off.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::addresses::{self, Addresses};
 use super::error::cannot;
 use super::nftables::{self, RuleHandle};
-use super::routing::{self, Routing};
 use super::rules::Interception;
 use super::{Error, Family, netlink, preflight};
 
@@ -47,7 +46,6 @@ pub struct Setup {
     local: Vec<IpAddr>,
     tables: Vec<InstalledTable>,
     addresses: Addresses,
-    routing: Routing,
 }
 
 struct InstalledTable {
@@ -66,8 +64,7 @@ impl Setup {
         Ok(Self {
             local: plan.addresses,
             tables: tables.map(|plan| InstalledTable { plan, rules: Vec::new() }).collect(),
-            addresses: Addresses::new(netlink.clone()),
-            routing: Routing(netlink),
+            addresses: Addresses::new(netlink),
         })
     }
 
@@ -75,13 +72,13 @@ impl Setup {
     pub async fn prepare(&mut self) -> Result<Vec<String>, Error> {
         let mut warnings = Vec::new();
         for InstalledTable { plan, .. } in &mut self.tables {
-            preflight::check_service_proxy()?;
             preflight::check_kernel(&plan.table())?;
             let installed = Interception::installed(plan.family());
             let installed = installed.map_err(cannot("list the packet rules"))?;
             keep_earlier_addresses(plan, installed.as_ref())?;
             preflight::check_cluster_dns(plan, installed.map(|it| it.cluster_dns)).await?;
             warnings.extend(preflight::firewall_warning(plan));
+            warnings.extend(preflight::service_proxy_warning(plan));
         }
         if self.tables.is_empty() {
             warnings.extend(self.local.iter().find_map(|&address| leftover_rules(address)));
@@ -99,14 +96,10 @@ impl Setup {
             });
         }
         for table in &mut self.tables {
-            add_routing(&self.routing, &table.plan).await?;
             table.write()?;
             let cluster_dns = table.plan.cluster_dns;
-            report(format!(
-                "pods' queries to {cluster_dns} go to a server with --intercept while there is one"
-            ));
             for local in &table.plan.local {
-                report(format!("pods' queries to {local} go to {cluster_dns} while there is none"));
+                report(format!("queries to {local} go to {cluster_dns} unless a server with --intercept holds it"));
             }
         }
         Ok(())
@@ -121,9 +114,6 @@ impl Setup {
         }
         for table in &mut self.tables {
             let cluster_dns = table.plan.cluster_dns;
-            for part in add_routing(&self.routing, &table.plan).await? {
-                report(format!("put back the {part} for {cluster_dns}"));
-            }
             if table.repair()? {
                 report(format!("put back the packet rules for {cluster_dns}"));
             }
@@ -155,10 +145,6 @@ impl Setup {
                 true => format!("deleted the {table}"),
                 false => format!("there is no {table}"),
             });
-            let routes = format!("{family} routing table {} and its rules", routing::TABLE);
-            if self.routing.remove(family).await.map_err(cannot(format!("remove the {routes}")))? {
-                report(format!("removed the {routes}"));
-            }
         }
         for &address in &self.local {
             let interfaces = self.addresses.remove(address).await?;
@@ -198,18 +184,6 @@ fn leftover_rules(address: IpAddr) -> Option<String> {
              remove them with `setup-node --undo --intercept {cluster_dns}`"
         )
     })
-}
-
-/// Names the parts that were missing.
-async fn add_routing(routing: &Routing, plan: &Interception) -> Result<Vec<&'static str>, Error> {
-    let mut added = Vec::new();
-    if routing.add_route(plan.family()).await.map_err(cannot("add the route"))? {
-        added.push("route");
-    }
-    if routing.add_rule(plan.cluster_dns).await.map_err(cannot("add the routing rule"))? {
-        added.push("routing rule");
-    }
-    Ok(added)
 }
 
 impl InstalledTable {

@@ -3,10 +3,10 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use crate::node::DNS_PORT;
+use crate::pipeline::{Router, Service};
 use crate::source::{ServiceName, ServiceState, ServiceWatch};
 use crate::upstream::{Forwarder, Target};
-
-pub const DNS_PORT: u16 = 53;
 
 /// One server at all of its addresses. Without `--intercept` it has none.
 #[derive(Clone, Default)]
@@ -27,10 +27,17 @@ impl Intercepted {
     /// Those that pods are told to ask.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         let mut all: Vec<_> = self.given.iter().map(|&ip| SocketAddr::new(ip, DNS_PORT)).collect();
-        all.extend(self.service.iter().flat_map(|it| it.current().addresses.clone()));
+        all.extend(self.service.iter().flat_map(|it| it.current().addresses));
         all.sort();
         all.dedup();
         all
+    }
+
+    /// An intercepted address gets no socket.
+    pub fn with_sockets(&self, service: &Service) -> Vec<Arc<Router>> {
+        let addresses = self.addresses();
+        let is_ours = |router: &&Arc<Router>| addresses.iter().all(|it| it.ip() != router.address.ip());
+        service.routers.iter().filter(is_ours).cloned().collect()
     }
 
     /// Under socket load balancing, a query's packet has one of these.
@@ -54,7 +61,7 @@ impl Intercepted {
     pub fn mistake(&self) -> Option<String> {
         let service = self.service.as_ref()?;
         let (name, view) = (service.name(), service.current());
-        let ips: Vec<_> = view.addresses.iter().map(SocketAddr::ip).collect();
+        let ips = view.ips();
         let wrong = self.given.iter().find(|ip| view.state == ServiceState::Synced && !ips.contains(ip))?;
         let right: Vec<_> = ips.iter().map(IpAddr::to_string).collect();
         Some(format!("--intercept {wrong} is not an address of {name}, which has {}", right.join(" and ")))
@@ -62,7 +69,7 @@ impl Intercepted {
 
     /// Whether nothing says where the cluster's DNS is, and waiting will not help.
     pub fn is_missing(&self) -> bool {
-        let state = self.service.as_ref().map(|it| it.current().state.clone());
+        let state = self.service.as_ref().map(|it| it.current().state);
         self.given.is_empty() && state == Some(ServiceState::NoSuchService)
     }
 

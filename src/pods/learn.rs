@@ -81,7 +81,7 @@ impl State {
         let written = Written { size: reply.size, ..Written::of(reply.payload)? };
         let Pending { origin, query, purpose } = pod.pending.remove(&flow)?;
         let (view, query) = (self.views.get(origin.view)?.clone(), Query::parse(&query)?);
-        if view.is_intercepted {
+        if view.is_intercepted || purpose == Purpose::Probe {
             self.note_contact(&origin, written.rcode, purpose);
         }
         if purpose == Purpose::Probe {

@@ -24,6 +24,7 @@ mod views;
 mod worker;
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -32,11 +33,12 @@ use std::time::Duration;
 
 use attacher::Attacher;
 pub use attacher::Loaded;
-pub use intercepted::{DNS_PORT, Intercepted};
+pub use intercepted::Intercepted;
 use layout::Shared;
 use parking_lot::{Mutex, MutexGuard};
 pub use report::{KernelCacheStatus, KernelWatch};
 use state::State;
+pub use trust::Reach;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tracing::error;
@@ -61,11 +63,10 @@ pub struct PodCache {
 }
 
 impl PodCache {
-    /// All queries pass until [`Self::serve`]. With `has_sockets`, it also serves pods that ask our sockets.
+    /// All queries pass until [`Self::serve`].
     pub fn start(
         Loaded { attacher, maps }: Loaded,
         intercepted: Intercepted,
-        has_sockets: bool,
         environment: &Arc<Environment>,
     ) -> io::Result<Arc<Self>> {
         let (shared, messages) = (maps.shared, attacher.messages()?);
@@ -78,7 +79,7 @@ impl PodCache {
             shared.generation.update(SeqCst, SeqCst, |it| it.checked_add(1).unwrap_or(1));
         });
         let cache = Arc::new(Self {
-            state: Mutex::new(State::new(maps, intercepted, has_sockets)),
+            state: Mutex::new(State::new(maps, intercepted)),
             shared,
             environment: environment.clone(),
             attacher: Mutex::new(Some(attacher)),
@@ -110,6 +111,15 @@ impl PodCache {
     /// From now on, this configuration decides.
     pub fn serve(self: &Arc<Self>, service: Arc<Service>) {
         self.current().replace_service(service);
+    }
+
+    /// Pods' queries to these addresses of ours go to the intercepted server, so they are treated as its.
+    pub fn set_fallen_back(&self, addresses: &[SocketAddr]) {
+        let views = &mut self.state.lock().views;
+        if views.fallen_back != addresses {
+            views.fallen_back = addresses.to_vec();
+            views.refresh();
+        }
     }
 
     /// Other trouble leaves a node as it would be without us, and so must not hold up a rolling update.

@@ -24,12 +24,14 @@ pub struct Pod {
     /// By the address that the pod asks from, since a policy may tell those apart.
     pub trust: HashMap<IpAddr, Trust, RandomState>,
     pub waiting: Arc<Semaphore>,
+    /// Shows how to send a query in its name.
+    pub last_query: Option<Origin>,
 }
 
 impl Pod {
     pub fn new(interfaces: Vec<String>, socket: OwnedFd) -> Self {
         let (pending, trust) = Default::default();
-        Self { interfaces, socket, pending, trust, waiting: Arc::new(Semaphore::new(MAX_OUTSTANDING)) }
+        Self { interfaces, socket, pending, trust, last_query: None, waiting: Arc::new(Semaphore::new(MAX_OUTSTANDING)) }
     }
 
     /// Sends a query out of the pod, as if the pod had.

@@ -36,6 +36,8 @@ pub struct State {
     pub has_seen_query: bool,
     /// When the latest query that the cluster's DNS has answered was sent.
     pub last_answered_ns: u64,
+    /// The same, not counting errors.
+    pub last_served_ns: u64,
     pub events: RingBuf<MapData>,
     shared: &'static Shared,
     /// The event that is being handled.
@@ -43,17 +45,18 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(maps: Maps, intercepted: Intercepted, has_sockets: bool) -> Self {
+    pub fn new(maps: Maps, intercepted: Intercepted) -> Self {
         let Maps { shared, events, servers, names, own_queries, small_entries, large_entries } = maps;
         Self {
             pods: HashMap::default(),
-            views: Views::new(intercepted, has_sockets, (servers, names), shared),
+            views: Views::new(intercepted, (servers, names), shared),
             entries: Entries::new(small_entries, large_entries, shared),
             own_queries,
             scan: None,
             replies: 0,
             has_seen_query: false,
             last_answered_ns: 0,
+            last_served_ns: 0,
             events,
             shared,
             buffer: Vec::new(),
@@ -80,6 +83,9 @@ impl State {
         let Some(datagram) = Datagram::parse(frame) else { return };
         let origin = Origin::of(event, &datagram);
         self.has_seen_query = true;
+        if let (EventKind::HandedOver | EventKind::Passed, Some(pod)) = (event.kind, self.pods.get_mut(&event.pod)) {
+            pod.last_query = Some(origin);
+        }
         match event.kind {
             EventKind::HandedOver => self.serve(cache, origin, datagram.payload),
             EventKind::Passed => drop(self.expect_reply(origin, datagram.payload, Purpose::Keep)),

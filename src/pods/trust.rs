@@ -2,6 +2,7 @@
 //!
 //! Any reply that the pod gets is proof. When there has been none lately, we ask in its name.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 
 use super::PodCache;
 use super::layout::{FIRST_OWN_PORT, monotonic_ns};
-use super::pod::{Origin, Purpose};
+use super::pod::{Origin, Pod, Purpose};
 use super::state::State;
 use crate::node::probe::{self, ProbeReply};
 use crate::wire::{Form, Question, Rcode, RecordType};
@@ -26,6 +27,7 @@ const ATTEMPTS: u32 = 3;
 const ATTEMPT_WAIT: Duration = Duration::from_millis(60);
 /// A pod can make up addresses.
 const MAX_ADDRESSES: usize = 16;
+const MAX_ASKERS: usize = 4;
 
 #[derive(Default)]
 pub struct Trust {
@@ -72,9 +74,27 @@ impl State {
         }
     }
 
+    fn send_probe(&mut self, mut origin: Origin) {
+        origin.client.address.set_port(rand::random_range(FIRST_OWN_PORT..=u16::MAX));
+        origin.time_ns = monotonic_ns();
+        let question = Question::probe(probe::cluster_domain(), RecordType::SOA, true);
+        self.send_on(origin, &question.encode(rand::random(), Form::BARE), Purpose::Probe);
+    }
+
+    /// Those that were answered before come first, and then those that asked last.
+    fn latest_askers(&self) -> Vec<Origin> {
+        let is_trusted = |pod: &Pod| pod.trust.values().any(|it| it.is_trusted);
+        let mut askers: Vec<_> = self.pods.values().filter_map(|pod| Some((is_trusted(pod), pod.last_query?))).collect();
+        askers.sort_by_key(|(is_trusted, origin)| Reverse((*is_trusted, origin.time_ns)));
+        askers.into_iter().take(MAX_ASKERS).map(|(_, origin)| origin).collect()
+    }
+
     /// The cluster's DNS has replied to a query from `origin`.
     pub fn note_contact(&mut self, origin: &Origin, rcode: Rcode, purpose: Purpose) {
         self.last_answered_ns = self.last_answered_ns.max(origin.time_ns);
+        if rcode.is_conclusive() {
+            self.last_served_ns = self.last_served_ns.max(origin.time_ns);
+        }
         let is_refused = rcode == Rcode::REFUSED;
         // A refusal of the pod's own query may be meant for that name alone.
         if let Some(trust) = self.trust(origin).filter(|_| !is_refused || purpose == Purpose::Probe) {
@@ -83,14 +103,49 @@ impl State {
     }
 }
 
+/// Whether the cluster's DNS answers the node's pods. It may do so and not answer the node.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    Answered,
+    Unanswered,
+    /// No pod has sent a query yet.
+    Unknown,
+}
+
+impl PodCache {
+    /// Asks in the name of a few pods, since a policy may deny some.
+    pub async fn ask_as_pods(self: &Arc<Self>, limit: Duration) -> Reach {
+        let (started, started_ns) = (Instant::now(), monotonic_ns());
+        let askers = self.current().latest_askers();
+        if askers.is_empty() && !self.state.lock().pods.is_empty() {
+            return Reach::Unknown;
+        }
+        while !askers.is_empty() && started.elapsed() < limit {
+            {
+                let mut state = self.state.lock();
+                for mut origin in askers.iter().copied() {
+                    let mut servers = state.views.intercepted.addresses().into_iter();
+                    let server = servers.find(|it| it.is_ipv4() == origin.server.address.is_ipv4());
+                    origin.server.address = server.unwrap_or(origin.server.address);
+                    state.send_probe(origin);
+                }
+            }
+            tokio::time::sleep(limit / ATTEMPTS).await;
+            if self.current().last_served_ns > started_ns {
+                return Reach::Answered;
+            }
+        }
+        Reach::Unanswered
+    }
+}
+
 async fn verdict(mut probe: watch::Receiver<bool>) -> bool {
     probe.changed().await.is_ok() && *probe.borrow()
 }
 
 /// Silence ends a pod's trust only if the cluster's DNS answers others, since an outage is no policy.
-async fn probe(cache: Arc<PodCache>, mut origin: Origin) -> Option<()> {
+async fn probe(cache: Arc<PodCache>, origin: Origin) -> Option<()> {
     let (domain, started_ns) = (probe::cluster_domain(), monotonic_ns());
-    let question = Question::probe(domain.clone(), RecordType::SOA, true);
     let (mut settled, was_trusted) = {
         let mut state = cache.state.lock();
         let trust = state.trust(&origin)?;
@@ -98,10 +153,7 @@ async fn probe(cache: Arc<PodCache>, mut origin: Origin) -> Option<()> {
     };
     let mut node_is_answered = false;
     for attempt in 0..ATTEMPTS {
-        origin.client.address.set_port(rand::random_range(FIRST_OWN_PORT..=u16::MAX));
-        origin.time_ns = monotonic_ns();
-        let query = question.encode(rand::random(), Form { edns_size: None, asks_ad: false });
-        cache.state.lock().send_on(origin, &query, Purpose::Probe);
+        cache.state.lock().send_probe(origin);
         let ask_as_node = async {
             if was_trusted && attempt > 0 {
                 node_is_answered |= probe::ask(origin.server.address, domain.view()).await != ProbeReply::None;

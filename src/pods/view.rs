@@ -6,7 +6,7 @@ use super::Intercepted;
 use crate::cache::Cache;
 use crate::chain::{Plugin, Role, Route};
 use crate::pipeline::{Router, Service};
-use crate::source::ZonePattern;
+use crate::zone::ZonePattern;
 use crate::upstream::Forwarder;
 use crate::wire::{Lookup, NameRef};
 

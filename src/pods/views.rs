@@ -1,7 +1,7 @@
 //! Keeps the program's tables of servers and names in step with the Corefile and the cluster.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,8 +12,9 @@ use super::layout::{MAX_NAME, NameKey, ServerKey, Shared, ViewId};
 use super::view::View;
 use super::{Intercepted, maps};
 use crate::corefile::overlap;
+use crate::node;
 use crate::pipeline::{Router, Service};
-use crate::source::ZonePattern;
+use crate::zone::ZonePattern;
 
 /// A [`NameKey`], and how many of its bits count.
 type NamePrefix = (u32, [u8; size_of::<NameKey>()]);
@@ -23,8 +24,8 @@ pub struct Views {
     pub intercepted: Intercepted,
     /// Why the tables lack something.
     pub trouble: Option<String>,
-    /// Whether pods that ask our sockets are served too.
-    has_sockets: bool,
+    /// Our own addresses whose queries the packet rules send to the intercepted server for now.
+    pub fallen_back: Vec<SocketAddr>,
     /// For each router, the view of its socket and then the intercepted one.
     views: Vec<Arc<View>>,
     /// For each forwarder, whether it asked only the intercepted server when the views were made.
@@ -39,7 +40,6 @@ pub struct Views {
 impl Views {
     pub fn new(
         intercepted: Intercepted,
-        has_sockets: bool,
         (server_map, name_map): (maps::Servers, maps::Names),
         shared: &'static Shared,
     ) -> Self {
@@ -47,7 +47,7 @@ impl Views {
             service: Arc::default(),
             intercepted,
             trouble: None,
-            has_sockets,
+            fallen_back: Vec::new(),
             views: Vec::new(),
             passing: Vec::new(),
             servers: BTreeMap::new(),
@@ -100,14 +100,10 @@ impl Views {
 
     fn wanted_servers(&self) -> BTreeMap<SocketAddr, ViewId> {
         let mut wanted = BTreeMap::new();
-        for router in self.service.routers.iter().filter(|_| self.has_sockets) {
-            let ips = match router.address.ip() {
-                ip if ip.is_unspecified() => node_addresses(),
-                ip => vec![ip],
-            };
-            let addresses = ips.into_iter().filter(|&ip| can_be_asked_by_pods(ip));
-            let addresses = addresses.map(|ip| SocketAddr::new(ip, router.address.port()));
-            wanted.extend(addresses.filter_map(|it| Some((it, self.view_at(it, false)?))));
+        for router in self.intercepted.with_sockets(&self.service) {
+            let addresses = node::reachable_by_pods(router.address).into_iter();
+            let view = |it| self.view_at(it, self.fallen_back.contains(&it));
+            wanted.extend(addresses.filter_map(|it| Some((it, view(it)?))));
         }
         let addresses = self.intercepted.addresses().into_iter();
         let served: Vec<_> = addresses.filter_map(|it| Some((it, self.view_at(it, true)?))).collect();
@@ -171,11 +167,3 @@ fn name_prefix(view: ViewId, pattern: &ZonePattern) -> NamePrefix {
     (8 * (size_of::<NameKey>() - MAX_NAME + bytes.len()) as u32, transmute!(key))
 }
 
-fn node_addresses() -> Vec<IpAddr> {
-    if_addrs::get_if_addrs().unwrap_or_default().iter().map(if_addrs::Interface::ip).collect()
-}
-
-/// A link-local IPv6 address is ours on one interface only.
-fn can_be_asked_by_pods(address: IpAddr) -> bool {
-    !address.is_loopback() && !matches!(address, IpAddr::V6(it) if it.is_unicast_link_local())
-}

@@ -9,14 +9,15 @@ mod udp;
 use std::io;
 use std::net::{TcpListener, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 pub use connections::Connections;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use udp::Worker;
+use udp::{Progress, Worker};
+use parking_lot::Mutex;
 
 use crate::pipeline::Router;
 
@@ -28,6 +29,7 @@ pub struct Environment {
     /// Everything that must finish before the process exits.
     pub in_flight: TaskTracker,
     pub has_lost_worker: AtomicBool,
+    workers: Mutex<Vec<Weak<Progress>>>,
 }
 
 impl Environment {
@@ -37,7 +39,20 @@ impl Environment {
             connections: Connections::default(),
             in_flight: TaskTracker::new(),
             has_lost_worker: false.into(),
+            workers: Mutex::default(),
         })
+    }
+
+    fn add_worker(&self, progress: Progress) -> Arc<Progress> {
+        let (progress, mut workers) = (Arc::new(progress), self.workers.lock());
+        workers.retain(|it| it.strong_count() > 0);
+        workers.push(Arc::downgrade(&progress));
+        progress
+    }
+
+    /// Whether a UDP worker has left a query waiting since the last call.
+    pub fn has_stuck_worker(&self) -> bool {
+        self.workers.lock().iter().filter_map(Weak::upgrade).filter(|it| it.is_stuck()).count() > 0
     }
 
     pub fn liveness_guard(self: &Arc<Self>) -> LivenessGuard {

@@ -5,11 +5,15 @@ use std::net::{Ipv4Addr, Shutdown, SocketAddr, UdpSocket};
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::SockRef;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tracing::warn;
@@ -28,6 +32,24 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
 pub(super) struct Worker {
     socket: Arc<UdpSocket>,
     environment: Arc<Environment>,
+    _progress: Arc<Progress>,
+}
+
+/// Shows from outside whether a worker takes its queries.
+pub(super) struct Progress {
+    socket: Arc<UdpSocket>,
+    batches: Arc<AtomicU64>,
+    /// Their number at the last look, if a query was waiting then.
+    waited_at: Mutex<Option<u64>>,
+}
+
+impl Progress {
+    /// Whether a query has been waiting since the last call.
+    pub fn is_stuck(&self) -> bool {
+        let has_queue = poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&Timespec::default()));
+        let now = (has_queue == Ok(1)).then(|| self.batches.load(Relaxed));
+        std::mem::replace(&mut *self.waited_at.lock(), now) == now && now.is_some()
+    }
 }
 
 impl Worker {
@@ -36,14 +58,16 @@ impl Worker {
         router: Arc<ArcSwap<Router>>,
         environment: Arc<Environment>,
     ) -> io::Result<Self> {
-        let worker = Self { socket: Arc::new(socket), environment: environment.clone() };
-        let socket = worker.socket.clone();
+        let (socket, batches) = (Arc::new(socket), Arc::<AtomicU64>::default());
+        let progress = Progress { socket: socket.clone(), batches: batches.clone(), waited_at: None.into() };
+        let _progress = environment.add_worker(progress);
+        let worker = Self { socket: socket.clone(), environment: environment.clone(), _progress };
         let (miss_queue, queue) = unbounded_channel();
         environment.in_flight.spawn_on(finish_misses(queue, socket.clone()), &environment.runtime);
         let working = environment.in_flight.token();
         std::thread::Builder::new().name("udp".into()).spawn(move || {
             let guard = environment.liveness_guard();
-            serve(&socket, &router, &miss_queue);
+            serve(&socket, &router, &miss_queue, &batches);
             guard.finished();
             drop(working);
         })?;
@@ -83,6 +107,7 @@ fn serve(
     socket: &UdpSocket,
     router: &ArcSwap<Router>,
     miss_queue: &UnboundedSender<(Miss, Ends)>,
+    batches: &AtomicU64,
 ) {
     let mut inbox = Inbox::default();
     let mut out = Vec::with_capacity(BATCH * MAX_DATAGRAM);
@@ -99,6 +124,7 @@ fn serve(
                 continue;
             }
         };
+        batches.store(batches.load(Relaxed) + 1, Relaxed);
         let router = router.load();
         let time = Instant::now();
         for datagram in datagrams {

@@ -188,6 +188,12 @@ impl Forwarder {
         self.upstreams().iter().any(|upstream| upstream.health.replies() > 0)
     }
 
+    /// Whether some upstream has replied, and has failed no query since.
+    pub fn is_answering(&self) -> bool {
+        let upstreams = self.upstreams();
+        upstreams.iter().any(|it| it.health.replies() > 0 && it.health.state() == HealthState::Healthy)
+    }
+
     /// Sends each upstream its health check. To be run on the runtime that serves queries.
     pub async fn probe(&self) {
         join_all(self.set.ready().await.iter().map(|upstream| upstream.probe())).await;

@@ -173,8 +173,8 @@ impl FromStr for Name {
 
 impl<'a> NameRef<'a> {
     pub const ROOT: NameRef<'static> = NameRef(&[0]);
-    const IN_ADDR_ARPA: NameRef<'static> = NameRef(b"\x07in-addr\x04arpa\0");
-    const IP6_ARPA: NameRef<'static> = NameRef(b"\x03ip6\x04arpa\0");
+    pub const IN_ADDR_ARPA: NameRef<'static> = NameRef(b"\x07in-addr\x04arpa\0");
+    pub const IP6_ARPA: NameRef<'static> = NameRef(b"\x03ip6\x04arpa\0");
 
     /// `wire` must have come from [`Self::wire`] or from a checked, lower-cased question.
     pub fn from_canonical(wire: &'a [u8]) -> Self {

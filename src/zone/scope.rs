@@ -63,6 +63,12 @@ impl Scope {
         self.patterns.iter().any(|pattern| pattern.matches(name))
     }
 
+    /// Of all names that may be answered. A PTR record is served outside the patterns too.
+    pub fn all_patterns(&self) -> impl Iterator<Item = ZonePattern> {
+        let reverse = [NameRef::IN_ADDR_ARPA, NameRef::IP6_ARPA].into_iter().filter(|_| self.reverse);
+        self.patterns.iter().cloned().chain(reverse.map(|zone| ZonePattern::Zone(zone.to_name())))
+    }
+
     pub fn zones(&self) -> impl Iterator<Item = &Name> {
         self.patterns.iter().filter_map(|pattern| match pattern {
             ZonePattern::Zone(zone) => Some(zone),

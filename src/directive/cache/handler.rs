@@ -25,7 +25,7 @@ pub(super) struct Cached {
 impl Handler for Cached {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
         let cache = &self.cache;
-        if !cache.settings.zones.contains(lookup.name) || driver.is_local_only() {
+        if !cache.settings.zones.contains(lookup.name) || !driver.uses_cache() {
             return driver.next(lookup);
         }
         let Some(hit) = cache.lookup(lookup, driver.arrival.time) else {

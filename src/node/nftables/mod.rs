@@ -15,7 +15,7 @@ use netlink_packet_netfilter::nftables::{
 };
 use rustix::io::Errno;
 use socket::Ending;
-use statement::{ConnectionSet, Statement};
+use statement::{AddressSet, ConnectionSet, KeyType, Statement};
 
 use super::Family;
 use super::error::changed;
@@ -24,14 +24,16 @@ pub const TABLE: &str = "sidecar-dns";
 
 pub struct Table {
     pub family: Family,
-    pub set: Set,
+    pub sets: Vec<Set>,
     pub chains: Vec<Chain>,
 }
 
+/// Rules add its elements, and each ends after a time.
 pub struct Set {
-    pub connections: ConnectionSet,
-    pub timeout: Duration,
-    pub capacity: u32,
+    name: &'static str,
+    key: KeyType,
+    timeout: Duration,
+    capacity: u32,
 }
 
 pub struct Chain {
@@ -42,6 +44,8 @@ pub struct Chain {
 }
 
 pub struct Attachment {
+    /// `filter` or `nat`.
+    pub kind: &'static str,
     pub hook: InetHookNumber,
     pub priority: i32,
 }
@@ -58,7 +62,7 @@ impl Table {
         socket::transact(self.family.into(), self.changes(), Ending::Abort)
     }
 
-    /// Replaces the rules in one step. Chains and the set stay, so that no packet misses them.
+    /// Replaces the rules in one step. Chains and sets stay, so that no packet misses them.
     pub fn write(&self) -> io::Result<()> {
         socket::transact(self.family.into(), self.changes(), Ending::Commit)
     }
@@ -67,8 +71,8 @@ impl Table {
         let mut changes = vec![
             NfTablesMessage::NewTable(our_table()),
             NfTablesMessage::DeleteRule(our_rules()),
-            self.set.create(),
         ];
+        changes.extend(self.sets.iter().zip(1..).map(|(set, id)| set.create(id)));
         changes.extend(self.chains.iter().map(Chain::create));
         changes.extend(self.chains.iter().flat_map(Chain::append_rules));
         changes
@@ -76,14 +80,22 @@ impl Table {
 }
 
 impl Set {
-    fn create(&self) -> NfTablesMessage {
+    pub fn of_connections(set: ConnectionSet, timeout: Duration, capacity: u32) -> Self {
+        Self { name: set.name, key: set.key_type(), timeout, capacity }
+    }
+
+    pub fn of_addresses(set: AddressSet, timeout: Duration, capacity: u32) -> Self {
+        Self { name: set.name, key: KeyType::address(set.family), timeout, capacity }
+    }
+
+    fn create(&self, id: u32) -> NfTablesMessage {
         let attributes = vec![
             SetAttribute::Table(TABLE.into()),
-            SetAttribute::Name(self.connections.name.into()),
-            SetAttribute::Id(1),
+            SetAttribute::Name(self.name.into()),
+            SetAttribute::Id(id),
             SetAttribute::Flags(SetFlags::Timeout | SetFlags::Eval),
-            SetAttribute::KeyType(self.connections.key_type()),
-            SetAttribute::KeyLen(self.connections.key_length()),
+            SetAttribute::KeyType(self.key.number),
+            SetAttribute::KeyLen(self.key.length),
             SetAttribute::Timeout(self.timeout.as_millis() as u64),
             SetAttribute::Description(vec![SetDescription::Size(self.capacity)]),
         ];
@@ -95,9 +107,9 @@ impl Chain {
     fn create(&self) -> NfTablesMessage {
         let mut attributes =
             vec![ChainAttribute::Table(TABLE.into()), ChainAttribute::Name(self.name.into())];
-        if let Some(Attachment { hook, priority }) = self.attachment {
+        if let Some(Attachment { kind, hook, priority }) = self.attachment {
             let hook = vec![Hook::Number(hook.into()), Hook::Priority(priority.cast_unsigned())];
-            attributes.extend([ChainAttribute::Type("filter".into()), ChainAttribute::Hook(hook)]);
+            attributes.extend([ChainAttribute::Type(kind.into()), ChainAttribute::Hook(hook)]);
         }
         NfTablesMessage::NewChain(ChainMessage { attributes })
     }

@@ -41,6 +41,8 @@ const NFT_SOCKET_TRANSPARENT: u32 = 0;
 const LOOPBACK_INDEX: u32 = 1;
 const IPV4_CHECKSUM_OFFSET: u32 = 10;
 const TCP_FLAGS_OFFSET: u32 = 13;
+const UDP_LENGTH_OFFSET: u32 = 4;
+const UDP_HEADER_SIZE: u16 = 8;
 const TCP_SYN: u8 = 0x02;
 
 #[derive(Clone, Copy)]
@@ -122,24 +124,25 @@ pub fn destination_is_local(is_local: bool) -> Statement {
     vec![other("fib", lookup), compare(operator, &u32::from(libc::RTN_LOCAL).to_ne_bytes())]
 }
 
-/// `socket transparent 1`, or `0`. Neither matches if no socket would take the packet.
-pub fn socket_is_transparent(is_transparent: bool) -> Statement {
+/// `socket transparent <= 1`: whether any socket would take the packet.
+pub fn has_socket() -> Statement {
     let key = number(NFTA_SOCKET_KEY, NFT_SOCKET_TRANSPARENT);
     let lookup = other("socket", [key, number(NFTA_SOCKET_DREG, REGISTER)]);
-    vec![lookup, equals(&[is_transparent.into()])]
+    vec![lookup, compare(Operator::LessThanEqual, &[1])]
+}
+
+/// `udp length LENGTH`, which counts the header too. The packet must be known to be UDP.
+pub fn udp_payload_size(size: u16) -> Statement {
+    let length = field(libc::NFT_PAYLOAD_TRANSPORT_HEADER, UDP_LENGTH_OFFSET, 2);
+    vec![load(length, REGISTER), equals(&(UDP_HEADER_SIZE + size).to_be_bytes())]
+}
+
+pub fn masquerade() -> Statement {
+    vec![other("masq", [])]
 }
 
 pub fn notrack() -> Statement {
     vec![other("notrack", [])]
-}
-
-/// `meta mark set mark | BITS`
-pub fn add_mark(bits: u32) -> Statement {
-    vec![
-        load_meta(MetaKey::Mark),
-        and_xor(&(!bits).to_ne_bytes(), &bits.to_ne_bytes()),
-        Expressions::Meta(vec![Meta::Key(MetaKey::Mark), Meta::SourceRegister(REGISTER)]),
-    ]
 }
 
 /// `ct original zone ZONE`
@@ -164,12 +167,58 @@ pub fn accept() -> Statement {
     verdict(Verdict::Other(libc::NF_ACCEPT as u32), None)
 }
 
+pub fn drop() -> Statement {
+    verdict(Verdict::Other(libc::NF_DROP as u32), None)
+}
+
 pub fn return_to_caller() -> Statement {
     verdict(Verdict::Return, None)
 }
 
 pub fn jump(chain: &str) -> Statement {
     verdict(Verdict::Jump, Some(chain))
+}
+
+pub(super) struct KeyType {
+    /// Only for `nft list`, which numbers its types so, and gives six bits to each part.
+    pub number: u32,
+    pub length: u32,
+}
+
+impl KeyType {
+    pub fn address(family: Family) -> Self {
+        Self { number: if family == Family::V4 { 7 } else { 8 }, length: family.address_bytes().into() }
+    }
+}
+
+/// A set whose key is `ip daddr`.
+#[derive(Clone, Copy)]
+pub struct AddressSet {
+    pub name: &'static str,
+    pub family: Family,
+}
+
+impl AddressSet {
+    /// `KEY @SET`
+    pub fn contains(self) -> Statement {
+        vec![load(address_field(self.family, Side::Destination), REGISTER), lookup_in(self.name)]
+    }
+
+    /// `update @SET { KEY }`: adds the address, or starts its timeout again.
+    pub fn update(self) -> Statement {
+        let key = load(address_field(self.family, Side::Destination), REGISTER);
+        vec![key, change_in(self.name, NFT_DYNSET_OP_UPDATE)]
+    }
+}
+
+fn lookup_in(set: &str) -> Expressions {
+    Expressions::Lookup(vec![Lookup::Set(set.into()), Lookup::SourceRegister(REGISTER)])
+}
+
+fn change_in(set: &str, operation: u32) -> Expressions {
+    let name = DefaultNla::new(NFTA_DYNSET_SET_NAME, format!("{set}\0").into());
+    let key = number(NFTA_DYNSET_SREG_KEY, REGISTER);
+    other("dynset", [name, number(NFTA_DYNSET_OP, operation), key])
 }
 
 /// A set of TCP connections to one port, whose key is `ip saddr . ip daddr . tcp sport`.
@@ -181,36 +230,24 @@ pub struct ConnectionSet {
 
 impl ConnectionSet {
     /// Each part of a key fills whole 32-bit registers.
-    pub(super) fn key_length(self) -> u32 {
-        2 * u32::from(self.family.address_bytes()) + 4
-    }
-
-    /// Only for `nft list`, which numbers its types so, and gives six bits to each part.
-    pub(super) fn key_type(self) -> u32 {
-        let (address, port) = (if self.family == Family::V4 { 7 } else { 8 }, 13);
-        address << 12 | address << 6 | port
+    pub(super) fn key_type(self) -> KeyType {
+        let (KeyType { number, length }, port) = (KeyType::address(self.family), 13);
+        KeyType { number: number << 12 | number << 6 | port, length: 2 * length + 4 }
     }
 
     /// `KEY @SET`
     pub fn contains(self) -> Statement {
-        let lookup = vec![Lookup::Set(self.name.into()), Lookup::SourceRegister(REGISTER)];
-        self.with_key(Expressions::Lookup(lookup))
+        self.with_key(lookup_in(self.name))
     }
 
     /// `update @SET { KEY }`: adds the connection, or starts its timeout again.
     pub fn update(self) -> Statement {
-        self.change(NFT_DYNSET_OP_UPDATE)
+        self.with_key(change_in(self.name, NFT_DYNSET_OP_UPDATE))
     }
 
     /// `delete @SET { KEY }`
     pub fn delete(self) -> Statement {
-        self.change(NFT_DYNSET_OP_DELETE)
-    }
-
-    fn change(self, operation: u32) -> Statement {
-        let name = DefaultNla::new(NFTA_DYNSET_SET_NAME, format!("{}\0", self.name).into());
-        let key = number(NFTA_DYNSET_SREG_KEY, REGISTER);
-        self.with_key(other("dynset", [name, number(NFTA_DYNSET_OP, operation), key]))
+        self.with_key(change_in(self.name, NFT_DYNSET_OP_DELETE))
     }
 
     fn with_key(self, user: Expressions) -> Statement {

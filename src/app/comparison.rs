@@ -1,0 +1,137 @@
+//! Whether a configuration would serve an address's clients at least as well as another server does.
+//!
+//! It is asked through its own pipeline, so it forwards just as it would for a client.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::runtime::Handle;
+use tokio::time::timeout;
+
+use crate::admin::without_repeats;
+use crate::chain::{Arrival, Driver, Plugin, Reply, Step, within};
+use crate::corefile::{Location, Problem};
+use crate::directive::plugin_name;
+use crate::node::probe::{self, ProbeReply};
+use crate::pipeline::{Block, Router, Service};
+use crate::wire::{Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType};
+
+/// Stands for all outside names. Some upstreams ignore queries for the root.
+const OUTSIDE: &str = "arpa";
+
+/// A zone whose SOA record is asked for.
+#[derive(Clone, PartialEq)]
+pub struct Probe {
+    zone: Name,
+    /// No reply is better than this.
+    best: ProbeReply,
+    /// Whether a `forward` of ours names the zone.
+    pub is_forwarded: bool,
+    at: Location,
+}
+
+/// A probe that we did not answer as well as could be.
+pub struct Shortfall {
+    pub probe: Probe,
+    address: SocketAddr,
+    ours: ProbeReply,
+}
+
+impl Shortfall {
+    /// Gives the problem if `other` does better.
+    pub async fn compare(&self, other: SocketAddr, limit: Duration) -> Option<Problem> {
+        let theirs = timeout(limit, probe::ask(other, self.probe.zone.view())).await.ok()?;
+        (theirs >= self.probe.best).then(|| self.problem())
+    }
+
+    pub fn problem(&self) -> Problem {
+        let Self { probe: Probe { zone, is_forwarded, at, .. }, address, ours } = self;
+        let names = if zone.to_string() == OUTSIDE { "names outside the cluster".into() } else { zone.to_string() };
+        at.error(match ours {
+            _ if !is_forwarded => format!("no block on {address} forwards {names}"),
+            ProbeReply::None => format!("no upstream answers for {names}"),
+            ProbeReply::Failure => format!("the upstream fails our queries for {names}"),
+            ProbeReply::Refusal => format!("the upstream refuses our queries for {names}"),
+            ProbeReply::NoSuchZone | ProbeReply::Success => format!("the upstream does not know {names}"),
+        })
+    }
+
+    pub fn is_for_cluster(&self) -> bool {
+        self.probe.zone == probe::cluster_domain()
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.ours < ProbeReply::NoSuchZone
+    }
+
+    pub fn is_silence(&self) -> bool {
+        self.ours == ProbeReply::None
+    }
+}
+
+/// Asks each router for the cluster's domain, for an outside name, and for each zone that it forwards.
+pub async fn shortfalls(
+    service: &Service,
+    routers: &[Arc<Router>],
+    limit: Duration,
+    runtime: &Handle,
+) -> Vec<Shortfall> {
+    let asked = routers.iter().flat_map(|router| probes(service, router).into_iter().map(move |it| (router, it)));
+    let asked = asked.map(|(router, probe)| async move {
+        let asking = runtime.spawn(ask(router.clone(), probe.zone.clone(), limit));
+        let ours = asking.await.unwrap_or(ProbeReply::None);
+        (ours < probe.best).then_some(Shortfall { probe, address: router.address, ours })
+    });
+    join_all(asked).await.into_iter().flatten().collect()
+}
+
+fn probes(service: &Service, router: &Router) -> Vec<Probe> {
+    let is_here = |block: &&Block| block.routes.iter().any(|(at, _)| *at == router.address);
+    let blocks: Vec<_> = service.blocks.iter().filter(is_here).collect();
+    let outside: Name = OUTSIDE.parse().expect("a valid name");
+    let mut zones = vec![probe::cluster_domain(), outside.clone()];
+    for block in &blocks {
+        // One zone stands for all of a `forward`'s.
+        let first = |it: &Arc<crate::upstream::Forwarder>| {
+            it.plan.settings.from.intersection(&block.config.zones()).0.into_iter().next()
+        };
+        zones.extend(block.forwarders().filter_map(first).filter(|zone| !zone.view().is_root()));
+    }
+    let probe = |zone: Name| {
+        let route = router.routes.all().iter().find(|route| zone.view().is_within(route.zone.view()));
+        let serves = |block: &&&Block| block.routes.iter().any(|(_, it)| route.is_some_and(|route| Arc::ptr_eq(it, route)));
+        let mut forwarders = blocks.iter().filter(serves).flat_map(|block| block.located_forwarders());
+        let forwarder = forwarders.find(|it| it.plan.settings.handles(zone.view()));
+        let at = forwarder.map_or(&blocks.first()?.config.at, |it| &it.at).clone();
+        let best = if zone == outside { ProbeReply::NoSuchZone } else { ProbeReply::Success };
+        Some(Probe { zone, best, is_forwarded: forwarder.is_some(), at })
+    };
+    without_repeats(zones).into_iter().filter_map(probe).collect()
+}
+
+async fn ask(router: Arc<Router>, zone: Name, limit: Duration) -> ProbeReply {
+    let packet = Question::probe(zone, RecordType::SOA, true).encode(0, Form::BARE);
+    let query = Query::parse(&packet).expect("our own query");
+    let (client, time) = (router.address, Instant::now());
+    let arrival = Arrival { client, local: client.ip(), protocol: Protocol::Udp, time };
+    let Some(route) = router.routes.find(&Lookup::of(&query)) else { return ProbeReply::Refusal };
+    let step = Driver::new(&router.routes, route, &arrival).without_cache().next(&Lookup::of(&query));
+    match step {
+        Step::Wait(reply) => rank(&within(time + limit, reply, Plugin::NONE).await),
+        Step::Reply(reply) if reply.plugin == Plugin::NONE || plugin_name(reply.plugin) == "forward" => rank(&reply),
+        // The Corefile says so, as with `acl` or `template`.
+        Step::Reply(_) | Step::Drop => ProbeReply::Success,
+    }
+}
+
+fn rank(reply: &Reply) -> ProbeReply {
+    match reply.rcode {
+        Rcode::NOERROR => ProbeReply::Success,
+        Rcode::NXDOMAIN => ProbeReply::NoSuchZone,
+        Rcode::REFUSED => ProbeReply::Refusal,
+        _ if reply.is_relayed => ProbeReply::Failure,
+        _ => ProbeReply::None,
+    }
+}

@@ -1,0 +1,219 @@
+//! Holds our own addresses only while that serves their clients at least as well as the fallback would.
+//!
+//! The packet rules send a query to the cluster's DNS unless a lease was renewed just now. So whatever stops
+//! this task, a kill or a hang, lets go too.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{OptionFuture, join_all};
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use tracing::{error, info, warn};
+
+use super::comparison::{Shortfall, shortfalls};
+use crate::admin::{Hold, Instance, without_repeats};
+use crate::node::{self, Clients, DNS_PORT, LEASE_TIME, probe};
+use crate::pipeline::{Router, Service};
+use crate::pods::{Intercepted, Reach};
+
+const TICK: Duration = Duration::from_millis(50);
+/// For our pipeline and then for the fallback. With the ticks that show a stall, and the lease, they make less
+/// than a second.
+const LIMITS_WHILE_HELD: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(120)];
+const LIMITS_WHILE_RELEASED: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(300)];
+const PAUSE_WHILE_HELD: Duration = Duration::from_millis(150);
+const PAUSE_WHILE_RELEASED: Duration = Duration::from_millis(500);
+/// After this, only a restart will help.
+const MAX_STUCK_TICKS: u32 = 100;
+/// For the node's addresses, which may come and go.
+const TICKS_PER_LOOK: u32 = 10;
+
+pub struct Lease {
+    tasks: [JoinHandle<()>; 2],
+    instance: Arc<Instance>,
+}
+
+/// For each kind of client, why the fallback serves it better. Absent until the first check.
+#[derive(Clone, Default, PartialEq)]
+struct Verdict {
+    node: Option<String>,
+    pods: Option<String>,
+}
+
+type SharedVerdict = Arc<Mutex<Option<Verdict>>>;
+
+impl Lease {
+    pub fn start(instance: &Arc<Instance>, intercepted: &Intercepted) -> Self {
+        if !leased_routers(&instance.service.load(), intercepted).is_empty() {
+            *instance.hold.lock() = Hold::Undecided;
+        }
+        let (runtime, verdict) = (&instance.environment.runtime, SharedVerdict::default());
+        // On the runtime that forwards, so that it cannot vouch for one that is stuck.
+        let tasks = [
+            runtime.spawn(renew(instance.clone(), intercepted.clone(), verdict.clone())),
+            runtime.spawn(judge(instance.clone(), intercepted.clone(), verdict)),
+        ];
+        Self { tasks, instance: instance.clone() }
+    }
+
+    /// Returns once no more queries come by our lease.
+    pub async fn give_up(self) {
+        self.tasks.iter().for_each(JoinHandle::abort);
+        if *self.instance.hold.lock() != Hold::Needless {
+            sleep(LEASE_TIME + TICK).await;
+        }
+    }
+}
+
+/// Those at addresses that `setup-node` may have given a fallback.
+pub fn leased_routers(service: &Service, intercepted: &Intercepted) -> Vec<Arc<Router>> {
+    let mut routers = intercepted.with_sockets(service);
+    routers.retain(|it| it.address.port() == DNS_PORT && !it.address.ip().is_loopback());
+    routers
+}
+
+/// The intercepted address that `address` falls back to.
+pub fn fallback_of(address: SocketAddr, intercepted: &Intercepted) -> Option<SocketAddr> {
+    let all = intercepted.addresses();
+    all.iter().find(|it| it.is_ipv4() == address.is_ipv4()).or(all.first()).copied()
+}
+
+async fn renew(instance: Arc<Instance>, intercepted: Intercepted, verdict: SharedVerdict) {
+    let (mut addresses, mut sockets, mut stuck_ticks) = (Vec::new(), Vec::new(), 0);
+    for tick in 0u32.. {
+        if tick % TICKS_PER_LOOK == 0 || sockets.len() < addresses.len() {
+            let routers = leased_routers(&instance.service.load(), &intercepted);
+            addresses = routers.iter().flat_map(|it| node::reachable_by_pods(it.address)).collect();
+            sockets = addresses.iter().filter_map(|it| UdpSocket::bind((it.ip(), 0)).ok()).collect();
+        }
+        stuck_ticks = if instance.environment.has_stuck_worker() { stuck_ticks + 1 } else { 0 };
+        if stuck_ticks == MAX_STUCK_TICKS {
+            error!("a DNS worker is stuck, so the health probe now fails");
+            instance.environment.has_lost_worker.store(true, Relaxed);
+        }
+        let verdict = verdict.lock().clone().filter(|_| stuck_ticks == 0);
+        renew_for(verdict.as_ref(), &sockets);
+        let is_held = verdict.is_some_and(|it| it.pods.is_none());
+        if let Some(kernel_cache) = instance.running_kernel_cache() {
+            kernel_cache.set_fallen_back(if is_held { &[] } else { &addresses });
+        }
+        sleep(TICK).await;
+    }
+}
+
+fn renew_for(verdict: Option<&Verdict>, sockets: &[UdpSocket]) {
+    let Some(Verdict { node, pods }) = verdict else { return };
+    for (clients, _) in Clients::ALL.into_iter().zip([node, pods]).filter(|it| it.1.is_none()) {
+        sockets.iter().for_each(|socket| clients.renew_lease(socket));
+    }
+}
+
+async fn judge(instance: Arc<Instance>, intercepted: Intercepted, shared: SharedVerdict) {
+    loop {
+        let service = instance.service.load_full();
+        let routers = leased_routers(&service, &intercepted);
+        let (sources, last) = (instance.unready_sources(false), shared.lock().clone());
+        let is_held = last.as_ref().is_some_and(|it| it.pods.is_none());
+        let verdict = check(&instance, &service, &routers, &intercepted, is_held).await;
+        *shared.lock() = Some(verdict.clone());
+        // Nobody is told before the rules know.
+        sleep(if last.as_ref() == Some(&verdict) { Duration::ZERO } else { 2 * TICK }).await;
+        announce(&instance, &routers, verdict.pods.as_deref());
+
+        let (checked, mut stall) = (Instant::now(), Stall::default());
+        let pause = if verdict.pods.is_none() { PAUSE_WHILE_HELD } else { PAUSE_WHILE_RELEASED };
+        let mut has_doubt = verdict != Verdict::default();
+        while !(has_doubt && checked.elapsed() >= pause) {
+            has_doubt |= stall.has_begun(&routers);
+            sleep(TICK).await;
+            let is_same = Arc::ptr_eq(&service, &instance.service.load())
+                && leased_routers(&service, &intercepted).len() == routers.len();
+            if !is_same || instance.unready_sources(false).is_empty() != sources.is_empty() {
+                break;
+            }
+        }
+    }
+}
+
+async fn check(
+    instance: &Instance,
+    service: &Service,
+    routers: &[Arc<Router>],
+    intercepted: &Intercepted,
+    is_held: bool,
+) -> Verdict {
+    let [our_limit, their_limit] = if is_held { LIMITS_WHILE_HELD } else { LIMITS_WHILE_RELEASED };
+    let Some(fallback) = routers.first().and_then(|it| fallback_of(it.address, intercepted)) else {
+        return Verdict::default();
+    };
+    let unread = instance.unready_sources(false);
+    let found = shortfalls(service, routers, our_limit, &instance.environment.runtime).await;
+    let cluster = found.iter().find(|it| it.is_for_cluster());
+
+    let compared = join_all(found.iter().map(|it| it.compare(fallback, their_limit)));
+    // Our own names must resolve while CoreDNS is down, if only those of some sources.
+    let domain = probe::cluster_domain();
+    let is_up = (!unread.is_empty()).then(|| tokio::time::timeout(their_limit, probe::ask(fallback, domain.view())));
+    let pods = instance.running_kernel_cache().filter(|_| cluster.is_some_and(Shortfall::is_error));
+    let pods = pods.map(|it| it.ask_as_pods(their_limit));
+    let (compared, is_up, reach) = tokio::join!(compared, OptionFuture::from(is_up), OptionFuture::from(pods));
+
+    let mut causes: Vec<_> = compared.iter().flatten().map(ToString::to_string).collect();
+    if matches!(is_up, Some(Ok(reply)) if reply > probe::ProbeReply::None) {
+        causes.extend(unread);
+    }
+    let node = (!causes.is_empty()).then(|| without_repeats(causes).join("; "));
+    // While no pod has asked, one that does gets our own names from the kernel cache.
+    let serves_pods = reach == Some(Reach::Answered) || reach == Some(Reach::Unknown) && !is_held;
+    let pods = cluster.filter(|_| serves_pods).map(|it| it.problem().to_string());
+    Verdict { pods: node.clone().or(pods), node }
+}
+
+fn announce(instance: &Instance, routers: &[Arc<Router>], cause: Option<&str>) {
+    let addresses: Vec<_> = routers.iter().map(|it| it.address.to_string()).collect();
+    let addresses = addresses.join(" and ");
+    let hold = match cause {
+        _ if routers.is_empty() => Hold::Needless,
+        Some(cause) => Hold::Released(format!("leaving the queries for {addresses} to CoreDNS for now: {cause}")),
+        None => Hold::Held,
+    };
+    match (std::mem::replace(&mut *instance.hold.lock(), hold.clone()), &hold) {
+        (before, Hold::Released(line)) if before != hold => warn!("{line}"),
+        (Hold::Released(_), Hold::Held) => info!("taking the queries for {addresses}"),
+        _ => {}
+    }
+}
+
+/// Notices that clients' forwarded queries fail, or have stopped being answered.
+#[derive(Default)]
+struct Stall {
+    /// For each route, at the last two looks.
+    history: Vec<[Counts; 2]>,
+}
+
+#[derive(Clone, Copy)]
+struct Counts {
+    started: u64,
+    failed: u64,
+}
+
+impl Stall {
+    fn has_begun(&mut self, routers: &[Arc<Router>]) -> bool {
+        let mut has_begun = false;
+        for (index, route) in routers.iter().flat_map(|it| it.routes.all()).enumerate() {
+            let misses = &route.misses;
+            let now = Counts { started: misses.started.load(Relaxed), failed: misses.failed.load(Relaxed) };
+            if index == self.history.len() {
+                self.history.push([now; 2]);
+            }
+            let [older, last] = self.history[index];
+            has_begun |= now.failed > last.failed || misses.ended.load(Relaxed) < older.started;
+            self.history[index] = [last, now];
+        }
+        has_begun
+    }
+}

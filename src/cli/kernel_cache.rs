@@ -1,0 +1,44 @@
+//! Divides the kernel cache's privileges between the server and the process that attaches to pods.
+
+use std::io::{self, stdin};
+use std::os::fd::AsFd;
+
+use super::privilege::{self, CapabilitySet};
+use super::{Failure, Output};
+use crate::pods::Loaded;
+use crate::pods::attach::{self, Selection};
+use crate::sys;
+
+const FOR_ATTACHING: CapabilitySet = CapabilitySet::SYS_ADMIN
+    .union(CapabilitySet::NET_ADMIN)
+    .union(CapabilitySet::NET_RAW)
+    .union(CapabilitySet::BPF);
+
+/// In the server. Capabilities belong to threads, so this must come before a second one starts.
+pub(super) fn load(selection: &Selection) -> io::Result<Result<Loaded, String>> {
+    privilege::raise(CapabilitySet::BPF);
+    let loaded = Loaded::new(selection);
+    privilege::give_up(FOR_ATTACHING - CapabilitySet::BPF)?;
+    privilege::lower(CapabilitySet::BPF)?;
+    if loaded.as_ref().is_ok_and(|it| !it.is_usable()) {
+        privilege::raise(CapabilitySet::BPF);
+    } else {
+        privilege::give_up(CapabilitySet::BPF)?;
+    }
+    // Or it could get them back by running its own binary.
+    rustix::thread::set_no_new_privs(true)?;
+    let unusable = || "this kernel lets only a process with the capability BPF use maps".to_owned();
+    Ok(loaded.and_then(|it| if it.is_usable() { Ok(it) } else { Err(unusable()) }))
+}
+
+/// The other process. Its standard input leads to the server.
+pub(super) fn attach(selection: Selection) -> Result<Output, Failure> {
+    sys::ignore_signals();
+    rustix::thread::set_name(c"sidecar-attach")?;
+    privilege::give_up(!FOR_ATTACHING)?;
+    FOR_ATTACHING.iter().for_each(privilege::raise);
+    match attach::run(selection, stdin().as_fd()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
+        _ => Ok(String::new().into()),
+    }
+}
