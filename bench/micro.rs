@@ -119,7 +119,13 @@ fn steps(service: &Service, known: &[Query<'_>], absent: &[Query<'_>]) {
     measure("lookup, known name", known, |query| _ = black_box(find(query)));
     measure("lookup, absent name", absent, |query| _ = black_box(find(query)));
     let mut out = Vec::new();
-    let plain = Style { protocol: Protocol::Udp, bufsize: None, ttl: Ttl::Keep, shuffle: None };
+    let plain = Style {
+        protocol: Protocol::Udp,
+        bufsize: None,
+        allows_partial: false,
+        ttl: Ttl::Keep,
+        shuffle: None,
+    };
     let reworked = Style { ttl: Ttl::AtMost(5), shuffle: Some(1), ..plain };
     for (title, style) in [("write", plain), ("write, capped and shuffled", reworked)] {
         measure(title, &answers, |(query, answer)| {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use sidecar_dns::config::{Config, Context};
 use sidecar_dns::pipeline::Service;
+use sidecar_dns::server::sockets::Presence;
 use sidecar_dns::server::{Environment, Listener, sockets};
 use sidecar_dns::source::Pool;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
@@ -58,10 +59,13 @@ fn local_and_cached_answers_allocate_nothing() {
     )
     .unwrap();
     let environment = Environment::new(runtime.handle().clone());
-    let mut listener =
-        Listener::start(service.routers[0].clone(), sockets::tcp(address).unwrap(), &environment)
-            .unwrap();
-    listener.add_worker(sockets::udp(address).unwrap()).unwrap();
+    let mut listener = Listener::start(
+        service.routers[0].clone(),
+        sockets::tcp(address, Presence::Required).unwrap(),
+        &environment,
+    )
+    .unwrap();
+    listener.add_worker(sockets::udp(address, Presence::Required).unwrap()).unwrap();
 
     let mut queries = Vec::new();
     for (name, record_type) in [

@@ -8,8 +8,8 @@ use std::time::Instant;
 use super::report::Explanation;
 use super::without_repeats;
 use crate::chain::{Arrival, Driver, Reply, Resolution, Route, Step, Trace};
-use crate::pods::PodCache;
 use crate::pipeline::{Router, Service};
+use crate::pods::PodCache;
 use crate::wire::{
     Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType, ResourceRecord,
 };

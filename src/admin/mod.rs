@@ -8,8 +8,8 @@ pub mod report;
 mod scrape;
 mod watch;
 
-use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
@@ -21,9 +21,9 @@ use watch::Watchers;
 
 use crate::cache::Lookups;
 use crate::corefile::Problems;
-use crate::pods::{KernelCacheStatus, PodCache};
 use crate::node::AddressMonitor;
 use crate::pipeline::Service;
+use crate::pods::{KernelCacheStatus, PodCache};
 use crate::server::Environment;
 
 const DEAD_WORKER: &str = "a DNS worker has died";

@@ -46,7 +46,11 @@ impl Watchers {
 }
 
 /// An error means that the reader has gone.
-fn serve(stream: &UnixStream, watch: Watch, kernel_cache: Option<&Arc<PodCache>>) -> io::Result<()> {
+fn serve(
+    stream: &UnixStream,
+    watch: Watch,
+    kernel_cache: Option<&Arc<PodCache>>,
+) -> io::Result<()> {
     let mut out = Lines(BufWriter::new(stream));
     match watch {
         Watch::Top { span, repeats } => {

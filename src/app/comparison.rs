@@ -48,13 +48,19 @@ impl Shortfall {
 
     pub fn problem(&self) -> Problem {
         let Self { probe: Probe { zone, is_forwarded, at, .. }, address, ours } = self;
-        let names = if zone.to_string() == OUTSIDE { "names outside the cluster".into() } else { zone.to_string() };
+        let names = if zone.to_string() == OUTSIDE {
+            "names outside the cluster".into()
+        } else {
+            zone.to_string()
+        };
         at.error(match ours {
             _ if !is_forwarded => format!("no block on {address} forwards {names}"),
             ProbeReply::None => format!("no upstream answers for {names}"),
             ProbeReply::Failure => format!("the upstream fails our queries for {names}"),
             ProbeReply::Refusal => format!("the upstream refuses our queries for {names}"),
-            ProbeReply::NoSuchZone | ProbeReply::Success => format!("the upstream does not know {names}"),
+            ProbeReply::NoSuchZone | ProbeReply::Success => {
+                format!("the upstream does not know {names}")
+            }
         })
     }
 
@@ -78,7 +84,9 @@ pub async fn shortfalls(
     limit: Duration,
     runtime: &Handle,
 ) -> Vec<Shortfall> {
-    let asked = routers.iter().flat_map(|router| probes(service, router).into_iter().map(move |it| (router, it)));
+    let asked = routers
+        .iter()
+        .flat_map(|router| probes(service, router).into_iter().map(move |it| (router, it)));
     let asked = asked.map(|(router, probe)| async move {
         let asking = runtime.spawn(ask(router.clone(), probe.zone.clone(), limit));
         let ours = asking.await.unwrap_or(ProbeReply::None);
@@ -100,9 +108,13 @@ fn probes(service: &Service, router: &Router) -> Vec<Probe> {
         zones.extend(block.forwarders().filter_map(first).filter(|zone| !zone.view().is_root()));
     }
     let probe = |zone: Name| {
-        let route = router.routes.all().iter().find(|route| zone.view().is_within(route.zone.view()));
-        let serves = |block: &&&Block| block.routes.iter().any(|(_, it)| route.is_some_and(|route| Arc::ptr_eq(it, route)));
-        let mut forwarders = blocks.iter().filter(serves).flat_map(|block| block.located_forwarders());
+        let route =
+            router.routes.all().iter().find(|route| zone.view().is_within(route.zone.view()));
+        let serves = |block: &&&Block| {
+            block.routes.iter().any(|(_, it)| route.is_some_and(|route| Arc::ptr_eq(it, route)))
+        };
+        let mut forwarders =
+            blocks.iter().filter(serves).flat_map(|block| block.located_forwarders());
         let forwarder = forwarders.find(|it| it.plan.settings.handles(zone.view()));
         let at = forwarder.map_or(&blocks.first()?.config.at, |it| &it.at).clone();
         let best = if zone == outside { ProbeReply::NoSuchZone } else { ProbeReply::Success };
@@ -117,10 +129,15 @@ async fn ask(router: Arc<Router>, zone: Name, limit: Duration) -> ProbeReply {
     let (client, time) = (router.address, Instant::now());
     let arrival = Arrival { client, local: client.ip(), protocol: Protocol::Udp, time };
     let Some(route) = router.routes.find(&Lookup::of(&query)) else { return ProbeReply::Refusal };
-    let step = Driver::new(&router.routes, route, &arrival).without_cache().next(&Lookup::of(&query));
+    let step =
+        Driver::new(&router.routes, route, &arrival).without_cache().next(&Lookup::of(&query));
     match step {
         Step::Wait(reply) => rank(&within(time + limit, reply, Plugin::NONE).await),
-        Step::Reply(reply) if reply.plugin == Plugin::NONE || plugin_name(reply.plugin) == "forward" => rank(&reply),
+        Step::Reply(reply)
+            if reply.plugin == Plugin::NONE || plugin_name(reply.plugin) == "forward" =>
+        {
+            rank(&reply)
+        }
         // The Corefile says so, as with `acl` or `template`.
         Step::Reply(_) | Step::Drop => ProbeReply::Success,
     }

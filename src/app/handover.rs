@@ -88,10 +88,14 @@ async fn reasons_to_wait(
 fn forwards_to_itself(service: &Service, router: &Router) -> Option<String> {
     let domain = probe::cluster_domain();
     let route = router.routes.all().iter().find(|it| domain.view().is_within(it.zone.view()))?;
-    let block = service.blocks.iter().find(|it| it.routes.iter().any(|(_, it)| Arc::ptr_eq(it, route)))?;
-    let forwarder = block.located_forwarders().find(|it| it.plan.settings.handles(domain.view()))?;
+    let block =
+        service.blocks.iter().find(|it| it.routes.iter().any(|(_, it)| Arc::ptr_eq(it, route)))?;
+    let forwarder =
+        block.located_forwarders().find(|it| it.plan.settings.handles(domain.view()))?;
     let upstreams = forwarder.upstreams();
-    let first = upstreams.first().filter(|_| upstreams.iter().all(|it| reaches(it.address.socket, router.address)))?;
+    let first = upstreams
+        .first()
+        .filter(|_| upstreams.iter().all(|it| reaches(it.address.socket, router.address)))?;
     Some(forwarder.at.error(format!("upstream {} is our own address", first.address)).to_string())
 }
 
@@ -103,7 +107,9 @@ pub(super) async fn check_reload(
 ) -> Result<(), Problems> {
     let routers = leased_routers(new, intercepted);
     let fallback = routers.first().and_then(|it| fallback_of(it.address, intercepted));
-    let Some(fallback) = fallback.filter(|_| *instance.hold.lock() == Hold::Held) else { return Ok(()) };
+    let Some(fallback) = fallback.filter(|_| *instance.hold.lock() == Hold::Held) else {
+        return Ok(());
+    };
     let found = shortfalls(new, &routers, PROBE_LIMIT, &instance.environment.runtime).await;
     let problems = join_all(found.iter().map(|it| it.compare(fallback, PROBE_LIMIT))).await;
     let problems = Problems::from_iter(without_repeats(problems.into_iter().flatten().collect()));

@@ -29,18 +29,21 @@ impl Intercept {
     }
 
     /// Adds the problems that only the flag shows, and drops those that it settles.
-    pub fn review(&self, Loaded { mut config, mut problems }: Loaded) -> Loaded {
+    pub fn review(&self, mut loaded: Loaded) -> Loaded {
+        let Loaded { config, problems, .. } = &mut loaded;
         // A list with errors stays whole, with its count of the problems that were left out.
         if !problems.has_errors() {
-            problems = problems.iter().filter(|problem| !self.settles(problem)).cloned().collect();
+            *problems = problems.iter().filter(|problem| !self.settles(problem)).cloned().collect();
         }
         let bound = config.iter().flat_map(|it| &it.blocks).flat_map(|block| &block.bind_services);
         for service in bound.filter(|it| Some(&it.value) != self.service.as_ref()) {
             let name = &service.value;
-            problems.add(service.at.error(format!("to bind the Service {name} takes `--intercept {name}`")));
+            problems.add(
+                service.at.error(format!("to bind the Service {name} takes `--intercept {name}`")),
+            );
         }
         config.take_if(|_| problems.has_errors());
-        Loaded { config, problems }
+        loaded
     }
 
     /// To forward to an intercepted address that we also bind is no loop, since we have no socket there.

@@ -88,7 +88,8 @@ async fn renew(instance: Arc<Instance>, intercepted: Intercepted, verdict: Share
         if tick % TICKS_PER_LOOK == 0 || sockets.len() < addresses.len() {
             let routers = leased_routers(&instance.service.load(), &intercepted);
             addresses = routers.iter().flat_map(|it| node::reachable_by_pods(it.address)).collect();
-            sockets = addresses.iter().filter_map(|it| UdpSocket::bind((it.ip(), 0)).ok()).collect();
+            sockets =
+                addresses.iter().filter_map(|it| UdpSocket::bind((it.ip(), 0)).ok()).collect();
         }
         stuck_ticks = if instance.environment.has_stuck_worker() { stuck_ticks + 1 } else { 0 };
         if stuck_ticks == MAX_STUCK_TICKS {
@@ -157,10 +158,12 @@ async fn check(
     let compared = join_all(found.iter().map(|it| it.compare(fallback, their_limit)));
     // Our own names must resolve while CoreDNS is down, if only those of some sources.
     let domain = probe::cluster_domain();
-    let is_up = (!unread.is_empty()).then(|| tokio::time::timeout(their_limit, probe::ask(fallback, domain.view())));
+    let is_up = (!unread.is_empty())
+        .then(|| tokio::time::timeout(their_limit, probe::ask(fallback, domain.view())));
     let pods = instance.running_kernel_cache().filter(|_| cluster.is_some_and(Shortfall::is_error));
     let pods = pods.map(|it| it.ask_as_pods(their_limit));
-    let (compared, is_up, reach) = tokio::join!(compared, OptionFuture::from(is_up), OptionFuture::from(pods));
+    let (compared, is_up, reach) =
+        tokio::join!(compared, OptionFuture::from(is_up), OptionFuture::from(pods));
 
     let mut causes: Vec<_> = compared.iter().flatten().map(ToString::to_string).collect();
     if matches!(is_up, Some(Ok(reply)) if reply > probe::ProbeReply::None) {
@@ -178,7 +181,9 @@ fn announce(instance: &Instance, routers: &[Arc<Router>], cause: Option<&str>) {
     let addresses = addresses.join(" and ");
     let hold = match cause {
         _ if routers.is_empty() => Hold::Needless,
-        Some(cause) => Hold::Released(format!("leaving the queries for {addresses} to CoreDNS for now: {cause}")),
+        Some(cause) => Hold::Released(format!(
+            "leaving the queries for {addresses} to CoreDNS for now: {cause}"
+        )),
         None => Hold::Held,
     };
     match (std::mem::replace(&mut *instance.hold.lock(), hold.clone()), &hold) {
@@ -206,7 +211,10 @@ impl Stall {
         let mut has_begun = false;
         for (index, route) in routers.iter().flat_map(|it| it.routes.all()).enumerate() {
             let misses = &route.misses;
-            let now = Counts { started: misses.started.load(Relaxed), failed: misses.failed.load(Relaxed) };
+            let now = Counts {
+                started: misses.started.load(Relaxed),
+                failed: misses.failed.load(Relaxed),
+            };
             if index == self.history.len() {
                 self.history.push([now; 2]);
             }

@@ -15,9 +15,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 pub use intercept::Intercept;
 use lease::Lease;
-use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use ports::Ports;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -142,7 +142,8 @@ impl App {
         let mut pool = Pool::new(local_names::local_names(&instance));
         let intercepted = options.intercept.watch(&mut pool);
         if let Some(loaded) = options.kernel_cache.take() {
-            let start = |loaded| PodCache::start(loaded, intercepted.clone(), &instance.environment);
+            let start =
+                |loaded| PodCache::start(loaded, intercepted.clone(), &instance.environment);
             let started = match loaded {
                 Ok(loaded) => Ok(start(loaded)?),
                 Err(cause) => {
@@ -258,7 +259,12 @@ impl App {
             }
         } else if self.handover.is_none() {
             // A block may bind an address that only now is known to be the Service's.
-            self.ports.open(&bound, &self.instance.service.load(), &self.intercepted, &self.instance)?;
+            self.ports.open(
+                &bound,
+                &self.instance.service.load(),
+                &self.intercepted,
+                &self.instance,
+            )?;
         }
         Ok(())
     }
@@ -269,7 +275,12 @@ impl App {
     }
 
     fn listen(&mut self) -> Result<(), StartError> {
-        self.ports.open(&self.bound, &self.instance.service.load(), &self.intercepted, &self.instance)?;
+        self.ports.open(
+            &self.bound,
+            &self.instance.service.load(),
+            &self.intercepted,
+            &self.instance,
+        )?;
         self.handover = None;
         if !self.intercepted.is_empty() {
             self.lease = Some(Lease::start(&self.instance, &self.intercepted));

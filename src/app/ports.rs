@@ -77,7 +77,8 @@ impl Ports {
                         new.dns.entry(address).or_insert(listener)
                     }
                 };
-                (listener.worker_count()..wanted.value).try_for_each(|_| listener.add_worker(sockets::udp(address, presence)?))
+                (listener.worker_count()..wanted.value)
+                    .try_for_each(|_| listener.add_worker(sockets::udp(address, presence)?))
             };
             listen().map_err(|error| cannot_listen(&wanted.at, address, &error, false))?;
         }

@@ -88,7 +88,18 @@ impl<'a> Driver<'a> {
     #[inline]
     pub fn new(routes: &'a Arc<Routes>, route: &'a Arc<Route>, arrival: &'a Arrival) -> Self {
         let (rest, plugin) = (&route.chain.stages[..], Plugin::NONE);
-        Self { arrival, route, plugin, cache: None, routes, rest, depth: 0, trace: None, local_only: None, uses_cache: true }
+        Self {
+            arrival,
+            route,
+            plugin,
+            cache: None,
+            routes,
+            rest,
+            depth: 0,
+            trace: None,
+            local_only: None,
+            uses_cache: true,
+        }
     }
 
     /// Under a trace, handlers say what they would do, and change nothing.
@@ -194,7 +205,11 @@ impl<'a> Driver<'a> {
                 let arrival = Arrival { time: Instant::now(), ..arrival };
                 let top = Driver::new(&routes, &route, &arrival);
                 let (rest, cache) = (&top.rest[passed..], cache.as_ref());
-                edit(reply, &lookup.view(), &Driver { plugin, depth, rest, cache, uses_cache, ..top })
+                edit(
+                    reply,
+                    &lookup.view(),
+                    &Driver { plugin, depth, rest, cache, uses_cache, ..top },
+                )
             };
             match step {
                 Step::Reply(reply) => reply,

@@ -17,8 +17,8 @@ pub use trace::{Resolution, Trace};
 use crate::cache::Kind;
 use crate::corefile::Zones;
 use crate::metrics::{Page, RouteLabels};
-use crate::zone::ZonePattern;
 use crate::wire::{Lookup, NameRef, Protocol, Query, RecordType, Written};
+use crate::zone::ZonePattern;
 
 /// How and when a query came.
 #[derive(Debug, Clone, Copy)]

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use super::serve::DefaultPort;
 use super::intercept;
+use super::serve::DefaultPort;
 use super::table::count;
 use super::{Failure, Output};
 use crate::admin::report::ProblemReport;

@@ -29,8 +29,13 @@ pub(super) fn combine(targets: Vec<Target>) -> Result<Intercept, Failure> {
         match target {
             Target::Address(address) => intercept.addresses.push(address),
             Target::Service(name) => {
-                if let Some(first) = intercept.service.replace(name.clone()).filter(|it| *it != name) {
-                    return Err(format!("--intercept takes one Service, but got {first} and {name}").into());
+                if let Some(first) =
+                    intercept.service.replace(name.clone()).filter(|it| *it != name)
+                {
+                    return Err(format!(
+                        "--intercept takes one Service, but got {first} and {name}"
+                    )
+                    .into());
                 }
             }
         }

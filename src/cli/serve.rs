@@ -95,7 +95,8 @@ impl Serve {
         let loaded = intercept.review(loaded);
         // So that a manifest can switch it off with an empty variable.
         self.kernel_cache.retain(|pattern| !pattern.as_str().is_empty());
-        let is_wanted = !(intercept.is_empty() && self.kernel_cache.is_empty()) && loaded.config.is_some();
+        let is_wanted =
+            !(intercept.is_empty() && self.kernel_cache.is_empty()) && loaded.config.is_some();
         let interface = if intercept.is_empty() { self.kernel_cache } else { Vec::new() };
         let selection = Selection { netns_dir: self.netns_dir, interface };
         let kernel_cache = is_wanted.then(|| kernel_cache::load(&selection)).transpose()?;
@@ -122,4 +123,3 @@ impl Serve {
         Ok(Output { text: String::new(), success })
     }
 }
-

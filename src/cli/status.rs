@@ -104,11 +104,7 @@ fn show_kernel_cache(status: &report::KernelCacheStatus) -> String {
         None if status.interfaces.is_empty() => "no pod found".into(),
         None => "on".into(),
     };
-    let row = [
-        count(status.pods, "pod"),
-        status.entries.to_string(),
-        status.replies.to_string(),
-        state,
-    ];
+    let row =
+        [count(status.pods, "pod"), status.entries.to_string(), status.replies.to_string(), state];
     table(["KERNEL CACHE", "ENTRIES", "REPLIES", "STATE"], [row])
 }

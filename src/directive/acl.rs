@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Role, Driver, Handler, PerRoute, Resolution, Step};
+use crate::chain::{Driver, Handler, PerRoute, Resolution, Role, Step};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::metrics::{Counter, Family, RouteLabels, Series};
 use crate::wire::{Answer, Lookup, Rcode, RecordType};

@@ -1,8 +1,8 @@
 //! `any`: gives every ANY query one small record (RFC 8482 section 4.2).
 
 use super::{BlockSettings, Directive, Startup};
+use crate::chain::{Driver, Handler, Resolution, Role, Step};
 use crate::corefile::Zones;
-use crate::chain::{Role, Driver, Handler, Resolution, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::wire::{Answer, Flags, Lookup, RecordType, append_record};
 

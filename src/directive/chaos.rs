@@ -1,8 +1,8 @@
 //! `chaos`: answers the TXT queries of class CH that ask a server what it is (RFC 4892).
 
 use super::{BlockSettings, Directive, Startup, host_name};
+use crate::chain::{Driver, Handler, Reply, Resolution, Role, Step};
 use crate::corefile::Zones;
-use crate::chain::{Role, Driver, Handler, Reply, Resolution, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::wire::{Class, Lookup, Rcode, RecordType, ResourceRecord, Sections};
 

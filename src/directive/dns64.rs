@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::Ipv6Net;
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Role, Driver, Handler, PerRoute, Reply, Step};
+use crate::chain::{Driver, Handler, PerRoute, Reply, Role, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::metrics::{Counter, Family, Series};
 use crate::wire::{Flags, Lookup, NameRef, Rcode, RecordType, ResourceRecord};
@@ -130,7 +130,6 @@ impl Handler for Translator {
     fn depends_on_client(&self) -> bool {
         !self.allow_ipv4
     }
-
 }
 
 /// An error counts as no addresses (RFC 6147 section 5.1.2). But if no upstream replied, none would now.

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::block::OwnedZones;
 use super::{BlockSettings, Directive, Startup};
-use crate::zone::ZonePattern;
-use crate::chain::{Role, Driver, Handler, Reply, Resolution, Step, Trace};
+use crate::chain::{Driver, Handler, Reply, Resolution, Role, Step, Trace};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::source::{WatchedFile, ZoneFile};
 use crate::wire::{Flags, Lookup, Name, Rcode};
+use crate::zone::ZonePattern;
 use crate::zone::file::FileZone;
 
 const OPTIONS: &[&str] = &["reload", "reload_by_mtime", "fallthrough", "upstream"];
@@ -144,7 +144,9 @@ impl Handler for ZoneFiles {
     }
 
     fn role(&self) -> Role {
-        Role::Serves(self.zones.iter().map(|it| ZonePattern::Zone(it.source.origin.clone())).collect())
+        Role::Serves(
+            self.zones.iter().map(|it| ZonePattern::Zone(it.source.origin.clone())).collect(),
+        )
     }
 
     fn depends_on_client(&self) -> bool {

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use rand::seq::SliceRandom;
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Role, Driver, Handler, Reply, Step};
+use crate::chain::{Driver, Handler, Reply, Role, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::wire::{Answer, Lookup, NameRef, Rcode, RecordType, ResourceRecord};
 

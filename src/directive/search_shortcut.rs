@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 
 use super::{BlockSettings, Directive, Startup};
 use crate::cache::Hit;
-use crate::chain::{Role, Driver, Handler, PerRoute, Reply, Resolution, Step};
+use crate::chain::{Driver, Handler, PerRoute, Reply, Resolution, Role, Step};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::metrics::{Counter, Family, Series};
 use crate::wire::{Class, Flags, Lookup, Name, NameRef, Rcode, RecordType, Ttl};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::block::OwnedZones;
 use super::{BlockSettings, Startup, plugin_named};
-use crate::chain::{Role, Driver, Handler, Plugin, Reply, Resolution, Step, Trace};
+use crate::chain::{Driver, Handler, Plugin, Reply, Resolution, Role, Step, Trace};
 use crate::corefile::{Location, Node, Problem, Problems, Zones};
 use crate::source::{SourceKind, Sources};
 use crate::wire::{Lookup, Name, NameRef};
@@ -104,7 +104,6 @@ impl Handler for SourceHandler {
     fn depends_on_client(&self) -> bool {
         self.sources.bindings().any(|binding| binding.depends_on_client())
     }
-
 }
 
 impl SourceHandler {

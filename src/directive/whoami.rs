@@ -1,8 +1,8 @@
 //! `whoami`: tells a client its own address and port.
 
 use super::{BlockSettings, Directive, Startup};
+use crate::chain::{Driver, Handler, Reply, Resolution, Role, Step};
 use crate::corefile::Zones;
-use crate::chain::{Role, Driver, Handler, Reply, Resolution, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::wire::{Answer, Lookup, Name, RecordType, ResourceRecord, Sections};
 

@@ -1,8 +1,6 @@
 //! Counters for the hit path. Each thread adds to a cell of its own, and a scrape adds the cells up.
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -88,7 +86,6 @@ impl Counter {
     pub fn total(&self) -> u64 {
         self.0.total(|tally| tally)
     }
-
 }
 
 pub(super) fn collect(page: &mut Page) {

@@ -53,7 +53,13 @@ impl Addresses {
             let link = find_link(interface)?;
             let up = LinkUnspec::new_with_index(link).up().build();
             self.netlink.link().set(up).execute().await.map_err(to_io)?;
-            let mut present = self.netlink.address().get().set_link_index_filter(link).set_address_filter(address).execute();
+            let mut present = self
+                .netlink
+                .address()
+                .get()
+                .set_link_index_filter(link)
+                .set_address_filter(address)
+                .execute();
             while let Some(old) = present.try_next().await.map_err(to_io)? {
                 // The kernel cannot change a scope in place.
                 if address.is_ipv4() && old.header.scope != AddressScope::Universe {

@@ -12,7 +12,8 @@ use super::rules::Interception;
 use super::{DNS_PORT, Error};
 
 /// Plugins that may translate Service addresses before packet rules see them, and the interface that gives each away.
-const EBPF_PROXIES: [(&str, &str); 2] = [("cilium_host", "Cilium"), ("bpfin.cali", "Calico's eBPF mode")];
+const EBPF_PROXIES: [(&str, &str); 2] =
+    [("cilium_host", "Cilium"), ("bpfin.cali", "Calico's eBPF mode")];
 
 /// Only a warning, since kube-proxy may run beside the plugin, and the `kube-dns` address needs no fallback.
 pub fn service_proxy_warning(plan: &Interception) -> Option<String> {

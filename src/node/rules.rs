@@ -54,13 +54,18 @@ impl Clients {
     }
 
     fn leases(self, family: Family) -> AddressSet {
-        AddressSet { name: if self == Self::Node { "held-for-node" } else { "held-for-pods" }, family }
+        AddressSet {
+            name: if self == Self::Node { "held-for-node" } else { "held-for-pods" },
+            family,
+        }
     }
 
     /// `socket` is bound to the address whose lease is renewed.
     pub fn renew_lease(self, socket: &UdpSocket) {
         // The rules drop it, which shows as an error.
-        let _ = socket.local_addr().and_then(|it| socket.send_to(self.renewal(), (it.ip(), LEASE_PORT)));
+        let _ = socket
+            .local_addr()
+            .and_then(|it| socket.send_to(self.renewal(), (it.ip(), LEASE_PORT)));
     }
 }
 
@@ -115,7 +120,8 @@ impl Interception {
             rules,
         };
         let filter = |name, hook, priority, rules| hooked(name, "filter", hook, priority, rules);
-        let to_port_53 = [Udp, Tcp].map(|each| vec![port(each, Destination, DNS_PORT), jump(QUERIES)]);
+        let to_port_53 =
+            [Udp, Tcp].map(|each| vec![port(each, Destination, DNS_PORT), jump(QUERIES)]);
         let chains = vec![
             filter("prerouting", InetHookNumber::PreRouting, BEFORE_RAW, to_port_53.into()),
             plain(QUERIES, self.queries()),
@@ -124,7 +130,13 @@ impl Interception {
             filter(OUTPUT, InetHookNumber::LocalOut, BEFORE_RAW, self.output()),
             plain(NODE_QUERIES, self.take_or_fall_back(NODE_TAKE)),
             plain(NODE_TAKE, take(proxied, node, Vec::new())),
-            hooked("masquerading", "nat", InetHookNumber::PostRouting, libc::NF_IP_PRI_NAT_SRC, self.masquerading()),
+            hooked(
+                "masquerading",
+                "nat",
+                InetHookNumber::PostRouting,
+                libc::NF_IP_PRI_NAT_SRC,
+                self.masquerading(),
+            ),
             filter("postrouting", InetHookNumber::PostRouting, AFTER_SOURCE_NAT, self.replies()),
             filter("input", InetHookNumber::LocalIn, AFTER_SOURCE_NAT, self.replies()),
         ];
@@ -154,7 +166,8 @@ impl Interception {
     /// A packet that [`take`] does not accept goes on to kube-proxy, as a query for the `kube-dns` address.
     fn take_or_fall_back(&self, take: &str) -> Vec<Rule> {
         let rules = self.zones().flat_map(|(local, zone)| {
-            let (asked, fallback) = (address(Destination, local), set_address(Destination, self.cluster_dns));
+            let (asked, fallback) =
+                (address(Destination, local), set_address(Destination, self.cluster_dns));
             [
                 vec![asked.clone(), destination_is_local(true), jump(take)],
                 vec![asked, fallback, set_original_zone(zone), accept()],
@@ -169,7 +182,11 @@ impl Interception {
         for protocol in [Udp, Tcp] {
             let dns = |side, ip| [address(side, ip), port(protocol, side, DNS_PORT)].concat();
             // Our own queries must reach CoreDNS, even past rules that NodeLocal DNSCache left behind.
-            rules.push(vec![dns(Destination, self.cluster_dns), destination_is_local(false), track()]);
+            rules.push(vec![
+                dns(Destination, self.cluster_dns),
+                destination_is_local(false),
+                track(),
+            ]);
             for &local in &self.local {
                 rules.push(vec![dns(Source, local), notrack()]);
                 rules.push(vec![dns(Destination, local), jump(NODE_QUERIES)]);
@@ -229,5 +246,9 @@ fn take(proxied: ConnectionSet, leases: AddressSet, is_open: Rule) -> Vec<Rule> 
 
 /// In place of [`take`]. What it accepts goes where it would without our table.
 fn take_nothing_new(proxied: ConnectionSet, _: AddressSet, _: Rule) -> Vec<Rule> {
-    vec![vec![tcp_syn(true), proxied.delete()], vec![proxied.contains(), return_to_caller()], vec![accept()]]
+    vec![
+        vec![tcp_syn(true), proxied.delete()],
+        vec![proxied.contains(), return_to_caller()],
+        vec![accept()],
+    ]
 }

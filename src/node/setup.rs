@@ -99,7 +99,9 @@ impl Setup {
             table.write()?;
             let cluster_dns = table.plan.cluster_dns;
             for local in &table.plan.local {
-                report(format!("queries to {local} go to {cluster_dns} unless a server with --intercept holds it"));
+                report(format!(
+                    "queries to {local} go to {cluster_dns} unless a server with --intercept holds it"
+                ));
             }
         }
         Ok(())

@@ -60,7 +60,14 @@ impl Router {
     }
 
     /// Writes and observes a reply for a client that cannot reach us by TCP.
-    pub fn send_uncut(&self, route: &Route, query: &Query<'_>, arrival: &Arrival, reply: &Reply, out: &mut Vec<u8>) {
+    pub fn send_uncut(
+        &self,
+        route: &Route,
+        query: &Query<'_>,
+        arrival: &Arrival,
+        reply: &Reply,
+        out: &mut Vec<u8>,
+    ) {
         Sender { has_tcp: false, ..self.sender }.send(route, query, arrival, reply, out);
     }
 

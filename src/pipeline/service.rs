@@ -119,7 +119,16 @@ impl Block {
         let chain = Arc::new(chain);
         let routes =
             places.into_iter().zip(labels).enumerate().map(|(index, ((at, zone), labels))| {
-                (at, Arc::new(Route { zone: zone.clone(), labels, index, chain: chain.clone(), misses: Misses::default() }))
+                (
+                    at,
+                    Arc::new(Route {
+                        zone: zone.clone(),
+                        labels,
+                        index,
+                        chain: chain.clone(),
+                        misses: Misses::default(),
+                    }),
+                )
             });
         Ok(Self { config: config.clone(), engines, routes: routes.collect() })
     }
@@ -160,5 +169,10 @@ fn router(address: SocketAddr, blocks: &[&Block]) -> Router {
         serves_other_classes: false,
     });
     let forwards = blocks.iter().any(|block| !block.config.forwards.is_empty());
-    Router::new(address, routes, Route { zone: Name::root(), labels, index: 0, chain, misses: Misses::default() }, forwards)
+    Router::new(
+        address,
+        routes,
+        Route { zone: Name::root(), labels, index: 0, chain, misses: Misses::default() },
+        forwards,
+    )
 }

@@ -35,12 +35,15 @@ pub(super) struct Attacher {
 impl Loaded {
     /// The new process gets its capabilities from ours, so this comes before we give any up.
     pub fn new(selection: &Selection) -> Result<Self, String> {
-        let cannot_start = |cause| format!("cannot start the process that attaches to pods: {cause}");
+        let cannot_start =
+            |cause| format!("cannot start the process that attaches to pods: {cause}");
         let mut attacher = Attacher::start(selection).map_err(cannot_start)?;
         let maps = match channel::receive(&attacher.channel) {
-            Ok((Message::Loaded { mark }, maps)) => Maps::open(maps)
-                .inspect(|maps| maps.shared.mark.store(mark, Relaxed))
-                .map_err(|error| format!("cannot use the program's maps: {}", maps::cause(&*error))),
+            Ok((Message::Loaded { mark }, maps)) => {
+                Maps::open(maps).inspect(|maps| maps.shared.mark.store(mark, Relaxed)).map_err(
+                    |error| format!("cannot use the program's maps: {}", maps::cause(&*error)),
+                )
+            }
             Ok((Message::Failed { cause }, _)) => Err(cause),
             Ok(_) => unreachable!("nothing else comes first"),
             Err(cause) => Err(cannot_start(cause)),
@@ -68,7 +71,7 @@ impl Attacher {
 
     pub fn messages(&self) -> io::Result<AsyncFd<OwnedFd>> {
         rustix::io::ioctl_fionbio(&self.channel, true)?;
-        AsyncFd::with_interest(self.channel.try_clone()?, Interest::READABLE)
+        crate::sys::watch_for_input(self.channel.try_clone()?)
     }
 
     /// Waits until it has left the pods, since the end of our container would kill it.
@@ -76,7 +79,9 @@ impl Attacher {
         let _ = shutdown(&self.channel, Shutdown::Write);
         let ended = tokio::task::spawn_blocking(move || self.process.wait());
         if tokio::time::timeout(STOP_LIMIT, ended).await.is_err() {
-            warn!("the process that attaches to pods has not ended; what it leaves in pods is inert");
+            warn!(
+                "the process that attaches to pods has not ended; what it leaves in pods is inert"
+            );
         }
     }
 }
@@ -88,7 +93,10 @@ pub(super) async fn follow(cache: &Arc<PodCache>, messages: AsyncFd<OwnedFd>) {
         let mut state = cache.state.lock();
         match message {
             Message::Attached { pod, interfaces } => {
-                attached.pop().into_iter().for_each(|socket| state.add_pod(pod, interfaces.clone(), socket));
+                attached
+                    .pop()
+                    .into_iter()
+                    .for_each(|socket| state.add_pod(pod, interfaces.clone(), socket));
             }
             Message::Detached { pod } => {
                 let pod = state.remove_pod(pod);

@@ -19,12 +19,21 @@ const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(maps::NAMES.len()));
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
     /// Comes with the maps.
-    Loaded { mark: u32 },
+    Loaded {
+        mark: u32,
+    },
     /// The process ends after it.
-    Failed { cause: String },
+    Failed {
+        cause: String,
+    },
     /// Comes with a packet socket in the pod's namespace, and again whenever the interfaces change.
-    Attached { pod: PodSerial, interfaces: Vec<String> },
-    Detached { pod: PodSerial },
+    Attached {
+        pod: PodSerial,
+        interfaces: Vec<String>,
+    },
+    Detached {
+        pod: PodSerial,
+    },
     /// After the first look at the folder, and whenever the result differs.
     Scanned(Scan),
 }

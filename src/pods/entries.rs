@@ -13,7 +13,9 @@ use indexmap::IndexMap;
 use zerocopy::{IntoBytes, transmute};
 
 use super::entry::Entry;
-use super::layout::{EntryHeader, EntryKey, LARGE_ENTRY, MAX_ENTRIES, PodSerial, SMALL_ENTRY, Shared, ViewId};
+use super::layout::{
+    EntryHeader, EntryKey, LARGE_ENTRY, MAX_ENTRIES, PodSerial, SMALL_ENTRY, Shared, ViewId,
+};
 use super::maps;
 use super::observe::Summary;
 
@@ -86,7 +88,18 @@ impl Entries {
         shared: &'static Shared,
     ) -> Self {
         let (slots, free_slots, shares, hasher) = Default::default();
-        Self { capacity: 0, weight: 0, slots, free_slots, shares, hasher, serial: 0, small, large, shared }
+        Self {
+            capacity: 0,
+            weight: 0,
+            slots,
+            free_slots,
+            shares,
+            hasher,
+            serial: 0,
+            small,
+            large,
+            shared,
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Held> {
@@ -188,7 +201,8 @@ impl Entries {
 
     /// Gives their number.
     pub fn remove_where(&mut self, is_gone: impl Fn(&Held) -> bool, count: CountHits<'_>) -> usize {
-        let gone = (0..=u16::MAX).zip(&self.slots).filter(|(_, it)| it.as_ref().is_some_and(&is_gone));
+        let gone =
+            (0..=u16::MAX).zip(&self.slots).filter(|(_, it)| it.as_ref().is_some_and(&is_gone));
         let gone: Vec<_> = gone.map(|(slot, _)| slot).collect();
         gone.iter().for_each(|&slot| self.remove(slot, count));
         self.shares.retain(|_, share| share.weight > 0);

@@ -63,8 +63,10 @@ impl Entry {
         }
         match &layout.address_runs[..] {
             [run] if life.rotates => {
-                (header.first_address, header.address_size) = (run.first.start as u16, run.first.len() as u8);
-                (header.address_stride, header.address_count) = (run.stride as u16, run.count as u8);
+                (header.first_address, header.address_size) =
+                    (run.first.start as u16, run.first.len() as u8);
+                (header.address_stride, header.address_count) =
+                    (run.stride as u16, run.count as u8);
             }
             [_, _, ..] if life.rotates => return None,
             _ => {}

@@ -3,7 +3,9 @@
 use std::net::{IpAddr, SocketAddr};
 
 use etherparse::checksum::Sum16BitWords;
-use etherparse::{LaxPacketHeaders, LinkHeader, NetHeaders, PacketBuilder, TransportHeader, UdpHeader, ip_number};
+use etherparse::{
+    LaxPacketHeaders, LinkHeader, NetHeaders, PacketBuilder, TransportHeader, UdpHeader, ip_number,
+};
 
 const HOP_LIMIT: u8 = 64;
 
@@ -52,18 +54,21 @@ impl<'a> Datagram<'a> {
 
     /// Whether the pod's kernel will take it. It must be whole.
     pub fn has_right_checksum(&self) -> bool {
-        let add = |sum: Sum16BitWords, host: Host| match host.address.ip() {
+        let add = |mut sum: Sum16BitWords, host: Host| match host.address.ip() {
             IpAddr::V4(address) => sum.add_4bytes(address.octets()),
             IpAddr::V6(address) => sum.add_16bytes(address.octets()),
         };
-        let pseudo = add(add(Sum16BitWords::new(), self.from), self.to)
+        let mut pseudo = add(add(Sum16BitWords::new(), self.from), self.to)
             .add_2bytes([0, ip_number::UDP.0])
             .add_2bytes(self.header.length.to_be_bytes());
         match self.header.checksum {
             0 => self.from.address.is_ipv4(),
             // A sender on this machine leaves the rest of the sum to a network card.
             partial if partial == !pseudo.ones_complement().to_be() => true,
-            _ => pseudo.add_8bytes(self.header.to_bytes()).add_slice(self.payload).ones_complement() == 0,
+            _ => {
+                pseudo.add_8bytes(self.header.to_bytes()).add_slice(self.payload).ones_complement()
+                    == 0
+            }
         }
     }
 }
@@ -87,12 +92,15 @@ mod tests {
     use super::*;
 
     fn hosts(from: &str, to: &str) -> [Host; 2] {
-        [(1, from), (2, to)].map(|(byte, it)| Host { hardware: [byte; 6], address: it.parse().unwrap() })
+        [(1, from), (2, to)]
+            .map(|(byte, it)| Host { hardware: [byte; 6], address: it.parse().unwrap() })
     }
 
     #[test]
     fn a_frame_reads_back_and_damage_shows() {
-        for [from, to] in [hosts("10.0.0.1:53", "10.1.0.2:999"), hosts("[fd00::1]:53", "[fd01::2]:999")] {
+        for [from, to] in
+            [hosts("10.0.0.1:53", "10.1.0.2:999"), hosts("[fd00::1]:53", "[fd01::2]:999")]
+        {
             let mut frame = build(from, to, b"odd");
             let datagram = Datagram::parse(&frame).unwrap();
             assert_eq!((datagram.from, datagram.to, datagram.payload), (from, to, &b"odd"[..]));

@@ -36,7 +36,8 @@ impl Intercepted {
     /// An intercepted address gets no socket.
     pub fn with_sockets(&self, service: &Service) -> Vec<Arc<Router>> {
         let addresses = self.addresses();
-        let is_ours = |router: &&Arc<Router>| addresses.iter().all(|it| it.ip() != router.address.ip());
+        let is_ours =
+            |router: &&Arc<Router>| addresses.iter().all(|it| it.ip() != router.address.ip());
         service.routers.iter().filter(is_ours).cloned().collect()
     }
 
@@ -53,8 +54,10 @@ impl Intercepted {
         {
             return true;
         }
-        let (known, upstreams) = ([self.addresses(), self.endpoints()].concat(), forwarder.upstreams());
-        !upstreams.is_empty() && upstreams.iter().all(|it| !it.address.tls && known.contains(&it.address.socket))
+        let (known, upstreams) =
+            ([self.addresses(), self.endpoints()].concat(), forwarder.upstreams());
+        !upstreams.is_empty()
+            && upstreams.iter().all(|it| !it.address.tls && known.contains(&it.address.socket))
     }
 
     /// A mistake in the flags, once the API server has shown it.
@@ -62,9 +65,13 @@ impl Intercepted {
         let service = self.service.as_ref()?;
         let (name, view) = (service.name(), service.current());
         let ips = view.ips();
-        let wrong = self.given.iter().find(|ip| view.state == ServiceState::Synced && !ips.contains(ip))?;
+        let wrong =
+            self.given.iter().find(|ip| view.state == ServiceState::Synced && !ips.contains(ip))?;
         let right: Vec<_> = ips.iter().map(IpAddr::to_string).collect();
-        Some(format!("--intercept {wrong} is not an address of {name}, which has {}", right.join(" and ")))
+        Some(format!(
+            "--intercept {wrong} is not an address of {name}, which has {}",
+            right.join(" and ")
+        ))
     }
 
     /// Whether nothing says where the cluster's DNS is, and waiting will not help.
@@ -79,7 +86,9 @@ impl Intercepted {
         match &view.state {
             ServiceState::Waiting => Some(format!("the Service {name} has not been read yet")),
             ServiceState::NoSuchService => Some(format!("there is no Service {name}")),
-            ServiceState::Trouble(cause) => Some(format!("cannot watch the Service {name}: {cause}")),
+            ServiceState::Trouble(cause) => {
+                Some(format!("cannot watch the Service {name}: {cause}"))
+            }
             ServiceState::Synced if view.addresses.is_empty() => {
                 Some(format!("the Service {name} has no cluster IP with a UDP port"))
             }

@@ -22,8 +22,21 @@ pub const ID_SIZE: usize = 2;
 pub const COOKIE_SIZE: usize = 8;
 
 /// One pod, for as long as its namespace lives. The low bits are its place in [`Shared::pods`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(Serialize, Deserialize, FromBytes, IntoBytes, Immutable)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+)]
 #[repr(transparent)]
 pub struct PodSerial(pub u32);
 
@@ -34,7 +47,9 @@ impl PodSerial {
 }
 
 /// A server as pods see it, at whichever of its addresses. Its place in the list of views.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, FromBytes, IntoBytes, Immutable)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, FromBytes, IntoBytes, Immutable,
+)]
 #[repr(transparent)]
 pub struct ViewId(pub u8);
 

@@ -56,7 +56,8 @@ impl State {
             let route = view.router.routes.find(&Lookup::of(&query));
             route.inspect(|route| observe::passed(route, &query, &origin.arrival(origin.time_ns)));
         }
-        let (pod, flow) = (self.pods.get_mut(&origin.pod)?, Flow::new(origin.client, origin.server, packet)?);
+        let (pod, flow) =
+            (self.pods.get_mut(&origin.pod)?, Flow::new(origin.client, origin.server, packet)?);
         if purpose == Purpose::Probe {
             let key: [u8; _] = transmute!(flow.own_query(origin.pod));
             self.own_queries.insert(key, 0, 0).ok()?;
@@ -74,8 +75,11 @@ impl State {
         let flow = Flow::new(reply.to, reply.from, reply.payload)?;
         let pod = self.pods.get_mut(&event.pod)?;
         let asked = Query::parse(&pod.pending.get(&flow)?.query)?;
-        let parsed = parse_reply(reply.payload, &Question::of(&Lookup::of(&asked)), asked.edns.is_some());
-        if matches!(parsed, Err(ReplyError::Mismatch)) || reply.is_whole() && !reply.has_right_checksum() {
+        let parsed =
+            parse_reply(reply.payload, &Question::of(&Lookup::of(&asked)), asked.edns.is_some());
+        if matches!(parsed, Err(ReplyError::Mismatch))
+            || reply.is_whole() && !reply.has_right_checksum()
+        {
             return None;
         }
         let written = Written { size: reply.size, ..Written::of(reply.payload)? };
@@ -95,10 +99,18 @@ impl State {
         }
         // After a reply that we missed, this may be a second one, which the pod does not take.
         let is_first = event.missed_replies == origin.missed_replies;
-        let stored = parsed.ok().filter(|_| purpose == Purpose::Keep && is_first && reply.is_whole())?;
-        let author = if view.is_intercepted { Author::Cluster } else { author_of(&view, plan, &query, &arrival) };
+        let stored =
+            parsed.ok().filter(|_| purpose == Purpose::Keep && is_first && reply.is_whole())?;
+        let author = if view.is_intercepted {
+            Author::Cluster
+        } else {
+            author_of(&view, plan, &query, &arrival)
+        };
         let (message, answer, time_ns) = (reply.payload, stored.view(), event.time_ns);
-        self.keep(plan, &Answered { origin: &origin, query: &query, message, answer, author, time_ns })
+        self.keep(
+            plan,
+            &Answered { origin: &origin, query: &query, message, answer, author, time_ns },
+        )
     }
 
     pub fn keep(&mut self, plan: &RoutePlan, answered: &Answered<'_>) -> Option<()> {
@@ -131,7 +143,8 @@ impl State {
             Summary { written, plugin: plugin_named("cache"), cached: Some(kind) }
         };
         let mut entry = Entry::new(query, message, life).filter(|_| !life.lasts.is_zero())?;
-        entry.header.is_reported = observe::is_logged(&plan.route, query, &origin.arrival(time_ns), &summary);
+        entry.header.is_reported =
+            observe::is_logged(&plan.route, query, &origin.arrival(time_ns), &summary);
         self.change_entries(|entries, count| entries.insert(origin.owner(), entry, summary, count));
         Some(())
     }
@@ -149,8 +162,10 @@ impl State {
 
     pub fn forget_lost_queries(&mut self) {
         let now_ns = monotonic_ns();
-        let is_lost = |it: &Pending| now_ns.saturating_sub(it.origin.time_ns) > MAX_WAIT.as_nanos() as u64;
-        let lost = self.pods.values_mut().flat_map(|pod| pod.pending.extract_if(|_, it| is_lost(it)));
+        let is_lost =
+            |it: &Pending| now_ns.saturating_sub(it.origin.time_ns) > MAX_WAIT.as_nanos() as u64;
+        let lost =
+            self.pods.values_mut().flat_map(|pod| pod.pending.extract_if(|_, it| is_lost(it)));
         for (flow, Pending { origin, query, purpose }) in lost.collect::<Vec<_>>() {
             if purpose == Purpose::Probe {
                 self.end_own_query(&origin, &flow);

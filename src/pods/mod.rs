@@ -38,15 +38,13 @@ use layout::Shared;
 use parking_lot::{Mutex, MutexGuard};
 pub use report::{KernelCacheStatus, KernelWatch};
 use state::State;
-pub use trust::Reach;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tracing::error;
+pub use trust::Reach;
 
-use crate::changes;
 use crate::pipeline::Service;
 use crate::server::Environment;
 use crate::wire::{NameRef, Query};
+use crate::{changes, sys};
 
 /// More than the ring holds. It ends a round that the program keeps adding to.
 const MAX_BACKLOG: usize = 8192;
@@ -72,7 +70,7 @@ impl PodCache {
         let (shared, messages) = (maps.shared, attacher.messages()?);
         let events = {
             let _on_its_runtime = environment.runtime.enter();
-            AsyncFd::with_interest(maps.events.as_fd().try_clone_to_owned()?, Interest::READABLE)?
+            sys::watch_for_input(maps.events.as_fd().try_clone_to_owned()?)?
         };
         shared.generation.store(1, SeqCst);
         changes::subscribe(move || {
@@ -136,7 +134,9 @@ impl PodCache {
     pub fn flush(self: &Arc<Self>, zone: NameRef<'_>) -> usize {
         let mut state = self.current();
         state.remove_ended_entries();
-        state.remove_entries(|held| Query::parse(&held.query).is_some_and(|it| it.name().is_within(zone)))
+        state.remove_entries(|held| {
+            Query::parse(&held.query).is_some_and(|it| it.name().is_within(zone))
+        })
     }
 
     /// From now on all queries pass. Those that were handed over are still served.

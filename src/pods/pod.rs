@@ -31,7 +31,14 @@ pub struct Pod {
 impl Pod {
     pub fn new(interfaces: Vec<String>, socket: OwnedFd) -> Self {
         let (pending, trust) = Default::default();
-        Self { interfaces, socket, pending, trust, last_query: None, waiting: Arc::new(Semaphore::new(MAX_OUTSTANDING)) }
+        Self {
+            interfaces,
+            socket,
+            pending,
+            trust,
+            last_query: None,
+            waiting: Arc::new(Semaphore::new(MAX_OUTSTANDING)),
+        }
     }
 
     /// Sends a query out of the pod, as if the pod had.
@@ -67,7 +74,16 @@ pub struct Origin {
 impl Origin {
     pub fn of(event: &Event, query: &Datagram<'_>) -> Self {
         let Event { pod, interface, view, time_ns, generation, missed_replies, .. } = *event;
-        Self { pod, interface, view, client: query.from, server: query.to, time_ns, generation, missed_replies }
+        Self {
+            pod,
+            interface,
+            view,
+            client: query.from,
+            server: query.to,
+            time_ns,
+            generation,
+            missed_replies,
+        }
     }
 
     pub fn owner(&self) -> Owner {

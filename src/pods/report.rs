@@ -76,7 +76,8 @@ impl PodCache {
         self.count_hits();
         let state = self.state.lock();
         let (now_ns, generation) = (monotonic_ns(), self.shared.generation.load(Relaxed));
-        let mut interfaces: Vec<_> = state.pods.values().flat_map(|it| it.interfaces.clone()).collect();
+        let mut interfaces: Vec<_> =
+            state.pods.values().flat_map(|it| it.interfaces.clone()).collect();
         interfaces.sort();
         KernelCacheStatus {
             interfaces,
@@ -98,13 +99,17 @@ impl PodCache {
         let unseen = || {
             let elsewhere = self.shared.queries_elsewhere.load(Relaxed);
             let is_blind = intercepted.service.is_none() && !state.has_seen_query;
-            let address = intercepted.given.first().filter(|_| is_blind && elsewhere >= MIN_QUERIES_ELSEWHERE)?;
+            let address = intercepted
+                .given
+                .first()
+                .filter(|_| is_blind && elsewhere >= MIN_QUERIES_ELSEWHERE)?;
             Some(format!(
                 "pods have sent {elsewhere} queries, and none to {address}; under socket load balancing, \
                  such as Cilium's, use --intercept NAMESPACE/SERVICE"
             ))
         };
-        let known = scan.and_then(|scan| scan.trouble.clone()).or_else(|| state.views.trouble.clone());
+        let known =
+            scan.and_then(|scan| scan.trouble.clone()).or_else(|| state.views.trouble.clone());
         known.or_else(|| intercepted.trouble()).or_else(unbound).or_else(unseen)
     }
 
@@ -113,7 +118,8 @@ impl PodCache {
         let (state, lookup) = (self.current(), Lookup::of(query));
         let (now_ns, generation) = (monotonic_ns(), self.shared.generation.load(Relaxed));
         let mut notes = Vec::new();
-        for (id, view) in state.views.in_use().filter(|(_, view)| Arc::ptr_eq(&view.router, router)) {
+        for (id, view) in state.views.in_use().filter(|(_, view)| Arc::ptr_eq(&view.router, router))
+        {
             let plan = view.plan_for(&lookup).filter(|_| view.is_intercepted);
             notes.extend(plan.map(|plan| match plan {
                 _ if plan.does_more(lookup.name) => {
@@ -124,8 +130,10 @@ impl PodCache {
                 }
                 _ => "a pod's query passes to the cluster's DNS, and not by this block's `forward`",
             }.to_owned()));
-            let is_asked = |it: Query<'_>| it.name() == lookup.name && it.record_type == lookup.record_type;
-            let live = state.entries.iter().filter(|it| it.view == id && it.is_live(now_ns, generation));
+            let is_asked =
+                |it: Query<'_>| it.name() == lookup.name && it.record_type == lookup.record_type;
+            let live =
+                state.entries.iter().filter(|it| it.view == id && it.is_live(now_ns, generation));
             let holders = live.filter(|it| Query::parse(&it.query).is_some_and(is_asked));
             notes.push(match holders.map(|it| it.pod).collect::<BTreeSet<_>>().len() {
                 0 => "the kernel cache holds it for no pod".into(),

@@ -57,13 +57,17 @@ impl State {
             let run = LocalOnly::counted();
             match driver.local_only(&run).next(&lookup) {
                 Step::Wait(_) if does_more => {}
-                Step::Wait(_) if run.follows_alias() => verdict = Some(self.check_trust(cache, &origin)),
+                Step::Wait(_) if run.follows_alias() => {
+                    verdict = Some(self.check_trust(cache, &origin))
+                }
                 Step::Wait(_) => return Err(Purpose::Keep),
                 step => return self.finish(view, &origin, query, step),
             }
         }
-        let place = self.pods.get(&origin.pod).and_then(|pod| pod.waiting.clone().try_acquire_owned().ok());
-        let (cache, packet, _place) = (cache.clone(), query.packet.into(), place.ok_or(Purpose::Observe)?);
+        let place =
+            self.pods.get(&origin.pod).and_then(|pod| pod.waiting.clone().try_acquire_owned().ok());
+        let (cache, packet, _place) =
+            (cache.clone(), query.packet.into(), place.ok_or(Purpose::Observe)?);
         let waiting = Waiting { cache, view: view.clone(), origin, packet, _place };
         match verdict {
             Some(Verdict::Trusted) => self.resolve(waiting),
@@ -86,10 +90,11 @@ impl State {
         let query = Query::parse(&waiting.packet).expect("it parsed before");
         let (lookup, arrival) = (Lookup::of(&query), waiting.origin.arrival(monotonic_ns()));
         let plan = waiting.view.plan_for(&lookup).expect("it had one before");
-        let reply = match Driver::new(&waiting.view.router.routes, &plan.route, &arrival).next(&lookup) {
-            Step::Wait(reply) => reply,
-            step => return waiting.finish(self, step),
-        };
+        let reply =
+            match Driver::new(&waiting.view.router.routes, &plan.route, &arrival).next(&lookup) {
+                Step::Wait(reply) => reply,
+                step => return waiting.finish(self, step),
+            };
         let (name, deadline) = (lookup.name.to_name(), Instant::from_std(arrival.time + MAX_HOLD));
         waiting.spawn(|waiting| async move {
             let mut reply = reply;
@@ -97,7 +102,11 @@ impl State {
                 Ok(reply) => reply,
                 Err(_) if waiting.has_answering_upstream(name.view()) => reply.await,
                 Err(_) => {
-                    waiting.cache.state.lock().send_on(waiting.origin, &waiting.packet, Purpose::Observe);
+                    waiting.cache.state.lock().send_on(
+                        waiting.origin,
+                        &waiting.packet,
+                        Purpose::Observe,
+                    );
                     // Other queries may be waiting on it.
                     return drop(reply.await);
                 }
@@ -106,11 +115,19 @@ impl State {
         });
     }
 
-    fn finish(&mut self, view: &Arc<View>, origin: &Origin, query: &Query<'_>, step: Step) -> Result<(), Purpose> {
-        let (now_ns, plan) = (monotonic_ns(), view.plan_for(&Lookup::of(query)).ok_or(Purpose::Observe)?);
+    fn finish(
+        &mut self,
+        view: &Arc<View>,
+        origin: &Origin,
+        query: &Query<'_>,
+        step: Step,
+    ) -> Result<(), Purpose> {
+        let (now_ns, plan) =
+            (monotonic_ns(), view.plan_for(&Lookup::of(query)).ok_or(Purpose::Observe)?);
         let (route, arrival) = (&plan.route, origin.arrival(now_ns));
         let has_failed = |reply: &Reply| {
-            matches!(reply.rcode, Rcode::SERVFAIL | Rcode::REFUSED) && !plan.means_errors_of(reply.plugin)
+            matches!(reply.rcode, Rcode::SERVFAIL | Rcode::REFUSED)
+                && !plan.means_errors_of(reply.plugin)
         };
         if matches!(&step, Step::Reply(reply) if has_failed(reply)) {
             return Err(Purpose::Observe);
@@ -126,9 +143,17 @@ impl State {
         view.router.send_uncut(route, query, &arrival, &reply, &mut message);
         let answer = reply.answer();
         // First, so that a pod that asks again at once finds the entry.
-        if !reply.is_stale && self.views.get(origin.view).is_some_and(|now| Arc::ptr_eq(now, view)) {
-            let author = if reply.is_relayed { Author::Relayed } else { author_of(view, plan, query, &arrival) };
-            self.keep(plan, &Answered { origin, query, message: &message, answer, author, time_ns: now_ns });
+        if !reply.is_stale && self.views.get(origin.view).is_some_and(|now| Arc::ptr_eq(now, view))
+        {
+            let author = if reply.is_relayed {
+                Author::Relayed
+            } else {
+                author_of(view, plan, query, &arrival)
+            };
+            self.keep(
+                plan,
+                &Answered { origin, query, message: &message, answer, author, time_ns: now_ns },
+            );
         }
         self.pods.get(&origin.pod).inspect(|pod| pod.send_reply(origin, &message));
         Ok(())
@@ -136,7 +161,9 @@ impl State {
 
     pub fn send_on(&mut self, origin: Origin, packet: &[u8], purpose: Purpose) {
         let is_expected = self.expect_reply(origin, packet, purpose).is_some();
-        if let Some(pod) = self.pods.get(&origin.pod).filter(|_| is_expected || purpose != Purpose::Probe) {
+        if let Some(pod) =
+            self.pods.get(&origin.pod).filter(|_| is_expected || purpose != Purpose::Probe)
+        {
             pod.send_query(&origin, packet);
         }
     }
@@ -149,7 +176,8 @@ impl Waiting {
     }
 
     fn has_answering_upstream(&self, name: crate::wire::NameRef<'_>) -> bool {
-        let plan = Query::parse(&self.packet).and_then(|query| self.view.plan_for(&Lookup::of(&query)));
+        let plan =
+            Query::parse(&self.packet).and_then(|query| self.view.plan_for(&Lookup::of(&query)));
         plan.is_some_and(|plan| plan.has_answering_upstream(name))
     }
 

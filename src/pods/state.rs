@@ -46,7 +46,8 @@ pub struct State {
 
 impl State {
     pub fn new(maps: Maps, intercepted: Intercepted) -> Self {
-        let Maps { shared, events, servers, names, own_queries, small_entries, large_entries } = maps;
+        let Maps { shared, events, servers, names, own_queries, small_entries, large_entries } =
+            maps;
         Self {
             pods: HashMap::default(),
             views: Views::new(intercepted, (servers, names), shared),
@@ -67,7 +68,9 @@ impl State {
     pub fn read_events(&mut self, cache: &Arc<PodCache>, limit: usize) -> usize {
         let (mut bytes, mut count) = (std::mem::take(&mut self.buffer), 0);
         while count < limit {
-            let Some(()) = self.events.next().map(|event| (*event).clone_into(&mut bytes)) else { break };
+            let Some(()) = self.events.next().map(|event| (*event).clone_into(&mut bytes)) else {
+                break;
+            };
             let (event, frame) = Event::try_read_from_prefix(&bytes).expect("the struct of maps.h");
             let read = &self.shared.pods[event.pod.slot()].bytes_read[event.kind as usize];
             read.fetch_add(bytes.len() as u32, Relaxed);
@@ -83,7 +86,9 @@ impl State {
         let Some(datagram) = Datagram::parse(frame) else { return };
         let origin = Origin::of(event, &datagram);
         self.has_seen_query = true;
-        if let (EventKind::HandedOver | EventKind::Passed, Some(pod)) = (event.kind, self.pods.get_mut(&event.pod)) {
+        if let (EventKind::HandedOver | EventKind::Passed, Some(pod)) =
+            (event.kind, self.pods.get_mut(&event.pod))
+        {
             pod.last_query = Some(origin);
         }
         match event.kind {
@@ -95,7 +100,10 @@ impl State {
     }
 
     /// Runs `change`, and counts the hits that it comes upon.
-    pub fn change_entries<T>(&mut self, change: impl FnOnce(&mut Entries, CountHits<'_>) -> T) -> T {
+    pub fn change_entries<T>(
+        &mut self,
+        change: impl FnOnce(&mut Entries, CountHits<'_>) -> T,
+    ) -> T {
         change(&mut self.entries, &mut |held, times| {
             self.replies += times;
             observe::replayed_in_bulk(&self.views, held, times);
@@ -119,7 +127,8 @@ impl State {
                 pending.purpose = Purpose::Observe;
             }
         }
-        let shared = service.caches().map(|it| it.settings.success.capacity + it.settings.denial.capacity);
+        let shared =
+            service.caches().map(|it| it.settings.success.capacity + it.settings.denial.capacity);
         // Pods hold copies of the same answers, and one of them may fill only half.
         self.entries.capacity = MIN_CAPACITY.max(2 * shared.sum::<usize>());
         self.views.replace(service);

@@ -46,17 +46,21 @@ pub enum Verdict {
 impl Trust {
     fn settle(&mut self, is_trusted: bool) {
         (self.is_trusted, self.checked) = (is_trusted, Some(Instant::now()));
-        self.probe.take().inspect(|probe| drop(probe.send_replace(is_trusted)));
+        if let Some(probe) = self.probe.take() {
+            probe.send_replace(is_trusted);
+        }
     }
 }
 
 impl State {
     fn trust(&mut self, origin: &Origin) -> Option<&mut Trust> {
-        let (all, client) = (&mut self.pods.get_mut(&origin.pod)?.trust, origin.client.address.ip());
+        let (all, client) =
+            (&mut self.pods.get_mut(&origin.pod)?.trust, origin.client.address.ip());
         if all.len() >= MAX_ADDRESSES && !all.contains_key(&client) {
             all.retain(|_, it| it.checked.is_none_or(|time| time.elapsed() < MAX_TRUST));
         }
-        (all.len() < MAX_ADDRESSES || all.contains_key(&client)).then(|| all.entry(client).or_default())
+        (all.len() < MAX_ADDRESSES || all.contains_key(&client))
+            .then(|| all.entry(client).or_default())
     }
 
     pub fn check_trust(&mut self, cache: &Arc<PodCache>, origin: &Origin) -> Verdict {
@@ -84,7 +88,8 @@ impl State {
     /// Those that were answered before come first, and then those that asked last.
     fn latest_askers(&self) -> Vec<Origin> {
         let is_trusted = |pod: &Pod| pod.trust.values().any(|it| it.is_trusted);
-        let mut askers: Vec<_> = self.pods.values().filter_map(|pod| Some((is_trusted(pod), pod.last_query?))).collect();
+        let mut askers: Vec<_> =
+            self.pods.values().filter_map(|pod| Some((is_trusted(pod), pod.last_query?))).collect();
         askers.sort_by_key(|(is_trusted, origin)| Reverse((*is_trusted, origin.time_ns)));
         askers.into_iter().take(MAX_ASKERS).map(|(_, origin)| origin).collect()
     }
@@ -97,7 +102,8 @@ impl State {
         }
         let is_refused = rcode == Rcode::REFUSED;
         // A refusal of the pod's own query may be meant for that name alone.
-        if let Some(trust) = self.trust(origin).filter(|_| !is_refused || purpose == Purpose::Probe) {
+        if let Some(trust) = self.trust(origin).filter(|_| !is_refused || purpose == Purpose::Probe)
+        {
             trust.settle(!is_refused);
         }
     }
@@ -156,7 +162,8 @@ async fn probe(cache: Arc<PodCache>, origin: Origin) -> Option<()> {
         cache.state.lock().send_probe(origin);
         let ask_as_node = async {
             if was_trusted && attempt > 0 {
-                node_is_answered |= probe::ask(origin.server.address, domain.view()).await != ProbeReply::None;
+                node_is_answered |=
+                    probe::ask(origin.server.address, domain.view()).await != ProbeReply::None;
             }
             std::future::pending().await
         };

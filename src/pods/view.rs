@@ -6,9 +6,9 @@ use super::Intercepted;
 use crate::cache::Cache;
 use crate::chain::{Plugin, Role, Route};
 use crate::pipeline::{Router, Service};
-use crate::zone::ZonePattern;
 use crate::upstream::Forwarder;
 use crate::wire::{Lookup, NameRef};
+use crate::zone::ZonePattern;
 
 pub struct View {
     pub router: Arc<Router>,
@@ -32,11 +32,17 @@ impl View {
         for block in &service.blocks {
             for (_, route) in block.routes.iter().filter(|(at, _)| *at == router.address) {
                 let forwarders: Vec<_> = block.forwarders().cloned().collect();
-                let is_other = |it: &&Arc<_>| !intercepted.is_some_and(|server| server.is_all_of(it));
+                let is_other =
+                    |it: &&Arc<_>| !intercepted.is_some_and(|server| server.is_all_of(it));
                 plans.push(RoutePlan {
                     route: route.clone(),
                     cache: block.engines.cache.clone(),
-                    roles: route.chain.stages.iter().map(|it| (it.plugin, it.handler.role())).collect(),
+                    roles: route
+                        .chain
+                        .stages
+                        .iter()
+                        .map(|it| (it.plugin, it.handler.role()))
+                        .collect(),
                     other_forwarders: forwarders.iter().filter(is_other).cloned().collect(),
                     forwarders,
                 });
@@ -73,7 +79,9 @@ impl RoutePlan {
         for (_, role) in &self.roles {
             match role {
                 Role::Serves(served) => patterns.extend(served.iter().cloned()),
-                Role::Decides(zones) => patterns.extend(zones.0.iter().cloned().map(ZonePattern::Zone)),
+                Role::Decides(zones) => {
+                    patterns.extend(zones.0.iter().cloned().map(ZonePattern::Zone))
+                }
                 Role::Edits => patterns.push(ZonePattern::Zone(self.route.zone.clone())),
                 Role::Relays | Role::Shuffles => {}
             }

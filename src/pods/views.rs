@@ -88,8 +88,10 @@ impl Views {
     }
 
     fn view_id(&self, is_intercepted: bool, is_wanted: impl Fn(&Router) -> bool) -> Option<ViewId> {
-        let index =
-            self.views.iter().position(|it| it.is_intercepted == is_intercepted && is_wanted(&it.router));
+        let index = self
+            .views
+            .iter()
+            .position(|it| it.is_intercepted == is_intercepted && is_wanted(&it.router));
         index?.try_into().ok().map(ViewId)
     }
 
@@ -106,7 +108,8 @@ impl Views {
             wanted.extend(addresses.filter_map(|it| Some((it, view(it)?))));
         }
         let addresses = self.intercepted.addresses().into_iter();
-        let served: Vec<_> = addresses.filter_map(|it| Some((it, self.view_at(it, true)?))).collect();
+        let served: Vec<_> =
+            addresses.filter_map(|it| Some((it, self.view_at(it, true)?))).collect();
         for endpoint in self.intercepted.endpoints() {
             let of_family = served.iter().find(|(it, _)| it.is_ipv4() == endpoint.is_ipv4());
             wanted.extend(of_family.map(|&(_, view)| (endpoint, view)));
@@ -166,4 +169,3 @@ fn name_prefix(view: ViewId, pattern: &ZonePattern) -> NamePrefix {
     key.name[..bytes.len()].copy_from_slice(&bytes);
     (8 * (size_of::<NameKey>() - MAX_NAME + bytes.len()) as u32, transmute!(key))
 }
-

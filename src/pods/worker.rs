@@ -25,7 +25,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Returns once the program is being taken off the pods.
 pub async fn run(cache: Arc<PodCache>, events: AsyncFd<OwnedFd>) {
-    let [mut refresh, mut sweep, mut window] = [REFRESH_INTERVAL, SWEEP_INTERVAL, BUSY_PAUSE].map(Every::new);
+    let [mut refresh, mut sweep, mut window] =
+        [REFRESH_INTERVAL, SWEEP_INTERVAL, BUSY_PAUSE].map(Every::new);
     let (mut lately, mut is_busy) = (0, false);
     while cache.attacher.lock().is_some() {
         let count = {

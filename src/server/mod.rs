@@ -13,11 +13,11 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 pub use connections::Connections;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use udp::{Progress, Worker};
-use parking_lot::Mutex;
 
 use crate::pipeline::Router;
 

@@ -46,7 +46,8 @@ pub(super) struct Progress {
 impl Progress {
     /// Whether a query has been waiting since the last call.
     pub fn is_stuck(&self) -> bool {
-        let has_queue = poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&Timespec::default()));
+        let has_queue =
+            poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&Timespec::default()));
         let now = (has_queue == Ok(1)).then(|| self.batches.load(Relaxed));
         std::mem::replace(&mut *self.waited_at.lock(), now) == now && now.is_some()
     }
@@ -59,7 +60,8 @@ impl Worker {
         environment: Arc<Environment>,
     ) -> io::Result<Self> {
         let (socket, batches) = (Arc::new(socket), Arc::<AtomicU64>::default());
-        let progress = Progress { socket: socket.clone(), batches: batches.clone(), waited_at: None.into() };
+        let progress =
+            Progress { socket: socket.clone(), batches: batches.clone(), waited_at: None.into() };
         let _progress = environment.add_worker(progress);
         let worker = Self { socket: socket.clone(), environment: environment.clone(), _progress };
         let (miss_queue, queue) = unbounded_channel();

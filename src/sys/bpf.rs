@@ -22,7 +22,8 @@ pub struct Instruction {
 impl Instruction {
     pub fn new(code: u8, destination: u8, source: u8, offset: i16, immediate: i32) -> Self {
         let is_little = cfg!(target_endian = "little");
-        let registers = if is_little { source << 4 | destination } else { destination << 4 | source };
+        let registers =
+            if is_little { source << 4 | destination } else { destination << 4 | source };
         Self { code, registers, offset, immediate }
     }
 }
@@ -92,7 +93,9 @@ pub fn map_shared<T: FromBytes + Sync>(array: BorrowedFd<'_>) -> io::Result<&'st
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel chooses the place, and refuses a size beyond the array's. The mapping is aligned to a
     // page and never undone, and any bytes make a `T`.
-    unsafe { Ok(&*mmap(ptr::null_mut(), size_of::<T>(), access, MapFlags::SHARED, array, 0)?.cast()) }
+    unsafe {
+        Ok(&*mmap(ptr::null_mut(), size_of::<T>(), access, MapFlags::SHARED, array, 0)?.cast())
+    }
 }
 
 /// Sends an Ethernet frame by a packet socket, without blocking.

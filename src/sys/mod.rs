@@ -5,8 +5,19 @@ pub mod bpf;
 mod datagrams;
 mod memory;
 
+use std::io;
+use std::os::fd::OwnedFd;
+
 pub use datagrams::{BATCH, Ends, Inbox, forbid_fragments, report_destinations, send_batch};
 pub use memory::{prefer_huge_pages, trim_heap, tune_allocator};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// Lets the current runtime tell when `descriptor` can be read.
+pub fn watch_for_input(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the `AsyncFd` owns the descriptor, and no caller replaces it.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
+}
 
 /// For a child that must outlast the signals that its whole process group gets.
 pub fn ignore_signals() {

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-pub use event::{Event, Filter, InlineName, QueryReport, Source};
+pub use event::{Event, Filter, QueryReport, Source};
 use parking_lot::RwLock;
 pub use summary::{Figures, Summary, TopReport};
 

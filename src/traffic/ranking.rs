@@ -132,7 +132,8 @@ fn mark_best(rows: &mut [&mut Row], credit: &mut [u64; 3]) {
 mod tests {
     use std::time::Instant;
 
-    use super::super::{InlineName, Source};
+    use super::super::Source;
+    use super::super::event::InlineName;
     use super::*;
     use crate::wire::{NameRef, Protocol, RecordType};
 

@@ -191,7 +191,7 @@ impl Forwarder {
     /// Whether some upstream has replied, and has failed no query since.
     pub fn is_answering(&self) -> bool {
         let upstreams = self.upstreams();
-        upstreams.iter().any(|it| it.health.replies() > 0 && it.health.state() == HealthState::Healthy)
+        upstreams.iter().any(|it| it.health.replies() > 0 && it.state() == HealthState::Healthy)
     }
 
     /// Sends each upstream its health check. To be run on the runtime that serves queries.

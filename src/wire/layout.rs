@@ -62,7 +62,10 @@ impl Layout {
                 .inspect(|run| (at, left) = (run.end(), left - run.count))
         });
         Some(Self {
-            ttl_offsets: spans(message, start).filter(|it| !is_opt(it)).map(Span::ttl_offset).collect(),
+            ttl_offsets: spans(message, start)
+                .filter(|it| !is_opt(it))
+                .map(Span::ttl_offset)
+                .collect(),
             options: spans(message, start).find(is_opt).map_or(0..0, Span::data),
             address_runs: runs.filter(|run| run.count > 1).collect(),
         })

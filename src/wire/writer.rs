@@ -5,7 +5,7 @@ use super::layout::AddressRun;
 use super::record::{Span, spans};
 use super::{
     Answer, DEFAULT_DATAGRAM, Edns, Flags, HEADER_SIZE, MAX_DATAGRAM, MIN_DATAGRAM, OptionCode,
-    Protocol, Query, Rcode, RecordType, header,
+    Protocol, Query, Rcode, RecordType, header, read_u16,
 };
 
 /// A client-subnet option with a whole IPv6 address.
@@ -66,7 +66,12 @@ impl Written {
     /// From a message's header, which has only the lower bits of the code.
     pub fn of(message: &[u8]) -> Option<Self> {
         let (flags, answers) = (read_u16(message, 2)?, read_u16(message, 6)?);
-        Some(Self { rcode: Rcode(flags & 0xf), flags: Flags(flags & !0xf), answers, size: message.len() })
+        Some(Self {
+            rcode: Rcode(flags & 0xf),
+            flags: Flags(flags & !0xf),
+            answers,
+            size: message.len(),
+        })
     }
 }
 

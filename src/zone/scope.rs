@@ -65,7 +65,8 @@ impl Scope {
 
     /// Of all names that may be answered. A PTR record is served outside the patterns too.
     pub fn all_patterns(&self) -> impl Iterator<Item = ZonePattern> {
-        let reverse = [NameRef::IN_ADDR_ARPA, NameRef::IP6_ARPA].into_iter().filter(|_| self.reverse);
+        let reverse =
+            [NameRef::IN_ADDR_ARPA, NameRef::IP6_ARPA].into_iter().filter(|_| self.reverse);
         self.patterns.iter().cloned().chain(reverse.map(|zone| ZonePattern::Zone(zone.to_name())))
     }
 

@@ -8,7 +8,9 @@ use tokio::runtime::Handle;
 
 use super::metrics::{self, Counters};
 use crate::cache::{Cache, CacheSettings, Hit, Kind, Refresh};
-use crate::chain::{Driver, Handler, PerRoute, Plugin, Reply, Resolution, Route, Step, Trace, within};
+use crate::chain::{
+    Driver, Handler, PerRoute, Plugin, Reply, Resolution, Route, Step, Trace, within,
+};
 use crate::metrics::{Page, RouteLabels};
 use crate::wire::{Lookup, NameRef, OptionCode, Rcode, Ttl};
 

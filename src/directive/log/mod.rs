@@ -91,7 +91,6 @@ impl Observer for QueryLog {
             });
         }
     }
-
 }
 
 #[cfg(test)]

@@ -141,7 +141,11 @@ impl QueryMetrics {
     }
 
     /// The kernel takes less time than it would take to measure it.
-    pub fn count_repeats(&self, Exchange { query, arrival, reply, written }: &Exchange<'_>, times: u64) {
+    pub fn count_repeats(
+        &self,
+        Exchange { query, arrival, reply, written }: &Exchange<'_>,
+        times: u64,
+    ) {
         self.0.own().add_request(Request::of(query, arrival), times);
         self.0.own().add_response(arrival.protocol, reply.plugin, written, Duration::ZERO, times);
     }

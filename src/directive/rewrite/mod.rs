@@ -8,7 +8,7 @@ use std::sync::Arc;
 use names::{Matcher, Replacement};
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Role, Driver, Handler, Reply, Step};
+use crate::chain::{Driver, Handler, Reply, Role, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::wire::{Flags, Lookup, Name, NameRef, Rcode, RecordType, Sections, Ttl};
 

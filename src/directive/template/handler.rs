@@ -6,8 +6,8 @@ use super::expression::{Expression, Group};
 use super::metrics::Counters;
 use super::record::Failure;
 use super::{Section, Template};
+use crate::chain::{Driver, Handler, PerRoute, Reply, Resolution, Role, Step};
 use crate::corefile::Zones;
-use crate::chain::{Role, Driver, Handler, PerRoute, Reply, Resolution, Step};
 use crate::corefile::{Located, Pattern};
 use crate::directive::Startup;
 use crate::wire::{

@@ -68,10 +68,8 @@ impl Table {
     }
 
     fn changes(&self) -> Vec<NfTablesMessage> {
-        let mut changes = vec![
-            NfTablesMessage::NewTable(our_table()),
-            NfTablesMessage::DeleteRule(our_rules()),
-        ];
+        let mut changes =
+            vec![NfTablesMessage::NewTable(our_table()), NfTablesMessage::DeleteRule(our_rules())];
         changes.extend(self.sets.iter().zip(1..).map(|(set, id)| set.create(id)));
         changes.extend(self.chains.iter().map(Chain::create));
         changes.extend(self.chains.iter().flat_map(Chain::append_rules));

@@ -187,7 +187,10 @@ pub(super) struct KeyType {
 
 impl KeyType {
     pub fn address(family: Family) -> Self {
-        Self { number: if family == Family::V4 { 7 } else { 8 }, length: family.address_bytes().into() }
+        Self {
+            number: if family == Family::V4 { 7 } else { 8 },
+            length: family.address_bytes().into(),
+        }
     }
 }
 

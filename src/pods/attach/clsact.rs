@@ -29,7 +29,8 @@ struct Filter {
 
 /// Adds what is missing, and removes the filters of servers that were killed.
 pub fn attach(netlink: &Netlink, index: u32, stub: BorrowedFd<'_>, server: u32) -> io::Result<()> {
-    let in_use = || io::Error::other("the kernel has no TCX, and the interface has another's qdisc");
+    let in_use =
+        || io::Error::other("the kernel has no TCX, and the interface has another's qdisc");
     match qdisc_kind(netlink, index)?.as_deref() {
         Some(QDISC) => {}
         Some(_) => return Err(in_use()),
@@ -131,7 +132,9 @@ fn server_of(filter: &TcMessage) -> Option<u32> {
         _ => &[],
     });
     options.find_map(|option| match option {
-        TcOption::Bpf(TcFilterBpfOption::ProgName(name)) => name.strip_prefix(NAME_PREFIX)?.parse().ok(),
+        TcOption::Bpf(TcFilterBpfOption::ProgName(name)) => {
+            name.strip_prefix(NAME_PREFIX)?.parse().ok()
+        }
         _ => None,
     })
 }

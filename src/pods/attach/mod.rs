@@ -91,8 +91,10 @@ impl Node<'_> {
             if last.replace(scan.clone()).as_ref() != Some(&scan) {
                 channel::send(self.channel, &Message::Scanned(scan), &[])?;
             }
-            let mut waits =
-                vec![PollFd::new(&self.channel, PollFlags::IN), PollFd::new(&mounts, PollFlags::PRI)];
+            let mut waits = vec![
+                PollFd::new(&self.channel, PollFlags::IN),
+                PollFd::new(&mounts, PollFlags::PRI),
+            ];
             waits.extend(self.pods.values().map(|it| PollFd::new(&it.changes, PollFlags::IN)));
             rustix::io::retry_on_intr(|| poll(&mut waits, Some(&RETRY_INTERVAL)))?;
             let ready: Vec<_> = waits.iter().map(|it| !it.revents().is_empty()).collect();
@@ -114,7 +116,8 @@ impl Node<'_> {
         });
         // CRI-O lists the node's own namespace for each hostNetwork pod, so names do not tell pods apart.
         let paths = files.into_iter().flatten().flatten().map(|file| file.path());
-        let mut found: BTreeMap<_, _> = paths.filter_map(|it| Some((Identity::at(&it)?, it))).collect();
+        let mut found: BTreeMap<_, _> =
+            paths.filter_map(|it| Some((Identity::at(&it)?, it))).collect();
         found.remove(&Identity::of(&self.home)?);
 
         for (_, namespace) in self.pods.extract_if(.., |it, _| !found.contains_key(it)) {

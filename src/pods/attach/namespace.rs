@@ -8,7 +8,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rtnetlink::packet_route::RouteNetlinkMessage;
-use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkLayerType, LinkMessage};
+use rtnetlink::packet_route::link::{
+    InfoKind, LinkAttribute, LinkInfo, LinkLayerType, LinkMessage,
+};
 use rtnetlink::sys::protocols::NETLINK_ROUTE;
 use rtnetlink::sys::{Socket, SocketAddr};
 use rustix::net::netdevice;
@@ -80,7 +82,9 @@ struct Interface {
 
 enum Hook {
     /// The program stays for as long as these links are open.
-    Tcx { _links: [OwnedFd; 2] },
+    Tcx {
+        _links: [OwnedFd; 2],
+    },
     Clsact,
 }
 
@@ -148,7 +152,12 @@ impl Namespace {
     }
 
     /// `None` if it is too early.
-    fn hook(&mut self, index: u32, known: Option<Hook>, program: &Program) -> io::Result<Option<Hook>> {
+    fn hook(
+        &mut self,
+        index: u32,
+        known: Option<Hook>,
+        program: &Program,
+    ) -> io::Result<Option<Hook>> {
         let stub = match &mut self.stub {
             Some(stub) => stub,
             empty => empty.insert(program.stub(self.serial)?),
@@ -198,7 +207,9 @@ fn label(link: &LinkMessage) -> Option<String> {
             LinkAttribute::Link(it) => peer = Some(*it),
             LinkAttribute::LinkNetNsId(_) => leads_out = true,
             LinkAttribute::LinkInfo(all) => {
-                kind = all.iter().find_map(|it| if let LinkInfo::Kind(it) = it { Some(it) } else { None });
+                kind = all
+                    .iter()
+                    .find_map(|it| if let LinkInfo::Kind(it) = it { Some(it) } else { None });
             }
             _ => {}
         }
@@ -209,7 +220,8 @@ fn label(link: &LinkMessage) -> Option<String> {
     }
     let peer = peer.filter(|_| matches!(kind, Some(InfoKind::Veth | InfoKind::Netkit)));
     let socket = socket2::Socket::new(Domain::UNIX, Type::DGRAM, None).ok();
-    let node_end = socket.zip(peer).and_then(|(socket, it)| netdevice::index_to_name(socket, it).ok());
+    let node_end =
+        socket.zip(peer).and_then(|(socket, it)| netdevice::index_to_name(socket, it).ok());
     node_end.or_else(|| name.cloned())
 }
 
@@ -218,7 +230,8 @@ fn label(link: &LinkMessage) -> Option<String> {
 fn has_sent_traffic() -> io::Result<bool> {
     let v4 = fs::read_to_string("/proc/thread-self/net/snmp")?;
     let lines: Vec<_> = v4.lines().map(str::split_whitespace).collect();
-    let v4 = lines.as_chunks().0.iter().flat_map(|[names, values]| names.clone().zip(values.clone()));
+    let v4 =
+        lines.as_chunks().0.iter().flat_map(|[names, values]| names.clone().zip(values.clone()));
     // A kernel may be without IPv6.
     let v6 = fs::read_to_string("/proc/thread-self/net/snmp6").unwrap_or_default();
     let v6 = v6.lines().filter_map(|line| line.split_once(char::is_whitespace));

@@ -34,7 +34,7 @@ pub fn check(packet: &[u8]) -> bool {
     let clients =
         styles.zip(turns).map(|((ttl, shuffle), (protocol, edns_size, bufsize, limit))| Client {
             edns_size,
-            style: Style { protocol, bufsize, ttl, shuffle },
+            style: Style { protocol, bufsize, allows_partial: false, ttl, shuffle },
             limit,
         });
     relay(packet, clients).is_some()
@@ -77,7 +77,8 @@ fn survives_another_question(asked: &Question, answer: Answer<'_>, came: &Messag
     let Some((counts, records)) = sections.encode(other.view()) else { return };
     let query = query_for(&[other.view().wire(), &[0, 1, 0, 1]].concat(), None);
     let ttl = Ttl::AtMost(u32::MAX);
-    let style = Style { protocol: Protocol::Tcp, bufsize: None, ttl, shuffle: None };
+    let style =
+        Style { protocol: Protocol::Tcp, bufsize: None, allows_partial: false, ttl, shuffle: None };
     let moved = Answer { counts, records: &records, ..Answer::empty(Rcode::NOERROR) };
     let mut reply = Vec::new();
     write_reply(&Query::parse(&query).unwrap(), moved, style, &mut reply);

@@ -8,8 +8,13 @@ use testbed::dns::{self, Message};
 use super::checks::reply::{Client, check, relay};
 use super::{generate, seeded};
 
-const PLAIN: Style =
-    Style { protocol: Protocol::Tcp, bufsize: None, ttl: Ttl::Keep, shuffle: None };
+const PLAIN: Style = Style {
+    protocol: Protocol::Tcp,
+    bufsize: None,
+    allows_partial: false,
+    ttl: Ttl::Keep,
+    shuffle: None,
+};
 
 fn over_tcp(style: Style) -> Client {
     Client { edns_size: Some(1232), style, limit: 65535 }
