@@ -25,6 +25,7 @@ mod setup_node;
 mod soak;
 mod successor;
 mod takeover;
+mod transparent;
 
 use testbed::sidecar::Site;
 

@@ -91,10 +91,7 @@ enum Hook {
 impl Namespace {
     /// Leaves the process in the pod's namespace.
     pub fn open(path: &Path, identity: Identity, serial: PodSerial) -> io::Result<Self> {
-        enter(&File::open(path)?).map_err(|cause| match cause.kind() {
-            ErrorKind::PermissionDenied => io::Error::other("it takes the capability SYS_ADMIN"),
-            _ => cause,
-        })?;
+        enter(&File::open(path)?).map_err(needing("SYS_ADMIN"))?;
         // To hold the runtime's own file open would keep it from being unmounted.
         let file = current()?;
         if Identity::of(&file)? != identity {
@@ -107,7 +104,8 @@ impl Namespace {
         Ok(Self {
             serial,
             changes,
-            packet_socket: socket2::Socket::new(Domain::PACKET, Type::RAW, None)?,
+            packet_socket: socket2::Socket::new(Domain::PACKET, Type::RAW, None)
+                .map_err(needing("NET_RAW"))?,
             is_settled: false,
             file,
             netlink: Netlink::connect()?,
@@ -195,6 +193,15 @@ impl Interface {
             // The interface may be gone. A filter that does stay is inert, and the next server removes it.
             let _ = clsact::detach(netlink, index, program.id);
         }
+    }
+}
+
+fn needing(capability: &str) -> impl FnOnce(io::Error) -> io::Error {
+    move |cause| match cause.kind() {
+        ErrorKind::PermissionDenied => {
+            io::Error::other(format!("it takes the capability {capability}"))
+        }
+        _ => cause,
     }
 }
 

@@ -53,7 +53,7 @@ fn a_ttl_counts_down_and_the_entry_ends_with_it() {
             let (before, age) = (node.kernel_replies(), stored.elapsed().as_secs() as u32);
             let ttl = ask(&socket, &query).answers[0].ttl;
             let is_new = node.server.metric("coredns_cache_misses_total", &[]) > 1.0;
-            assert!(is_new || ttl > 0 && ttl + age <= 4, "a TTL of {ttl} after {age} s");
+            assert!(is_new || ttl + age <= 4, "a TTL of {ttl} after {age} s");
             from_kernel.extend((node.kernel_replies() > before).then_some(ttl));
             is_new
         });

@@ -1,6 +1,7 @@
 //! A node with one pod, our server, and CoreDNS as its upstream.
 
 use std::net::{SocketAddr, UdpSocket};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use testbed::node::network::{dns_address, ip};
 use testbed::node::pod::Pod;
 use testbed::scratch::Scratch;
 use testbed::sidecar::{Sidecar, Site};
-use testbed::wait::{PATIENCE, wait_until};
+use testbed::wait::{PATIENCE, wait_for, wait_until};
 
 pub const V4: &str = "192.0.2.53";
 pub const V6: &str = "2001:db8::53";
@@ -69,6 +70,16 @@ pub fn ask(socket: &UdpSocket, query: &Message) -> Message {
     dns::decode(&exchange(socket, &dns::encode(query)))
 }
 
+/// Repeats the query until the kernel answers it, and gives that reply.
+#[track_caller]
+pub fn ask_kernel(server: &Sidecar, socket: &UdpSocket, query: &Message) -> Message {
+    let replies = || server.metric("sidecar_dns_kernel_cache_replies_total", &[]);
+    wait_for(&format!("the kernel to answer {}", query.queries[0]), PATIENCE, || {
+        let (before, reply) = (replies(), ask(socket, query));
+        (replies() > before).then_some(reply)
+    })
+}
+
 pub struct Node {
     pub server: Sidecar,
     pub pod: Pod,
@@ -122,16 +133,9 @@ impl Node {
         self.server.metric("sidecar_dns_kernel_cache_replies_total", &[]) as u64
     }
 
-    /// Repeats the query until the kernel answers it, and gives that reply.
     #[track_caller]
     pub fn ask_kernel(&self, socket: &UdpSocket, query: &Message) -> Message {
-        let mut reply = None;
-        wait_until(&format!("the kernel to answer {}", query.queries[0]), || {
-            let before = self.kernel_replies();
-            reply = Some(ask(socket, query));
-            self.kernel_replies() > before
-        });
-        reply.unwrap()
+        ask_kernel(&self.server, socket, query)
     }
 
     pub fn explain(&self, name: &str) -> String {
@@ -142,4 +146,18 @@ impl Node {
 fn write_corefile(site: &Site, upstream: SocketAddr, directives: &str) {
     let directives = directives.replace("$UPSTREAM", &upstream.to_string());
     site.write_corefile(&Site::root_block(&format!("bind {V6}\nmultisocket\n{directives}")));
+}
+
+pub fn through_setpriv(serve: &Command, options: &str) -> Command {
+    let folder = serve.get_current_dir().unwrap();
+    std::fs::set_permissions(folder, std::fs::Permissions::from_mode(0o777)).unwrap();
+    // The checkout may be closed to other users.
+    std::fs::copy(serve.get_program(), folder.join("sidecar-dns")).unwrap();
+    let mut setpriv = testbed::process::command("setpriv");
+    setpriv
+        .current_dir(folder)
+        .args(options.split(' '))
+        .arg("./sidecar-dns")
+        .args(serve.get_args());
+    setpriv
 }

@@ -13,28 +13,15 @@ use testbed::process::{Process, Signal, command};
 use testbed::wait::wait_until;
 
 use super::fixture::*;
-
-fn through_setpriv(serve: Command, options: &str) -> Command {
-    let folder = serve.get_current_dir().unwrap();
-    fs::set_permissions(folder, fs::Permissions::from_mode(0o777)).unwrap();
-    // The checkout may be closed to other users.
-    fs::copy(serve.get_program(), folder.join("sidecar-dns")).unwrap();
-    let mut setpriv = command("setpriv");
-    setpriv
-        .current_dir(folder)
-        .args(options.split(' '))
-        .arg("./sidecar-dns")
-        .args(serve.get_args());
-    setpriv
-}
+use crate::transparent::fixture::{nft, try_lookup};
 
 #[test]
 #[ignore = "needs root namespaces clang coredns setpriv"]
 fn follows_pods_after_it_has_given_up_its_capabilities() {
     isolated(|| {
-        let granted = "+bpf,+net_admin,+net_bind_service";
+        let granted = "+sys_admin,+net_admin,+net_raw,+net_bind_service";
         let options = format!("--reuid=65534 --inh-caps={granted} --ambient-caps={granted}");
-        let node = Node::start_as(PLAIN, |serve| through_setpriv(serve, &options));
+        let node = Node::start_as(PLAIN, |serve| through_setpriv(&serve, &options));
         node.wait_for_interfaces(&["veth0"]);
         for thread in fs::read_dir(format!("/proc/{}/task", node.server.process.pid())).unwrap() {
             let status = fs::read_to_string(thread.unwrap().path().join("status")).unwrap();
@@ -46,7 +33,7 @@ fn follows_pods_after_it_has_given_up_its_capabilities() {
         ip("link add vethbridge type bridge");
         let unmatched = client(&Pod::behind_veth("other", 3), V4);
         let later = client(&Pod::behind_veth("cali1", 4), V4);
-        node.wait_for_interfaces(&["veth0", "cali1"]);
+        node.wait_for_interfaces(&["cali1", "veth0"]);
         let tail = crate::on_call::watch(&node.server, "tail");
         node.ask_kernel(&later, &query(API));
         tail.wait_for_log(" kernel ");
@@ -65,15 +52,32 @@ fn follows_pods_after_it_has_given_up_its_capabilities() {
 fn without_privilege_it_warns_once_and_serves() {
     isolated(|| {
         let options = "--bounding-set=-bpf,-sys_admin --inh-caps=-bpf,-sys_admin";
-        let node = Node::start_as(PLAIN, |serve| through_setpriv(serve, options));
+        let node = Node::start_as(PLAIN, |serve| through_setpriv(&serve, options));
         let socket = client(&node.pod, V4);
         (0..3).for_each(|_| assert_eq!(dns::answers(&ask(&socket, &query(API))), ["192.0.2.5"]));
-        let cause = "capabilities BPF and NET_ADMIN";
+        let cause = "capabilities SYS_ADMIN, NET_ADMIN and NET_RAW";
         wait_until("status", || {
             node.status()["trouble"].as_str().is_some_and(|it| it.contains(cause))
         });
         node.server.process.wait_for_log(" serves ");
         assert_eq!(node.server.process.log().matches(cause).count(), 1);
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nft"]
+fn a_pod_that_may_reach_nothing_gets_nothing_that_others_asked_for() {
+    isolated(|| {
+        let node = Node::start(PLAIN);
+        let denied = client(&Pod::behind_veth("veth1", 3), V4);
+        node.wait_for_interfaces(&["veth0", "veth1"]);
+        nft(
+            "table inet policy { chain input { type filter hook input priority 0; iifname veth1 drop; }; }",
+        );
+        for name in [API, "long.example.org"] {
+            node.ask_kernel(&client(&node.pod, V4), &query(name));
+            assert_eq!(try_lookup(&denied, name), None);
+        }
     });
 }
 
@@ -122,7 +126,9 @@ fn two_processes_overlap_and_each_program_goes_with_its_process() {
         node.ask_kernel(&socket, &query(API));
 
         successor.kill();
-        socket.send(&dns::encode(&query(API))).unwrap();
-        assert_eq!(dns::receive(&socket).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+        wait_until("the program to go", || {
+            socket.send(&dns::encode(&query(API))).unwrap();
+            dns::receive(&socket).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+        });
     });
 }

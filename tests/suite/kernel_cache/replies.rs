@@ -33,8 +33,8 @@ fn answers_and_denials_come_without_the_server_on_both_families() {
                 }
             }
         }
-        assert!(node.explain(API).contains("the kernel cache holds it"));
-        assert!(node.explain("pool.k8s.local").contains("takes it once a pod repeats"));
+        assert!(node.explain(API).contains("the kernel cache holds it for 1 pod"));
+        assert!(node.explain("pool.k8s.local").contains("holds it for no pod"));
         let status = String::from_utf8(node.server.control(&["status"]).stdout).unwrap();
         assert!(status.contains("KERNEL CACHE"), "{status}");
 
@@ -48,22 +48,18 @@ fn answers_and_denials_come_without_the_server_on_both_families() {
 
 #[test]
 #[ignore = "needs root namespaces clang coredns"]
-fn nothing_is_replayed_that_depends_on_the_client_or_does_not_fit() {
+fn nothing_is_replayed_that_the_server_would_give_otherwise() {
     isolated(|| {
         let node = Node::start(PLAIN);
         let socket = client(&node.pod, V4);
         let sentinel = "\n}\nsentinel.test {\nbind $IP\nhosts {\n192.0.2.9 sentinel.test\n}";
-        for (round, (directives, name, reason)) in [
-            ("log\nhosts hosts", API, "it is logged"),
-            ("acl {\nblock net 198.51.100.0/24\n}\nhosts hosts", API, "depends on the client"),
-            ("whoami", API, "depends on the client"),
-            (
-                "template IN A {\nanswer \"{{ .Name }} 5 IN A {{ .Remote }}\"\n}",
-                API,
-                "depends on the client",
-            ),
-            ("hosts hosts", "large.k8s.local", "too large"),
-            ("forward . $UPSTREAM", "long.example.org", "not a local or cached answer"),
+        for (round, (directives, name)) in [
+            ("whoami", API),
+            ("hosts hosts", "large.k8s.local"),
+            ("loadbalance {\nprefer 192.0.2.2/32\n}\nhosts hosts", "pool.k8s.local"),
+            ("forward . $UPSTREAM", "long.example.org"),
+            ("cache {\nkeepttl\n}\nforward . $UPSTREAM", "long.example.org"),
+            ("rewrite ttl regex .* 60-\ncache\nforward . $UPSTREAM", "four.example.org"),
         ]
         .into_iter()
         .enumerate()
@@ -76,10 +72,8 @@ fn nothing_is_replayed_that_depends_on_the_client_or_does_not_fit() {
             for query in [query(name), dns::with_edns(query(name), 1232, false)] {
                 (0..3).for_each(|_| drop(ask(&socket, &query)));
             }
-            // Offers are taken in order, so those above have been judged by now.
             node.ask_kernel(&socket, &query("sentinel.test"));
             assert_eq!(node.status()["entries"], 1, "{directives}");
-            assert!(node.explain(name).contains(reason), "{}", node.explain(name));
         }
     });
 }

@@ -1,0 +1,206 @@
+//! Whatever happens to the server, a query that would have passed still does.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, kill_process};
+use testbed::dns;
+use testbed::namespace::isolated;
+use testbed::node::network::dns_address;
+use testbed::process::{Process, Signal};
+use testbed::wait::wait_until;
+
+use super::fixture::*;
+
+fn start_beside(node: &Node, control: &str) -> Process {
+    let mut serve = node.server.site.command();
+    let process = Process::spawn(serve.args([
+        "-conf",
+        "Corefile",
+        "--control",
+        control,
+        "--intercept",
+        V4,
+        "--intercept",
+        V6,
+    ]));
+    wait_until("another server", || {
+        node.server
+            .site
+            .command()
+            .args(["status", "--control", control])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    });
+    process
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nft nsenter strace"]
+fn no_query_is_lost_to_a_hang_a_stuck_worker_a_bad_corefile_an_upgrade_or_a_kill() {
+    isolated(|| {
+        let mut node = Node::start(DEFAULT);
+        let clients = [UNCACHED, WEB].map(|name| node.cluster.ask_steadily(name));
+        let go_on = || clients.iter().for_each(|client| client.wait_for_answers(400));
+
+        node.server.process.signal(Signal::STOP);
+        go_on();
+        node.server.process.signal(Signal::CONT);
+        let frozen = freeze_threads(&node.server.process, "dns", usize::MAX);
+        go_on();
+        drop(frozen);
+
+        write_corefile(&node.server.site, ". {\nforwrad\n}");
+        assert!(!node.server.control(&["reload"]).status.success());
+        assert!(!Process::spawn(&mut serve(&node.server.site)).wait_for_exit().success());
+        write_corefile(&node.server.site, DEFAULT);
+        assert!(node.server.control(&["reload"]).status.success());
+
+        let mut successor = start_beside(&node, "second");
+        go_on();
+        node.server.process.signal(Signal::TERM);
+        assert!(node.server.process.wait_for_exit().success());
+        go_on();
+        successor.kill();
+        go_on();
+        clients.into_iter().for_each(|client| drop(client.assert_no_failure("all of that")));
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
+fn our_own_names_resolve_throughout_an_upgrade() {
+    isolated(|| {
+        let mut node = Node::start(DEFAULT);
+        let mut successor = start_beside(&node, "second");
+        // Too large for an entry, so a server must answer each one.
+        let large = dns::with_edns(query("large.internal.demo.k8s.local"), 1232, false);
+        let socket = node.client();
+        node.server.process.signal(Signal::TERM);
+        wait_until("the old server to end", || {
+            assert_eq!(ask(&socket, &large).answers.len(), 40);
+            node.server.process.exit_status().is_some()
+        });
+        assert_eq!(ask(&socket, &large).answers.len(), 40);
+        successor.signal(Signal::TERM);
+        assert!(successor.wait_for_exit().success());
+        assert_eq!(try_lookup(&socket, API).unwrap(), [""; 0], "CoreDNS's answer");
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nft nsenter strace"]
+fn a_server_that_is_stuck_is_handed_no_query_after_a_quarter_of_a_second() {
+    isolated(|| {
+        let node = Node::start(DEFAULT);
+        let (socket, name) = (node.client(), "other.internal.demo.k8s.local");
+        let expect_passing = || {
+            // What is handed over after this would wait for ever, however slow the machine.
+            let stuck = Instant::now();
+            wait_until("the heartbeat's life", || stuck.elapsed() >= Duration::from_millis(250));
+            assert_eq!(dns::answers(&ask(&socket, &query(name))), ["192.0.2.84"]);
+        };
+        node.server.process.signal(Signal::STOP);
+        expect_passing();
+        node.server.process.signal(Signal::CONT);
+        wait_until("our names again", || {
+            try_lookup(&socket, "large.internal.demo.k8s.local").is_some_and(|it| !it.is_empty())
+        });
+
+        let _frozen = freeze_threads(&node.server.process, "dns", usize::MAX);
+        // They stop at their next system call, which is a heartbeat away at most.
+        wait_until("the worker to stop", || {
+            // Too large for an entry, so only the worker can answer it.
+            let large = dns::with_edns(query("large.internal.demo.k8s.local"), 1232, false);
+            let reply = node.cluster.pod.run(|| {
+                dns::try_udp(dns_address(V4), &dns::encode(&large), Duration::from_millis(100))
+            });
+            reply.is_ok_and(|reply| dns::decode(&reply).answers.is_empty())
+        });
+        expect_passing();
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
+fn the_end_of_the_attaching_process_fails_liveness_and_no_query() {
+    isolated(|| {
+        let node = Node::start(DEFAULT);
+        let client = node.cluster.ask_steadily(WEB);
+        let health = || testbed::http::get(node.server.site.http, "/health").status;
+        assert_eq!(health(), 200);
+        kill_process(
+            Pid::from_raw(attacher_of(&node.server.process) as i32).unwrap(),
+            Signal::KILL,
+        )
+        .unwrap();
+        wait_until("liveness to fail", || health() != 200);
+        client.assert_no_failure("its end");
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nft nsenter setpriv"]
+fn only_a_process_that_reads_no_packet_is_privileged() {
+    isolated(|| {
+        let cluster = Cluster::start();
+        let granted = "+sys_admin,+net_admin,+net_raw,+net_bind_service";
+        let options = format!("--reuid=65534 --inh-caps={granted} --ambient-caps={granted}");
+        let server = start_server(DEFAULT, |serve| {
+            Process::spawn(&mut crate::kernel_cache::fixture::through_setpriv(serve, &options))
+        });
+        let node = Node { server, cluster };
+        node.ask_kernel(&client(&node.add_pod("veth1", 3), V4), &query(API));
+        for thread in
+            std::fs::read_dir(format!("/proc/{}/task", node.server.process.pid())).unwrap()
+        {
+            let status = std::fs::read_to_string(thread.unwrap().path().join("status")).unwrap();
+            assert!(
+                status.contains("CapPrm:\t0000000000000400") && status.contains("NoNewPrivs:\t1"),
+                "{status}"
+            );
+        }
+        let attacher = attacher_of(&node.server.process);
+        let status = std::fs::read_to_string(format!("/proc/{attacher}/status")).unwrap();
+        assert!(status.contains("CapPrm:\t0000000000203000"), "{status}");
+        // A packet socket that is bound to no protocol receives nothing.
+        let sockets = node
+            .cluster
+            .pod
+            .run(|| std::fs::read_to_string("/proc/thread-self/net/packet"))
+            .unwrap();
+        let protocols =
+            Vec::from_iter(sockets.lines().skip(1).map(|it| it.split_whitespace().nth(3).unwrap()));
+        assert_eq!(protocols, ["0000"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nft nsenter setpriv"]
+fn a_node_where_we_cannot_attach_is_ready_says_why_and_works_as_without_us() {
+    isolated(|| {
+        let cluster = Cluster::start();
+        for (options, folder, cause) in [
+            (
+                "--bounding-set=-bpf,-sys_admin",
+                "/run/netns",
+                "capabilities SYS_ADMIN, NET_ADMIN and NET_RAW",
+            ),
+            ("--bounding-set=-sys_admin", "/run/netns", "it takes the capability SYS_ADMIN"),
+            ("--bounding-set=-net_raw", "/run/netns", "it takes the capability NET_RAW"),
+            ("--nnp", "/run/none", "cannot read /run/none"),
+        ] {
+            let server = start_server(DEFAULT, |serve| {
+                serve.args(["--netns-dir", folder]);
+                Process::spawn(&mut crate::kernel_cache::fixture::through_setpriv(serve, options))
+            });
+            let trouble = status(&server)["trouble"].to_string();
+            assert!(trouble.contains(cause), "{trouble}");
+            server.process.wait_for_log(cause);
+            assert_eq!(testbed::http::get(server.site.http, "/ready").status, 200);
+            assert_eq!(server.metric("sidecar_dns_kernel_cache_pods", &[]), 0.0);
+            assert_eq!(dns::answers(&ask(&client(&cluster.pod, V4), &query(WEB))), ["192.0.2.80"]);
+        }
+    });
+}

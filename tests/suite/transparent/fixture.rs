@@ -1,0 +1,253 @@
+//! A node whose `kube-dns` address leads to CoreDNS in a pod, by a NAT rule as kube-proxy would write it.
+
+use std::net::UdpSocket;
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::Value;
+use testbed::dns::{self, Message};
+use testbed::node::network::{dns_address, ip, lookup};
+use testbed::node::pod::Pod;
+use testbed::process::{Process, command, run};
+use testbed::sidecar::{Sidecar, Site};
+use testbed::steady::SteadyClient;
+use testbed::wait::wait_until;
+
+pub use crate::kernel_cache::fixture::{API, ask, client, query};
+
+pub const V4: &str = "198.51.100.10";
+pub const V6: &str = "2001:db8:5::a";
+/// The addresses of the pod that asks, and of CoreDNS's.
+pub const POD: &str = "203.0.113.2";
+pub const COREDNS: &str = "203.0.113.53";
+/// Its TTL is zero, so each query for it passes.
+pub const UNCACHED: &str = "zero.cluster.local";
+pub const WEB: &str = "web.cluster.local";
+
+/// As the manifests have it: our own names in a block of their own, and the rest to the cluster's DNS.
+pub const DEFAULT: &str = "internal.demo.k8s.local {
+    import common
+    hosts hosts {
+        fallthrough
+    }
+    forward . 198.51.100.10
+}
+. {
+    import common
+    forward . 198.51.100.10
+}";
+
+const ZONE: &str = "
+@      30 SOA   ns admin 1 60 60 60 30
+@      30 NS    ns
+ns     30 A     192.0.2.100
+web    30 A     192.0.2.80
+web    30 AAAA  2001:db8::80
+zero   0  A     192.0.2.81
+short  3  A     192.0.2.82
+pool   30 A     192.0.2.1
+pool   30 A     192.0.2.2
+pool   30 A     192.0.2.3
+*.wild 30 A     192.0.2.83
+";
+
+const COREFILE: &str = r#". {
+    log . "asked {name} {remote} {proto}"
+    template IN A fail.test {
+        rcode SERVFAIL
+    }
+    template IN A refuse.test {
+        rcode REFUSED
+    }
+    template IN A me.test {
+        answer "{{ .Name }} 30 IN A {{ .Remote }}"
+    }
+    template IN A other.internal.demo.k8s.local {
+        answer "{{ .Name }} 30 IN A 192.0.2.84"
+    }
+    file zone cluster.local
+}"#;
+
+/// All but our server.
+pub struct Cluster {
+    pub pod: Pod,
+    pub coredns: Process,
+    files: testbed::scratch::Scratch,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        let (pod, dns_pod) = (Pod::behind_veth("veth0", 2), Pod::behind_veth("vethdns", 53));
+        for setting in ["ipv4/ip_forward", "ipv6/conf/all/forwarding"] {
+            std::fs::write(format!("/proc/sys/net/{setting}"), "1").unwrap();
+        }
+        ip("address add 2001:db8:1::1 dev vethdns nodad");
+        ip("route add default dev vethdns");
+        ip("-6 route add default dev vethdns");
+        let rules = format!(
+            "ip daddr {V4} dnat ip to {COREDNS}; ip6 daddr {V6} dnat ip6 to 2001:db8:1::53;"
+        );
+        nft(&format!(
+            "table inet proxy {{
+                chain prerouting {{ type nat hook prerouting priority -100; {rules} }}
+                chain output {{ type nat hook output priority -100; {rules} }}
+            }}
+            table inet policy {{
+                chain pods {{ type filter hook forward priority 0; }}
+                chain node {{ type filter hook postrouting priority 0; }}
+            }}"
+        ));
+        let files = testbed::scratch::Scratch::default();
+        files.write("zone", ZONE);
+        files.write("Corefile", COREFILE);
+        let coredns = Process::spawn(dns_pod.command("coredns").current_dir(files.root()));
+        for server in [V4, V6] {
+            wait_until("CoreDNS", || lookup(&pod, server, UNCACHED).is_some());
+        }
+        Self { pod, coredns, files }
+    }
+
+    /// The clients of CoreDNS's queries for `name` so far.
+    pub fn askers(&self, name: &str) -> Vec<String> {
+        // CoreDNS logs after it replies, so a later query shows that the log is complete.
+        let sentinel = format!("{}.wild.cluster.local", self.coredns.log().len());
+        Pod::named("vethdns").run(|| dns::tcp(dns_address(COREDNS), &query(&sentinel)));
+        self.coredns.wait_for_log(&sentinel);
+        let (log, prefix) = (self.coredns.log(), format!("asked {name}. "));
+        let lines = log.lines().filter_map(|line| line.split_once(&prefix));
+        lines
+            .map(|(_, rest)| rest.split(' ').next().unwrap().trim_matches(['[', ']']).into())
+            .collect()
+    }
+
+    pub fn file(&self, name: &str, content: &str) -> std::path::PathBuf {
+        self.files.write(name, content)
+    }
+
+    pub fn ask_steadily(&self, name: &str) -> SteadyClient {
+        SteadyClient::start(&self.pod, &[V4, V6].map(dns_address), name)
+    }
+}
+
+pub struct Node {
+    pub server: Sidecar,
+    pub cluster: Cluster,
+}
+
+impl Node {
+    pub fn start(blocks: &str) -> Self {
+        let cluster = Cluster::start();
+        Self { server: start_server(blocks, Process::spawn), cluster }
+    }
+
+    pub fn client(&self) -> UdpSocket {
+        client(&self.cluster.pod, V4)
+    }
+
+    #[track_caller]
+    pub fn ask_kernel(&self, socket: &UdpSocket, query: &Message) -> Message {
+        crate::kernel_cache::fixture::ask_kernel(&self.server, socket, query)
+    }
+
+    pub fn kernel_replies(&self) -> u64 {
+        status(&self.server)["replies"].as_u64().unwrap()
+    }
+
+    #[track_caller]
+    pub fn add_pod(&self, interface: &str, host: u8) -> Pod {
+        let pod = Pod::behind_veth(interface, host);
+        wait_for_interface(&self.server, interface);
+        pod
+    }
+}
+
+pub fn site_with(blocks: &str) -> Site {
+    let site = crate::site();
+    site.files.write(
+        "hosts",
+        crate::kernel_cache::fixture::hosts("192.0.2.5")
+            .replace(" large.k8s", " large.internal.demo.k8s"),
+    );
+    write_corefile(&site, blocks);
+    site
+}
+
+pub fn write_corefile(site: &Site, blocks: &str) {
+    let common = format!("(common) {{\nbind {V4} {V6}\nprometheus {}\ncache 30\n}}", site.http);
+    let probes = format!("probes.test {{\nbind {V4}\nhealth {0}\nready {0}\n}}", site.http);
+    site.files.replace("Corefile", format!("{common}\n{blocks}\n{probes}\n"));
+}
+
+pub fn serve(site: &Site) -> Command {
+    let mut serve = site.serve_command();
+    serve.args(["--intercept", V4, "--intercept", V6]);
+    serve
+}
+
+/// Returns once it is ready.
+pub fn start_server(blocks: &str, spawn: impl FnOnce(&mut Command) -> Process) -> Sidecar {
+    let site = site_with(blocks);
+    let server = Sidecar { process: spawn(&mut serve(&site)), site };
+    wait_until("the server", || server.control(&["status"]).status.success());
+    server
+}
+
+pub fn status(server: &Sidecar) -> Value {
+    let output = server.control(&["status", "--json"]);
+    serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default()["kernel_cache"].take()
+}
+
+#[track_caller]
+pub fn wait_for_interface(server: &Sidecar, name: &str) {
+    let has_it =
+        |status: Value| status["interfaces"].as_array().is_some_and(|it| it.contains(&name.into()));
+    wait_until(&format!("the program on {name}"), || has_it(status(server)));
+}
+
+pub fn nft(rules: &str) {
+    run(command("nft").arg(rules));
+}
+
+/// Stands in for a NetworkPolicy that allows the pod behind `interface` nothing.
+pub fn deny(interface: &str) {
+    nft(&format!("add rule inet policy pods iifname {interface} drop"));
+}
+
+/// Stands in for one that lets only pods reach CoreDNS.
+pub fn deny_the_node() {
+    nft(
+        "add rule inet policy node iif 0 oifname vethdns meta l4proto { tcp, udp } th dport 53 drop",
+    );
+}
+
+/// The pod's addresses for `name`, if a reply comes in the time that the server may hold a query, and more.
+pub fn try_lookup(socket: &UdpSocket, name: &str) -> Option<Vec<String>> {
+    let socket = socket.try_clone().unwrap();
+    let before = socket.read_timeout().unwrap();
+    socket.set_read_timeout(Some(Duration::from_millis(700))).unwrap();
+    socket.send(&dns::encode(&query(name))).unwrap();
+    let reply = dns::receive(&socket).ok();
+    socket.set_read_timeout(before).unwrap();
+    reply.map(|reply| dns::answers(&dns::decode(&reply)))
+}
+
+/// The process that holds SYS_ADMIN.
+pub fn attacher_of(server: &Process) -> u32 {
+    let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", server.pid()));
+    children.unwrap().trim().parse().expect("one child")
+}
+
+/// Keeps the threads of this name from doing anything, for as long as the result lives.
+pub fn freeze_threads(server: &Process, name: &str, limit: usize) -> Process {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().flatten();
+    let named = threads
+        .filter(|it| std::fs::read_to_string(it.path().join("comm")).unwrap().trim() == name);
+    let mut strace = command("strace");
+    strace.args(["--inject=all:delay_enter=60s", "--output=/dev/null"]);
+    for thread in named.take(limit) {
+        strace.arg("--attach").arg(thread.file_name());
+    }
+    let strace = Process::spawn(&mut strace);
+    strace.wait_for_log("attached");
+    strace
+}
