@@ -15,7 +15,7 @@ COPY . .
 RUN --mount=type=cache,id=sidecar-dns-registry-${TARGETARCH},target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,id=sidecar-dns-target-${TARGETARCH},target=/build/target,sharing=locked \
     target=$(rustc --print host-tuple) \
-    && touch build.rs src/lib.rs src/main.rs src/kernel_cache/replay.c \
+    && find build.rs src -type f -exec touch {} + \
     && RUSTFLAGS="-C target-feature=+crt-static" \
         cargo rustc --release --locked --package sidecar-dns --bin sidecar-dns --features kernel-cache \
         --target "$target" -- -C link-arg=-Wl,-z,pack-relative-relocs,-T,src/optional.ld \

@@ -1,43 +1,64 @@
 # docs/chart.md, in the repository, has the whole reference.
 
-# stub:      pods behind a Service, for CoreDNS to forward internal.<clusterName> to
-# daemonset: a cache on every node, at localIP
-# takeover:  the same, answering at clusterDNS too, and falling back to CoreDNS
+# transparent: a cache inside each pod's network, which takes no query away from the cluster's DNS
+# stub:        pods behind a Service, for CoreDNS to forward internal.<clusterName> to
+# takeover:    transparent, and an address on every node, localIP, that falls back to CoreDNS
+# daemonset:   a cache on every node, at localIP alone
 mode: stub
 
-# Required. As `kops get clusters` prints it.
+# As `kops get clusters` prints it. The stub needs it. Without it, the other modes serve no API names.
 clusterName: ""
 
-# Required for daemonset and takeover: the address of the kube-dns Service.
+# For the node modes: runs the stub too.
+stub:
+  enabled: false
+
+# The Service of the cluster's DNS, as NAMESPACE/NAME.
+dnsService: kube-system/kube-dns
+# For takeover and daemonset: that Service's address. Helm finds it, unless it only renders the chart.
 clusterDNS: ""
 clusterDomain: cluster.local
 # The address on every node. By default 169.254.20.11, or fd00:90de:d95::2 if clusterDNS is IPv6.
 localIP: ""
 
+# For transparent and takeover, who resolves names outside the cluster:
+# cluster: CoreDNS
+# node:    the node's resolvers, as with NodeLocal DNSCache. Policies on names, such as Cilium's, then stop working.
+outsideNames: cluster
+
+# For the node modes. Sizes are in answers, and times in seconds.
+cache:
+  size: 9984
+  ttl: 30
+  denialSize: 9984
+  denialTTL: 5
+
+# Where the container runtime keeps pods' network namespaces.
+netnsDir: /var/run/netns
+
 # Serve the node's /etc/hosts beside the EndpointSlices. Without it, the stub passes Pod Security "restricted".
 hostsFile: true
 
-# For daemonset and takeover, behind NAT64.
+# For the node modes, behind NAT64.
 dns64:
   enabled: false
   prefix: 64:ff9b::/96
 
-# For daemonset and takeover: the pods' interfaces, such as ["veth*"], to answer repeated queries in the kernel.
-# It answers before NetworkPolicy is applied.
+# For daemonset: ["*"] answers repeated queries in the kernel. The other node modes always do.
 kernelCache: []
-# For daemonset and takeover: deny most names of a pod's search list on the node.
+# For the node modes: deny most names of a pod's search list on the node.
 searchShortcut: false
 
 # More directives for every server block, such as `log`.
 extraDirectives: ""
-# More server blocks. In daemonset and takeover, give each `import common`.
+# More server blocks. In the node modes, give each `import common`.
 extraCorefile: ""
 # Replaces the generated Corefile. It must have `health :9254`, and in the stub `ready :9254` and port 1053.
 corefile: ""
 
 image:
-  # No image is published: name the one that you pushed.
-  repository: sidecar-dns
+  # Required. No image is published: name the one that you pushed.
+  repository: ""
   # By default the chart's appVersion.
   tag: ""
   digest: ""
@@ -46,6 +67,13 @@ imagePullSecrets: []
 
 # For the server's container. Each replaces only its own default, and 0 removes it.
 resources: {}
+
+# For the DaemonSet. By default the old pod stops only once the new one serves beside it.
+updateStrategy: {}
+
+# For the pod. Under enforcing SELinux, the node modes need { type: spc_t }.
+seLinuxOptions: {}
+appArmorProfile: {}
 
 # For the stub.
 replicas: 2

@@ -3,7 +3,3 @@ kind: Kustomization
 
 resources:
   - rbac.yaml
-  - other-namespace.yaml
-
-configurations:
-  - label-fields.yaml

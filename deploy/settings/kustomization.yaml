@@ -12,19 +12,22 @@ configMapGenerator:
   - name: sidecar-dns-settings
     namespace: kube-system
     literals:
-      # As `kops get clusters` prints it.
+      # As `kops get clusters` prints it. deploy/transparent can do without, and then serves no API names.
       - CLUSTER_NAME=demo.k8s.local
 
-      # The rest is for deploy/daemonset and deploy/takeover.
+      # These two are for deploy/daemonset and deploy/takeover.
       # Its address on every node. NodeLocal DNSCache has 169.254.20.10.
       - LOCAL_IP=169.254.20.11
-      # The kube-dns Service's address, and the domain that CoreDNS serves.
+      # The kube-dns Service's address.
       - CLUSTER_DNS=100.64.0.10
+
+      # The rest is for deploy/transparent too.
+      # The domain that CoreDNS serves.
       - CLUSTER_DOMAIN=cluster.local
       # Behind NAT64: DNS64=dns64, and the prefix unless it is 64:ff9b::/96.
       - DNS64=
       - DNS64_PREFIX=
-      # The pods' interfaces, such as veth*, to answer repeated queries in the kernel. Read docs/kernel-cache.md first.
+      # KERNEL_CACHE=* makes deploy/daemonset answer repeated queries in the kernel. The other two always do.
       - KERNEL_CACHE=
       # SEARCH_SHORTCUT=search_shortcut denies most names of a pod's search list on the node.
       - SEARCH_SHORTCUT=

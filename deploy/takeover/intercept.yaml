@@ -13,13 +13,19 @@ spec:
           args: [setup-node, $(LOCAL_IP), --intercept, $(CLUSTER_DNS)]
       containers:
         - name: sidecar-dns
-          args: [-conf, /etc/sidecar-dns/Corefile, --kernel-cache=$(KERNEL_CACHE), --intercept, $(CLUSTER_DNS)]
-          # The server listens only once it has taken over, and may rightly wait for ever.
+          args: [-conf, /etc/sidecar-dns/Corefile, --intercept, $(CLUSTER_DNS), --intercept, kube-system/kube-dns]
+          # Only a process that reads no packet keeps the last four.
+          securityContext:
+            capabilities:
+              add: [NET_BIND_SERVICE, SYS_ADMIN, NET_ADMIN, NET_RAW, BPF]
+          volumeMounts:
+            - { name: sidecar-dns-netns, mountPath: /var/run/netns, readOnly: true, mountPropagation: HostToContainer }
+          # The server does not listen while another program has its address, and may rightly wait for ever.
           startupProbe:
             httpGet: { path: /health, port: 9254 }
             periodSeconds: 1
             failureThreshold: 100000000
-          # A hung server keeps its sockets, and so the queries, until it is killed.
+          # While a server hangs, our own names do not resolve.
           livenessProbe:
             periodSeconds: 2
             timeoutSeconds: 2
@@ -27,3 +33,6 @@ spec:
             terminationGracePeriodSeconds: 2
         - name: watch-node
           args: [setup-node, $(LOCAL_IP), --intercept, $(CLUSTER_DNS), --watch]
+      volumes:
+        - name: sidecar-dns-netns
+          hostPath: { path: /var/run/netns, type: DirectoryOrCreate }

@@ -1,4 +1,4 @@
-# The DaemonSet, answering pods' queries to the kube-dns address too. CoreDNS gets them whenever it cannot.
+# deploy/transparent, and an address on every node that falls back to CoreDNS:
 #
 #   kubectl apply -k deploy/takeover
 #
@@ -9,13 +9,11 @@ kind: Kustomization
 resources:
   - ../daemonset
 
+components:
+  - ../rbac/kube-dns
+
 patches:
   - path: intercept.yaml
-  # NET_RAW makes the transparent sockets, and is then given up.
-  - target:
-      kind: DaemonSet
-    patch: |
-      - { op: add, path: /spec/template/spec/containers/0/securityContext/capabilities/add/-, value: NET_RAW }
 
 configMapGenerator:
   - name: sidecar-dns

@@ -130,7 +130,7 @@ impl State {
         let shared =
             service.caches().map(|it| it.settings.success.capacity + it.settings.denial.capacity);
         // Pods hold copies of the same answers, and one of them may fill only half.
-        self.entries.capacity = MIN_CAPACITY.max(2 * shared.sum::<usize>());
+        self.entries.capacity = MIN_CAPACITY.max(2 * shared.max().unwrap_or(0));
         self.views.replace(service);
     }
 

@@ -10,22 +10,61 @@
 {{ with .Values.extraDirectives }}{{ trim . | nindent 4 }}{{ end }}
 {{- end }}
 
+{{/* Takes root, and optionally the directives' zone and whether they fall through. */}}
 {{- define "sidecar-dns.corefile.sources" }}
-    endpoints {
+    endpoints {{ with .zone }}{{ . }} {{ end }}{
         cluster {$CLUSTER_NAME}
         state /tmp/endpoints.json
+        {{- if .fallthrough }}
+        fallthrough
+        {{- end }}
     }
-    {{- if .Values.hostsFile }}
-    hosts /node/etc/hosts {
+    {{- if .root.Values.hostsFile }}
+    hosts /node/etc/hosts {{ with .zone }}{{ . }} {{ end }}{
         ttl 30
         loopback {$NODE_IP}
+        {{- if .fallthrough }}
+        fallthrough
+        {{- end }}
     }
     {{- end }}
 {{- end }}
 
+{{- define "sidecar-dns.corefile.probes" }}
+    health :9254 {
+        lameduck 6s
+    }
+    ready :9254
+    reload
+{{- end }}
+
+{{- define "sidecar-dns.corefile.limits" }}
+        success {{ int .Values.cache.size }} {{ int .Values.cache.ttl }}
+        denial {{ int .Values.cache.denialSize }} {{ int .Values.cache.denialTTL }}
+{{- end }}
+
+{{- define "sidecar-dns.corefile.searchShortcut" }}
+    {{- if .Values.searchShortcut }}
+    search_shortcut
+    {{- end }}
+{{- end }}
+
+{{- define "sidecar-dns.corefile.dns64" }}
+    {{- if .Values.dns64.enabled }}
+    dns64 {{ .Values.dns64.prefix }}
+    {{- end }}
+{{- end }}
+
+{{- define "sidecar-dns.corefile.nodeResolvers" }}
+    loop
+    forward . /etc/resolv.conf {
+        failover SERVFAIL
+    }
+{{- end }}
+
 {{- define "sidecar-dns.corefile.stub" }}
 internal.{$CLUSTER_NAME}:1053 {
-    {{- include "sidecar-dns.corefile.sources" . }}
+    {{- include "sidecar-dns.corefile.sources" (dict "root" .) }}
     errors
     prometheus :9254
     ready :9254
@@ -33,6 +72,81 @@ internal.{$CLUSTER_NAME}:1053 {
         lameduck 5s
     }
     {{- include "sidecar-dns.corefile.extraDirectives" . }}
+}
+{{- end }}
+
+{{- define "sidecar-dns.corefile.transparent" }}
+{{- $cluster := print "service://" .Values.dnsService }}
+(common) {
+    bind {{ $cluster }}
+    errors
+    prometheus :9254
+    cache {
+        {{- include "sidecar-dns.corefile.limits" . }}
+    }
+    {{- include "sidecar-dns.corefile.extraDirectives" . }}
+}
+
+{$CLUSTER_DOMAIN}:53 in-addr.arpa:53 ip6.arpa:53 {
+    import common
+    {{- include "sidecar-dns.corefile.searchShortcut" . }}
+    forward . {{ $cluster }}
+}
+
+.:53 {
+    import common
+    {{- include "sidecar-dns.corefile.dns64" . }}
+    {{- if eq .Values.outsideNames "node" }}
+    {{- include "sidecar-dns.corefile.nodeResolvers" . }}
+    {{- else }}
+    forward . {{ $cluster }}
+    {{- end }}
+    {{- include "sidecar-dns.corefile.probes" . }}
+}
+{{- if .Values.clusterName }}
+
+internal.{$CLUSTER_NAME}:53 {
+    import common
+    {{- include "sidecar-dns.corefile.sources" (dict "root" . "fallthrough" true) }}
+    forward . {{ $cluster }}
+}
+{{- end }}
+{{- end }}
+
+{{- define "sidecar-dns.corefile.takeover" }}
+{{- $onNode := eq .Values.outsideNames "node" }}
+(common) {
+    bind {$LOCAL_IP} {$CLUSTER_DNS}
+    errors
+    prometheus :9254
+    cache {
+        {{- include "sidecar-dns.corefile.limits" . }}
+        serve_stale 1h verify
+    }
+    {{- include "sidecar-dns.corefile.extraDirectives" . }}
+}
+
+{$CLUSTER_DOMAIN}:53 {{ if $onNode }}in-addr.arpa:53 ip6.arpa:53 {{ end }}{
+    import common
+    {{- include "sidecar-dns.corefile.searchShortcut" . }}
+    forward . {$CLUSTER_DNS} {
+        force_tcp
+    }
+}
+
+.:53 {
+    import common
+    {{- include "sidecar-dns.corefile.dns64" . }}
+    {{- if .Values.clusterName }}
+    {{- include "sidecar-dns.corefile.sources" (dict "root" . "zone" "internal.{$CLUSTER_NAME}" "fallthrough" true) }}
+    {{- end }}
+    {{- if $onNode }}
+    {{- include "sidecar-dns.corefile.nodeResolvers" . }}
+    {{- else }}
+    loop
+    forward . {$CLUSTER_DNS}
+    {{- end }}
+    {{- include "sidecar-dns.corefile.probes" . }}
 }
 {{- end }}
 
@@ -44,22 +158,19 @@ internal.{$CLUSTER_NAME}:1053 {
     prometheus :9254
     {{- include "sidecar-dns.corefile.extraDirectives" . }}
 }
+{{- if .Values.clusterName }}
 
 internal.{$CLUSTER_NAME}:53 {
     import common
-    {{- include "sidecar-dns.corefile.sources" . }}
-    health :9254 {
-        lameduck 6s
-    }
-    ready :9254
-    reload
+    {{- include "sidecar-dns.corefile.sources" (dict "root" .) }}
+    {{- include "sidecar-dns.corefile.probes" . }}
 }
+{{- end }}
 
 (cluster) {
     import common
     cache {
-        success 9984 30
-        denial 9984 5
+        {{- include "sidecar-dns.corefile.limits" . }}
         serve_stale 1h verify
     }
     loop
@@ -70,9 +181,7 @@ internal.{$CLUSTER_NAME}:53 {
 
 {$CLUSTER_DOMAIN}:53 {
     import cluster
-    {{- if .Values.searchShortcut }}
-    search_shortcut
-    {{- end }}
+    {{- include "sidecar-dns.corefile.searchShortcut" . }}
 }
 
 in-addr.arpa:53 ip6.arpa:53 {
@@ -81,64 +190,15 @@ in-addr.arpa:53 ip6.arpa:53 {
 
 .:53 {
     import common
-    {{- if .Values.dns64.enabled }}
-    dns64 {{ .Values.dns64.prefix }}
-    {{- end }}
-    cache 30 {
+    {{- include "sidecar-dns.corefile.dns64" . }}
+    cache {
+        success {{ int .Values.cache.size }} {{ int .Values.cache.ttl }}
+        denial {{ int .Values.cache.denialSize }} {{ int .Values.cache.ttl }}
         serve_stale 1h verify
     }
-    loop
-    forward . /etc/resolv.conf {
-        failover SERVFAIL
-    }
-}
-{{- end }}
-
-{{- define "sidecar-dns.corefile.takeover" }}
-(common) {
-    bind {$LOCAL_IP} {$CLUSTER_DNS}
-    errors
-    prometheus :9254
-    cache 30 {
-        denial 9984 5
-        serve_stale 1h verify
-    }
-    {{- include "sidecar-dns.corefile.extraDirectives" . }}
-}
-
-{$CLUSTER_DOMAIN}:53 {
-    import common
-    {{- if .Values.searchShortcut }}
-    search_shortcut
+    {{- include "sidecar-dns.corefile.nodeResolvers" . }}
+    {{- if not .Values.clusterName }}
+    {{- include "sidecar-dns.corefile.probes" . }}
     {{- end }}
-    forward . {$CLUSTER_DNS} {
-        force_tcp
-    }
-}
-
-.:53 {
-    import common
-    {{- if .Values.dns64.enabled }}
-    dns64 {{ .Values.dns64.prefix }}
-    {{- end }}
-    endpoints internal.{$CLUSTER_NAME} {
-        cluster {$CLUSTER_NAME}
-        state /tmp/endpoints.json
-        fallthrough
-    }
-    {{- if .Values.hostsFile }}
-    hosts /node/etc/hosts internal.{$CLUSTER_NAME} {
-        ttl 30
-        loopback {$NODE_IP}
-        fallthrough
-    }
-    {{- end }}
-    loop
-    forward . {$CLUSTER_DNS}
-    health :9254 {
-        lameduck 6s
-    }
-    ready :9254
-    reload
 }
 {{- end }}

@@ -4,6 +4,21 @@
 {{ .Release.Name | trimSuffix $suffix | replace "." "-" }}{{ $suffix }}
 {{- end }}
 
+{{/* Takes root and a template's name, and runs that for each workload: the mode's, and a stub beside it. */}}
+{{- define "sidecar-dns.eachWorkload" -}}
+{{ include .template .root }}
+{{- if and .root.Values.stub.enabled (ne .root.Values.mode "stub") }}
+{{- /* These are about the node's server. */}}
+{{- $values := omit .root.Values "tolerations" "priorityClassName" "resources" "affinity" }}
+{{- $_ := set $values "mode" "stub" }}
+{{- range list "corefile" "extraCorefile" "extraDirectives" }}
+{{- $_ := set $values . "" }}
+{{- end }}
+---
+{{ include .template (merge (dict "Values" $values) (pick .root "Release" "Chart")) }}
+{{- end }}
+{{- end }}
+
 {{- define "sidecar-dns.selector" -}}
 k8s-app: {{ include "sidecar-dns.name" . }}
 {{- end }}
@@ -27,8 +42,46 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/* As JSON. It is empty if Helm only renders the chart, or there is no such Service. */}}
+{{- define "sidecar-dns.dnsServiceIPs" -}}
+{{- $parts := splitList "/" .Values.dnsService -}}
+{{ lookup "v1" "Service" (first $parts) (last $parts) | dig "spec" "clusterIPs" list | toJson }}
+{{- end }}
+
+{{- define "sidecar-dns.clusterDNS" -}}
+{{ .Values.clusterDNS | default (include "sidecar-dns.dnsServiceIPs" . | fromJsonArray | first) | default "" }}
+{{- end }}
+
+{{/*
+The stub's address, if it can be known before the Service is made. An add-on takes a free one just after kube-dns's,
+since Kubernetes keeps the first addresses of the range for Services that ask for one.
+*/}}
+{{- define "sidecar-dns.stubIP" -}}
+{{- $name := print (.Release.Name | trimSuffix "-stub" | replace "." "-") "-stub" }}
+{{- $address := .Values.service.clusterIP | default (lookup "v1" "Service" .Release.Namespace $name | dig "spec" "clusterIP" "") }}
+{{- if and (not $address) .Values.stub.enabled }}
+{{- $kubeDNS := include "sidecar-dns.dnsServiceIPs" . | fromJsonArray | first | default "" }}
+{{- if regexMatch "(\\.10|::a)$" $kubeDNS }}
+{{- $taken := list }}
+{{- range (lookup "v1" "Service" "" "").items }}
+{{- $taken = concat $taken (dig "spec" "clusterIPs" list .) }}
+{{- end }}
+{{- range contains ":" $kubeDNS | ternary (list "f" "e" "d" "c" "b") (list "15" "14" "13" "12" "11") }}
+{{- $candidate := regexReplaceAll "(10|a)$" $kubeDNS . }}
+{{- $address = has $candidate $taken | ternary $address $candidate }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $address }}
+{{- end }}
+
+{{/* Nonempty if the server attaches to pods. */}}
+{{- define "sidecar-dns.attaches" -}}
+{{ if or (has .Values.mode (list "transparent" "takeover")) (and (eq .Values.mode "daemonset") .Values.kernelCache) }}true{{ end }}
+{{- end }}
+
 {{- define "sidecar-dns.localIP" -}}
-{{ .Values.localIP | default (contains ":" .Values.clusterDNS | ternary "fd00:90de:d95::2" "169.254.20.11") }}
+{{ .Values.localIP | default (contains ":" (include "sidecar-dns.clusterDNS" .) | ternary "fd00:90de:d95::2" "169.254.20.11") }}
 {{- end }}
 
 {{/* Takes the list of capabilities to add. */}}

@@ -28,6 +28,15 @@ dnsPolicy: Default
 {{ dict $key . | toYaml }}
 {{- end }}
 {{- end }}
+{{- $profiles := dict }}
+{{- range list "seLinuxOptions" "appArmorProfile" }}
+{{- if get $values . }}
+{{- $_ := set $profiles . (get $values .) }}
+{{- end }}
+{{- end }}
+{{- with $profiles }}
+securityContext: {{ toJson . }}
+{{- end }}
 volumes:
   - name: sidecar-dns-config
     downwardAPI:
@@ -35,7 +44,7 @@ volumes:
         - path: Corefile
           fieldRef:
             fieldPath: metadata.annotations['sidecar-dns/Corefile']
-  {{- if $values.hostsFile }}
+  {{- if and $values.hostsFile $values.clusterName }}
   - name: sidecar-dns-hosts
     hostPath:
       path: /etc/hosts
@@ -45,6 +54,10 @@ volumes:
   - name: sidecar-dns-tmp
     emptyDir:
       sizeLimit: 8Mi
+  {{- if include "sidecar-dns.attaches" .root }}
+  - name: sidecar-dns-netns
+    hostPath: { path: {{ quote $values.netnsDir }}, type: DirectoryOrCreate }
+  {{- end }}
 {{- end }}
 
 {{- define "sidecar-dns.containerImage" -}}
@@ -61,8 +74,10 @@ imagePullPolicy: {{ . }}
 env:
   - { name: CLUSTER_NAME, value: {{ quote $values.clusterName }} }
   {{- if ne $values.mode "stub" }}
-  - { name: CLUSTER_DNS, value: {{ quote $values.clusterDNS }} }
   - { name: CLUSTER_DOMAIN, value: {{ quote $values.clusterDomain }} }
+  {{- end }}
+  {{- if has $values.mode (list "takeover" "daemonset") }}
+  - { name: CLUSTER_DNS, value: {{ include "sidecar-dns.clusterDNS" .root | quote }} }
   - { name: LOCAL_IP, value: {{ include "sidecar-dns.localIP" .root | quote }} }
   {{- end }}
   - name: NODE_IP
@@ -81,8 +96,11 @@ resources:
   {{- end }}
 volumeMounts:
   - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
-  {{- if $values.hostsFile }}
+  {{- if and $values.hostsFile $values.clusterName }}
   - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
   {{- end }}
   - { name: sidecar-dns-tmp, mountPath: /tmp }
+  {{- if include "sidecar-dns.attaches" .root }}
+  - { name: sidecar-dns-netns, mountPath: /var/run/netns, readOnly: true, mountPropagation: HostToContainer }
+  {{- end }}
 {{- end }}

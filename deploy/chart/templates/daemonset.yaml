@@ -10,19 +10,26 @@ resources:
 {{- if ne .Values.mode "stub" }}
 {{- $pod := dict "root" . "defaults" (include "sidecar-dns.nodeDefaults" . | fromYaml) }}
 {{- $isTakeover := eq .Values.mode "takeover" }}
-{{- $intercept := $isTakeover | ternary (list "--intercept" .Values.clusterDNS) list }}
-{{- $setup := concat (list "setup-node" (include "sidecar-dns.localIP" .)) $intercept }}
+{{- $hasLocalIP := ne .Values.mode "transparent" }}
 {{- $args := list "-conf" "/etc/sidecar-dns/Corefile" }}
-{{- $capabilities := list "NET_BIND_SERVICE" }}
-{{- with .Values.kernelCache }}
-{{- range . }}
+{{- $setup := list }}
+{{- $capabilities := list }}
+{{- if $hasLocalIP }}
+{{- $fallback := $isTakeover | ternary (list "--intercept" (include "sidecar-dns.clusterDNS" .)) list }}
+{{- $setup = concat (list "setup-node" (include "sidecar-dns.localIP" .)) $fallback }}
+{{- $args = concat $args $fallback }}
+{{- $capabilities = list "NET_BIND_SERVICE" }}
+{{- end }}
+{{- if eq .Values.mode "daemonset" }}
+{{- range .Values.kernelCache }}
 {{- $args = append $args (print "--kernel-cache=" .) }}
 {{- end }}
-{{- $capabilities = concat $capabilities (list "BPF" "NET_ADMIN") }}
+{{- else }}
+{{- $args = concat $args (list "--intercept" .Values.dnsService) }}
 {{- end }}
-{{- if $isTakeover }}
-{{- $args = concat $args $intercept }}
-{{- $capabilities = append $capabilities "NET_RAW" }}
+{{- if include "sidecar-dns.attaches" . }}
+{{- /* Only a process that reads no packet keeps them. */}}
+{{- $capabilities = concat $capabilities (list "SYS_ADMIN" "NET_ADMIN" "NET_RAW" "BPF") }}
 {{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -31,9 +38,13 @@ metadata:
 spec:
   # A new pod that fails soon after it is ready stops the rollout.
   minReadySeconds: 5
+  {{- with .Values.updateStrategy }}
+  updateStrategy: {{ toJson . }}
+  {{- else }}
   # The old pod stops only once the new one serves beside it.
   updateStrategy:
     rollingUpdate: { maxSurge: 10%, maxUnavailable: 0 }
+  {{- end }}
   selector:
     matchLabels:
       {{- include "sidecar-dns.selector" . | nindent 6 }}
@@ -47,6 +58,7 @@ spec:
       # Or a Corefile from NodeLocal DNSCache would forward to its kube-dns-upstream Service, which goes with it.
       enableServiceLinks: false
       {{- end }}
+      {{- if $hasLocalIP }}
       initContainers:
         - name: setup-node
           {{- include "sidecar-dns.containerImage" . | nindent 10 }}
@@ -55,6 +67,7 @@ spec:
             requests: { cpu: 10m, memory: 16Mi }
             limits: { cpu: "1", memory: 64Mi }
           {{- include "sidecar-dns.securityContext" (list "NET_ADMIN") | nindent 10 }}
+      {{- end }}
       containers:
         # No ports are declared: they would become host ports, and keep the new pod off the node.
         - name: sidecar-dns
@@ -68,18 +81,19 @@ spec:
           livenessProbe:
             httpGet: { path: /health, port: 9254 }
             {{- if $isTakeover }}
-            # A hung server keeps its sockets, and so the queries, until it is killed.
+            # While a server hangs, our own names do not resolve.
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 3
             terminationGracePeriodSeconds: 2
-          # The server listens only once it has taken over, and may rightly wait for ever.
+          # The server does not listen while another program has its address, and may rightly wait for ever.
           startupProbe:
             httpGet: { path: /health, port: 9254 }
             periodSeconds: 1
             failureThreshold: 100000000
             {{- end }}
           {{- include "sidecar-dns.securityContext" $capabilities | nindent 10 }}
+        {{- if $hasLocalIP }}
         # Puts back what is removed from the node. It reads no packets.
         - name: watch-node
           {{- include "sidecar-dns.containerImage" . | nindent 10 }}
@@ -88,4 +102,5 @@ spec:
             requests: { cpu: 1m, memory: 8Mi }
             limits: { cpu: "1", memory: 64Mi }
           {{- include "sidecar-dns.securityContext" (list "NET_ADMIN") | nindent 10 }}
+        {{- end }}
 {{- end }}

@@ -1,5 +1,6 @@
+{{- define "sidecar-dns.networkPolicy" }}
 {{- with .Values.networkPolicy }}
-{{- if .enabled -}}
+{{- if and .enabled (eq $.Values.mode "stub") -}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -30,3 +31,6 @@ spec:
     {{- end }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{- include "sidecar-dns.eachWorkload" (dict "root" . "template" "sidecar-dns.networkPolicy") }}

@@ -1,3 +1,4 @@
+{{- define "sidecar-dns.podMonitor" }}
 {{- if .Values.podMonitor.enabled -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
@@ -21,3 +22,6 @@ spec:
         - { sourceLabels: [__meta_kubernetes_pod_ip], regex: "(.*:.*)", replacement: "[$1]:9254", targetLabel: __address__ }
         {{- end }}
 {{- end }}
+{{- end }}
+
+{{- include "sidecar-dns.eachWorkload" (dict "root" . "template" "sidecar-dns.podMonitor") }}

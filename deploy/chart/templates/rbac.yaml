@@ -1,10 +1,19 @@
+{{- define "sidecar-dns.rbac" }}
 {{- $name := include "sidecar-dns.name" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "sidecar-dns.metadata" (dict "root" .) | nindent 2 }}
 {{- /* The API server's own EndpointSlice is in default; those that kOps labels are in kube-system. */}}
-{{- range $namespace, $role := dict "default" (regexReplaceAll "-(stub|node)$" $name "-apiserver-$1") "kube-system" $name }}
+{{- $roles := dict }}
+{{- if .Values.clusterName }}
+{{- $roles = dict "default" (regexReplaceAll "-(stub|node)$" $name "-apiserver-$1") "kube-system" $name }}
+{{- end }}
+{{- $dns := has .Values.mode (list "transparent" "takeover") | ternary (splitList "/" .Values.dnsService) list }}
+{{- with $dns }}
+{{- $roles = merge $roles (dict (first .) $name) }}
+{{- end }}
+{{- range $namespace, $role := $roles }}
 {{- $metadata := include "sidecar-dns.metadata" (dict "root" $ "name" $role "namespace" $namespace) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -15,6 +24,12 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  {{- if eq $namespace (first $dns | toString) }}
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [{{ last $dns | quote }}]
+    verbs: [list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -29,3 +44,6 @@ subjects:
     name: {{ $name }}
     namespace: {{ quote $.Release.Namespace }}
 {{- end }}
+{{- end }}
+
+{{- include "sidecar-dns.eachWorkload" (dict "root" . "template" "sidecar-dns.rbac") }}

@@ -16,6 +16,7 @@ resources:
   limits: { cpu: "1", memory: 64Mi }
 {{- end }}
 
+{{- define "sidecar-dns.stub" }}
 {{- if eq .Values.mode "stub" }}
 {{- $pod := dict "root" . "defaults" (include "sidecar-dns.stubDefaults" . | fromYaml) -}}
 apiVersion: apps/v1
@@ -70,7 +71,7 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  {{- with .Values.service.clusterIP }}
+  {{- with .Values.stub.enabled | ternary (include "sidecar-dns.stubIP" .) .Values.service.clusterIP }}
   clusterIP: {{ quote . }}
   {{- end }}
   selector:
@@ -80,3 +81,6 @@ spec:
     - { name: dns-tcp, port: 53, targetPort: 1053, protocol: TCP }
     - { name: metrics, port: 9254, targetPort: metrics }
 {{- end }}
+{{- end }}
+
+{{- include "sidecar-dns.eachWorkload" (dict "root" . "template" "sidecar-dns.stub") }}

@@ -1,9 +1,13 @@
 {{- /* Mistakes that a schema could not explain, such as those that span several values. */}}
 {{- with .Values }}
 
-{{- $_ := required "clusterName is required: give it as `kops get clusters` prints it" .clusterName }}
+{{- $_ := required "image.repository is required: no image is published, so name the one that you pushed" .image.repository }}
+{{- $hasStub := or (eq .mode "stub") .stub.enabled }}
+{{- if and $hasStub (not .clusterName) }}
+{{- fail "clusterName is required for the stub: give it as `kops get clusters` prints it" }}
+{{- end }}
 
-{{- $generated := dict "dns64" .dns64.enabled "searchShortcut" .searchShortcut }}
+{{- $generated := dict "dns64" .dns64.enabled "searchShortcut" .searchShortcut "outsideNames" (eq .outsideNames "node") }}
 {{- range $name, $isSet := merge (dict "extraDirectives" .extraDirectives) $generated }}
 {{- if and $isSet $.Values.corefile }}
 {{- fail (printf "%s changes the generated Corefile, which corefile replaces: write it there" $name) }}
@@ -12,28 +16,60 @@
 
 {{- if eq .mode "stub" }}
 
-{{- range $name, $isSet := merge (dict "localIP" .localIP "kernelCache" .kernelCache) $generated }}
+{{- range $name, $isSet := merge (dict "localIP" .localIP "kernelCache" .kernelCache "updateStrategy" .updateStrategy) $generated }}
 {{- if $isSet }}
-{{- fail (printf "%s needs mode daemonset or takeover" $name) }}
+{{- fail (printf "%s needs mode transparent, takeover or daemonset" $name) }}
 {{- end }}
 {{- end }}
 
 {{- else }}
 
 {{- range $name, $isSet := dict "networkPolicy" .networkPolicy.enabled "service.clusterIP" .service.clusterIP }}
-{{- if $isSet }}
-{{- fail (printf "%s needs mode stub: the other modes run in the node's network" $name) }}
+{{- if and $isSet (not $hasStub) }}
+{{- fail (printf "%s needs mode stub, or stub.enabled: the other modes run in the node's network" $name) }}
 {{- end }}
 {{- end }}
+{{- if regexMatch "(?m)^\\s*cache(\\s|$)" .extraDirectives }}
+{{- fail "extraDirectives has `cache`, which a block may have only once: use the values under cache" }}
+{{- end }}
+
+{{- /* Two would share a node's port 9254. Nodes are taken to differ if a selector or an affinity may keep them apart. */}}
+{{- range $other := (lookup "apps/v1" "DaemonSet" "" "").items }}
+{{- $pod := $other.spec.template.spec }}
+{{- $isSelf := and (eq $other.metadata.name (include "sidecar-dns.name" $)) (eq $other.metadata.namespace $.Release.Namespace) }}
+{{- $isApart := or $pod.affinity $.Values.affinity }}
+{{- range $key, $value := $pod.nodeSelector }}
+{{- $isApart = or $isApart (ne $value (dig $key $value ($.Values.nodeSelector | default dict))) }}
+{{- end }}
+{{- if and $pod.hostNetwork (eq (first $pod.containers).name "sidecar-dns") (not $isSelf) (not $isApart) }}
+{{- fail (printf "the DaemonSet %s/%s already runs sidecar-dns on these nodes: upgrade that one, or keep the two apart by nodeSelector" $other.metadata.namespace $other.metadata.name) }}
+{{- end }}
+{{- end }}
+
+{{- $found := include "sidecar-dns.dnsServiceIPs" $ | fromJsonArray }}
+{{- if and (not $found) (not .clusterDNS) (lookup "v1" "Namespace" "" "default") }}
+{{- fail (printf "there is no Service %s: set dnsService to the one of the cluster's DNS" .dnsService) }}
+{{- end }}
+{{- if and $found .clusterDNS (not (has .clusterDNS $found)) }}
+{{- fail (printf "clusterDNS is %s, but %s has %s: leave it out, or set dnsService" .clusterDNS .dnsService (join " and " $found)) }}
+{{- end }}
+
+{{- if eq .mode "transparent" }}
+{{- if .localIP }}
+{{- fail "localIP needs mode takeover or daemonset" }}
+{{- end }}
+{{- else }}
+{{- $clusterDNS := include "sidecar-dns.clusterDNS" $ | required "clusterDNS is required when Helm cannot ask the cluster for it" }}
 {{- $localIP := include "sidecar-dns.localIP" $ }}
-{{- if eq $localIP .clusterDNS }}
+{{- if eq $localIP $clusterDNS }}
 {{- fail "localIP must differ from clusterDNS, which is the address of the kube-dns Service" }}
 {{- end }}
 {{- if regexMatch "^(127\\.|0\\.0\\.0\\.0$|::1?$|(?i)fe80:)" $localIP }}
 {{- fail "localIP must be an address that pods can reach, such as 169.254.20.11 or one in fd00::/8" }}
 {{- end }}
-{{- if and (eq .mode "takeover") (ne (contains ":" $localIP) (contains ":" .clusterDNS)) }}
+{{- if and (eq .mode "takeover") (ne (contains ":" $localIP) (contains ":" $clusterDNS)) }}
 {{- fail "localIP must be of the same IP family as clusterDNS, to fall back to it" }}
+{{- end }}
 {{- end }}
 
 {{- end }}

@@ -95,34 +95,38 @@ impl Rule {
     }
 }
 
-impl Handler for Rewriter {
-    /// Each rule is tried once, and the lookup then only goes on down the block, so rules cannot loop.
-    fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
-        let mut new = Rewritten {
-            name: lookup.name.fqdn(),
-            record_type: lookup.record_type,
-            edits: Vec::new(),
-        };
+impl Rewriter {
+    /// `None` if no rule matches. Each is tried once, and the lookup then only goes on down the block, so rules
+    /// cannot loop.
+    fn rewrite(&self, lookup: &Lookup<'_>, matched: impl Fn(&Located<Rewrite>, &Rewritten)) -> Option<Rewritten> {
+        let mut new = Rewritten { name: lookup.name.fqdn(), record_type: lookup.record_type, edits: Vec::new() };
         let mut has_matched = false;
-        for Located { value: Rewrite { stops, rule }, at } in &self.0 {
-            if !rule.apply(&mut new) {
+        for rewrite in &self.0 {
+            if !rewrite.rule.apply(&mut new) {
                 continue;
             }
             has_matched = true;
+            matched(rewrite, &new);
+            // A name that has grown too long cannot come back.
+            if rewrite.stops || new.name.len() > names::MAX_TEXT {
+                break;
+            }
+        }
+        has_matched.then_some(new)
+    }
+}
+
+impl Handler for Rewriter {
+    fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
+        let explain = |Located { value: Rewrite { rule, .. }, at }: &Located<Rewrite>, new: &Rewritten| {
             driver.explain(|trace| {
                 trace.note(match rule {
                     Rule::Reply(..) => format!("the `rewrite` at {at} edits the reply"),
                     _ => format!("the `rewrite` at {at} makes it {} {}", new.name, new.record_type),
                 });
             });
-            // A name that has grown too long cannot come back.
-            if *stops || new.name.len() > names::MAX_TEXT {
-                break;
-            }
-        }
-        if !has_matched {
-            return driver.next(lookup);
-        }
+        };
+        let Some(new) = self.rewrite(lookup, explain) else { return driver.next(lookup) };
         let Ok(name) = Name::from_zone_text(&new.name, NameRef::ROOT) else {
             return driver
                 .fail(lookup, &format_args!("invalid name after rewrite: {:.300}", new.name));
@@ -138,8 +142,9 @@ impl Handler for Rewriter {
     }
 
     /// A TTL that is rewritten does not count down as the kernel would have it.
-    fn is_repeatable(&self, _: &Lookup<'_>) -> bool {
-        !self.0.iter().any(|it| matches!(it.rule, Rule::Reply(_, Edit::Ttl(_))))
+    fn is_repeatable(&self, lookup: &Lookup<'_>) -> bool {
+        let edits = self.rewrite(lookup, |_, _| {}).map(|it| it.edits).unwrap_or_default();
+        !edits.iter().any(|edit| matches!(edit, Edit::Ttl(_)))
     }
 
     fn depends_on_client(&self) -> bool {

@@ -16,6 +16,8 @@
 #define SECONDS 1000000000
 // One kind of event from one pod may fill the ring up to this fraction of what is still free.
 #define SHARE_OF_RING 4
+// This many bytes of them do not wait for the server to poll.
+#define BACKLOG 8192
 
 // Too large for the stack. Buffers are as long as a masked offset can reach.
 struct scratch {
@@ -64,11 +66,12 @@ INLINE bool report(struct __sk_buff *skb, struct scratch *it, struct shared *all
     it->event.view = it->key.view;
     size += sizeof it->event;
 
+    // Signed, since the server may have read an event before it is counted here.
+    __s64 held = (__s32)(pod->bytes_sent[kind] - pod->bytes_read[kind]);
+    bool has_room = held * SHARE_OF_RING < RING_SIZE - (__s64)ringbuf_query(&events, BPF_RB_AVAIL_DATA);
     // Waking the server would cost the pod microseconds, so a busy server polls.
-    bool wakes = kind == HANDED_OVER || (kind == ARRIVED && (all->is_asleep || it->event.slot));
-    __u32 held = pod->bytes_sent[kind] - pod->bytes_read[kind];
-    // The server may have read an event before it is counted here.
-    bool has_room = (__s64)(__s32)held * SHARE_OF_RING < RING_SIZE - (__s64)ringbuf_query(&events, BPF_RB_AVAIL_DATA);
+    bool is_awaited = kind == HANDED_OVER || (kind == ARRIVED && (all->is_asleep || it->event.slot));
+    bool wakes = is_awaited || (held < BACKLOG && held + (__s64)size >= BACKLOG);
     if (!has_room || ringbuf_output(&events, &it->event, size, wakes ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP)) {
         __sync_fetch_and_add(&all->unreported, 1);
         return false;

@@ -2,14 +2,12 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
 use testbed::dns;
 use testbed::namespace::isolated;
 use testbed::node::network::ip;
 use testbed::node::pod::Pod;
-use testbed::process::{Process, Signal, command};
+use testbed::process::{Process, Signal};
 use testbed::wait::wait_until;
 
 use super::fixture::*;
@@ -72,7 +70,7 @@ fn a_pod_that_may_reach_nothing_gets_nothing_that_others_asked_for() {
         let denied = client(&Pod::behind_veth("veth1", 3), V4);
         node.wait_for_interfaces(&["veth0", "veth1"]);
         nft(
-            "table inet policy { chain input { type filter hook input priority 0; iifname veth1 drop; }; }",
+            "table inet policies { chain input { type filter hook input priority 0; iifname veth1 drop; }; }",
         );
         for name in [API, "long.example.org"] {
             node.ask_kernel(&client(&node.pod, V4), &query(name));

@@ -39,7 +39,7 @@ fn glibc_musl_go_and_dig_get_our_names_and_their_repeats_from_the_kernel() {
             }),
             ("dig", &|name| with(pod.command("dig"), &["+search", "+tries=1", name])),
         ];
-        nft("add rule inet policy pods tcp dport 1 reject with tcp reset");
+        nft("add rule inet policies pods tcp dport 1 reject with icmpx host-unreachable");
         cover("/etc/nsswitch.conf", "hosts: dns\n");
         for server in [V4, V6] {
             cover(

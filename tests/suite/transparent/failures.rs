@@ -64,7 +64,7 @@ fn no_query_is_lost_to_a_hang_a_stuck_worker_a_bad_corefile_an_upgrade_or_a_kill
         go_on();
         successor.kill();
         go_on();
-        clients.into_iter().for_each(|client| drop(client.assert_no_failure("all of that")));
+        println!("{:?} answered", clients.map(|client| client.assert_no_failure("all of that")));
     });
 }
 
@@ -183,11 +183,10 @@ fn a_node_where_we_cannot_attach_is_ready_says_why_and_works_as_without_us() {
         let cluster = Cluster::start();
         for (options, folder, cause) in [
             (
-                "--bounding-set=-bpf,-sys_admin",
+                "--bounding-set=-sys_admin",
                 "/run/netns",
                 "capabilities SYS_ADMIN, NET_ADMIN and NET_RAW",
             ),
-            ("--bounding-set=-sys_admin", "/run/netns", "it takes the capability SYS_ADMIN"),
             ("--bounding-set=-net_raw", "/run/netns", "it takes the capability NET_RAW"),
             ("--nnp", "/run/none", "cannot read /run/none"),
         ] {

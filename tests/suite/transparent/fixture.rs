@@ -82,6 +82,8 @@ impl Cluster {
             std::fs::write(format!("/proc/sys/net/{setting}"), "1").unwrap();
         }
         ip("address add 2001:db8:1::1 dev vethdns nodad");
+        // Or Go would take the pod to have no IPv6.
+        ip("-netns vethdns link set lo up");
         ip("route add default dev vethdns");
         ip("-6 route add default dev vethdns");
         let rules = format!(
@@ -92,7 +94,7 @@ impl Cluster {
                 chain prerouting {{ type nat hook prerouting priority -100; {rules} }}
                 chain output {{ type nat hook output priority -100; {rules} }}
             }}
-            table inet policy {{
+            table inet policies {{
                 chain pods {{ type filter hook forward priority 0; }}
                 chain node {{ type filter hook postrouting priority 0; }}
             }}"
@@ -210,13 +212,13 @@ pub fn nft(rules: &str) {
 
 /// Stands in for a NetworkPolicy that allows the pod behind `interface` nothing.
 pub fn deny(interface: &str) {
-    nft(&format!("add rule inet policy pods iifname {interface} drop"));
+    nft(&format!("add rule inet policies pods iifname {interface} drop"));
 }
 
 /// Stands in for one that lets only pods reach CoreDNS.
 pub fn deny_the_node() {
     nft(
-        "add rule inet policy node iif 0 oifname vethdns meta l4proto { tcp, udp } th dport 53 drop",
+        "add rule inet policies node iif 0 oifname vethdns meta l4proto { tcp, udp } th dport 53 drop",
     );
 }
 

@@ -2,9 +2,10 @@
 
 use serde_json::json;
 use testbed::namespace::isolated;
+use testbed::wait::wait_until;
 
 use super::fixture::*;
-use crate::on_call::{lines, top_of, watch};
+use crate::on_call::{lines, top_of, watch, watchers};
 
 #[test]
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
@@ -32,6 +33,7 @@ fn each_query_is_counted_shown_and_logged_once_whoever_answers() {
             ]
         );
         drop(tail);
+        wait_until("the watcher to end", || watchers(&node.server) == 0);
         let top = top_of(&node.server, || (0..10).for_each(|_| drop(ask(&socket, &query(WEB)))));
         assert_eq!(json!([top["names"][0]["name"], top["names"][0]["cached"]]), json!([WEB, 10]));
         (0..5).for_each(|_| [WEB, API].iter().for_each(|name| drop(ask(&socket, &query(name)))));
@@ -55,7 +57,7 @@ fn each_query_is_counted_shown_and_logged_once_whoever_answers() {
         }
         let logged =
             || node.server.process.log().matches(&format!("logged {WEB}. {POD} NOERROR")).count();
-        testbed::wait::wait_until("a line for each query", || logged() == 17);
+        wait_until("a line for each query", || logged() == 17);
     });
 }
 

@@ -19,9 +19,9 @@ fn a_denied_pod_gets_only_our_names_even_with_another_s_address() {
     isolated(|| {
         let node = Node::start(DEFAULT);
         // The usual policy: CoreDNS's pods, and nothing else. Not the node either.
-        nft(&format!("add rule inet policy pods iifname veth0 ip daddr != {COREDNS} drop"));
+        nft(&format!("add rule inet policies pods iifname veth0 ip daddr != {COREDNS} drop"));
         nft(
-            "add chain inet policy input { type filter hook input priority 0; iifname veth0 th dport 53 drop; }",
+            "add chain inet policies input { type filter hook input priority 0; iifname veth0 th dport 53 drop; }",
         );
         assert_eq!(dns::answers(&node.ask_kernel(&node.client(), &query(WEB))), ["192.0.2.80"]);
 
@@ -131,7 +131,7 @@ fn another_upstream_serves_only_pods_that_can_reach_coredns_and_goes_on_while_th
 
         deny("veth0");
         wait_until("the new policy to hold", || try_lookup(&allowed, "example.org").is_none());
-        nft("flush chain inet policy pods");
+        nft("flush chain inet policies pods");
         wait_until("the policy to be lifted", || {
             try_lookup(&denied, "example.org").is_some_and(|it| it == ["192.0.2.90"])
         });

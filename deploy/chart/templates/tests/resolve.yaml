@@ -24,21 +24,30 @@ spec:
         - -c
         # The exit code would be 0 for a name without addresses. kube-proxy may be a moment behind.
         - |
-          for attempt in 1 2 3 4 5; do
-            reply=$(busybox nslookup "$0" "$1" 2>&1)
-            echo "$reply"
-            case $reply in *Name:*) exit 0 ;; esac
-            busybox sleep 1
-          done
-          exit 1
-        - api.internal.{{ .Values.clusterName }}.
-        {{- if eq .Values.mode "stub" }}
-        - $({{ $name | upper | replace "-" "_" }}_SERVICE_HOST)
-        {{- else if eq .Values.mode "daemonset" }}
-        - {{ include "sidecar-dns.localIP" . | quote }}
-        {{- else }}
-        - {{ quote .Values.clusterDNS }}
-        {{- end }}
+          resolve() {
+            for attempt in 1 2 3 4 5; do
+              reply=$(busybox nslookup "$@" 2>&1)
+              echo "$reply"
+              case $reply in *Name:*) return ;; esac
+              busybox sleep 1
+            done
+            exit 1
+          }
+          {{- $node := "" }}
+          {{- if has .Values.mode (list "takeover" "daemonset") }}
+          {{- $node = include "sidecar-dns.localIP" . }}
+          {{- end }}
+          {{- $api := print "api.internal." .Values.clusterName "." }}
+          resolve kubernetes.default.svc.{{ .Values.clusterDomain }}. {{ $node }}
+          {{- if and .Values.clusterName (ne .Values.mode "stub") }}
+          resolve {{ $api }} {{ $node }}
+          {{- end }}
+          {{- if and .Values.clusterName (eq .Values.mode "takeover") }}
+          resolve {{ $api }} {{ include "sidecar-dns.clusterDNS" . }}
+          {{- end }}
+          {{- if or (eq .Values.mode "stub") .Values.stub.enabled }}
+          resolve {{ $api }} "${{ .Release.Name | trimSuffix "-stub" | replace "." "-" | replace "-" "_" | upper }}_STUB_SERVICE_HOST"
+          {{- end }}
       resources:
         requests: { cpu: 10m, memory: 16Mi }
         limits: { cpu: "1", memory: 64Mi }

@@ -1,0 +1,85 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: sidecar-dns
+  namespace: kube-system
+spec:
+  # A new pod that fails soon after it is ready stops the rollout.
+  minReadySeconds: 5
+  # The old pod stops only once the new one serves beside it.
+  updateStrategy:
+    rollingUpdate: { maxSurge: 10%, maxUnavailable: 0 }
+  selector:
+    matchLabels:
+      k8s-app: sidecar-dns-node
+  template:
+    metadata:
+      labels:
+        k8s-app: sidecar-dns-node
+      annotations:
+        kubectl.kubernetes.io/default-container: sidecar-dns
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9254"
+    spec:
+      serviceAccountName: sidecar-dns
+      priorityClassName: system-node-critical
+      # The node's resolvers: the cluster's would lead back here.
+      dnsPolicy: Default
+      nodeSelector:
+        kubernetes.io/os: linux
+      # So that it can tell the node's namespace from a pod's.
+      hostNetwork: true
+      tolerations:
+        - operator: Exists
+      containers:
+        # No ports are declared: they would become host ports, and keep the new pod off the node.
+        - name: sidecar-dns
+          image: sidecar-dns
+          args: [-conf, /etc/sidecar-dns/Corefile, --intercept, kube-system/kube-dns]
+          envFrom:
+            - configMapRef:
+                name: sidecar-dns-settings
+          env:
+            - name: NODE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
+          # Over HTTP, the old pod could answer for the new one. The control socket is this pod's own.
+          readinessProbe:
+            exec:
+              command: [/sidecar-dns, status]
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: { path: /health, port: 9254 }
+          resources:
+            requests: { cpu: 25m, memory: 32Mi }
+            limits: { cpu: "1", memory: 128Mi }
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              # Only a process that reads no packet keeps them.
+              add: [SYS_ADMIN, NET_ADMIN, NET_RAW, BPF]
+            seccompProfile:
+              type: RuntimeDefault
+          volumeMounts:
+            - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
+            - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
+            - { name: sidecar-dns-tmp, mountPath: /tmp }
+            - { name: sidecar-dns-netns, mountPath: /var/run/netns, readOnly: true, mountPropagation: HostToContainer }
+      volumes:
+        - name: sidecar-dns-config
+          configMap:
+            name: sidecar-dns
+        - name: sidecar-dns-hosts
+          hostPath:
+            path: /etc/hosts
+            type: File
+        # For the control socket and the last known endpoints. It outlives a container.
+        - name: sidecar-dns-tmp
+          emptyDir:
+            sizeLimit: 8Mi
+        - name: sidecar-dns-netns
+          hostPath: { path: /var/run/netns, type: DirectoryOrCreate }
