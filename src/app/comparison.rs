@@ -16,6 +16,7 @@ use crate::corefile::{Location, Problem};
 use crate::directive::plugin_name;
 use crate::node::probe::{self, ProbeReply};
 use crate::pipeline::{Block, Router, Service};
+use crate::upstream::Forwarder;
 use crate::wire::{Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType};
 
 /// Stands for all outside names. Some upstreams ignore queries for the root.
@@ -27,8 +28,8 @@ pub struct Probe {
     zone: Name,
     /// No reply is better than this.
     best: ProbeReply,
-    /// Whether a `forward` of ours names the zone.
-    pub is_forwarded: bool,
+    /// Absent if no `forward` of ours takes the zone.
+    pub upstreams: Option<String>,
     at: Location,
 }
 
@@ -47,20 +48,22 @@ impl Shortfall {
     }
 
     pub fn problem(&self) -> Problem {
-        let Self { probe: Probe { zone, is_forwarded, at, .. }, address, ours } = self;
+        let Self { probe: Probe { zone, upstreams, at, .. }, address, ours } = self;
         let names = if zone.to_string() == OUTSIDE {
             "names outside the cluster".into()
         } else {
             zone.to_string()
         };
-        at.error(match ours {
-            _ if !is_forwarded => format!("no block on {address} forwards {names}"),
-            ProbeReply::None => format!("no upstream answers for {names}"),
-            ProbeReply::Failure => format!("the upstream fails our queries for {names}"),
-            ProbeReply::Refusal => format!("the upstream refuses our queries for {names}"),
-            ProbeReply::NoSuchZone | ProbeReply::Success => {
-                format!("the upstream does not know {names}")
+        at.error(match (upstreams, ours) {
+            (None, _) => format!("no block on {address} forwards {names}"),
+            (Some(upstreams), ProbeReply::None) => format!("{upstreams} has not answered"),
+            (Some(upstreams), ProbeReply::Failure) => {
+                format!("{upstreams} fails our queries for {names}")
             }
+            (Some(upstreams), ProbeReply::Refusal) => {
+                format!("{upstreams} refuses our queries for {names}")
+            }
+            (Some(upstreams), _) => format!("{upstreams} does not know {names}"),
         })
     }
 
@@ -102,7 +105,7 @@ fn probes(service: &Service, router: &Router) -> Vec<Probe> {
     let mut zones = vec![probe::cluster_domain(), outside.clone()];
     for block in &blocks {
         // One zone stands for all of a `forward`'s.
-        let first = |it: &Arc<crate::upstream::Forwarder>| {
+        let first = |it: &Arc<Forwarder>| {
             it.plan.settings.from.intersection(&block.config.zones()).0.into_iter().next()
         };
         zones.extend(block.forwarders().filter_map(first).filter(|zone| !zone.view().is_root()));
@@ -118,9 +121,14 @@ fn probes(service: &Service, router: &Router) -> Vec<Probe> {
         let forwarder = forwarders.find(|it| it.plan.settings.handles(zone.view()));
         let at = forwarder.map_or(&blocks.first()?.config.at, |it| &it.at).clone();
         let best = if zone == outside { ProbeReply::NoSuchZone } else { ProbeReply::Success };
-        Some(Probe { zone, best, is_forwarded: forwarder.is_some(), at })
+        Some(Probe { zone, best, upstreams: forwarder.map(|it| upstream_names(it)), at })
     };
     without_repeats(zones).into_iter().filter_map(probe).collect()
+}
+
+pub fn upstream_names(forwarder: &Forwarder) -> String {
+    let names: Vec<_> = forwarder.upstreams().iter().map(|it| it.address.to_string()).collect();
+    if names.is_empty() { "the upstream".into() } else { format!("upstream {}", names.join(", ")) }
 }
 
 async fn ask(router: Arc<Router>, zone: Name, limit: Duration) -> ProbeReply {

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 use tracing::info;
 
-use super::comparison::shortfalls;
+use super::comparison::{shortfalls, upstream_names};
 use super::lease::{fallback_of, leased_routers};
 use crate::admin::{Hold, Instance, without_repeats};
 use crate::corefile::{Problems, reaches};
@@ -70,7 +70,7 @@ async fn reasons_to_wait(
     let mut causes = instance.unready_sources(false);
     let Some(address) = shared.first().map(|router| router.address) else { return causes };
     for shortfall in shortfalls(service, shared, PROBE_LIMIT, &instance.environment.runtime).await {
-        let problem = match (intercepted.is_empty(), shortfall.probe.is_forwarded) {
+        let problem = match (intercepted.is_empty(), shortfall.probe.upstreams.is_some()) {
             // Without `--intercept`, it is the Corefile's choice what is served.
             (true, false) => None,
             // The predecessor may still answer from its cache.
@@ -93,10 +93,10 @@ fn forwards_to_itself(service: &Service, router: &Router) -> Option<String> {
     let forwarder =
         block.located_forwarders().find(|it| it.plan.settings.handles(domain.view()))?;
     let upstreams = forwarder.upstreams();
-    let first = upstreams
-        .first()
-        .filter(|_| upstreams.iter().all(|it| reaches(it.address.socket, router.address)))?;
-    Some(forwarder.at.error(format!("upstream {} is our own address", first.address)).to_string())
+    let comes_back = !upstreams.is_empty()
+        && upstreams.iter().all(|it| reaches(it.address.socket, router.address));
+    let problem = forwarder.at.error(format!("{} is our own address", upstream_names(forwarder)));
+    comes_back.then(|| problem.to_string())
 }
 
 /// Refuses a Corefile for which we would have to let go of the addresses that we hold.

@@ -53,10 +53,14 @@ fn adds_addresses_that_can_be_bound_at_once_and_undoes_it() {
             UdpSocket::bind((address, 53)).unwrap();
         }
         let added = ip(&format!("address show dev {interface}"));
-        assert!(added.contains(&format!("{V4}/32 scope link")), "{added}");
+        assert!(added.contains(&format!("{V4}/32 scope global")), "{added}");
         assert!(added.contains(&format!("{V6}/128")), "{added}");
 
         assert!(setup_node(&[V4, V6]).contains("already"));
+        assert_eq!(ip(&format!("address show dev {interface}")), added);
+        ip(&format!("address delete {V4}/32 dev {interface}"));
+        ip(&format!("address add {V4}/32 dev {interface} scope link"));
+        setup_node(&[V4, V6]);
         assert_eq!(ip(&format!("address show dev {interface}")), added);
 
         for expected in ["removed", "neither"] {
@@ -143,7 +147,7 @@ fn the_watcher_puts_back_each_part_and_leaves_them_when_it_stops() {
             lines.sort();
             let tables =
                 ["ip", "ip6"].map(|family| nft(&format!("list table {family} sidecar-dns")));
-            (lines, ["-4 rule", "-6 rule", "route show table 5353"].map(ip), tables)
+            (lines, tables)
         };
         let whole = state();
         let holder = ip(&format!("-brief address show to {V4}"));
@@ -159,16 +163,8 @@ fn the_watcher_puts_back_each_part_and_leaves_them_when_it_stops() {
         let logged = watcher.log().len();
         ip(&format!("address delete {V4}/32 dev {interface}"));
         ip(&format!("address delete {V6}/128 dev {interface}"));
-        ip("route flush table 5353");
-        ip("-6 rule delete priority 53");
         nft("flush chain ip sidecar-dns take");
-        let parts = [
-            V4,
-            V6,
-            "the route for 198.51.100.10",
-            "the routing rule for 2001:db8:5::a",
-            "the packet rules for 198.51.100.10",
-        ];
+        let parts = [V4, V6, "the packet rules for 198.51.100.10"];
         check(&parts, logged);
 
         let logged = watcher.log().len();
@@ -193,9 +189,10 @@ fn a_watcher_accepts_the_rules_of_a_newer_pod() {
         let newer = nft("list ruleset");
         // Two repairs show that a whole round has passed.
         for round in 1..=2 {
-            ip("rule delete priority 53");
+            let holder = ip(&format!("-brief address show to {V4}"));
+            ip(&format!("address delete {V4}/32 dev {}", holder.split(' ').next().unwrap()));
             wait_until("a repair", || {
-                old.log().matches("put back the routing rule").count() == round
+                old.log().matches(&format!("put back {V4}")).count() == round
             });
         }
         assert_eq!(nft("list ruleset"), newer);
@@ -226,16 +223,18 @@ fn an_earlier_address_falls_back_for_as_long_as_the_node_has_it() {
 
 #[test]
 #[ignore = "needs namespaces nft"]
-fn changes_nothing_under_another_service_proxy_and_says_what_to_use() {
+fn goes_on_under_another_service_proxy_and_warns_where_the_fallback_may_not_work() {
     isolated(|| {
-        for (interface, proxy) in
-            [("kube-ipvs0", "IPVS"), ("cilium_host", "Cilium"), ("bpfin.cali", "Calico")]
+        for (interface, warning) in
+            [("kube-ipvs0", None), ("cilium_host", Some("Cilium")), ("bpfin.cali", Some("Calico"))]
         {
             ip(&format!("link add {interface} type bridge"));
-            let before = node_state();
-            let error = refusal(&INTERCEPTING);
-            assert!(error.contains(proxy) && error.contains("deploy/stub"), "{error}");
-            assert_eq!(node_state(), before);
+            let output = site().command().arg("setup-node").args(INTERCEPTING).output().unwrap();
+            let said = String::from_utf8_lossy(&output.stderr);
+            assert!(
+                output.status.success() && warning.map_or(said.is_empty(), |it| said.contains(it)),
+                "{said}"
+            );
             ip(&format!("link delete {interface}"));
         }
     });
@@ -293,7 +292,7 @@ fn changes_nothing_on_a_kernel_without_nftables() {
         // Such a kernel refuses that socket.
         let fault = format!("--inject=socket:error=EPROTONOSUPPORT:when={}", first.unwrap() + 1);
         let error = traced(&[&fault]);
-        for part in ["the kernel lacks nftables", "use deploy/stub", "exited with 1"] {
+        for part in ["the kernel lacks nftables", "deploy/transparent", "exited with 1"] {
             assert!(error.contains(part), "{error}");
         }
         assert_eq!(node_state(), before);

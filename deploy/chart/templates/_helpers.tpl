@@ -4,9 +4,17 @@
 {{ .Release.Name | trimSuffix $suffix | replace "." "-" }}{{ $suffix }}
 {{- end }}
 
+{{/* `helm upgrade --reuse-values` leaves out the defaults of values that the installed release lacks. */}}
+{{- define "sidecar-dns.addDefaults" -}}
+{{- $cache := dict "size" 9984 "ttl" 30 "denialSize" 9984 "denialTTL" 5 }}
+{{- $defaults := dict "stub" (dict "enabled" false) "cache" $cache "outsideNames" "cluster" }}
+{{- $_ := merge .Values $defaults (dict "dnsService" "kube-system/kube-dns" "netnsDir" "/var/run/netns") }}
+{{- end }}
+
 {{/* Takes root and a template's name, and runs that for each workload: the mode's, and a stub beside it. */}}
 {{- define "sidecar-dns.eachWorkload" -}}
-{{ include .template .root }}
+{{ include "sidecar-dns.addDefaults" .root }}
+{{- include .template .root }}
 {{- if and .root.Values.stub.enabled (ne .root.Values.mode "stub") }}
 {{- /* These are about the node's server. */}}
 {{- $values := omit .root.Values "tolerations" "priorityClassName" "resources" "affinity" }}

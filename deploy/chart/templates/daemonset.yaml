@@ -1,3 +1,4 @@
+{{- include "sidecar-dns.addDefaults" . }}
 {{- define "sidecar-dns.nodeDefaults" }}
 priorityClassName: system-node-critical
 tolerations:

@@ -1,3 +1,4 @@
+{{- include "sidecar-dns.addDefaults" . }}
 {{- /* Mistakes that a schema could not explain, such as those that span several values. */}}
 {{- with .Values }}
 
@@ -12,6 +13,11 @@
 {{- if and $isSet $.Values.corefile }}
 {{- fail (printf "%s changes the generated Corefile, which corefile replaces: write it there" $name) }}
 {{- end }}
+{{- end }}
+
+{{- $present := eq .mode "stub" | ternary "errors|prometheus|ready|endpoints" "errors|prometheus|ready|loop" }}
+{{- with regexFind (printf "(?m)^\\s*(%s)(\\s|$)" $present) .extraDirectives }}
+{{- fail (printf "extraDirectives has `%s`, which the generated Corefile has already: use corefile to change it" (trim .)) }}
 {{- end }}
 
 {{- if eq .mode "stub" }}

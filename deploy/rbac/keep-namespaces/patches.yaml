@@ -17,3 +17,22 @@ target:
   name: .*sidecar-dns-apiserver-.*
 patch: |
   - { op: replace, path: /metadata/namespace, value: default }
+---
+# The account stays with the pods.
+apiVersion: builtin
+kind: ReplacementTransformer
+metadata:
+  name: account
+replacements:
+  - source: { kind: ServiceAccount, name: sidecar-dns, fieldPath: metadata.namespace }
+    targets:
+      - select: { kind: RoleBinding, name: sidecar-dns }
+        fieldPaths: [subjects.0.namespace]
+      - select: { kind: RoleBinding, name: sidecar-dns-apiserver }
+        fieldPaths: [subjects.0.namespace]
+  - source: { kind: ServiceAccount, name: sidecar-dns }
+    targets:
+      - select: { kind: RoleBinding, name: sidecar-dns }
+        fieldPaths: [subjects.0.name]
+      - select: { kind: RoleBinding, name: sidecar-dns-apiserver }
+        fieldPaths: [subjects.0.name]

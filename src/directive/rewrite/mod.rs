@@ -98,8 +98,16 @@ impl Rule {
 impl Rewriter {
     /// `None` if no rule matches. Each is tried once, and the lookup then only goes on down the block, so rules
     /// cannot loop.
-    fn rewrite(&self, lookup: &Lookup<'_>, matched: impl Fn(&Located<Rewrite>, &Rewritten)) -> Option<Rewritten> {
-        let mut new = Rewritten { name: lookup.name.fqdn(), record_type: lookup.record_type, edits: Vec::new() };
+    fn rewrite(
+        &self,
+        lookup: &Lookup<'_>,
+        matched: impl Fn(&Located<Rewrite>, &Rewritten),
+    ) -> Option<Rewritten> {
+        let mut new = Rewritten {
+            name: lookup.name.fqdn(),
+            record_type: lookup.record_type,
+            edits: Vec::new(),
+        };
         let mut has_matched = false;
         for rewrite in &self.0 {
             if !rewrite.rule.apply(&mut new) {
@@ -118,7 +126,8 @@ impl Rewriter {
 
 impl Handler for Rewriter {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
-        let explain = |Located { value: Rewrite { rule, .. }, at }: &Located<Rewrite>, new: &Rewritten| {
+        let explain = |Located { value: Rewrite { rule, .. }, at }: &Located<Rewrite>,
+                       new: &Rewritten| {
             driver.explain(|trace| {
                 trace.note(match rule {
                     Rule::Reply(..) => format!("the `rewrite` at {at} edits the reply"),

@@ -5,8 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 use rtnetlink::packet_route::RouteNetlinkMessage::{
-    DelQueueDiscipline, DelTrafficFilter, GetQueueDiscipline, GetTrafficFilter, NewQueueDiscipline,
-    NewTrafficFilter,
+    DelTrafficFilter, GetQueueDiscipline, GetTrafficFilter, NewQueueDiscipline, NewTrafficFilter,
 };
 use rtnetlink::packet_route::tc::{
     TcAttribute, TcBpfFlags, TcFilterBpfOption, TcHandle, TcMessage, TcOption,
@@ -65,15 +64,10 @@ pub fn attach(netlink: &Netlink, index: u32, stub: BorrowedFd<'_>, server: u32) 
     Ok(())
 }
 
+/// The qdisc stays, empty. To add or remove one stops the interface for a moment, and drops what it sends then.
 pub fn detach(netlink: &Netlink, index: u32, server: u32) -> io::Result<()> {
-    for hook in HOOKS.into_iter().rev() {
-        netlink.change(DelTrafficFilter(filter(index, hook, server)), 0)?;
-    }
-    // If a successor attaches just now, it sees this change and attaches again.
-    if filters(netlink, index)?.is_empty() {
-        netlink.change(DelQueueDiscipline(qdisc(index)), 0)?;
-    }
-    Ok(())
+    let remove = |hook| netlink.change(DelTrafficFilter(filter(index, hook, server)), 0);
+    HOOKS.into_iter().rev().try_for_each(remove)
 }
 
 fn qdisc(index: u32) -> TcMessage {

@@ -152,7 +152,9 @@ pub fn through_setpriv(serve: &Command, options: &str) -> Command {
     let folder = serve.get_current_dir().unwrap();
     std::fs::set_permissions(folder, std::fs::Permissions::from_mode(0o777)).unwrap();
     // The checkout may be closed to other users.
-    std::fs::copy(serve.get_program(), folder.join("sidecar-dns")).unwrap();
+    if !folder.join("sidecar-dns").exists() {
+        std::fs::copy(serve.get_program(), folder.join("sidecar-dns")).unwrap();
+    }
     let mut setpriv = testbed::process::command("setpriv");
     setpriv
         .current_dir(folder)

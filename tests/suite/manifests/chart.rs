@@ -11,6 +11,8 @@ const STUB: &str = "clusterName=demo.k8s.local";
 const DAEMONSET: &str = "clusterName=demo.k8s.local,clusterDNS=100.64.0.10,mode=daemonset";
 const TAKEOVER: &str = "clusterName=demo.k8s.local,clusterDNS=100.64.0.10,mode=takeover";
 
+const TRANSPARENT: &str = "mode=transparent";
+
 fn pod(objects: &[Value]) -> &Value {
     objects.iter().find_map(|object| object.pointer("/spec/template")).expect("a workload")
 }
@@ -26,6 +28,16 @@ fn refuses_mistakes_and_names_the_value() {
     let checkout = Checkout::new();
     for (base, mistake, named) in [
         ("mode=stub", "replicas=1", "clusterName is required"),
+        (TRANSPARENT, "image.repository=", "image.repository is required"),
+        (TRANSPARENT, "extraDirectives=cache 60", "use the values under cache"),
+        (TRANSPARENT, "extraDirectives=log\nerrors", "`errors`, which the generated"),
+        (TRANSPARENT, "stub.enabled=true", "clusterName is required"),
+        (TRANSPARENT, "localIP=169.254.20.11", "localIP needs mode"),
+        (TRANSPARENT, "outsideNames=upstream", "outsideNames"),
+        (TRANSPARENT, "dnsService=kube-dns", "dnsService"),
+        (TRANSPARENT, "cache.ttl=0", "ttl"),
+        (TRANSPARENT, "seLinuxOptions.kind=spc_t", "kind"),
+        (STUB, "outsideNames=node", "outsideNames needs mode"),
         (STUB, "mode=sidecar", "mode"),
         (STUB, "mode=takeover", "clusterDNS"),
         (STUB, "mode=daemonset", "clusterDNS"),
@@ -58,7 +70,16 @@ fn refuses_mistakes_and_names_the_value() {
         (TAKEOVER, "networkPolicy.enabled=true", "networkPolicy needs mode stub"),
     ] {
         let mut helm = checkout.helm();
-        helm.args(["template", "deploy/chart", "--set", base, "--set", mistake]);
+        helm.args([
+            "template",
+            "deploy/chart",
+            "--set",
+            "image.repository=dns",
+            "--set",
+            base,
+            "--set",
+            mistake,
+        ]);
         let output = helm.output().unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
         let error = stderr.split_once("Error:").map(|(_, error)| error);
@@ -82,6 +103,7 @@ fn passes_the_usual_values_on() {
     for base in [STUB, TAKEOVER] {
         let mut values = scheduling.clone();
         values["image"] = json!({ "tag": "2", "digest": digest, "pullPolicy": "Never" });
+        values["seLinuxOptions"] = json!({ "type": "spc_t" });
         values["podLabels"] = json!({ "team": "network" });
         values["podAnnotations"] = json!({ "prometheus.io/scrape": "false" });
         values["resources"] = json!({ "limits": { "memory": "1Gi" } });
@@ -90,6 +112,7 @@ fn passes_the_usual_values_on() {
         for (key, value) in scheduling.as_object().unwrap() {
             assert_eq!(&spec[key], value);
         }
+        assert_eq!(spec["securityContext"], json!({ "seLinuxOptions": { "type": "spc_t" } }));
         assert_eq!(metadata["labels"]["team"], "network");
         assert_eq!(metadata["annotations"]["prometheus.io/scrape"], "false");
         let limits = &spec["containers"][0]["resources"]["limits"];
@@ -118,6 +141,17 @@ fn its_corefiles_are_valid_with_extra_text_and_on_ipv6() {
     for (base, start, expected) in [
         (STUB.into(), "corp.example:1053 {", "corp.example"),
         (format!("{DAEMONSET},{ipv6}"), "corp.example {\nimport common", "dns64 64:ff9b::/96"),
+        (format!("{DAEMONSET},clusterName="), "corp.example {\nimport common", "ready :9254"),
+        (
+            format!("{TAKEOVER},clusterName=,outsideNames=node"),
+            "corp.example {\nimport common",
+            "/etc/resolv.conf",
+        ),
+        (
+            format!("{TRANSPARENT},outsideNames=node,cache.size=1000000,cache.ttl=300"),
+            "corp.example {\nimport common",
+            "success 1000000 300",
+        ),
         (format!("{TAKEOVER},{ipv6}"), "corp.example {\nimport common", "dns64 64:ff9b::/96"),
     ] {
         // Helm must leave the braces of `template` alone.
@@ -137,7 +171,7 @@ fn its_corefiles_are_valid_with_extra_text_and_on_ipv6() {
                 variable["value"].as_str().unwrap_or("2001:db8::1"),
             )
         });
-        run(site.command().arg("check").envs(env));
+        run(site.command().args(["check", "--intercept", "kube-system/kube-dns"]).envs(env));
     }
 
     let objects = checkout.template(&format!("{TAKEOVER},{ipv6}"));
@@ -164,12 +198,16 @@ fn the_manual_names_every_value_and_its_example_is_accepted() {
 fn the_package_holds_the_alerts_and_the_dashboards() {
     let checkout = Checkout::new();
     checkout.files.write("deploy/chart/dashboards/extra.json", r#"{"title": "{{node}}"}"#);
-    checkout.run(checkout.helm(), &format!("lint --strict deploy/chart --set {TAKEOVER}"));
+    checkout.run(
+        checkout.helm(),
+        &format!("lint --strict deploy/chart --set {TAKEOVER},image.repository=dns"),
+    );
     checkout.run(checkout.helm(), "package deploy/chart");
     fs::remove_dir_all(checkout.files.path("deploy")).unwrap();
 
     let package = concat!("sidecar-dns-", env!("CARGO_PKG_VERSION"), ".tgz");
-    let values = format!("{STUB},alerts.enabled=true,dashboard.enabled=true");
+    let values =
+        format!("{STUB},image.repository=sidecar-dns,alerts.enabled=true,dashboard.enabled=true");
     let made =
         objects(&checkout.run(checkout.helm(), &format!("template {package} --set {values}")));
     let rules = objects(include_str!("../../../deploy/alerts/rules.yaml"));
@@ -238,4 +276,47 @@ fn the_network_policy_admits_the_ports_of_the_stub() {
     assert_eq!(policy["ingress"], ingress);
     let api = [443, 6443].map(|port| json!({ "port": port, "protocol": "TCP" }));
     assert_eq!(policy["egress"], json!([{ "ports": api }, upstream]));
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_transparent_mode_needs_no_value_and_may_bring_a_stub_of_its_own() {
+    let checkout = Checkout::new();
+    let objects = checkout.template(&format!(
+        "{TRANSPARENT},updateStrategy.type=OnDelete,netnsDir=/run/docker/netns"
+    ));
+    let kinds = Vec::from_iter(objects.iter().map(|object| &object["kind"]));
+    assert_eq!(kinds, ["ServiceAccount", "Role", "RoleBinding", "DaemonSet"]);
+    assert_eq!(
+        find(&objects, "DaemonSet")["spec"]["updateStrategy"],
+        json!({ "type": "OnDelete" })
+    );
+    let spec = pod(&objects)["spec"].to_string();
+    assert!(
+        spec.contains("/run/docker/netns")
+            && !spec.contains("/etc/hosts")
+            && !spec.contains("privileged")
+    );
+
+    let both =
+        checkout.template(&format!("{TRANSPARENT},{STUB},stub.enabled=true,extraDirectives=log"));
+    for object in checkout.template(STUB) {
+        assert!(both.contains(&object), "{object:#}");
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn values_that_an_installed_release_lacks_get_their_defaults() {
+    let checkout = Checkout::new();
+    let whole = [STUB, TAKEOVER, DAEMONSET].map(|base| checkout.template(base));
+    let mut values = objects(include_str!("../../../deploy/chart/values.yaml")).remove(0);
+    for key in
+        "stub dnsService outsideNames cache netnsDir updateStrategy seLinuxOptions appArmorProfile"
+            .split(' ')
+    {
+        values.as_object_mut().unwrap().remove(key).expect(key);
+    }
+    checkout.files.write("deploy/chart/values.yaml", values.to_string());
+    assert_eq!([STUB, TAKEOVER, DAEMONSET].map(|base| checkout.template(base)), whole);
 }

@@ -15,10 +15,12 @@ const EXAMPLE: &str = "clusterName=demo.k8s.local,clusterDNS=100.64.0.10";
 #[ignore = "needs helm kubectl"]
 fn with_the_default_settings() {
     let checkout = Checkout::new();
-    for mode in ["stub", "daemonset", "takeover"] {
+    for mode in ["transparent", "stub", "daemonset", "takeover"] {
         assert_equal(&checkout, mode, &format!("{EXAMPLE},mode={mode}"));
     }
     assert_equal(&checkout, "stub-restricted", &format!("{EXAMPLE},hostsFile=false"));
+    checkout.set("CLUSTER_NAME=", "");
+    assert_equal(&checkout, "transparent", "mode=transparent");
 }
 
 #[test]
@@ -43,25 +45,26 @@ fn with_every_setting_changed() {
     for mode in ["daemonset", "takeover"] {
         assert_equal(&checkout, mode, &format!("{values}mode={mode}"));
     }
+    assert_equal(&checkout, "transparent", &format!("{values}mode=transparent,localIP="));
 }
 
 #[track_caller]
 fn assert_equal(checkout: &Checkout, folder: &str, values: &str) {
-    let [kustomized, templated] =
+    let [mut kustomized, templated] =
         [checkout.kustomize(&format!("deploy/{folder}")), checkout.template(values)].map(normalize);
+    // Without a cluster's name, only the chart can leave out the right to read the API server's slice.
+    kustomized.retain(|key, _| values.contains("clusterName") || !key.contains("apiserver"));
     assert_eq!(Vec::from_iter(kustomized.keys()), Vec::from_iter(templated.keys()), "{folder}");
     for (ours, theirs) in kustomized.values().zip(templated.values()) {
         assert!(ours == theirs, "deploy/{folder} has {ours:#}\nbut the chart has {theirs:#}");
     }
 }
 
-/// Takes out what differs by design: Helm's labels, where the settings and the Corefile are kept,
-/// and the ClusterRoles that only an overlay's namespace brings to life.
+/// Takes out what differs by design: Helm's labels, and where the settings and the Corefile are kept.
 fn normalize(objects: Vec<Value>) -> BTreeMap<String, Value> {
     let (config_maps, rest): (Vec<_>, Vec<_>) =
         objects.into_iter().partition(|object| object["kind"] == "ConfigMap");
-    let namespaced = rest.into_iter().filter(|object| !object["metadata"]["namespace"].is_null());
-    let normalized = namespaced.map(|mut object| {
+    let normalized = rest.into_iter().map(|mut object| {
         remove_helm_labels(&mut object["metadata"]);
         if let Some(pod) = object.pointer_mut("/spec/template") {
             remove_helm_labels(&mut pod["metadata"]);
@@ -97,6 +100,10 @@ fn inline_configuration(pod: &mut Value, config_maps: &[Value]) {
                 *argument = expand(argument, &variables, |name| format!("$({name})")).into();
             }
             arguments.retain(|argument| argument != "--kernel-cache=");
+            // Their order means nothing, and patches change it.
+            if let Some(mounts) = container.get_mut("volumeMounts").and_then(Value::as_array_mut) {
+                mounts.sort_by_key(|mount| mount["name"].to_string());
+            }
             if container["name"] == "sidecar-dns" {
                 server_variables = variables;
             }
@@ -105,8 +112,18 @@ fn inline_configuration(pod: &mut Value, config_maps: &[Value]) {
 
     let annotation = remove(&mut pod["metadata"]["annotations"], "sidecar-dns/Corefile");
     let volumes = pod["spec"]["volumes"].as_array_mut().unwrap();
+    volumes.sort_by_key(|volume| volume["name"].to_string());
     let volume = volumes.iter_mut().find(|it| it["name"] == "sidecar-dns-config").unwrap();
-    let corefile = annotation.unwrap_or_else(|| data(&volume["configMap"])["Corefile"].take());
+    let corefile = annotation.unwrap_or_else(|| {
+        let files = data(&volume["configMap"]);
+        let imported =
+            files["api-names.conf"].as_str().filter(|_| volume["configMap"]["items"].is_null());
+        files["Corefile"]
+            .as_str()
+            .unwrap()
+            .replace("import api-names*.conf", imported.unwrap_or_default())
+            .into()
+    });
     let corefile = expand(&corefile, &server_variables, |name| format!("{{${name}}}"));
     let lines = corefile.lines().map(str::trim);
     *volume = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();

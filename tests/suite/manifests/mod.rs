@@ -72,7 +72,7 @@ impl Checkout {
     /// `values` is as for `--set`.
     #[track_caller]
     fn template(&self, values: &str) -> Vec<Value> {
-        let release = "sidecar-dns deploy/chart -n kube-system --skip-tests";
+        let release = "sidecar-dns deploy/chart -n kube-system --skip-tests --set image.repository=sidecar-dns";
         objects(&self.run(self.helm(), &format!("template {release} --set {values}")))
     }
 }

@@ -7,6 +7,8 @@ use testbed::wait::wait_until;
 
 use super::{Checkout, example, find};
 
+const IN_DNS: &str = "namespace: dns\ntransformers: [../deploy/rbac/keep-namespaces]";
+
 fn overlay(checkout: &Checkout, shape: &str, fields: &str) {
     let kustomization = format!("resources: [../deploy/{shape}]\n{fields}\n");
     checkout.files.write("overlay/kustomization.yaml", kustomization);
@@ -16,7 +18,7 @@ fn overlay(checkout: &Checkout, shape: &str, fields: &str) {
 #[ignore = "needs kubectl"]
 fn an_overlay_sets_the_image() {
     let checkout = Checkout::new();
-    for shape in ["sidecar", "stub", "stub-restricted", "daemonset", "takeover"] {
+    for shape in ["sidecar", "transparent", "stub", "stub-restricted", "daemonset", "takeover"] {
         let images = "images: [{ name: sidecar-dns, newName: localhost/dns, newTag: next }]";
         overlay(&checkout, shape, images);
         let text = serde_json::to_string(&checkout.kustomize("overlay")).unwrap();
@@ -66,7 +68,7 @@ fn the_overlay_in_the_manual_builds() {
 fn an_overlay_sets_the_namespace_and_only_the_restricted_stub_passes_pod_security() {
     isolated(|| {
         let (cluster, checkout) = (Cluster::start(Options::default()), Checkout::new());
-        let _aggregates_roles = controller_manager(&cluster);
+        let _makes_pods = controller_manager(&cluster);
         let kubectl = |arguments: &str| checkout.run(cluster.kubectl(), arguments);
         let may_watch = |account: &str, namespace: &str| {
             let user = format!("system:serviceaccount:{account}");
@@ -84,27 +86,27 @@ fn an_overlay_sets_the_namespace_and_only_the_restricted_stub_passes_pod_securit
             wait_until(account, || {
                 may_watch(account, "default") && may_watch(account, "kube-system")
             });
+            assert!(!may_watch(account, "kube-public") && !may_watch(account, "dns"));
         };
         kubectl("create namespace dns");
         kubectl("label namespace dns pod-security.kubernetes.io/enforce=restricted");
         kubectl("apply -k deploy/takeover");
 
-        overlay(&checkout, "stub", "namespace: dns");
+        overlay(&checkout, "stub", IN_DNS);
         kubectl("apply -k overlay");
         wait_for_rights("dns:sidecar-dns-stub");
         wait_for_rights("kube-system:sidecar-dns-node");
-        assert!(!may_watch("kube-system:sidecar-dns-node", "kube-public"));
 
         wait_until("the refusal", || kubectl("-n dns get events").contains("hostPath"));
         assert_eq!(kubectl("-n dns get pods -o name"), "");
-        overlay(&checkout, "stub-restricted", "namespace: dns");
+        overlay(&checkout, "stub-restricted", IN_DNS);
         kubectl("apply -k overlay");
         wait_until("a pod", || !kubectl("-n dns get pods -o name").is_empty());
         let ports = "-o jsonpath={.items[*].spec.ports[*].name}";
         let ports = kubectl(&format!("-n dns get service -l k8s-app=sidecar-dns-stub {ports}"));
         assert_eq!(ports, "dns dns-tcp metrics");
 
-        overlay(&checkout, "takeover", "namespace: dns");
+        overlay(&checkout, "takeover", IN_DNS);
         kubectl("apply -k overlay");
         wait_for_rights("dns:sidecar-dns-node");
     });

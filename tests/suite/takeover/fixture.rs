@@ -1,9 +1,12 @@
 //! The commands of `deploy/takeover`, on both IP families.
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::ops::Range;
-use std::process::Command;
+use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
+use testbed::dns;
 use testbed::node::network::{CLUSTER_DNS_V6, Network, ProxyMode, dns_address, ip, lookup};
 use testbed::node::{CLUSTER_DNS, NODE_IP};
 use testbed::process::{Process, Signal, command, run};
@@ -14,6 +17,7 @@ use testbed::wait::wait_until;
 pub const LOCAL_IP: &str = "169.254.20.11";
 pub const LOCAL_IP_V6: &str = "2001:db8:9::11";
 pub const ADDRESSES: [&str; 4] = [CLUSTER_DNS, LOCAL_IP, CLUSTER_DNS_V6, LOCAL_IP_V6];
+pub const LOCAL_IPS: [&str; 2] = [LOCAL_IP, LOCAL_IP_V6];
 const INTERCEPT: [&str; 4] = ["--intercept", CLUSTER_DNS, "--intercept", CLUSTER_DNS_V6];
 
 pub struct Takeover {
@@ -60,20 +64,31 @@ impl Takeover {
 
     pub fn start_server(&self, name: &str) -> Process {
         let server = Process::spawn(&mut self.serve(name));
-        server.wait_for_log(" serves ");
+        wait_until("the server to be ready", || self.status(name).status.success());
         server
     }
 
-    /// Only we know it, so this tells who has the queries.
+    pub fn status(&self, name: &str) -> Output {
+        self.site.command().args(["status", "--control", name]).output().unwrap()
+    }
+
+    /// TCP comes only to our socket, so this tells who has the address.
+    pub fn holds(&self, address: &str) -> bool {
+        let (server, query) = (dns_address(address), dns::framed(&self.network.cluster.host()));
+        let reply = self.network.routed.run(|| {
+            let mut stream = TcpStream::connect_timeout(&server, Duration::from_secs(1))?;
+            stream.set_read_timeout(Some(Duration::from_secs(1)))?;
+            stream.write_all(&query)?;
+            dns::read_frame(&mut stream)
+        });
+        reply.is_ok_and(|reply| !dns::decode(&reply).answers.is_empty())
+    }
+
+    /// Only we know it.
     pub fn resolves_api_name(&self, server: &str) -> bool {
         let cluster = &self.network.cluster;
         let expected = [cluster.options.address.to_string()];
         lookup(&self.network.routed, server, &cluster.host()).is_some_and(|got| got == expected)
-    }
-
-    #[track_caller]
-    pub fn wait_for_api_name(&self, server: &str) {
-        wait_until("the API name", || self.resolves_api_name(server));
     }
 
     /// A client in each pod.

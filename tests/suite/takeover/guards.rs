@@ -14,7 +14,7 @@ use super::fixture::{ADDRESSES, LOCAL_IP, Takeover, assert_no_failure, stop};
 const SILENT: &str = "198.51.100.99";
 
 #[test]
-#[ignore = "needs root namespaces nft nsenter etcd kube-apiserver kube-proxy coredns"]
+#[ignore = "needs root namespaces clang nft nsenter etcd kube-apiserver kube-proxy coredns"]
 fn a_wrong_setting_breaks_nothing_and_an_outage_is_survived() {
     isolated(|| {
         let mut node = Takeover::start(ProxyMode::Nftables);
@@ -32,6 +32,7 @@ fn a_wrong_setting_breaks_nothing_and_an_outage_is_survived() {
         a_reload_to_a_wrong_upstream_is_refused(&node, &server);
         assert_no_failure(clients, "wrong settings");
 
+        assert!(lookup(&node.network.routed, LOCAL_IP, SERVICE_NAME).is_some());
         node.network.kill_coredns();
         serves_stale_answers(&node);
         stop(server);
@@ -48,14 +49,15 @@ fn forward_to(node: &Takeover, upstream: &str) {
 fn waits_for_its_upstreams_and_sources(node: &Takeover) {
     let assert_waits = |cause: &str| {
         let server = Process::spawn(&mut node.serve("control.sock"));
-        server.wait_for_log("leaving the queries to CoreDNS for now");
+        server.wait_for_log("to CoreDNS for now");
         wait_until(cause, || {
-            let status = node.site.command().args(["status", "--control", "control.sock"]).output();
-            let status = status.unwrap();
-            assert!(!status.status.success(), "{status:?}");
-            String::from_utf8_lossy(&status.stdout).contains(cause) && server.log().contains(cause)
+            let status = node.status("control.sock");
+            // A cache that is merely off must not hold up a rolling update.
+            status.status.success() != cause.starts_with("hosts")
+                && String::from_utf8_lossy(&status.stdout).contains(cause)
+                && server.log().contains(cause)
         });
-        assert!(!node.resolves_api_name(CLUSTER_DNS));
+        assert!(!node.holds(LOCAL_IP));
         stop(server);
     };
     forward_to(node, SILENT);
@@ -81,7 +83,7 @@ fn an_upgrade_to_a_wrong_address_stops_in_setup_node(node: &Takeover) {
 
 fn a_wrong_local_address_changes_nothing_for_the_old_one(node: &Takeover) {
     run(node.site.command().args(["setup-node", "169.254.20.99", "--intercept", CLUSTER_DNS]));
-    assert!(node.resolves_api_name(LOCAL_IP));
+    wait_until("the old address", || node.holds(LOCAL_IP));
 }
 
 fn a_reload_to_a_wrong_upstream_is_refused(node: &Takeover, server: &Process) {
@@ -93,7 +95,7 @@ fn a_reload_to_a_wrong_upstream_is_refused(node: &Takeover, server: &Process) {
 }
 
 fn serves_stale_answers(node: &Takeover) {
-    let (server, query) = (dns_address(CLUSTER_DNS), dns::query(SERVICE_NAME, RecordType::A));
+    let (server, query) = (dns_address(LOCAL_IP), dns::query(SERVICE_NAME, RecordType::A));
     wait_until("the answer to expire", || {
         let query = query.clone();
         node.network.routed.run(move || dns::udp(server, &query)).answers[0].ttl == 0
@@ -104,20 +106,18 @@ fn serves_stale_answers(node: &Takeover) {
 
 fn takes_over_if_coredns_is_down_and_stays_only_if_it_can_forward(node: &mut Takeover) {
     assert_eq!(lookup(&node.network.routed, CLUSTER_DNS, SERVICE_NAME), None);
-    let server = node.start_server("control.sock");
-    node.wait_for_api_name(CLUSTER_DNS);
-    node.network.start_coredns();
-    server.wait_for_log("the kube-dns address answers again");
-    assert!(node.resolves_api_name(CLUSTER_DNS));
-    stop(server);
-
-    node.network.kill_coredns();
     forward_to(node, SILENT);
-    let mut server = node.start_server("control.sock");
-    node.wait_for_api_name(CLUSTER_DNS);
-    // This returns only once pods get CoreDNS's answers.
+    let server = node.start_server("control.sock");
+    assert!(ADDRESSES.iter().all(|address| node.resolves_api_name(address)));
+    wait_until("the address to be held", || node.holds(LOCAL_IP));
+    let api =
+        dns::udp(dns_address(LOCAL_IP), &dns::query(&node.network.cluster.host(), RecordType::A));
+    assert_eq!(api.answers.len(), 1, "the node's own query");
+
     node.network.start_coredns();
-    assert!(!server.wait_for_exit().success());
-    assert!(server.log().contains("198.51.100.99:53 has not answered"), "{}", server.log());
-    assert_eq!(lookup(&node.network.routed, LOCAL_IP, SERVICE_NAME).unwrap(), [CLUSTER_DNS]);
+    wait_until("CoreDNS's answer", || {
+        lookup(&node.network.routed, LOCAL_IP, SERVICE_NAME).is_some_and(|it| it == [CLUSTER_DNS])
+    });
+    server.wait_for_log("198.51.100.99:53 has not answered");
+    assert!(!node.holds(LOCAL_IP) && node.resolves_api_name(LOCAL_IP));
 }

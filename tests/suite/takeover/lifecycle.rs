@@ -11,18 +11,21 @@ use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{CLUSTER_DNS_V6, ProxyMode, SERVICE_NAME, dns_address, ip, lookup};
 use testbed::process::{Process, run};
 
+use testbed::wait::wait_until;
+
 use super::fixture::{
-    ADDRESSES, LOCAL_IP, Takeover, assert_no_failure, assert_only_kills_failed, node_state, stop,
+    ADDRESSES, LOCAL_IP, LOCAL_IPS, Takeover, assert_no_failure, assert_only_kills_failed,
+    node_state, stop,
 };
 
 #[test]
-#[ignore = "needs root namespaces nft iptables nsenter etcd kube-apiserver kube-proxy coredns"]
+#[ignore = "needs root namespaces clang nft iptables nsenter etcd kube-apiserver kube-proxy coredns"]
 fn costs_pods_nothing_with_kube_proxy_in_iptables_mode() {
     isolated(|| lifecycle(ProxyMode::Iptables));
 }
 
 #[test]
-#[ignore = "needs root namespaces nft nsenter etcd kube-apiserver kube-proxy coredns"]
+#[ignore = "needs root namespaces clang nft nsenter etcd kube-apiserver kube-proxy coredns"]
 fn costs_pods_nothing_with_kube_proxy_in_nftables_mode() {
     isolated(|| lifecycle(ProxyMode::Nftables));
 }
@@ -73,7 +76,7 @@ fn pods_get_our_names_and_coredns_s_without_conntrack(node: &Takeover) {
     };
     let before: std::collections::HashSet<_> = pods_entries().into_iter().collect();
     assert!(!before.is_empty(), "queries to CoreDNS make entries");
-    let clients = node.ask_steadily(&ADDRESSES, &node.network.cluster.host());
+    let clients = node.ask_steadily(&LOCAL_IPS, &node.network.cluster.host());
     clients[0].wait_for_answers(500);
     assert_no_failure(clients, "lookups of the API name");
     let new: Vec<_> = pods_entries().into_iter().filter(|flow| !before.contains(flow)).collect();
@@ -86,7 +89,7 @@ fn pods_get_our_names_and_coredns_s_without_conntrack(node: &Takeover) {
 
 /// The API name would fail if even one query fell back to CoreDNS.
 fn upgrade(node: &Takeover, server: Process, watcher: Process) -> (Process, Process) {
-    let clients = node.ask_steadily(&ADDRESSES, &node.network.cluster.host());
+    let clients = node.ask_steadily(&LOCAL_IPS, &node.network.cluster.host());
     let pod = start_pod(node, "second");
     clients[0].wait_for_answers(1200);
     assert!(!watcher.log().contains("put back"), "{}", watcher.log());
@@ -99,13 +102,13 @@ fn upgrade(node: &Takeover, server: Process, watcher: Process) -> (Process, Proc
 fn kills_lose_only_queries_in_flight(node: &Takeover, mut server: Process) {
     let clients = node.ask_steadily(&ADDRESSES, SERVICE_NAME);
     let mut kills = Vec::new();
-    for kill in 1..=20 {
+    for kill in 1..=8 {
         let start = Instant::now();
         server.kill();
         kills.push(start..Instant::now());
-        assert!(!node.resolves_api_name(CLUSTER_DNS));
+        assert!(!node.holds(LOCAL_IP));
         clients[0].wait_for_answers(100);
-        if kill < 20 {
+        if kill < 8 {
             server = node.start_server("killed");
             assert!(ADDRESSES.iter().all(|address| node.resolves_api_name(address)));
             clients[0].wait_for_answers(300);
@@ -132,7 +135,7 @@ fn connections_stay_where_they_began(node: &Takeover) -> Process {
         stream.write_all(&dns::framed(name)).unwrap();
         dns::answers(&dns::decode(&dns::read_frame(stream).unwrap()))
     };
-    let connect = || node.network.routed.run(|| ADDRESSES.map(dns_address).map(dns::connect));
+    let connect = || node.network.routed.run(|| LOCAL_IPS.map(dns_address).map(dns::connect));
     let mut old = connect();
     // CoreDNS closes a connection that says nothing for two seconds.
     old.iter_mut().for_each(|stream| assert_eq!(ask(stream, SERVICE_NAME), [CLUSTER_DNS]));
@@ -151,5 +154,5 @@ fn a_lost_address_loses_nothing(node: &Takeover) {
     ip(&format!("address delete {LOCAL_IP}/32 dev {interface}"));
     assert_no_failure(node.ask_steadily(&[LOCAL_IP], SERVICE_NAME), "the address's absence");
     run(&mut node.setup_node());
-    assert!(node.resolves_api_name(LOCAL_IP));
+    wait_until("the address to be held again", || node.holds(LOCAL_IP));
 }

@@ -1,37 +1,45 @@
-//! From NodeLocal DNSCache, with its Corefile. CoreDNS stands in for it, with its interface and rules.
-
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+//! From NodeLocal DNSCache, with its Corefile, and back. Where the real program is not to be had, CoreDNS
+//! stands in for it, with its interface and rules.
 
 use testbed::http;
 use testbed::namespace::isolated;
-use testbed::node::network::{ProxyMode, SERVICE_NAME, UPSTREAM_SERVICE, ip};
+use testbed::node::network::{ProxyMode, SERVICE_NAME, UPSTREAM_SERVICE, dns_address, ip};
+use testbed::node::pod::Pod;
 use testbed::node::{CLUSTER_DNS, UPSTREAM};
-use testbed::process::{Process, command, find_program, run};
+use testbed::process::{Process, Signal, command, run};
 use testbed::scratch::Scratch;
+use testbed::steady::SteadyClient;
 use testbed::wait::wait_until;
 
 use super::fixture::{Takeover, assert_no_failure, stop};
+use crate::kernel_cache::fixture::through_setpriv;
 
 const NODELOCAL_IP: &str = "169.254.20.10";
-const NOBODY: u32 = 65_534;
 
 #[test]
-#[ignore = "needs root namespaces iptables nsenter etcd kube-apiserver kube-proxy coredns"]
+#[ignore = "needs root namespaces clang iptables nsenter setpriv etcd kube-apiserver kube-proxy coredns"]
 fn no_lookup_fails_in_either_layout() {
-    isolated(|| {
-        let node = Takeover::start(ProxyMode::Iptables);
-        // kOps points the kubelet at the link-local address, and leaves kube-dns's alone.
-        for exit in [Exit::Clean, Exit::Killed] {
-            migrate(&node, &[NODELOCAL_IP], CLUSTER_DNS, exit);
-        }
-        // The upstream manifest takes both, and reaches CoreDNS through a second Service.
-        for exit in [Exit::Clean, Exit::Killed] {
-            migrate(&node, &[NODELOCAL_IP, CLUSTER_DNS], "__PILLAR__CLUSTER__DNS__", exit);
-        }
-    });
+    isolated(|| each_layout(NodeLocal::stand_in));
+}
+
+#[test]
+#[ignore = "needs root namespaces clang iptables nsenter setpriv etcd kube-apiserver kube-proxy coredns node-cache"]
+fn no_lookup_fails_with_the_real_program() {
+    isolated(|| each_layout(NodeLocal::real));
+}
+
+type Start = fn(&[&str], &str) -> NodeLocal;
+
+fn each_layout(start: Start) {
+    let node = Takeover::start(ProxyMode::Iptables);
+    // kOps points the kubelet at the link-local address, and leaves kube-dns's alone.
+    for exit in [Exit::Clean, Exit::Killed] {
+        migrate(&node, start, &[NODELOCAL_IP], CLUSTER_DNS, exit);
+    }
+    // The upstream manifest takes both, and reaches CoreDNS through a second Service.
+    for exit in [Exit::Clean, Exit::Killed] {
+        migrate(&node, start, &[NODELOCAL_IP, CLUSTER_DNS], "__PILLAR__CLUSTER__DNS__", exit);
+    }
 }
 
 enum Exit {
@@ -40,9 +48,9 @@ enum Exit {
     Killed,
 }
 
-fn migrate(node: &Takeover, addresses: &[&str], cluster_upstream: &str, exit: Exit) {
+fn migrate(node: &Takeover, start: Start, addresses: &[&str], cluster_upstream: &str, exit: Exit) {
     let corefile = corefile(addresses, cluster_upstream);
-    let mut nodelocal = NodeLocal::start(addresses, &corefile);
+    let mut nodelocal = start(addresses, &corefile);
     let clients = node.ask_steadily(addresses, SERVICE_NAME);
 
     let setup_node = |cluster_dns| {
@@ -67,25 +75,23 @@ fn migrate(node: &Takeover, addresses: &[&str], cluster_upstream: &str, exit: Ex
         "--intercept",
         CLUSTER_DNS,
     ]);
+    // It is another user than NodeLocal DNSCache, as on a node, so the kernel will not share their ports.
+    let granted = "+sys_admin,+net_admin,+net_raw,+net_bind_service";
+    let mut serve = through_setpriv(
+        &serve,
+        &format!("--reuid=65534 --inh-caps={granted} --ambient-caps={granted}"),
+    );
     let server = Process::spawn(serve.env("CLUSTER_DNS", CLUSTER_DNS));
     server.wait_for_log("is held by another program");
     clients[0].wait_for_answers(300);
 
     match exit {
         Exit::Clean => {
-            stop(nodelocal.process);
-            ip("link delete nodelocaldns");
-            change_rules("--delete", addresses);
+            nodelocal.process.signal(Signal::TERM);
+            nodelocal.process.wait_for_exit();
+            clean_up();
         }
-        Exit::Killed => {
-            nodelocal.process.kill();
-            if addresses.contains(&CLUSTER_DNS) {
-                server.wait_for_log("is on the interface nodelocaldns");
-            } else {
-                server.wait_for_log(" serves ");
-            }
-            ip("link delete nodelocaldns");
-        }
+        Exit::Killed => nodelocal.process.kill(),
     }
     server.wait_for_log(" serves ");
     wait_for_responses(addresses);
@@ -93,13 +99,26 @@ fn migrate(node: &Takeover, addresses: &[&str], cluster_upstream: &str, exit: Ex
 
     // The way back. Our rules pass NodeLocal DNSCache by until they are removed.
     let clients = node.ask_steadily(addresses, SERVICE_NAME);
+    let host_network = Pod::of_process(std::process::id());
+    let on_the_node =
+        SteadyClient::start(&host_network, &[dns_address(NODELOCAL_IP)], SERVICE_NAME);
     stop(server);
-    let _nodelocal = NodeLocal::start(addresses, &corefile);
+    on_the_node.wait_for_answers(300);
+    clean_up();
+    let _nodelocal = start(addresses, &corefile);
     run(setup_node(CLUSTER_DNS).arg("--undo"));
     wait_for_responses(addresses);
     assert_no_failure(clients, "the way back");
-    ip("link delete nodelocaldns");
-    change_rules("--delete", addresses);
+    on_the_node.assert_no_failure("the way back");
+    clean_up();
+}
+
+/// Removes what is left of its interface and its rules.
+fn clean_up() {
+    if ip("link").contains("nodelocaldns") {
+        ip("link delete nodelocaldns");
+    }
+    run(command("iptables").args(["-t", "raw", "--flush"]));
 }
 
 /// From whichever server has the metrics port of NodeLocal DNSCache's Corefile.
@@ -135,31 +154,61 @@ struct NodeLocal {
 }
 
 impl NodeLocal {
-    fn start(addresses: &[&str], corefile: &str) -> Self {
-        // A bridge stands in for a dummy, which some kernels lack.
-        ip("link add nodelocaldns type bridge");
-        for address in addresses {
-            ip(&format!("address add {address} dev nodelocaldns"));
-        }
-        let files = Scratch::default();
-        let corefile = corefile
-            .replace("__PILLAR__CLUSTER__DNS__", UPSTREAM_SERVICE)
-            .replace("__PILLAR__UPSTREAM__SERVERS__", UPSTREAM);
-        files.write("Corefile", corefile);
-
-        // It is another user than we are, as on a node, so the kernel will not share its ports.
-        fs::set_permissions(files.root(), Permissions::from_mode(0o755)).unwrap();
-        fs::copy(find_program("coredns").unwrap(), files.path("coredns")).unwrap();
-        fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "53").unwrap();
-        let mut coredns = Command::new(files.path("coredns"));
-        let process = Process::spawn(coredns.current_dir(files.root()).uid(NOBODY).gid(NOBODY));
+    fn stand_in(addresses: &[&str], corefile: &str) -> Self {
+        let files = prepare(addresses, corefile);
+        let process = Process::spawn(command("coredns").current_dir(files.root()));
         process.wait_for_log("CoreDNS-");
-        change_rules("--insert", addresses);
+        add_rules(addresses);
+        Self { process, _files: files }
+    }
+
+    fn real(addresses: &[&str], corefile: &str) -> Self {
+        let (files, addresses) = (prepare(addresses, corefile), addresses.join(","));
+        let mut node_cache = command("node-cache");
+        node_cache
+            .current_dir(files.root())
+            .env("KUBE_DNS_UPSTREAM_SERVICE_HOST", UPSTREAM_SERVICE);
+        node_cache.args([
+            "-localip",
+            &addresses,
+            "-setupinterface=false",
+            "-upstreamsvc",
+            "kube-dns-upstream",
+        ]);
+        node_cache.args([
+            "-basecorefile",
+            "Corefile",
+            "-corefile",
+            "served",
+            "-conf",
+            "served",
+            "-kubednscm",
+            "",
+        ]);
+        let process = Process::spawn(&mut node_cache);
+        process.wait_for_log("CoreDNS-");
+        wait_until("its rules", || {
+            run(command("iptables").args(["-t", "raw", "-S"])).contains("NOTRACK")
+        });
         Self { process, _files: files }
     }
 }
 
-fn change_rules(change: &str, addresses: &[&str]) {
+fn prepare(addresses: &[&str], corefile: &str) -> Scratch {
+    // A bridge stands in for a dummy, which some kernels lack.
+    ip("link add nodelocaldns type bridge");
+    for address in addresses {
+        ip(&format!("address add {address} dev nodelocaldns"));
+    }
+    let files = Scratch::default();
+    let corefile = corefile
+        .replace("__PILLAR__CLUSTER__DNS__", UPSTREAM_SERVICE)
+        .replace("__PILLAR__UPSTREAM__SERVERS__", UPSTREAM);
+    files.write("Corefile", corefile);
+    files
+}
+
+fn add_rules(addresses: &[&str]) {
     for address in addresses {
         for protocol in ["udp", "tcp"] {
             for (chain, address_flag, port_flag) in [
@@ -169,7 +218,7 @@ fn change_rules(change: &str, addresses: &[&str]) {
             ] {
                 let rule =
                     ["-p", protocol, address_flag, address, port_flag, "53", "-j", "NOTRACK"];
-                run(command("iptables").args(["-t", "raw", change, chain]).args(rule));
+                run(command("iptables").args(["-t", "raw", "--insert", chain]).args(rule));
             }
         }
     }

@@ -1,9 +1,9 @@
 //! `--intercept` with real kube-proxy and CoreDNS, on a node without a kubelet.
 
 mod daemonset;
+mod faults;
 mod fixture;
 mod guards;
-mod kernel_cache;
 mod lifecycle;
 mod migration;
 mod refusals;

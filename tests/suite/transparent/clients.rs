@@ -37,7 +37,7 @@ fn glibc_musl_go_and_dig_get_our_names_and_their_repeats_from_the_kernel() {
                     ],
                 )
             }),
-            ("dig", &|name| with(pod.command("dig"), &["+search", "+tries=1", name])),
+            ("dig", &|name| with(pod.command("dig"), &["+search", "+tries=1", "-q", name])),
         ];
         nft("add rule inet policies pods tcp dport 1 reject with icmpx host-unreachable");
         cover("/etc/nsswitch.conf", "hosts: dns\n");

@@ -46,14 +46,13 @@ fn filters_overlap_in_an_upgrade_are_inert_after_a_kill_and_go_with_a_clean_stop
     isolated(|| {
         let cluster = Cluster::start();
         let (pod, socket) = (&cluster.pod, client(&cluster.pod, V4));
-        let before = tc(pod, "qdisc show");
-        let steady = cluster.ask_steadily(UNCACHED);
         let start = || {
             let server = start_server(DEFAULT, without_tcx);
             wait_for_interface(&server, "veth0");
             server
         };
         let mut first = start();
+        let steady = cluster.ask_steadily(UNCACHED);
         for name in [WEB, API] {
             crate::kernel_cache::fixture::ask_kernel(&first, &socket, &query(name));
         }
@@ -76,7 +75,7 @@ fn filters_overlap_in_an_upgrade_are_inert_after_a_kill_and_go_with_a_clean_stop
         assert_eq!(filters(pod), [1, 1]);
         third.process.signal(Signal::TERM);
         assert!(third.process.wait_for_exit().success());
-        assert_eq!(tc(pod, "qdisc show"), before);
+        assert_eq!(filters(pod), [0, 0]);
         steady.assert_no_failure("all of that");
     });
 }

@@ -19,8 +19,9 @@ fn a_repeat_is_answered_in_the_pod_on_both_families_and_the_node_gets_nothing() 
         let node_state = || {
             let listings = ["rule", "-6 rule", "route show table all", "-brief address"].map(ip);
             // Link-local addresses are still settling.
- let settled = |line: &&str| !line.contains("fe80::");
- String::from_iter(listings.concat().lines().filter(settled)) + &run(command("nft").args(["list", "ruleset"]))
+            let settled = |line: &&str| !line.contains("fe80::");
+            String::from_iter(listings.concat().lines().filter(settled))
+                + &run(command("nft").args(["list", "ruleset"]))
                 + &run(command("ss").arg("-Hlun"))
         };
         let before = node_state();

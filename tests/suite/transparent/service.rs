@@ -35,6 +35,7 @@ fn spawn(network: &Network, intercept: &[&str]) -> Sidecar {
     serve.envs([
         ("CLUSTER_NAME", &*network.cluster.options.name),
         ("NODE_IP", testbed::node::NODE_IP),
+        ("CLUSTER_DOMAIN", "cluster.local"),
     ]);
     Sidecar { process: Process::spawn(&mut serve), site }
 }

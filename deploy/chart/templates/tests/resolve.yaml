@@ -1,3 +1,4 @@
+{{- include "sidecar-dns.addDefaults" . }}
 {{- $name := include "sidecar-dns.name" . -}}
 apiVersion: v1
 kind: Pod
