@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
@@ -91,8 +91,13 @@ pub async fn shortfalls(
         .iter()
         .flat_map(|router| probes(service, router).into_iter().map(move |it| (router, it)));
     let asked = asked.map(|(router, probe)| async move {
-        let asking = runtime.spawn(ask(router.clone(), probe.zone.clone(), limit));
-        let ours = asking.await.unwrap_or(ProbeReply::None);
+        let asking = probe
+            .upstreams
+            .as_ref()
+            .map(|_| runtime.spawn(ask(router.clone(), probe.zone.clone(), limit)));
+        let ours = OptionFuture::from(asking)
+            .await
+            .map_or(ProbeReply::Refusal, |it| it.unwrap_or(ProbeReply::None));
         (ours < probe.best).then_some(Shortfall { probe, address: router.address, ours })
     });
     join_all(asked).await.into_iter().flatten().collect()

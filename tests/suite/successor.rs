@@ -90,7 +90,7 @@ fn waits_for_each_forward_even_if_it_is_down_for_the_old_one_too() {
     let mut status = old.site.command();
     let status = status.args(["status", "--json", "--control", "new.sock"]).output().unwrap();
     let status: serde_json::Value = serde_json::from_slice(&status.stdout).unwrap();
-    assert_eq!([0, 1].map(|index| &status["upstreams"][index]["standing"]), ["silent", "healthy"]);
+    assert_eq!([0, 1].map(|index| &status["upstreams"][index]["standing"]), ["down", "healthy"]);
     let _late = Scripted::start_at(late, |it| it.send(&it.reply(ResponseCode::Refused)));
     new.wait_for_log(" serves ");
 }

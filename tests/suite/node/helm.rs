@@ -65,13 +65,13 @@ fn takeover(world: &World) {
     let release = Release { world, namespace: "default", app: "names-node", pod: "ordinary" };
     let client = release.ask_steadily(CLUSTER_DNS, SERVICE_NAME);
     release.check(&release.install("mode=takeover"));
-    release.upgrade_and_roll_back(CLUSTER_DNS, "corp.example {\nimport common");
+    release.upgrade_and_roll_back(LOCAL_IP, "corp.example {\nimport common");
     release.a_bad_corefile_does_not_reach_the_old_pod();
     release.uninstall();
     client.assert_no_failure("the release's life");
 }
 
-fn block_in(notes: &str) -> &str {
+pub fn block_in(notes: &str) -> &str {
     let block = &notes[notes.find("\ninternal.").expect("a block")..];
     &block[..block.find("}\n").expect("its end") + 2]
 }
@@ -81,23 +81,23 @@ fn command_in<'a>(notes: &'a str, start: &str) -> &'a str {
 }
 
 /// It is always called `names`.
-struct Release<'a> {
-    world: &'a World,
-    namespace: &'a str,
-    app: &'a str,
+pub struct Release<'a> {
+    pub world: &'a World,
+    pub namespace: &'a str,
+    pub app: &'a str,
     /// A client whose queries reach it.
-    pod: &'a str,
+    pub pod: &'a str,
 }
 
 impl Release<'_> {
     #[track_caller]
-    fn helm(&self, arguments: &str) -> String {
+    pub fn helm(&self, arguments: &str) -> String {
         self.world.checkout.run(self.world.helm(), &format!("-n {} {arguments}", self.namespace))
     }
 
     /// Returns once only the new pods are left.
     #[track_caller]
-    fn roll_out(&self, arguments: &str) -> String {
+    pub fn roll_out(&self, arguments: &str) -> String {
         let output = self.helm(&format!("{arguments} --wait --timeout 120s"));
         self.world.wait_for_old_pods_to_go(self.app);
         output
@@ -106,7 +106,7 @@ impl Release<'_> {
     fn install(&self, values: &str) -> String {
         let cluster = &self.world.node.cluster.options.name;
         self.roll_out(&format!(
-            "install names deploy/chart --set {values},clusterName={cluster},clusterDNS={CLUSTER_DNS} \
+            "install names deploy/chart --set {values},clusterName={cluster} \
              --set image.repository=localhost/sidecar-dns,image.tag=test \
              --set test.image=localhost/client:test"
         ))
@@ -117,7 +117,7 @@ impl Release<'_> {
     }
 
     #[track_caller]
-    fn test_and_discover(&self) {
+    pub fn test_and_discover(&self) {
         let report = self.helm("test names --timeout 120s");
         assert!(report.contains("Succeeded"), "{report}");
         assert_eq!(self.world.discover(self.pod), Ok(()));
@@ -145,7 +145,7 @@ impl Release<'_> {
         notes
     }
 
-    fn a_bad_corefile_does_not_reach_the_old_pod(&self) {
+    pub fn a_bad_corefile_does_not_reach_the_old_pod(&self) {
         let (node, old) = (&self.world.node, self.world.pod(self.app));
         let pid = node.pid(&old, "sidecar-dns").expect("a running server");
         self.helm("upgrade names deploy/chart --reuse-values --set extraDirectives=helth");
@@ -158,7 +158,7 @@ impl Release<'_> {
         self.test_and_discover();
     }
 
-    fn uninstall(&self) {
+    pub fn uninstall(&self) {
         self.helm("uninstall names --wait --timeout 120s");
         self.world.wait_for_no_pod(self.app);
         let kinds = "deployments,daemonsets,services,serviceaccounts,roles,rolebindings,pdb,netpol";

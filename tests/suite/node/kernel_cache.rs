@@ -7,7 +7,7 @@ use testbed::node::network::{SERVICE_NAME, lookup};
 use testbed::node::{self, CLUSTER_DNS};
 use testbed::wait::wait_until;
 
-use super::world::{BPF, LOCAL_IP, NET_ADMIN, NET_BIND_SERVICE, NET_RAW, World, signal};
+use super::world::{FOR_ATTACHING, LOCAL_IP, NET_BIND_SERVICE, World, signal};
 
 const APP: &str = "sidecar-dns-node";
 
@@ -18,13 +18,12 @@ fn pods_are_answered_in_the_kernel() {
         let world = World::start("demo.k8s.local");
         world.checkout.set("KERNEL_CACHE=", "veth*");
         world.checkout.set("SEARCH_SHORTCUT=", "search_shortcut");
-        for (shape, server, user, capabilities) in [
-            ("daemonset", LOCAL_IP, "node-local", 0),
-            ("takeover", CLUSTER_DNS, "ordinary", NET_RAW),
-        ] {
+        for (shape, server, user) in
+            [("daemonset", LOCAL_IP, "node-local"), ("takeover", CLUSTER_DNS, "ordinary")]
+        {
             world.kubectl(&format!("apply -k deploy/{shape}"));
             world.wait_for_rollout("daemonset/sidecar-dns-node", APP);
-            world.assert_confined(APP, NET_BIND_SERVICE | BPF | NET_ADMIN | capabilities);
+            world.assert_confined(APP, NET_BIND_SERVICE | FOR_ATTACHING);
             let pid = world.node.pid(&world.pod(APP), "sidecar-dns").expect("a running server");
             for thread in fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
                 // A thread may end meanwhile.

@@ -7,4 +7,5 @@ mod kernel_cache;
 mod on_call;
 mod shapes;
 mod takeover;
+mod transparent;
 mod world;

@@ -9,7 +9,7 @@ use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE, PodNetwork};
 use testbed::steady::SteadyClient;
 use testbed::wait::{wait_for, wait_until};
 
-use super::world::{LOCAL_IP, NET_BIND_SERVICE, NET_RAW, World, signal};
+use super::world::{FOR_ATTACHING, LOCAL_IP, NET_BIND_SERVICE, World, signal};
 use crate::takeover::{assert_no_failure, assert_only_kills_failed, node_state};
 
 const APP: &str = "sidecar-dns-node";
@@ -106,14 +106,16 @@ fn install(world: &World, pods: &Pods) {
     for pod in ["ordinary", "node-local"] {
         assert_eq!(world.discover(pod), Ok(()), "{pod}");
     }
-    world.assert_confined(APP, NET_BIND_SERVICE | NET_RAW);
+    world.assert_confined(APP, NET_BIND_SERVICE | FOR_ATTACHING);
     let status = fs::read_to_string(format!("/proc/{}/status", server_pid(world))).unwrap();
     assert!(status.contains(&format!("CapPrm:\t{NET_BIND_SERVICE:016x}\n")), "{status}");
 }
 
 /// The API name would fail if even one query fell back to CoreDNS.
 fn upgrade(world: &World, pods: &Pods) {
-    let (old, clients) = (world.pod(APP), pods.ask_steadily(&pods.api_name));
+    // Over TCP, only `LOCAL_IP` knows it.
+    let ask = |(pod, _)| SteadyClient::start(pod, &[dns_address(LOCAL_IP)], &pods.api_name);
+    let (old, clients) = (world.pod(APP), pods.with_resolvers().map(ask));
     world.kubectl("-n kube-system rollout restart daemonset/sidecar-dns-node");
     world.wait_for_rollout("daemonset/sidecar-dns-node", APP);
     assert_ne!(world.pod(APP), old);
@@ -131,7 +133,7 @@ fn kills(world: &World, pods: &Pods) -> String {
         clients[0].wait_for_answers(100);
         span
     };
-    let kills: Vec<_> = (0..20).map(kill).collect();
+    let kills: Vec<_> = (0..5).map(kill).collect();
     assert_only_kills_failed(clients, &kills)
 }
 

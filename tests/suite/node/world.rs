@@ -18,8 +18,8 @@ pub const LOCAL_IP: &str = "169.254.20.11";
 
 pub const NET_BIND_SERVICE: u64 = 1 << 10;
 pub const NET_ADMIN: u64 = 1 << 12;
-pub const NET_RAW: u64 = 1 << 13;
-pub const BPF: u64 = 1 << 39;
+/// NET_ADMIN, NET_RAW, SYS_ADMIN and BPF.
+pub const FOR_ATTACHING: u64 = NET_ADMIN | 1 << 13 | 1 << 21 | 1 << 39;
 
 const COREFILE: &str = "\
 .:53 {

@@ -63,7 +63,9 @@ fn a_server_that_hangs_or_cannot_forward_lets_go_within_a_second_and_comes_back(
         }
 
         // CoreDNS accepts pods, but not the node.
-        let cut_off = "table inet cut { chain out { type filter hook postrouting priority 0; iif 0 oifname pods th dport 53 drop; }; }";
+        let cut_off = &format!(
+            "table inet cut {{ chain out {{ type filter hook output priority -200; ip daddr {CLUSTER_DNS} drop; }}; }}"
+        );
         assert_costs_a_second_at_most(&[pod], || nft(cut_off));
         assert!(node.resolves_api_name(LOCAL_IP) && node.resolves_api_name(CLUSTER_DNS));
         stop(server);

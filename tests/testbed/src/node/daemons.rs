@@ -29,6 +29,8 @@ pub fn prepare() {
     for folder in ["/run", "/var/lib", "/var/log"] {
         run(command("mount").args(["-t", "tmpfs", "tmpfs", folder]));
     }
+    // As on a node, so that a container sees the namespaces of later pods.
+    run(command("mount").args(["--make-shared", "/run"]));
     for (name, value) in TUNABLES {
         cover(&format!("/proc/sys/{name}"), value);
     }
