@@ -11,6 +11,7 @@ pub mod servers;
 mod slice;
 pub mod soak;
 pub mod sys;
+pub mod transparent;
 mod usage;
 
 /// The testbed panics on failure. This gives the message instead.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use bench::{measure, report, requests, responder, soak, sys};
+use bench::{measure, report, requests, responder, soak, sys, transparent};
 use clap::{Parser, Subcommand};
 use testbed::namespace;
 use testbed::process::{command, run};
@@ -37,6 +37,8 @@ enum Task {
     Soak(soak::Options),
     /// Counts what many nodes ask of a real API server
     Requests(requests::Options),
+    /// Measures `--intercept` from pods, beside no cache and beside caches on the node
+    Transparent(transparent::Options),
     #[command(hide = true)]
     Echo { listen: SocketAddr },
 }
@@ -109,6 +111,14 @@ fn work(arguments: &Arguments) -> Result<ExitCode, String> {
         return Ok(ExitCode::SUCCESS);
     }
 
+    if let Some(Task::Transparent(options)) = &arguments.task {
+        let tables = transparent::run(options, &binary);
+        println!("{tables}");
+        if let Some(page) = &options.publish {
+            report::replace_between(transparent::MARKERS, &tables, page).map_err(about(page))?;
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
     let figures = measure::run(&arguments.options, &binary);
     println!("{}", report::markdown(&figures));
     report::save(&figures, &arguments.out).map_err(about(&arguments.out))?;

@@ -10,7 +10,7 @@ use std::io;
 use std::path::Path;
 
 use clap::ValueEnum;
-pub use page::publish;
+pub use page::{publish, replace_between};
 use serde_json::{Value, json};
 
 use crate::figures::{Figures, Metric, Row, Work};
@@ -78,7 +78,7 @@ fn cell(figures: &Figures, row: Row, metric: Metric) -> String {
 }
 
 /// Three significant digits for fractions; thousands are grouped.
-fn number(value: f64) -> String {
+pub fn number(value: f64) -> String {
     match value {
         1000.0.. => {
             let whole = value.round() as u64;

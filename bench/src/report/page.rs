@@ -33,10 +33,6 @@ const ROWS: [(Work, Metric); 14] = [
 
 /// Replaces what is between the page's markers, and the chart beside the page.
 pub fn publish(figures: &Figures, page: &Path) -> io::Result<()> {
-    let ([begin, end], text) = (MARKERS, fs::read_to_string(page)?);
-    let parts = text.split_once(begin).zip(text.split_once(end));
-    let ((before, _), (_, after)) =
-        parts.ok_or_else(|| io::Error::other(format!("the page lacks the lines {MARKERS:?}")))?;
     let sections = [
         "![Latency, CPU and memory of each server](chart.svg)\n".into(),
         format!("{}\n", figures.conditions),
@@ -44,8 +40,16 @@ pub fn publish(figures: &Figures, page: &Path) -> io::Result<()> {
         "## Targets\n".into(),
         target_table(figures),
     ];
-    fs::write(page, format!("{before}{begin}\n{}\n{end}{after}", sections.join("\n")))?;
+    replace_between(MARKERS, &sections.join("\n"), page)?;
     fs::write(page.with_file_name("chart.svg"), chart::draw(figures))
+}
+
+pub fn replace_between(markers: [&str; 2], new: &str, page: &Path) -> io::Result<()> {
+    let ([begin, end], text) = (markers, fs::read_to_string(page)?);
+    let parts = text.split_once(begin).zip(text.split_once(end));
+    let ((before, _), (_, after)) =
+        parts.ok_or_else(|| io::Error::other(format!("the page lacks the lines {markers:?}")))?;
+    fs::write(page, format!("{before}{begin}\n{new}\n{end}{after}"))
 }
 
 fn main_figures(figures: &Figures) -> String {

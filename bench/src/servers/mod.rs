@@ -1,6 +1,6 @@
 //! The servers that are compared, each on the server's core from its first instruction.
 
-mod configure;
+pub mod configure;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};

@@ -182,8 +182,8 @@ impl NodeLocal {
             "served",
             "-conf",
             "served",
-            "-kubednscm",
-            "",
+            "-pidfile",
+            "pid",
         ]);
         let process = Process::spawn(&mut node_cache);
         process.wait_for_log("CoreDNS-");

@@ -2,7 +2,7 @@
 
 mod daemonset;
 mod faults;
-mod fixture;
+pub mod fixture;
 mod guards;
 mod lifecycle;
 mod migration;

@@ -1,0 +1,60 @@
+//! `bench/run transparent`: what a pod gains from `--intercept`, and what it pays.
+
+mod client;
+mod latency;
+mod node;
+mod scale;
+
+use std::fmt::Write;
+use std::path::Path;
+
+use node::Node;
+
+use crate::report::number;
+
+pub const MARKERS: [&str; 2] = ["<!-- transparent -->\n", "<!-- end of transparent -->\n"];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How often each latency is taken, for half a second
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    rounds: u32,
+    /// How long 110 pods ask, in seconds
+    #[arg(long, default_value_t = 40, value_parser = clap::value_parser!(u64).range(1..=600))]
+    seconds: u64,
+    /// Also put the tables into this page, such as docs/performance.md
+    #[arg(long, value_name = "PAGE")]
+    pub publish: Option<std::path::PathBuf>,
+}
+
+/// Gives the tables. A wrong or missing reply panics.
+pub fn run(options: &Options, sidecar: &Path) -> String {
+    let node = Node::start(sidecar);
+    let contenders = latency::lookups(&node, options.rounds);
+    let mut text = "|µs, at 1,000 queries a second|A repeated name, p50|A new name, p50|A new name, p99|\n|---|--:|--:|--:|\n".to_owned();
+    for it in &contenders {
+        let figures = [it.repeated, it.new_median, it.new_tail].map(number).join("|");
+        writeln!(text, "|{}|{figures}|", it.name).expect("write a string");
+    }
+    let [plain, ours, peers @ ..] = &contenders[..] else { unreachable!("both always run") };
+    let best_peer = peers.iter().map(|it| it.repeated).reduce(f64::min).unwrap_or(f64::NAN);
+    let (packets, first_answer) = (latency::other_packets(&node), scale::first_answer(&node));
+    let (crowd, flood) = (scale::crowd(&node, options.seconds), scale::flood(&node));
+    text += "\n|Measure|Bound|Figure|\n|---|--:|--:|\n";
+    for (name, bound, figure) in [
+        ("A repeated name ÷ no cache", "≤0.1", ours.repeated / plain.repeated),
+        ("A repeated name ÷ the best peer", "≤0.2", ours.repeated / best_peer),
+        ("A new name, p50 ÷ no cache", "≤1.05", ours.new_median / plain.new_median),
+        ("A new name, p99 ÷ no cache", "≤1.05", ours.new_tail / plain.new_tail),
+        ("Another UDP packet's time ÷ no cache", "≤1.03", packets),
+        ("110 pods: live entries", "≥20,000", crowd.entries),
+        ("110 pods: repeats within the TTL that the kernel answers, %", "≥95", crowd.hit_percent),
+        ("110 pods: memory of both processes, maps and programs, MiB", "≤32", crowd.mebibytes),
+        ("Beside a flood: another pod's entries lost", "0", flood.entries_lost),
+        ("Beside a flood: another pod's queries lost", "0", flood.queries_lost),
+        ("A new interface to our first answer, slowest of 20, ms", "<100", first_answer),
+    ] {
+        writeln!(text, "|{name}|{bound}|{}|", number(figure)).expect("write a string");
+    }
+    text
+}

@@ -1,0 +1,149 @@
+//! Many pods, new pods, and a pod that floods.
+
+use std::collections::HashMap;
+use std::fs;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use rand::distr::weighted::WeightedIndex;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use testbed::node::network::ip;
+use testbed::node::pod::Pod;
+use testbed::wait::wait_until;
+
+use super::client::{Client, paced, query, service};
+use super::node::{API, KUBE_DNS, Node, TTL};
+use crate::usage;
+
+const PODS: u8 = 110;
+/// In all. With these, about 20,000 entries are live at a time.
+const RATE: u32 = 3_500;
+const POPULAR_NAMES: u32 = 150;
+const NEW_SHARE: f64 = 0.1;
+
+/// In milliseconds, from before the interface is made. That includes the runs of `ip` that set it up.
+pub fn first_answer(node: &Node) -> f64 {
+    let times = (200..220).map(|host| {
+        let name = format!("new{host}");
+        node.list_namespace(&name);
+        let start = Instant::now();
+        let client = Client::new(&Pod::behind_veth(&name, host), KUBE_DNS);
+        while client.try_ask(&query(API)).is_none() {
+            assert!(start.elapsed().as_secs() < 5, "a new pod gets no answer");
+        }
+        let time = start.elapsed();
+        ip(&format!("netns delete {name}"));
+        time
+    });
+    times.max().unwrap_or_default().as_secs_f64() * 1e3
+}
+
+pub struct Crowd {
+    pub entries: f64,
+    pub hit_percent: f64,
+    pub mebibytes: f64,
+}
+
+pub fn crowd(node: &Node, seconds: u64) -> Crowd {
+    let more = (1..PODS).map(|index| {
+        node.list_namespace(&format!("pod{index}"));
+        Pod::behind_veth(&format!("pod{index}"), 10 + index)
+    });
+    let clients =
+        Vec::from_iter(more.chain([node.cached.clone()]).map(|pod| Client::new(&pod, KUBE_DNS)));
+    node.wait_for_pods(PODS.into());
+    node.server.control(&["flush"]);
+    let zipf =
+        WeightedIndex::new((1..=POPULAR_NAMES).map(|rank| 1.0 / f64::from(rank))).expect("weights");
+    let (mut random, before) = (StdRng::seed_from_u64(53), node.count("replies"));
+    // When a perfect cache would have fetched each pod's name.
+    let (mut fetched, mut allowed) = (HashMap::new(), 0.0);
+    paced(RATE, RATE * seconds as u32, |index| {
+        let pod = random.random_range(0..clients.len());
+        let name = if random.random_bool(NEW_SHARE) {
+            10_000_000 + index
+        } else {
+            random.sample(&zipf) as u32
+        };
+        if fetched.get(&(pod, name)).is_some_and(|time: &Instant| time.elapsed().as_secs() < TTL) {
+            allowed += 1.0;
+        } else {
+            fetched.insert((pod, name), Instant::now());
+        }
+        clients[pod].ask(&service(name));
+    });
+    let (entries, mebibytes) = (node.count("entries"), memory(node.server.process.pid()));
+    Crowd { entries, hit_percent: 100.0 * (node.count("replies") - before) / allowed, mebibytes }
+}
+
+/// The processes share the binary's pages, so each counts its part. The child holds all maps and programs.
+fn memory(server: u32) -> f64 {
+    let sum_of = |key: &str, text: &str| -> f64 {
+        let values =
+            text.lines().filter_map(|line| line.strip_prefix(key)?.split_whitespace().next());
+        values.filter_map(|value| value.parse::<f64>().ok()).sum()
+    };
+    let family = usage::family(server);
+    let rollups = family.iter().map(|pid| fs::read_to_string(format!("/proc/{pid}/smaps_rollup")));
+    let processes: f64 =
+        rollups.map(|text| sum_of("Pss:", &text.expect("a running process")) * 1024.0).sum();
+    let descriptors =
+        fs::read_dir(format!("/proc/{}/fdinfo", family[1])).expect("a running process");
+    let infos = descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok());
+    let kernel: f64 = infos.map(|text| sum_of("memlock:", &text)).sum();
+    eprintln!(
+        "    {:.1} MiB in the processes, {:.1} in the kernel",
+        processes / 1048576.0,
+        kernel / 1048576.0
+    );
+    (processes + kernel) / 1048576.0
+}
+
+pub struct Flood {
+    pub entries_lost: f64,
+    pub queries_lost: f64,
+}
+
+/// One pod asks new names as fast as they are answered, ours and CoreDNS's in turn, until it has asked twice
+/// as many as all pods have room for.
+pub fn flood(node: &Node) -> Flood {
+    const NAMES: u32 = 80_000;
+    const IN_FLIGHT: u32 = 32;
+    node.server.control(&["flush"]);
+    let (quiet, flooder) =
+        (Client::new(&node.cached, KUBE_DNS), Client::new(&Pod::named("pod1"), KUBE_DNS).0);
+    let kept = Vec::from_iter((0..100).map(service));
+    let hits = || {
+        let before = node.count("replies");
+        kept.iter().for_each(|query| _ = quiet.ask(query));
+        node.count("replies") - before
+    };
+    wait_until("the quiet pod's entries", || hits() == kept.len() as f64);
+    let (is_done, mut queries_lost, start) = (AtomicBool::new(false), 0.0, Instant::now());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for index in (0..NAMES).take_while(|_| start.elapsed().as_secs() < TTL - 5) {
+                let own = || query(&format!("n{index}.internal.demo.k8s.local"));
+                let _ =
+                    flooder.send(&if index % 2 == 0 { own() } else { service(20_000_000 + index) });
+                if index >= IN_FLIGHT {
+                    let _ = flooder.recv(&mut [0; 512]);
+                }
+            }
+            is_done.store(true, Relaxed);
+        });
+        for index in (0..).take_while(|_| !is_done.load(Relaxed)) {
+            // Another spelling each time, so that the server must answer it.
+            let api = API
+                .char_indices()
+                .map(|(at, it)| if index >> at & 1 == 1 { it.to_ascii_uppercase() } else { it });
+            for query in [query(&String::from_iter(api)), service(30_000_000 + index)] {
+                queries_lost += f64::from(quiet.try_ask(&query).is_none());
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    });
+    Flood { entries_lost: kept.len() as f64 - hits(), queries_lost }
+}
