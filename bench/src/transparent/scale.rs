@@ -6,9 +6,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use rand::distr::weighted::WeightedIndex;
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
 use testbed::node::network::ip;
 use testbed::node::pod::Pod;
 use testbed::wait::wait_until;
@@ -55,18 +52,18 @@ pub fn crowd(node: &Node, seconds: u64) -> Crowd {
         Vec::from_iter(more.chain([node.cached.clone()]).map(|pod| Client::new(&pod, KUBE_DNS)));
     node.wait_for_pods(PODS.into());
     node.server.control(&["flush"]);
-    let zipf =
-        WeightedIndex::new((1..=POPULAR_NAMES).map(|rank| 1.0 / f64::from(rank))).expect("weights");
-    let (mut random, before) = (StdRng::seed_from_u64(53), node.count("replies"));
+    let zipf = (1..=POPULAR_NAMES).scan(0.0, |sum, rank| {
+        *sum += 1.0 / f64::from(rank);
+        Some(*sum)
+    });
+    let (zipf, mut random) = (Vec::from_iter(zipf), fastrand::Rng::with_seed(53));
+    let before = node.count("replies");
     // When a perfect cache would have fetched each pod's name.
     let (mut fetched, mut allowed) = (HashMap::new(), 0.0);
     paced(RATE, RATE * seconds as u32, |index| {
-        let pod = random.random_range(0..clients.len());
-        let name = if random.random_bool(NEW_SHARE) {
-            10_000_000 + index
-        } else {
-            random.sample(&zipf) as u32
-        };
+        let (pod, point) = (random.usize(..clients.len()), random.f64() * zipf[zipf.len() - 1]);
+        let popular = zipf.partition_point(|&sum| sum < point) as u32;
+        let name = if random.f64() < NEW_SHARE { 10_000_000 + index } else { popular };
         if fetched.get(&(pod, name)).is_some_and(|time: &Instant| time.elapsed().as_secs() < TTL) {
             allowed += 1.0;
         } else {
