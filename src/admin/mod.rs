@@ -71,6 +71,8 @@ pub struct Instance {
     pub rejected_reload: Mutex<Option<Problems>>,
     pub addresses: Arc<AddressMonitor>,
     pub hold: Mutex<Hold>,
+    /// Whether we serve with `--intercept`.
+    pub is_intercepting: AtomicBool,
     /// Empty unless it was asked for. The error is why it is off.
     pub kernel_cache: OnceLock<Result<Arc<PodCache>, String>>,
     reloads: mpsc::Sender<ReloadRequest>,
@@ -89,6 +91,7 @@ impl Instance {
             rejected_reload: Mutex::default(),
             addresses: Arc::default(),
             hold: Mutex::default(),
+            is_intercepting: false.into(),
             kernel_cache: OnceLock::new(),
             reloads,
             served_counts: Mutex::default(),

@@ -1,5 +1,7 @@
 //! The metrics that are states, read from the running service at each scrape.
 
+use std::sync::atomic::Ordering;
+
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
@@ -26,10 +28,9 @@ pub(super) fn render(instance: &Instance) -> String {
     page.gauge(family, &[], traffic::watchers() as f64);
     let family = Family {
         name: "sidecar_dns_intercepting",
-        help: "Whether the kernel cache is on for pods' queries to the cluster's DNS.",
+        help: "Whether we serve with --intercept.",
     };
-    let is_intercepting = instance.running_kernel_cache().is_some_and(|it| it.is_intercepting());
-    page.gauge(family, &[], is_intercepting.into());
+    page.gauge(family, &[], instance.is_intercepting.load(Ordering::Relaxed).into());
     let family = Family {
         name: "sidecar_dns_fallen_back",
         help: "Whether pods' queries to our own address are left to the cluster's DNS.",

@@ -283,6 +283,7 @@ impl App {
         )?;
         self.handover = None;
         if !self.intercepted.is_empty() {
+            self.instance.is_intercepting.store(true, Ordering::Relaxed);
             self.lease = Some(Lease::start(&self.instance, &self.intercepted));
         }
         self.announce();

@@ -65,12 +65,6 @@ impl PodCache {
         self.current().change_entries(|entries, count| entries.count_hits(count));
     }
 
-    /// Whether pods' queries to the intercepted server come by the program.
-    pub fn is_intercepting(&self) -> bool {
-        let state = self.state.lock();
-        !self.is_stopping.load(Relaxed) && state.views.in_use().any(|(_, view)| view.is_intercepted)
-    }
-
     /// Also brings the `coredns_*` counters up to date.
     pub fn status(self: &Arc<Self>) -> KernelCacheStatus {
         self.count_hits();
