@@ -26,10 +26,8 @@ pub(super) fn render(instance: &Instance) -> String {
     let family =
         Family { name: "sidecar_dns_watchers", help: "Running `top` and `tail` commands." };
     page.gauge(family, &[], traffic::watchers() as f64);
-    let family = Family {
-        name: "sidecar_dns_intercepting",
-        help: "Whether we serve with --intercept.",
-    };
+    let family =
+        Family { name: "sidecar_dns_intercepting", help: "Whether we serve with --intercept." };
     page.gauge(family, &[], instance.is_intercepting.load(Ordering::Relaxed).into());
     let family = Family {
         name: "sidecar_dns_fallen_back",

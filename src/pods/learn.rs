@@ -1,5 +1,6 @@
 //! Matches the replies that arrive at a pod to its queries, and makes entries of them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use zerocopy::transmute;
@@ -13,7 +14,9 @@ use super::state::State;
 use super::view::{RoutePlan, View};
 use crate::chain::{Arrival, Driver, LocalOnly, Plugin, Step};
 use crate::directive::plugin_named;
-use crate::wire::{Answer, Flags, Lookup, Query, Question, ReplyError, Written, parse_reply};
+use crate::wire::{
+    Answer, Flags, Lookup, Query, Question, ReplyError, Sections, Written, parse_reply,
+};
 
 /// glibc's wait for a reply. A later one finds the client gone.
 const MAX_WAIT: Duration = Duration::from_secs(5);
@@ -104,7 +107,7 @@ impl State {
         let author = if view.is_intercepted {
             Author::Cluster
         } else {
-            author_of(&view, plan, &query, &arrival)
+            author_of(&view, plan, &query, &arrival, stored.view())?
         };
         let (message, answer, time_ns) = (reply.payload, stored.view(), event.time_ns);
         self.keep(
@@ -182,12 +185,26 @@ impl State {
     }
 }
 
-/// A reply does not say whether all of it is from our own data, so the pipeline is asked.
-pub fn author_of(view: &View, plan: &RoutePlan, query: &Query<'_>, arrival: &Arrival) -> Author {
+/// A reply does not say whether all of it is from our own data, so the pipeline is asked. `None` if that says
+/// something else, as after a change, or when the query fell back to the cluster's DNS.
+pub fn author_of(
+    view: &View,
+    plan: &RoutePlan,
+    query: &Query<'_>,
+    arrival: &Arrival,
+    answer: Answer<'_>,
+) -> Option<Author> {
     let rehearsal = LocalOnly::uncounted();
     let driver = Driver::new(&view.router.routes, &plan.route, arrival).local_only(&rehearsal);
+    let content = |answer: Answer<'_>| {
+        let records = Sections::decode(query.name(), answer)?.answer;
+        Some((answer.rcode, BTreeSet::from_iter(records.into_iter().map(|it| it.data))))
+    };
     match driver.next(&Lookup::of(query)) {
-        Step::Reply(reply) => Author::Local(reply.plugin),
-        Step::Drop | Step::Wait(_) => Author::Relayed,
+        Step::Reply(own) => {
+            (content(own.answer()) == content(answer)).then_some(Author::Local(own.plugin))
+        }
+        Step::Wait(_) => Some(Author::Relayed),
+        Step::Drop => None,
     }
 }

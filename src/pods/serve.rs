@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::PodCache;
 use super::layout::monotonic_ns;
-use super::learn::{Answered, Author, author_of};
+use super::learn::{Answered, author_of};
 use super::pod::{Origin, Purpose};
 use super::state::State;
 use super::trust::Verdict;
@@ -17,7 +17,7 @@ use crate::chain::{Driver, LocalOnly, Reply, Step};
 use crate::traffic::{self, Event};
 use crate::wire::{Lookup, Query, Rcode};
 
-/// How long a query waits for upstreams that are not answering, before it goes to the cluster's DNS instead.
+/// How long a query waits for our upstreams, before it goes to the cluster's DNS as well.
 const MAX_HOLD: Duration = Duration::from_millis(200);
 
 /// A query that waits in the server.
@@ -95,20 +95,28 @@ impl State {
                 Step::Wait(reply) => reply,
                 step => return waiting.finish(self, step),
             };
-        let (name, deadline) = (lookup.name.to_name(), Instant::from_std(arrival.time + MAX_HOLD));
+        let deadline = Instant::from_std(arrival.time + MAX_HOLD);
         waiting.spawn(|waiting| async move {
             let mut reply = reply;
             let reply = match timeout_at(deadline, &mut reply).await {
                 Ok(reply) => reply,
-                Err(_) if waiting.has_answering_upstream(name.view()) => reply.await,
+                Err(_) if waiting.is_worth_it() => reply.await,
                 Err(_) => {
                     waiting.cache.state.lock().send_on(
                         waiting.origin,
                         &waiting.packet,
                         Purpose::Observe,
                     );
-                    // Other queries may be waiting on it.
-                    return drop(reply.await);
+                    // The pod takes the first reply.
+                    let step = Step::Reply(reply.await);
+                    let query = Query::parse(&waiting.packet).expect("it parsed before");
+                    let _ = waiting.cache.state.lock().finish(
+                        &waiting.view,
+                        &waiting.origin,
+                        &query,
+                        step,
+                    );
+                    return;
                 }
             };
             waiting.finish(&mut waiting.cache.state.lock(), Step::Reply(reply));
@@ -143,13 +151,10 @@ impl State {
         view.router.send_uncut(route, query, &arrival, &reply, &mut message);
         let answer = reply.answer();
         // First, so that a pod that asks again at once finds the entry.
-        if !reply.is_stale && self.views.get(origin.view).is_some_and(|now| Arc::ptr_eq(now, view))
+        if !reply.is_stale
+            && self.views.get(origin.view).is_some_and(|now| Arc::ptr_eq(now, view))
+            && let Some(author) = author_of(view, plan, query, &arrival, answer)
         {
-            let author = if reply.is_relayed {
-                Author::Relayed
-            } else {
-                author_of(view, plan, query, &arrival)
-            };
             self.keep(
                 plan,
                 &Answered { origin, query, message: &message, answer, author, time_ns: now_ns },
@@ -175,10 +180,11 @@ impl Waiting {
         environment.in_flight.spawn_on(work(self), &environment.runtime);
     }
 
-    fn has_answering_upstream(&self, name: crate::wire::NameRef<'_>) -> bool {
-        let plan =
-            Query::parse(&self.packet).and_then(|query| self.view.plan_for(&Lookup::of(&query)));
-        plan.is_some_and(|plan| plan.has_answering_upstream(name))
+    fn is_worth_it(&self) -> bool {
+        let query = Query::parse(&self.packet).expect("it parsed before");
+        self.view
+            .plan_for(&Lookup::of(&query))
+            .is_some_and(|plan| plan.is_worth_waiting_for(query.name()))
     }
 
     fn finish(&self, state: &mut State, step: Step) {

@@ -101,8 +101,7 @@ impl RoutePlan {
 
     /// Whether the block would say something else than the intercepted server does, for a name that is not ours.
     pub fn does_more(&self, name: NameRef<'_>) -> bool {
-        self.roles.iter().any(|(_, role)| *role == Role::Edits)
-            || self.other_forwarders.iter().any(|it| it.plan.settings.handles(name))
+        self.edits() || self.other_forwarders.iter().any(|it| it.plan.settings.handles(name))
     }
 
     pub fn shuffles(&self) -> bool {
@@ -114,8 +113,21 @@ impl RoutePlan {
         self.roles.iter().any(|(it, role)| *it == plugin && matches!(role, Role::Decides(_)))
     }
 
-    pub fn has_answering_upstream(&self, name: NameRef<'_>) -> bool {
-        self.forwarders.iter().any(|it| it.plan.settings.handles(name) && it.is_answering())
+    /// Whether the cluster's DNS should not be asked in place of a slow upstream. It would say the same as a
+    /// resolver for all names, but it may not know a private zone or a rewritten name.
+    pub fn is_worth_waiting_for(&self, name: NameRef<'_>) -> bool {
+        let is_general = |it: &Forwarder| {
+            self.route.zone.view().is_root()
+                && it.plan.settings.from.contains(NameRef::ROOT)
+                && !self.edits()
+        };
+        self.forwarders
+            .iter()
+            .any(|it| it.plan.settings.handles(name) && it.is_answering() && !is_general(it))
+    }
+
+    fn edits(&self) -> bool {
+        self.roles.iter().any(|(_, role)| *role == Role::Edits)
     }
 
     pub fn is_repeatable(&self, lookup: &Lookup<'_>) -> bool {

@@ -38,7 +38,7 @@ impl Program {
             Ok(Self { ebpf, id })
         };
         load().map_err(|error| {
-            let needs = "Linux 5.10, and root or the capabilities SYS_ADMIN, NET_ADMIN and NET_RAW";
+            let needs = "Linux 5.11, and root or the capabilities SYS_ADMIN, NET_ADMIN and NET_RAW";
             format!("it needs {needs} ({})", maps::cause(&*error))
         })
     }

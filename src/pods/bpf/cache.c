@@ -55,7 +55,8 @@ INLINE bool report(struct __sk_buff *skb, struct scratch *it, struct shared *all
         size = MAX_FRAME;
     }
     OPAQUE(size);
-    if (size < 1 || skb_load_bytes(skb, 0, it->frame, size)) {
+    // A verifier before Linux 6.8 learns no lower bound from a comparison with zero.
+    if (size < ETH_HLEN || skb_load_bytes(skb, 0, it->frame, size)) {
         return false;
     }
     it->event.pod = it->key.pod;
@@ -248,7 +249,7 @@ INLINE int leave(struct __sk_buff *skb, struct scratch *it, struct shared *all) 
     }
     __builtin_memset(it->query, 0, sizeof it->query);
     OPAQUE(size);
-    if (size < 1 || size >= sizeof it->query || skb_load_bytes(skb, dns_offset(headers) + ID_SIZE, it->query, size) ||
+    if (size < DNS_HEADER || size >= sizeof it->query || skb_load_bytes(skb, dns_offset(headers) + ID_SIZE, it->query, size) ||
         !has_right_checksum(headers, it->query, (size + 3) & ~3)) {
         return PASS;
     }

@@ -153,6 +153,9 @@ fn a_lost_address_loses_nothing(node: &Takeover) {
     let interface = listing.split_whitespace().next().unwrap();
     ip(&format!("address delete {LOCAL_IP}/32 dev {interface}"));
     assert_no_failure(node.ask_steadily(&[LOCAL_IP], SERVICE_NAME), "the address's absence");
+    // CoreDNS's denial comes from our address, and must not be kept as ours.
+    assert!(!node.resolves_api_name(LOCAL_IP));
     run(&mut node.setup_node());
     wait_until("the address to be held again", || node.holds(LOCAL_IP));
+    assert!(node.resolves_api_name(LOCAL_IP));
 }

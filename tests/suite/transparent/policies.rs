@@ -129,6 +129,13 @@ fn another_upstream_serves_only_pods_that_can_reach_coredns_and_goes_on_while_th
         assert_eq!(try_lookup(&denied, "example.org"), None);
         node.cluster.coredns.signal(Signal::CONT);
 
+        nft(&format!(
+            "add chain inet policies out {{ type filter hook output priority 0; ip daddr {} drop; }}",
+            outside.site.dns.ip()
+        ));
+        assert_eq!(try_lookup(&allowed, "me.test").unwrap(), [POD], "CoreDNS's answer");
+        nft("flush chain inet policies out");
+
         deny("veth0");
         wait_until("the new policy to hold", || try_lookup(&allowed, "example.org").is_none());
         nft("flush chain inet policies pods");
