@@ -19,6 +19,8 @@ use crate::wire::{Answer, Flags, Lookup, NameRef, Question, Rcode, StoredAnswer,
 
 /// How long after a failed refresh clients get the stale answer without waiting (RFC 8767 section 5).
 const FAILURE_MEMORY: Duration = Duration::from_secs(30);
+/// As in CoreDNS. Many servers deny AAAA records without an SOA, and each lookup asks for them.
+const TTL_WITHOUT_SOA: u32 = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -157,25 +159,8 @@ impl Cache {
 
     /// Stores the answer if it may be, and gives the TTL that it then has.
     pub fn insert(&self, question: &Question, answer: &StoredAnswer, now: Instant) -> Option<u32> {
-        self.insert_for(self.lifetime(question, answer.view()), question, answer, now)
-    }
-
-    /// Answers a question that timed out with SERVFAIL for a second, as RFC 9520 section 3.2 asks.
-    pub fn hold_timeout(&self, question: &Question, now: Instant) {
-        let failure = Answer { flags: Flags::RA, ..Answer::empty(Rcode::SERVFAIL) };
-        if let Some((kind, _)) = self.lifetime(question, failure) {
-            self.insert_for(Some((kind, 1)), question, &StoredAnswer::new(failure), now);
-        }
-    }
-
-    fn insert_for(
-        &self,
-        lifetime: Option<(Kind, u32)>,
-        question: &Question,
-        answer: &StoredAnswer,
-        now: Instant,
-    ) -> Option<u32> {
         let view = answer.view();
+        let lifetime = self.lifetime(question, view);
         if view.flags.has(Flags::TC) {
             return None;
         }
@@ -204,8 +189,7 @@ impl Cache {
             Rcode::NOERROR if answer.has_type(question.record_type) => {
                 bounded(Kind::Success, answer.least_ttl()?)
             }
-            // Without an SOA it is a referral or says nothing of how long (RFC 2308 section 5).
-            Rcode::NOERROR | Rcode::NXDOMAIN => bounded(Kind::Denial, answer.negative_ttl()?),
+            Rcode::NOERROR | Rcode::NXDOMAIN => bounded(Kind::Denial, denial_ttl(answer)?),
             _ => return None,
         };
         (ttl > 0 && !self.limits(kind).disabled.contains(question.name.view()))
@@ -216,9 +200,8 @@ impl Cache {
     /// than the TTL.
     pub fn lifetime_of_copy(&self, question: &Question, answer: Answer<'_>) -> Option<(Kind, u32)> {
         let (kind, limit) = self.lifetime(question, answer)?;
-        let ttl = answer.least_ttl()?.min(limit);
-        let ttl = if kind == Kind::Denial { ttl.min(answer.negative_ttl()?) } else { ttl };
-        self.settings.zones.contains(question.name.view()).then_some((kind, ttl))
+        let ttl = if kind == Kind::Denial { denial_ttl(answer) } else { answer.least_ttl() }?;
+        self.settings.zones.contains(question.name.view()).then_some((kind, ttl.min(limit)))
     }
 
     pub fn prefetch_age(&self, ttl: u32) -> u32 {
@@ -232,6 +215,14 @@ impl Cache {
         crate::changes::announce();
         flushed
     }
+}
+
+/// `None` for an error or a referral.
+fn denial_ttl(answer: Answer<'_>) -> Option<u32> {
+    let is_denial = answer.rcode == Rcode::NXDOMAIN
+        || answer.rcode == Rcode::NOERROR && answer.counts.authority == 0;
+    let brief = || answer.least_ttl().map_or(TTL_WITHOUT_SOA, |ttl| ttl.min(TTL_WITHOUT_SOA));
+    answer.negative_ttl().or_else(|| is_denial.then(brief))
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 use std::net::Ipv4Addr;
 
 use hickory_proto::op::{Message, OpCode, ResponseCode};
-use hickory_proto::rr::rdata::{A, CNAME, NULL, SOA};
+use hickory_proto::rr::rdata::{A, CNAME, NS, NULL, SOA};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 
 use super::*;
@@ -41,6 +41,15 @@ impl Reply {
     fn soa(mut self, ttl: u32, minimum: u32) -> Self {
         let soa = SOA::new(Name::root(), Name::root(), 1, 1, 1, 1, minimum);
         self.message.add_authority(Record::from_rdata(Name::root(), ttl, RData::SOA(soa)));
+        self
+    }
+
+    fn referral(mut self) -> Self {
+        self.message.add_authority(Record::from_rdata(
+            Name::root(),
+            60,
+            RData::NS(NS(Name::root())),
+        ));
         self
     }
 
@@ -85,9 +94,11 @@ fn what_is_kept_and_for_how_long() {
         ("", empty(NoError).soa(20, 30), Some((Kind::Denial, 20))),
         ("", empty(NXDomain).soa(9999, 9999), Some((Kind::Denial, 1800))),
         ("", alias().soa(300, 300), Some((Kind::Denial, 40))),
-        ("", alias(), None),
-        ("", empty(NXDomain), None),
-        ("", empty(NoError), None),
+        ("", alias(), Some((Kind::Denial, 5))),
+        ("", empty(NXDomain), Some((Kind::Denial, 5))),
+        ("", empty(NoError), Some((Kind::Denial, 5))),
+        ("denial 10 2 0", empty(NoError), Some((Kind::Denial, 2))),
+        ("", empty(NoError).referral(), None),
         ("", empty(ServFail), Some((Kind::Denial, 5))),
         ("servfail 500ms", empty(ServFail), Some((Kind::Denial, 1))),
         ("servfail 0", empty(ServFail), None),
@@ -136,8 +147,10 @@ fn an_error_displaces_nothing_but_any_real_answer_does() {
         assert_eq!(served(20), Some(Rcode::NOERROR));
     }
     Reply::new("a.test", ResponseCode::NXDomain).soa(10, 10).insert(&cache, after(start, 20));
-    assert_eq!(served(40), Some(Rcode::NXDOMAIN));
-    Reply::new("a.test", ResponseCode::NoError).insert(&cache, after(start, 40));
+    assert_eq!(served(30), Some(Rcode::NXDOMAIN));
+    Reply::new("a.test", ResponseCode::NoError).insert(&cache, after(start, 30));
+    assert_eq!(served(40), Some(Rcode::NOERROR), "a denial without an SOA is served stale too");
+    Reply::new("a.test", ResponseCode::NoError).referral().insert(&cache, after(start, 40));
     assert_eq!(served(40), None);
     Reply::new("a.test", ResponseCode::ServFail).insert(&cache, after(start, 40));
     assert_eq!(
@@ -145,28 +158,6 @@ fn an_error_displaces_nothing_but_any_real_answer_does() {
         [Some(Rcode::SERVFAIL), None],
         "an error is never served stale"
     );
-}
-
-#[test]
-fn a_timeout_is_held_for_a_second_but_never_in_place_of_an_answer() {
-    let (good, start) = (Reply::address("a.test", 10), Instant::now());
-    for (options, expected) in [
-        ("", [Some(Rcode::SERVFAIL), None]),
-        ("servfail 0", [None; 2]),
-        ("disable denial", [None; 2]),
-        ("serve_stale", [Some(Rcode::NOERROR); 2]),
-    ] {
-        let cache = cache(options);
-        let served = |age| {
-            let hit = cache.lookup_question(&good.question, after(start, age));
-            hit.map(|hit| hit.entry.answer.view().rcode)
-        };
-        good.insert(&cache, start);
-        cache.hold_timeout(&good.question, after(start, 9));
-        assert_eq!(served(9), Some(Rcode::NOERROR), "{options}");
-        cache.hold_timeout(&good.question, after(start, 20));
-        assert_eq!([served(20), served(21)], expected, "{options}");
-    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod connections;
+mod misses;
 pub mod sockets;
 mod tcp;
 mod udp;

@@ -3,24 +3,21 @@
 use std::io;
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, UdpSocket};
 use std::ops::Range;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::SockRef;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tracing::warn;
 
 use super::Environment;
+use super::misses::Misses;
 use crate::metrics::Dropped;
-use crate::pipeline::{Arrival, Miss, Outcome, Router};
+use crate::pipeline::{Arrival, Outcome, Router};
 use crate::sys::{self, BATCH, Ends, Inbox};
 use crate::wire::{MAX_DATAGRAM, Protocol};
 
@@ -64,12 +61,11 @@ impl Worker {
             Progress { socket: socket.clone(), batches: batches.clone(), waited_at: None.into() };
         let _progress = environment.add_worker(progress);
         let worker = Self { socket: socket.clone(), environment: environment.clone(), _progress };
-        let (miss_queue, queue) = unbounded_channel();
-        environment.in_flight.spawn_on(finish_misses(queue, socket.clone()), &environment.runtime);
+        let waiting = Misses::start(socket.clone(), &environment);
         let working = environment.in_flight.token();
         std::thread::Builder::new().name("udp".into()).spawn(move || {
             let guard = environment.liveness_guard();
-            serve(&socket, &router, &miss_queue, &batches);
+            serve(&socket, &router, &waiting, &batches);
             guard.finished();
             drop(working);
         })?;
@@ -105,12 +101,7 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-fn serve(
-    socket: &UdpSocket,
-    router: &ArcSwap<Router>,
-    miss_queue: &UnboundedSender<(Miss, Ends)>,
-    batches: &AtomicU64,
-) {
+fn serve(socket: &UdpSocket, router: &ArcSwap<Router>, waiting: &Misses, batches: &AtomicU64) {
     let mut inbox = Inbox::default();
     let mut out = Vec::with_capacity(BATCH * MAX_DATAGRAM);
     let mut replies: Vec<(Range<usize>, Ends)> = Vec::with_capacity(BATCH);
@@ -145,42 +136,11 @@ fn serve(
         }
         send(socket, replies.drain(..).map(|(range, ends)| (&out[range], ends)));
         out.clear();
-        // Only now, so that waking the runtime does not delay the replies that were ready.
-        for miss in misses.drain(..) {
-            // This fails only once the runtime is gone, and the process with it.
-            let _ = miss_queue.send(miss);
-        }
+        // Only now, so that they do not delay the replies that were ready.
+        waiting.add(&mut misses);
     }
 }
 
-/// Runs one worker's misses, and sends the replies that are ready together. The queue is bounded by
-/// the permits that misses hold.
-async fn finish_misses(mut queue: UnboundedReceiver<(Miss, Ends)>, socket: Arc<UdpSocket>) {
-    let resolve = |(miss, ends): (Miss, Ends)| {
-        AssertUnwindSafe(miss.resolve()).catch_unwind().map(move |reply| (reply, ends))
-    };
-    let mut waiting = FuturesUnordered::new();
-    let mut arrived = Vec::new();
-    let mut ready: Vec<(std::thread::Result<Vec<u8>>, Ends)> = Vec::new();
-    let mut is_open = true;
-    loop {
-        tokio::select! {
-            biased;
-            Some(first) = waiting.next() => {
-                let others = std::iter::from_fn(|| waiting.next().now_or_never().flatten());
-                ready.extend([first].into_iter().chain(others).take(BATCH));
-                send(&socket, ready.iter().filter_map(|(reply, ends)| Some((&reply.as_ref().ok()?[..], *ends))));
-                ready.clear();
-            }
-            count = queue.recv_many(&mut arrived, BATCH), if is_open => {
-                is_open = count > 0;
-                waiting.extend(arrived.drain(..).map(resolve));
-            }
-            else => return,
-        }
-    }
-}
-
-fn send<'a>(socket: &UdpSocket, replies: impl IntoIterator<Item = (&'a [u8], Ends)>) {
+pub(super) fn send<'a>(socket: &UdpSocket, replies: impl IntoIterator<Item = (&'a [u8], Ends)>) {
     (0..sys::send_batch(socket, replies)).for_each(|_| Dropped::SendFailed.count());
 }

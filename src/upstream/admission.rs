@@ -65,17 +65,15 @@ impl Admission {
         let places = places.min(self.limit);
         let mut state = self.state.lock();
         let others_held = state.clients.get(&client).map_or(0, |holder| holder.taken);
+        if !state.can_make_room(self.limit - places, others_held + places) {
+            drop(state);
+            self.note_refusal(client);
+            return None;
+        }
         while state.taken + places > self.limit {
-            let largest = state.clients.iter().max_by_key(|(_, holder)| holder.taken);
-            let largest = largest.filter(|(_, holder)| holder.taken > others_held + places);
-            let oldest =
-                largest.and_then(|(ip, holder)| Some((*ip, *holder.grants.keys().next()?)));
-            let Some((other, id)) = oldest else {
-                drop(state);
-                self.note_refusal(client);
-                return None;
-            };
-            state.release(other, id);
+            let (&other, holder) = state.clients.iter().max_by_key(|(ip, it)| (it.taken, *ip))?;
+            let oldest = *holder.grants.keys().next()?;
+            state.release(other, oldest);
         }
         let (_revoke, revoked) = oneshot::channel();
         let id = state.next_id;
@@ -95,6 +93,28 @@ impl Admission {
 }
 
 impl State {
+    /// Whether the clients that hold more than `share` can give up enough to leave only `goal` places taken.
+    fn can_make_room(&self, goal: usize, share: usize) -> bool {
+        let mut taken = self.taken;
+        taken <= goal
+            || self.clients.values().any(|holder| {
+                let mut held = holder.taken;
+                holder
+                    .grants
+                    .values()
+                    .map_while(|grant| {
+                        (held > share).then(|| {
+                            held -= grant.places;
+                            grant.places
+                        })
+                    })
+                    .any(|places| {
+                        taken -= places;
+                        taken <= goal
+                    })
+            })
+    }
+
     fn release(&mut self, client: IpAddr, id: u64) {
         let Some(holder) = self.clients.get_mut(&client) else { return };
         let Some(grant) = holder.grants.remove(&id) else { return };
@@ -153,6 +173,14 @@ mod tests {
         assert_eq!(revoked(first), [true, true, true, false, false, false]);
         assert_eq!(revoked(second), [false; 3]);
         assert_eq!((admission.taken(), admission.state.lock().clients.len()), (0, 0));
+    }
+
+    #[test]
+    fn a_query_that_is_refused_displaces_none() {
+        let admission = Admission::new(8, "test");
+        let (first, _second) = (take(&admission, 1, 5), take(&admission, 2, 3));
+        assert!(admission.admit([192, 0, 2, 3].into(), 4).is_none());
+        assert_eq!(revoked(first), [false; 5]);
     }
 
     #[test]

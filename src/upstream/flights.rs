@@ -36,10 +36,7 @@ impl<T> Default for Flights<T> {
 impl<T> Flights<T> {
     pub fn join(self: &Arc<Self>, question: &Arc<Question>) -> Role<T> {
         match self.0.lock().entry(question.clone()) {
-            Entry::Occupied(mut flight) => {
-                let channel = flight.get_mut().get_or_insert_with(|| watch::Sender::new(None));
-                Role::Follow(Follower(channel.subscribe()))
-            }
+            Entry::Occupied(mut flight) => Role::Follow(Follower::of(flight.get_mut())),
             Entry::Vacant(slot) => {
                 slot.insert(None);
                 Role::Lead(Lead { flights: self.clone(), question: Some(question.clone()) })
@@ -49,10 +46,11 @@ impl<T> Flights<T> {
 }
 
 impl<T> Lead<T> {
-    pub fn has_followers(&self) -> bool {
-        let flights = self.flights.0.lock();
-        let channel = self.question.as_ref().and_then(|question| flights.get(question)?.as_ref());
-        channel.is_some_and(|channel| channel.receiver_count() > 0)
+    /// For a leader that leaves the asking to another task.
+    pub fn follow(&self) -> Follower<T> {
+        let mut flights = self.flights.0.lock();
+        let channel = self.question.as_ref().and_then(|question| flights.get_mut(question));
+        Follower::of(channel.expect("a flight lasts as long as its leader"))
     }
 
     pub fn complete(mut self, result: &T)
@@ -73,6 +71,12 @@ impl<T> Lead<T> {
 impl<T> Drop for Lead<T> {
     fn drop(&mut self) {
         self.end();
+    }
+}
+
+impl<T> Follower<T> {
+    fn of(channel: &mut Channel<T>) -> Self {
+        Self(channel.get_or_insert_with(|| watch::Sender::new(None)).subscribe())
     }
 }
 

@@ -5,11 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::set::{FirstLookup, UpstreamSet};
+use super::transport::over_sockets;
 use super::{HostTarget, Plan, Transport, Upstream, UpstreamAddress, resolv_conf};
+use crate::corefile::reaches;
 use crate::files;
 use crate::source::hosts;
 use crate::wire::{Name, Protocol, Question, RecordType, Sections};
@@ -78,7 +80,7 @@ async fn find(host: &HostTarget, plan: &Plan) -> Result<Found, String> {
         names = candidates(host, &resolv_conf::search_domains(&text));
     }
     // We would have to ask the very upstream that we are looking for.
-    servers.retain(|server| !plan.is_own_address(*server));
+    servers.retain(|server| !plan.own_addresses.iter().any(|own| reaches(*server, *own)));
     let mut cause = format!("{RESOLV_CONF} names no server but this one; set `resolver`");
     for server in servers {
         let server = client_for(server, plan);
@@ -121,14 +123,17 @@ fn client_for(server: SocketAddr, plan: &Plan) -> Arc<Upstream> {
     let mut plan = plan.clone();
     plan.settings.transport = Transport::Follow;
     plan.settings.source_address.take_if(|source| source.is_ipv4() != server.is_ipv4());
-    Upstream::new(UpstreamAddress::plain(server), Arc::new(plan), None)
+    Upstream::new(UpstreamAddress::plain(server), Arc::new(plan), &over_sockets(None))
 }
 
 /// Addresses of one family are enough, should the query for the other fail.
-async fn ask(server: &Upstream, name: &Name) -> Result<Found, String> {
+async fn ask(server: &Arc<Upstream>, name: &Name) -> Result<Found, String> {
     let ask_for = async |record_type| {
         let question = Arc::new(Question::probe(name.clone(), record_type, true));
-        let answer = server.exchange(&question, Protocol::Udp, Instant::now()).await;
+        let mut answer = server.ask_once(&question, Protocol::Udp).await;
+        if answer.as_ref().is_ok_and(|it| it.view().is_cut()) {
+            answer = server.ask_once(&question, Protocol::Tcp).await;
+        }
         let answer = answer.map_err(|fault| fault.to_string())?;
         let sections = Sections::decode(name.view(), answer.view());
         let sections = sections.filter(|_| !answer.view().is_failure());

@@ -3,8 +3,8 @@
 //! Each upstream is asked for a random name. Should that name come in as a query, it has gone round.
 
 use std::collections::HashMap;
+use std::mem::replace;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info};
 
 use super::Upstream;
+use super::policy::HasStanding;
 use super::set::UpstreamSet;
 use crate::corefile::Zones;
 use crate::wire::{Lookup, Name, Protocol, Question, RecordType};
@@ -61,7 +62,7 @@ impl LoopGuard {
         let mut probes = self.shared.probes.lock();
         let Some(probe) = probes.get_mut(&lookup.name.to_name()) else { return false };
         probe.came_back = true;
-        if !probe.upstream.health.looping.swap(true, Relaxed) {
+        if !probe.upstream.standing(|it| replace(&mut it.health.is_looping, true)) {
             probe.upstream.metrics.loops.inc();
             error!(
                 "forwarding loop: upstream {} sends our queries back to us, so it is not used until that ends. Usually a \
@@ -92,7 +93,7 @@ impl Shared {
     async fn check(&self, upstream: &Arc<Upstream>, zones: &Zones) -> bool {
         let probes = zones.0.iter().take(MAX_ZONES).map(|zone| self.probe(upstream, zone));
         let is_looping = join_all(probes).await.contains(&true);
-        if !is_looping && upstream.health.looping.swap(false, Relaxed) {
+        if !is_looping && upstream.standing(|it| replace(&mut it.health.is_looping, false)) {
             info!("the forwarding loop through upstream {} has ended", upstream.address);
         }
         is_looping
@@ -108,7 +109,7 @@ impl Shared {
             .insert(name.clone(), Probe { upstream: upstream.clone(), came_back: false });
         let question = Arc::new(Question::probe(name, RecordType::HINFO, true));
         // Only whether it comes back matters, not what is answered.
-        let _ = upstream.exchange(&question, Protocol::Udp, Instant::now()).await;
+        let _ = upstream.ask_once(&question, Protocol::Udp).await;
         self.probes.lock().remove(&question.name).is_some_and(|probe| probe.came_back)
     }
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::pending::{AttemptResult, Fault};
-use super::{HEDGE_AFTER, HealthState, Upstream};
+use super::policy::SLOW;
+use super::{AttemptResult, Fault, HealthState, Upstream};
 use crate::metrics::milliseconds;
 use crate::wire::Rcode;
 
@@ -119,12 +119,15 @@ impl History {
 }
 
 impl Upstream {
-    pub(super) fn note_outcome(&self, outcome: &AttemptResult, sent: Instant) {
-        let (now, mut history) = (Instant::now(), self.recent.0.lock());
+    pub(super) fn note_outcome(&self, outcome: &AttemptResult, sent: Instant, now: Instant) {
+        let mut history = self.recent.0.lock();
         match outcome {
-            Ok(answer) => history.add_reply(answer.view().rcode, now - sent, now),
-            // It was never sent.
-            Err(Fault::Busy) => {}
+            Ok(answer) => {
+                history.add_reply(answer.view().rcode, now - sent, now);
+                self.metrics.replied(answer.view().rcode, now - sent);
+            }
+            // It never reached the upstream.
+            Err(Fault::Busy | Fault::Expired) => {}
             Err(Fault::Timeout) => {
                 history.slot(now).timeouts += 1;
                 self.metrics.timeouts.inc();
@@ -159,17 +162,15 @@ impl Upstream {
 
     pub(super) fn condition(&self) -> Condition {
         let LastMinute { replies, mean_ms, .. } = self.last_minute();
-        let is_slow = replies.values().sum::<u64>() >= MIN_REPLIES
-            && mean_ms >= Some(milliseconds(HEDGE_AFTER));
+        let is_slow =
+            replies.values().sum::<u64>() >= MIN_REPLIES && mean_ms >= Some(milliseconds(SLOW));
         match self.state() {
             HealthState::Looping => Condition::Looping,
             HealthState::Down => Condition::Down,
             _ if self.is_failing() => Condition::Failing,
             _ if is_slow => Condition::Slow,
             HealthState::Suspect => Condition::Suspect,
-            _ if self.health.replies() == 0 && self.metrics.health_failures.get() > 0 => {
-                Condition::Silent
-            }
+            _ if !self.has_replied() && self.metrics.health_failures.get() > 0 => Condition::Silent,
             HealthState::Healthy => Condition::Healthy,
         }
     }

@@ -3,15 +3,14 @@
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout_at};
 
 use super::admission::Permit;
-use super::flights::{Flights, Role};
-use super::{
-    Condition, Delivery, Failure, Forwarder, HEDGE_AFTER, LastMinute, Response, Transport,
-};
+use super::flights::{Flights, Follower, Lead, Role};
+use super::policy::SLOW;
+use super::{Condition, Failure, Forwarder, LastMinute, Response};
 use crate::cache::Cache;
 use crate::corefile::Located;
 use crate::wire::{Form, NameRef, Protocol, Question};
@@ -22,14 +21,21 @@ pub type FailureLog = Box<dyn Fn(&Question, &Failure) + Send + Sync>;
 pub struct Resolver {
     pub forwarders: Vec<Located<Arc<Forwarder>>>,
     log_failure: FailureLog,
-    flights: Arc<Flights<Fetched>>,
-    /// Of queries that go by TCP only because their clients did. What is lost over UDP must not fail them.
-    tcp_flights: Arc<Flights<Fetched>>,
+    /// Of UDP and of TCP clients, since what fails the one may work for the other.
+    flights: [Arc<Flights<Shared>>; 2],
 }
 
 type Fetched = Result<Resolved, Failure>;
 
+/// What a leader tells its followers.
+#[derive(Clone)]
+struct Shared {
+    result: Fetched,
+    form: Form,
+}
+
 /// One query's turn at the upstreams.
+#[derive(Clone)]
 pub struct UpstreamRequest {
     pub question: Arc<Question>,
     pub client: IpAddr,
@@ -40,12 +46,12 @@ pub struct UpstreamRequest {
     pub places: usize,
     pub cache: Option<Arc<Cache>>,
     /// When the cache was found to lack the answer.
-    pub since: Instant,
+    pub since: std::time::Instant,
 }
 
 /// A request's part in the flight for its question.
 pub struct Admitted {
-    role: Role<Fetched>,
+    role: Role<Shared>,
     permit: Permit,
 }
 
@@ -74,7 +80,7 @@ pub struct UpstreamStatus {
 
 impl Resolver {
     pub fn new(forwarders: Vec<Located<Arc<Forwarder>>>, log_failure: FailureLog) -> Self {
-        Self { forwarders, log_failure, flights: Arc::default(), tcp_flights: Arc::default() }
+        Self { forwarders, log_failure, flights: Default::default() }
     }
 
     /// The first one is asked, and each later one only if the one before says so.
@@ -104,10 +110,7 @@ impl Resolver {
     /// `None` if the request is refused. Others may wait for what this gives, so resolve it or drop it.
     pub fn admit(&self, request: &UpstreamRequest) -> Option<Admitted> {
         let forwarder = self.forwarders_for(request.question.name.view()).next()?;
-        let follows_tcp = request.protocol == Protocol::Tcp
-            && forwarder.plan.settings.transport == Transport::Follow;
-        let flights = if follows_tcp { &self.tcp_flights } else { &self.flights };
-        let role = flights.join(&request.question);
+        let role = self.join(request);
         let permit = match role {
             Role::Lead(_) => forwarder.admit(request),
             Role::Follow(_) => forwarder.followers.admit(request.client, request.places),
@@ -115,60 +118,76 @@ impl Resolver {
         Some(Admitted { role, permit: permit? })
     }
 
+    fn join(&self, request: &UpstreamRequest) -> Role<Shared> {
+        self.flights[request.protocol as usize].join(&request.question)
+    }
+
     /// Asks the upstreams, unless someone else is asking the same.
     pub async fn resolve(
+        self: &Arc<Self>,
+        request: &UpstreamRequest,
+        admitted: Admitted,
+    ) -> Result<Resolved, Unresolved> {
+        let Admitted { role, permit } = admitted;
+        // Boxed, or else each follower would be as large as a leader.
+        let result = match role {
+            Role::Lead(lead) => Box::pin(self.lead(request, lead, permit)).await,
+            Role::Follow(follower) => {
+                permit.run(pin!(self.follow(request, follower))).await.flatten()
+            }
+        };
+        result.ok_or(Unresolved::Refused)?.map_err(Unresolved::Failed)
+    }
+
+    /// `None` if another client's query displaces it.
+    async fn lead(
         &self,
         request: &UpstreamRequest,
-        mut admitted: Admitted,
-    ) -> Result<Resolved, Unresolved> {
-        let arrived = tokio::time::Instant::now();
-        let mut waited = Duration::ZERO;
+        lead: Lead<Shared>,
+        permit: Permit,
+    ) -> Option<Fetched> {
+        let client_load = permit.others_held;
+        let result = permit.run(pin!(self.fetch(request, client_load))).await?;
+        let shared = Shared { result, form: request.form };
+        lead.complete(&shared);
+        Some(shared.result)
+    }
+
+    /// A client takes a failure only from a flight that began after it asked, and with a query like its own.
+    async fn follow(
+        self: &Arc<Self>,
+        request: &UpstreamRequest,
+        mut follower: Follower<Shared>,
+    ) -> Option<Fetched> {
+        let forwarder = self.forwarders_for(request.question.name.view()).next()?;
+        let (deadline, mut is_first) = (Instant::now() + forwarder.plan.time_for_query(), true);
+        let parts = |form: Form| (form.edns_size.is_some(), form.asks_ad);
         loop {
-            let Admitted { role, permit } = admitted;
-            match role {
-                Role::Lead(lead) => {
-                    // Boxed, or else each follower would be as large as a leader.
-                    let fetch = Box::pin(self.fetch(request, permit.others_held, waited));
-                    let result = permit.run(fetch).await.ok_or(Unresolved::Refused)?;
-                    // A follower may yet get the answer.
-                    if result.as_ref().is_err_and(Failure::is_timeout)
-                        && let Some(cache) = &request.cache
-                        && !lead.has_followers()
-                    {
-                        cache.hold_timeout(&request.question, Instant::now());
-                    }
-                    lead.complete(&result);
-                    return result.map_err(Unresolved::Failed);
-                }
-                Role::Follow(follower) => {
-                    let result = permit.run(pin!(follower.result())).await;
-                    waited = arrived.elapsed();
-                    match result.ok_or(Unresolved::Refused)? {
-                        Some(Ok(resolved)) => return Ok(resolved),
-                        // The leader's time ran out, which says little of a follower's.
-                        Some(Err(it)) if it.is_timeout() && self.has_time_left(request, waited) => {
-                        }
-                        Some(Err(failure)) => return Err(Unresolved::Failed(failure)),
-                        // The leader was refused, which is no reason to refuse this client.
-                        None => waited = Duration::ZERO,
-                    }
-                }
+            let Ok(shared) = timeout_at(deadline, follower.result()).await else {
+                return Some(Err(Failure::Late));
+            };
+            if let Some(Shared { result, form }) = shared
+                && (result.as_ref().is_ok_and(|it| !it.response.answer.view().is_failure())
+                    || !is_first && parts(form) == parts(request.form)
+                    || deadline < Instant::now() + SLOW)
+            {
+                return Some(result);
             }
-            admitted = self.admit(request).ok_or(Unresolved::Refused)?;
+            is_first = false;
+            follower = match self.join(request) {
+                Role::Follow(follower) => follower,
+                // It must outlast this client, since those who came later depend on it.
+                Role::Lead(lead) => {
+                    let (permit, follower) = (forwarder.admit(request)?, lead.follow());
+                    let (resolver, request) = (self.clone(), request.clone());
+                    tokio::spawn(async move { resolver.lead(&request, lead, permit).await });
+                    follower
+                }
+            };
         }
     }
 
-    fn has_time_left(&self, request: &UpstreamRequest, waited: Duration) -> bool {
-        let first = self.forwarders_for(request.question.name.view()).next();
-        first.is_some_and(|it| waited + HEDGE_AFTER <= it.time_for_query())
-    }
-
-    async fn fetch(
-        &self,
-        request: &UpstreamRequest,
-        client_load: usize,
-        waited: Duration,
-    ) -> Fetched {
+    async fn fetch(&self, request: &UpstreamRequest, client_load: usize) -> Fetched {
         let UpstreamRequest { question, cache, since, .. } = request;
         // The flight that this one just missed may have filled the cache.
         if let Some(hit) = cache.as_ref().and_then(|cache| cache.lookup_question(question, *since))
@@ -177,7 +196,7 @@ impl Resolver {
             let response = Response { answer: hit.entry.answer.clone(), from: None };
             return Ok(Resolved { response, cached_for: Some(hit.remaining()) });
         }
-        let result = self.ask(request, client_load, waited).await;
+        let result = self.ask(request, client_load).await;
         let cached_for = cache.as_ref().and_then(|cache| remember(cache, question, &result));
         let response = result.inspect_err(|failure| (self.log_failure)(question, failure))?;
         Ok(Resolved { response, cached_for })
@@ -187,13 +206,10 @@ impl Resolver {
         &self,
         request: &UpstreamRequest,
         client_load: usize,
-        waited: Duration,
     ) -> Result<Response, Failure> {
-        let UpstreamRequest { protocol, form, .. } = *request;
-        let delivery = Delivery { protocol, form, client_load, is_retry: false };
         let mut result = Err(Failure::NoUpstream);
         for (index, forwarder) in self.forwarders_for(request.question.name.view()).enumerate() {
-            let ask = pin!(forwarder.ask(&request.question, delivery, waited));
+            let ask = pin!(forwarder.ask(request, client_load));
             result = match index {
                 // The request came with the first one's permit.
                 0 => ask.await,
@@ -213,7 +229,7 @@ impl Resolver {
 
 /// Tells the cache what came of a question, and gives the answer's TTL if it was stored.
 fn remember(cache: &Cache, question: &Question, result: &Result<Response, Failure>) -> Option<u32> {
-    let now = Instant::now();
+    let now = Instant::now().into_std();
     match result {
         Ok(Response { from: Some(upstream), .. }) if upstream.is_removed() => None,
         Ok(Response { answer, .. }) => cache.insert(question, answer, now).or_else(|| {

@@ -5,19 +5,17 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use rand::seq::SliceRandom;
-use tokio_rustls::TlsConnector;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::pending::Request;
-use super::{HealthState, Plan, Selection, Target, Upstream, UpstreamAddress};
+use super::policy::{Client, HasStanding};
+use super::{Dial, HealthState, Plan, Selection, Target, Upstream, UpstreamAddress};
 use crate::cache::Cache;
 use crate::wire::NameRef;
 
 pub(super) struct UpstreamSet {
     pub plan: Arc<Plan>,
-    tls: Option<TlsConnector>,
+    dial: Dial,
     /// What each target stands for at present.
     addresses: Mutex<Vec<Vec<UpstreamAddress>>>,
     upstreams: ArcSwap<Vec<Arc<Upstream>>>,
@@ -31,7 +29,7 @@ pub(super) struct UpstreamSet {
 pub(super) type FirstLookup = TaskTrackerToken;
 
 impl UpstreamSet {
-    pub fn new(plan: Arc<Plan>, tls: Option<TlsConnector>) -> Self {
+    pub fn new(plan: Arc<Plan>, dial: Dial) -> Self {
         let addresses = plan.settings.targets.iter().map(|target| match target {
             Target::Address(address) => vec![address.clone()],
             _ => Vec::new(),
@@ -40,7 +38,7 @@ impl UpstreamSet {
         let first_lookups = TaskTracker::new();
         first_lookups.close();
         let (upstreams, turn, caches) = Default::default();
-        let set = Self { plan, tls, addresses, upstreams, turn, first_lookups, caches };
+        let set = Self { plan, dial, addresses, upstreams, turn, first_lookups, caches };
         set.rebuild(&set.addresses.lock());
         set
     }
@@ -97,13 +95,13 @@ impl UpstreamSet {
             if upstreams.iter().all(|upstream| upstream.address != *address) {
                 let known = before.iter().find(|upstream| upstream.address == *address).cloned();
                 upstreams.push(known.unwrap_or_else(|| {
-                    Upstream::new(address.clone(), self.plan.clone(), self.tls.clone())
+                    Upstream::new(address.clone(), self.plan.clone(), &self.dial)
                 }));
             }
         }
         let is_removed = |old: &&Arc<Upstream>| upstreams.iter().all(|new| !Arc::ptr_eq(old, new));
         before.iter().filter(is_removed).for_each(|upstream| upstream.mark_removed());
-        upstreams.iter().for_each(|upstream| upstream.stream.set_upstream_count(upstreams.len()));
+        upstreams.iter().for_each(|upstream| upstream.link.share_among(upstreams.len()));
         self.upstreams.store(Arc::new(upstreams));
     }
 
@@ -111,7 +109,7 @@ impl UpstreamSet {
     pub fn order<'a>(
         &self,
         upstreams: &'a [Arc<Upstream>],
-        request: Request<'_>,
+        client: &Client,
     ) -> Vec<&'a Arc<Upstream>> {
         let mut order: Vec<_> =
             upstreams.iter().filter(|upstream| upstream.state() != HealthState::Looping).collect();
@@ -121,13 +119,15 @@ impl UpstreamSet {
         }
         // The keys are read once each, since a state may change while we sort.
         match self.plan.settings.selection {
-            Selection::Random => order.shuffle(&mut rand::rng()),
+            Selection::Random => fastrand::shuffle(&mut order),
             Selection::RoundRobin => {
                 order.rotate_left(self.turn.fetch_add(1, Ordering::Relaxed) % count)
             }
             Selection::Sequential => {
                 // A mere suspect keeps its place.
-                order.sort_by_cached_key(|upstream| upstream.is_down_for(request));
+                order.sort_by_cached_key(|upstream| {
+                    upstream.standing(|it| it.health.is_gone_for(client))
+                });
                 return order;
             }
         }

@@ -1,79 +1,54 @@
-//! Clients that share a question, and the failure that the cache holds for them.
+//! Clients that share a question.
 
 use super::*;
-use crate::cache::CacheSettings;
 
-struct Block {
-    resolver: Resolver,
-    cache: Arc<Cache>,
-}
-
-fn question(label: &str) -> Arc<Question> {
-    Arc::new(Question::probe(format!("{label}.test").parse().unwrap(), RecordType::A, true))
-}
-
-impl Block {
-    fn new(peer: &Arc<Peer>) -> Self {
-        let value = Arc::new(forwarder(&[peer], ""));
-        let forwarders = vec![Located { value, at: Location::whole_file("test") }];
-        let settings: CacheSettings = parsed::<crate::directive::Cache>("cache").0;
-        let resolver = Resolver::new(forwarders, Box::new(|_, _| {}));
-        Self { resolver, cache: Arc::new(Cache::new(settings)) }
-    }
-
-    /// Whether a query sent after `delay` is answered, and after how many tenths of a second.
-    async fn ask(&self, delay: u64, label: &str, protocol: Protocol) -> (bool, u128) {
-        pause(delay).await;
-        let request = UpstreamRequest {
-            question: question(label),
-            client: [192, 0, 2, 1].into(),
-            protocol,
-            form: Form::BARE,
-            places: 1,
-            cache: Some(self.cache.clone()),
-            since: std::time::Instant::now(),
-        };
-        let (start, admitted) = (Instant::now(), self.resolver.admit(&request).unwrap());
-        let result = self.resolver.resolve(&request, admitted).await;
-        let is_answered = result.is_ok_and(|it| it.response.answer.view().rcode == Rcode::NOERROR);
-        (is_answered, start.elapsed().as_millis() / 100)
-    }
-
-    fn holds_failure(&self, label: &str) -> bool {
-        let hit = self.cache.lookup_question(&question(label), std::time::Instant::now());
-        hit.is_some_and(|hit| hit.entry.answer.view().is_failure())
-    }
-}
+const OTHER: Sender = Sender { host: 2, ..PLAIN };
 
 #[tokio::test(start_paused = true)]
 async fn a_follower_outlasts_a_leader_that_timed_out() {
-    let block = Block::new(&Peer::start(|it| if it.at < 4350 { Ignore } else { Answer(0) }));
-    let both = join_all([0, 4550].map(|delay| block.ask(delay, "a", Protocol::Udp))).await;
-    assert_eq!(both, [(false, 50), (true, 4)]);
-    assert!(!block.holds_failure("a"));
+    let peer = Peer::start(|it| if it.at < 4600 { Ignore } else { Answer(0) });
+    let block = Block::new(&[&peer], "").with_cache();
+    let both = join_all([0, 4550].map(|delay| block.ask_after(delay, "a", PLAIN))).await;
+    assert_eq!(both, [(Failed, 50), (From(0), 4)]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_follower_has_only_its_own_time_and_the_last_timeout_is_held() {
-    let block = Block::new(&Peer::start(|it| if it.label == "a" { Ignore } else { Answer(0) }));
-    let all = join_all([0, 10, 1000, 3000].map(|delay| block.ask(delay, "a", Protocol::Udp))).await;
-    assert_eq!(all, [(false, 50), (false, 49), (false, 50), (false, 50)]);
-    assert!(block.holds_failure("a"));
+async fn followers_that_run_out_of_time_do_not_starve_later_ones() {
+    let peer = Peer::start(|it| if it.at < 4600 { Ignore } else { Answer(900) });
+    let block = Block::new(&[&peer], "");
+    let all = join_all((0..49).map(|number| block.ask_after(number * 100, "a", PLAIN))).await;
+    assert!(all[10..].iter().all(|(outcome, _)| *outcome == From(0)), "{all:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_has_only_its_own_time() {
+    let block = Block::new(&[&Peer::always(Ignore)], "");
+    let all = join_all([0, 10, 1000, 3000].map(|delay| block.ask_after(delay, "a", PLAIN))).await;
+    assert_eq!(all, [(Failed, 50), (Failed, 49), (Failed, 50), (Failed, 50)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_follower_of_a_displaced_query_has_only_its_own_time() {
+    let peer = Peer::start(|it| if it.label == "good" { Answer(0) } else { Ignore });
+    let block = Block::new(&[&peer], "max_concurrent 2");
+    let third = Sender { host: 3, ..PLAIN };
+    let queries = [(0, "a", PLAIN), (1, "b", PLAIN), (100, "a", OTHER), (3000, "good", third)];
+    let all = join_all(queries.map(|(delay, label, by)| block.ask_after(delay, label, by))).await;
+    assert_eq!([all[0], all[2], all[3]], [(Outcome::Refused, 30), (Failed, 50), (From(0), 0)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_is_not_kept_for_the_next_client() {
+    let peer = Peer::start(|it| if it.is_tcp && it.at >= 5000 { Answer(0) } else { Ignore });
+    let block = Block::new(&[&peer], "").with_cache();
+    assert_eq!(block.ask("a").await, (Failed, 50));
+    assert_eq!(block.ask_as("a", Sender { host: 2, ..OVER_TCP }).await, (From(0), 0));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_name_that_is_lost_over_udp_is_fetched_over_tcp() {
-    let is_lost = |it: &peer::Asked| it.label == "a" && it.connection.is_none();
-    let block = Block::new(&Peer::start(move |it| if is_lost(it) { Ignore } else { Answer(0) }));
-    let both = join_all([block.ask(0, "a", Protocol::Udp), block.ask(300, "a", Protocol::Tcp)]);
-    assert_eq!(both.await, [(true, 27), (true, 0)]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_query_that_failed_fast_is_not_held() {
-    let block =
-        Block::new(&Peer::start(|it| if it.label == "good" { Answer(600) } else { Ignore }));
-    join_all(["a", "b"].map(|label| block.ask(0, label, Protocol::Udp))).await;
-    assert_eq!(block.ask(0, "good", Protocol::Udp).await, (false, 4));
-    assert!(!block.holds_failure("good"));
+    let peer = Peer::start(|it| if it.label == "a" && !it.is_tcp { Ignore } else { Answer(0) });
+    let block = Block::new(&[&peer], "");
+    let both = join_all([block.ask_after(0, "a", PLAIN), block.ask_after(300, "a", OVER_TCP)]);
+    assert_eq!(both.await, [(From(0), 27), (From(0), 0)]);
 }

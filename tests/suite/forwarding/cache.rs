@@ -169,16 +169,27 @@ fn a_stale_denial_has_its_own_extended_error() {
 }
 
 #[test]
-fn a_question_that_timed_out_is_not_asked_again_at_once() {
+fn a_timeout_is_not_kept() {
     let upstream = Scripted::silent();
-    let options = "read_timeout 50ms\nmax_connect_attempts 1\nmax_fails 0";
+    let options = "read_timeout 500ms\nmax_connect_attempts 1\nmax_fails 0";
     let server = serve(&format!("cache\n{}", forward(&[upstream.address], options)));
-    wait_until("the failure to be served from the cache", || {
-        assert_eq!(code(&server, "a.example"), ResponseCode::ServFail);
-        server.metric("coredns_cache_hits_total", &["denial"]) > 0.0
-    });
+    assert_eq!(code(&server, "a.example"), ResponseCode::ServFail);
+    assert_eq!(server.metric("coredns_cache_entries", &[]), 0.0);
     upstream.set_script(answer_with(1, 60));
     server.wait_for_addresses("a.example", &["198.51.100.1"]);
+}
+
+#[test]
+fn an_empty_reply_without_an_soa_is_kept_and_served_stale() {
+    let upstream = Scripted::start(fail_with(ResponseCode::NoError));
+    let server = cache_with("denial 100 1 0\nserve_stale", &upstream);
+    let ask = || server.ask("a.example", RecordType::AAAA).metadata.response_code;
+    assert_eq!(ask(), ResponseCode::NoError);
+    upstream.set_script(|_| {});
+    wait_until("a stale reply", || {
+        assert_eq!(ask(), ResponseCode::NoError);
+        server.metric("coredns_cache_served_stale_total", &[]) > 0.0
+    });
 }
 
 #[test]

@@ -1,8 +1,7 @@
 //! The pool of TCP or TLS connections to one upstream (RFC 7766 section 6.2).
 //!
 //! Many servers, CoreDNS among them, answer a connection's queries one by one, so a slow name would hold up
-//! those behind it. A query therefore has a connection to itself, unless there are too many or the upstream
-//! has shown that it answers out of order.
+//! those behind it. A query therefore has a connection to itself, unless there are too many.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,14 +14,13 @@ use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 
 use super::connection::{Connection, Dialer};
-use super::pending::{AttemptResult, Fault, Request};
-use super::{Delivery, HEAVY_LOAD, Plan, UpstreamAddress};
+use super::{AttemptResult, Fault, Plan, Request, UpstreamAddress};
 use crate::metrics::PoolMetrics;
 
 /// For all upstreams of one `forward`.
 const MAX_CONNECTIONS: usize = 1024;
-/// Queries on one connection to an upstream that answers out of order, before another is opened.
-const MAX_SHARING: usize = 64;
+/// A client with this many queries in flight gets none of the last connections.
+const HEAVY_LOAD: usize = 32;
 
 pub(super) struct StreamPool {
     dialer: Arc<Dialer>,
@@ -37,7 +35,6 @@ struct State {
     /// Longest idle first.
     idle: VecDeque<Arc<Connection>>,
     busy: Vec<Busy>,
-    answers_out_of_order: bool,
 }
 
 struct Busy {
@@ -83,51 +80,35 @@ impl StreamPool {
     }
 
     pub async fn exchange(&self, request: Request<'_>, deadline: Instant) -> AttemptResult {
-        let mut delivery = request.delivery;
-        loop {
-            let connection = self.pick(delivery).ok_or(Fault::Busy)?;
-            let mut lease = Lease { pool: self, connection, was_answered: false };
-            let outcome = lease.connection.exchange(request, deadline).await;
-            lease.was_answered = matches!(outcome, Ok(_) | Err(Fault::Reply(_)));
-            // A server may close a connection that has worked at any time, and that is no failure.
-            if !(matches!(outcome, Err(Fault::Closed)) && lease.connection.pending.has_answered()) {
-                return outcome;
-            }
-            delivery.is_retry = true;
+        let connection = self.pick(request).ok_or(Fault::Busy)?;
+        let mut lease = Lease { pool: self, connection, was_answered: false };
+        let result = lease.connection.exchange(request, deadline).await;
+        lease.was_answered = matches!(result, Ok(_) | Err(Fault::Reply(_)));
+        match result {
+            Err(Fault::Closed) if lease.connection.pending.has_answered() => Err(Fault::Expired),
+            result => result,
         }
     }
 
-    fn pick(&self, delivery: Delivery) -> Option<Arc<Connection>> {
-        let Delivery { client_load, is_retry, .. } = delivery;
+    fn pick(&self, request: Request<'_>) -> Option<Arc<Connection>> {
+        let Request { client_load, wants_new_connection, .. } = request;
         let limit = self.limit.load(Relaxed);
         // The last eighth is for quiet clients, so that a flood cannot make them queue.
         let reserve = limit / 8;
         let is_heavy = client_load >= HEAVY_LOAD.min(reserve);
         let state = &mut *self.state.lock();
-        let is_full = state.busy.len() >= limit - if is_heavy { reserve } else { 0 };
-        // What silenced or closed one connection may have struck them all, so a retry opens a new one.
-        let idle = if is_full || is_retry { None } else { self.take_idle(state) };
-        // With every connection gone, another server may have the address by now.
-        state.answers_out_of_order &= idle.is_some() || !state.busy.is_empty();
-        let may_share = is_full || state.answers_out_of_order && !is_retry;
-        if idle.is_none() && may_share {
-            let has_room = |busy: &Busy| match is_full {
-                true => busy.is_heavy || !is_heavy,
-                false => busy.queries < MAX_SHARING && !busy.connection.pending.is_stalled(),
-            };
-            let open = state.busy.iter_mut().filter(|busy| !busy.is_retired && has_room(busy));
-            if let Some(busy) = open.min_by_key(|busy| busy.queries) {
-                busy.is_retired = !self.is_usable(&busy.connection);
-                if !busy.is_retired {
-                    self.metrics.hits.inc();
-                    busy.queries += 1;
-                    return Some(busy.connection.clone());
-                }
-            }
+        if state.busy.len() >= limit - if is_heavy { reserve } else { 0 } {
+            let open =
+                state.busy.iter_mut().filter(|it| !it.is_retired && (it.is_heavy || !is_heavy));
+            let busy =
+                open.filter(|it| self.is_usable(&it.connection)).min_by_key(|it| it.queries)?;
+            self.metrics.hits.inc();
+            busy.queries += 1;
+            return Some(busy.connection.clone());
         }
-        if is_full {
-            return None;
-        }
+        let mut newest_first = std::iter::from_fn(|| state.idle.pop_back());
+        let idle =
+            if wants_new_connection { None } else { newest_first.find(|it| self.is_usable(it)) };
         let connection = idle.inspect(|_| self.metrics.hits.inc()).unwrap_or_else(|| {
             self.metrics.misses.inc();
             if state.idle.len() + state.busy.len() >= limit {
@@ -138,11 +119,6 @@ impl StreamPool {
         let busy = Busy { connection: connection.clone(), queries: 1, is_heavy, is_retired: false };
         state.busy.push(busy);
         Some(connection)
-    }
-
-    fn take_idle(&self, state: &mut State) -> Option<Arc<Connection>> {
-        let mut newest_first = std::iter::from_fn(|| state.idle.pop_back());
-        newest_first.find(|connection| self.is_usable(connection))
     }
 
     fn is_usable(&self, connection: &Connection) -> bool {
@@ -157,7 +133,6 @@ impl Drop for Lease<'_> {
         let state = &mut *self.pool.state.lock();
         let is_ours = |busy: &Busy| Arc::ptr_eq(&busy.connection, &self.connection);
         let Some(index) = state.busy.iter().rposition(is_ours) else { return };
-        state.answers_out_of_order |= self.connection.pending.has_reordered();
         let busy = &mut state.busy[index];
         busy.queries -= 1;
         busy.is_retired |= !self.was_answered;

@@ -11,15 +11,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::net::{RecvFlags, recv};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 use socket2::Type;
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Plan;
-use super::pending::{AttemptResult, Fault, Pending, Request};
+use super::pending::Pending;
+use super::{AttemptResult, Fault, Plan, Request, socket_for};
 use crate::metrics::PoolMetrics;
 use crate::wire::MAX_DATAGRAM;
 
@@ -60,9 +61,12 @@ impl UdpPool {
         let port = self.pick()?;
         let Channel { socket, pending } = &*port.channel;
         let (pending_reply, packet) = pending.register(request)?;
-        if let Err(error) = socket.send(&packet).await {
+        // tokio's own `send` would wait for a new socket to be reported writable. A full buffer is a lost packet.
+        if let Err(error) = send(socket, &packet, SendFlags::empty())
+            && error != Errno::AGAIN
+        {
             // This may be the refusal of an earlier query, which the reader will now never see.
-            pending.close(error.into());
+            pending.close(io::Error::from(error).into());
         }
         drop(packet);
         pending_reply.reply().await
@@ -90,7 +94,7 @@ impl UdpPool {
 
 impl Port {
     fn open(upstream: SocketAddr, plan: &Plan) -> io::Result<Self> {
-        let socket = plan.socket_for(upstream, Type::DGRAM)?;
+        let socket = socket_for(plan, upstream, Type::DGRAM)?;
         socket.connect(&upstream.into())?;
         let channel = Arc::new(Channel {
             socket: UdpSocket::from_std(socket.into())?,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tokio_rustls::TlsConnector;
 
-use super::Settings;
 use crate::crypto::{self, TlsError, Trust};
+use crate::upstream::Settings;
 
 /// `None` if no upstream uses TLS.
 pub fn connector(settings: &Settings) -> Result<Option<TlsConnector>, String> {

@@ -14,8 +14,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::pending::{AttemptResult, Fault, Pending, Request};
-use super::{Plan, UpstreamAddress};
+use super::pending::Pending;
+use super::{AttemptResult, Fault, Plan, Request, UpstreamAddress, socket_for};
 use crate::wire::MAX_DATAGRAM;
 
 const MIN_EXPIRY: Duration = Duration::from_millis(10);
@@ -88,7 +88,7 @@ impl Dialer {
 
     async fn connect(&self) -> Result<Box<dyn Stream>, Fault> {
         let connect = async {
-            let socket = self.plan.socket_for(self.upstream.socket, Type::STREAM)?;
+            let socket = socket_for(&self.plan, self.upstream.socket, Type::STREAM)?;
             let stream =
                 TcpSocket::from_std_stream(socket.into()).connect(self.upstream.socket).await?;
             stream.set_nodelay(true)?;

@@ -1,50 +1,18 @@
 //! The queries that await a reply on one socket or connection.
 
 use std::collections::hash_map;
-use std::io;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tokio::time::Instant;
 
-use super::{Delivery, HEDGE_AFTER};
+use super::{AttemptResult, Fault, Request};
 use crate::metrics::Dropped;
-use crate::wire::{Question, ReplyError, StoredAnswer, parse_reply, read_u16};
+use crate::wire::{Question, ReplyError, parse_reply, read_u16};
 
 /// Keeps the search for a free ID short, and most IDs unused.
 const MAX_WAITERS: usize = 8192;
-
-/// Why one attempt failed.
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum Fault {
-    #[error("i/o timeout")]
-    Timeout,
-    #[error("{0}")]
-    Io(Arc<io::Error>),
-    #[error("the connection was closed")]
-    Closed,
-    #[error("too many queries wait for it")]
-    Busy,
-    #[error(transparent)]
-    Reply(#[from] ReplyError),
-}
-
-impl From<io::Error> for Fault {
-    fn from(error: io::Error) -> Self {
-        Self::Io(Arc::new(error))
-    }
-}
-
-pub(super) type AttemptResult = Result<StoredAnswer, Fault>;
-
-/// One query to send.
-#[derive(Clone, Copy)]
-pub(super) struct Request<'a> {
-    pub question: &'a Arc<Question>,
-    pub delivery: Delivery,
-}
 
 #[derive(Default)]
 pub(super) struct Pending(Mutex<State>);
@@ -53,18 +21,11 @@ pub(super) struct Pending(Mutex<State>);
 struct State {
     waiters: HashMap<u16, Waiter>,
     closed: Option<Fault>,
-    sent: u64,
-    /// The highest number among the queries that were answered, or zero.
-    newest_answered: u64,
-    has_reordered: bool,
-    /// Since when a reply has been owed and none has come.
-    quiet_since: Option<Instant>,
+    has_answered: bool,
 }
 
 /// Stays until its [`PendingReply`] is dropped, so that its ID is not given out again before that.
 struct Waiter {
-    /// Its place in the order of sending, from one.
-    number: u64,
     question: Arc<Question>,
     used_edns: bool,
     sender: Option<oneshot::Sender<AttemptResult>>,
@@ -89,15 +50,12 @@ impl Pending {
         if state.waiters.len() >= MAX_WAITERS {
             return Err(Fault::Busy);
         }
-        state.quiet_since.get_or_insert_with(Instant::now);
-        state.sent += 1;
-        let (number, form) = (state.sent, request.delivery.form);
+        let Request { question, form, .. } = request;
         let id = loop {
             let id = rand::random();
             if let hash_map::Entry::Vacant(slot) = state.waiters.entry(id) {
                 slot.insert(Waiter {
-                    question: request.question.clone(),
-                    number,
+                    question: question.clone(),
                     used_edns: form.edns_size.is_some(),
                     sender: Some(sender),
                     room: None,
@@ -106,7 +64,7 @@ impl Pending {
             }
         };
         drop(state);
-        Ok((PendingReply { pending: self, id, receiver }, request.question.encode(id, form)))
+        Ok((PendingReply { pending: self, id, receiver }, question.encode(id, form)))
     }
 
     /// A packet that is not the reply to a waiting query changes nothing (RFC 5452 section 9.1).
@@ -120,11 +78,7 @@ impl Pending {
             outcome => {
                 waiter.finish(outcome.map_err(Fault::from));
                 waiter.room = room;
-                let number = waiter.number;
-                state.has_reordered |= number < state.newest_answered;
-                state.newest_answered = state.newest_answered.max(number);
-                state.quiet_since =
-                    state.waiters.values().any(|waiter| waiter.sender.is_some()).then(Instant::now);
+                state.has_answered = true;
             }
         }
     }
@@ -149,16 +103,7 @@ impl Pending {
     }
 
     pub fn has_answered(&self) -> bool {
-        self.0.lock().newest_answered > 0
-    }
-
-    /// Whether a reply came after that to a later query, which a peer that works in turn cannot do.
-    pub fn has_reordered(&self) -> bool {
-        self.0.lock().has_reordered
-    }
-
-    pub fn is_stalled(&self) -> bool {
-        self.0.lock().quiet_since.is_some_and(|since| since.elapsed() >= HEDGE_AFTER)
+        self.0.lock().has_answered
     }
 }
 

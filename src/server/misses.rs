@@ -1,0 +1,73 @@
+//! The queries of one UDP worker that wait for an upstream.
+//!
+//! Each is a task whose first step the worker can take itself. That sends the upstream's query, and the runtime
+//! sleeps on until the reply comes. A task of tokio's would have to wake it first.
+
+use std::net::UdpSocket;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use async_task::Runnable;
+use futures_util::FutureExt;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::{Environment, udp};
+use crate::pipeline::Miss;
+use crate::sys::{BATCH, Ends};
+
+/// With more in one batch the worker is busy, and leaves them to the runtime.
+const MAX_STARTED_BY_WORKER: usize = 2;
+
+pub(super) struct Misses {
+    /// It is bounded by the permits that misses hold. To send fails only once the runtime is gone.
+    jobs: UnboundedSender<Job>,
+    runtime: Handle,
+}
+
+enum Job {
+    Resume(Runnable),
+    Send(Vec<u8>, Ends),
+}
+
+impl Misses {
+    pub fn start(socket: Arc<UdpSocket>, environment: &Environment) -> Self {
+        let (jobs, queue) = unbounded_channel();
+        environment.in_flight.spawn_on(run(queue, socket), &environment.runtime);
+        Self { jobs, runtime: environment.runtime.clone() }
+    }
+
+    pub fn add(&self, misses: &mut Vec<(Miss, Ends)>) {
+        let is_busy = misses.len() > MAX_STARTED_BY_WORKER;
+        for (miss, ends) in misses.drain(..) {
+            let (done, woken) = (self.jobs.clone(), self.jobs.clone());
+            let reply = AssertUnwindSafe(miss.resolve()).catch_unwind();
+            let (runnable, task) = async_task::spawn(
+                reply.map(move |reply| _ = reply.map(|reply| done.send(Job::Send(reply, ends)))),
+                move |runnable| _ = woken.send(Job::Resume(runnable)),
+            );
+            task.detach();
+            if is_busy {
+                runnable.schedule();
+            } else {
+                let _context = self.runtime.enter();
+                runnable.run();
+            }
+        }
+    }
+}
+
+/// Sends the replies that are ready together. It ends after the worker and its last miss.
+async fn run(mut queue: UnboundedReceiver<Job>, socket: Arc<UdpSocket>) {
+    let (mut jobs, mut replies) = (Vec::new(), Vec::new());
+    while queue.recv_many(&mut jobs, BATCH).await > 0 {
+        for job in jobs.drain(..) {
+            match job {
+                Job::Resume(runnable) => _ = runnable.run(),
+                Job::Send(reply, ends) => replies.push((reply, ends)),
+            }
+        }
+        udp::send(&socket, replies.iter().map(|(reply, ends)| (&reply[..], *ends)));
+        replies.clear();
+    }
+}

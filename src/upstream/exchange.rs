@@ -1,0 +1,70 @@
+//! The one driver: it sends what the policy says, and tells it what came of that.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use futures_util::FutureExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::policy::{Attempt, Client, HealthState, Query, Step};
+use super::{Failure, Forwarder, Response, UpstreamRequest};
+use crate::metrics::GLOBAL;
+use crate::timers;
+
+impl Forwarder {
+    /// `client_load` is how many other queries the client has in flight.
+    pub(super) async fn ask(
+        &self,
+        request: &UpstreamRequest,
+        client_load: usize,
+    ) -> Result<Response, Failure> {
+        let UpstreamRequest { question, protocol, form, .. } = request;
+        let (needs_edns, name_hash) = (question.needs_edns(), question.hash_value());
+        let client = Client { protocol: *protocol, form: *form, needs_edns, name_hash };
+        let upstreams = self.set.ready().await;
+        let order = self.set.order(&upstreams, &client);
+        if order.is_empty() {
+            return Err(if upstreams.is_empty() { Failure::NoUpstream } else { Failure::Loop });
+        }
+        let are_all_down = order.iter().all(|upstream| upstream.state() == HealthState::Down);
+        GLOBAL.all_upstreams_down.inc_by(are_all_down.into());
+        timers::keep_ticking();
+
+        let send = |attempt: Attempt| {
+            let upstream = order[attempt.upstream].clone();
+            Box::pin(upstream.attempt(question.clone(), client, attempt, client_load))
+        };
+        let mut query = Query::new(&self.plan, client, &order, Instant::now());
+        query.outbox.drain(..).for_each(|trial| _ = tokio::spawn(send(trial)));
+        if are_all_down && self.plan.settings.fail_fast {
+            return Err(Failure::AllDown);
+        }
+        let (mut ended, mut running) = (None, Vec::new());
+        let (index, result) = loop {
+            let step = query.on(ended, Instant::now());
+            running.extend(query.outbox.drain(..).map(|attempt| (attempt, send(attempt))));
+            let wake = match step {
+                Step::Wait(wake) => wake,
+                Step::Finish(index, result) => break (index, result),
+            };
+            // Nearly always there is one, for which `FuturesUnordered` would cost two large allocations.
+            let first_to_end = poll_fn(|context| {
+                for index in 0..running.len() {
+                    if let Poll::Ready(result) = running[index].1.poll_unpin(context) {
+                        return Poll::Ready((running.remove(index).0, result));
+                    }
+                }
+                Poll::Pending
+            });
+            // A query that loops joins its own flight, and so is slow.
+            ended =
+                timeout_at(wake, first_to_end).await.inspect_err(|_| self.check_for_loops()).ok();
+        };
+        // A late reply still shows that its upstream lives.
+        running.into_iter().for_each(|(_, attempt)| _ = tokio::spawn(attempt));
+        match result {
+            Ok(answer) => Ok(Response { answer, from: Some(order[index].clone()) }),
+            Err(fault) => Err(Failure::Upstream(order[index].clone(), fault)),
+        }
+    }
+}

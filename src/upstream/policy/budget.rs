@@ -1,0 +1,28 @@
+//! Bounds the attempts that an upstream gets beyond one at a time for each query.
+
+use tokio::time::Instant;
+
+/// Covers the queries that meet a dead upstream before it is known to be dead.
+const BURST: f32 = 512.0;
+const PER_QUERY: f32 = 0.2;
+const PER_SECOND: f32 = 20.0;
+
+#[derive(Default)]
+pub struct Budget {
+    debt: f32,
+    last_spent: Option<Instant>,
+}
+
+impl Budget {
+    pub fn earn(&mut self) {
+        self.debt = (self.debt - PER_QUERY).max(0.0);
+    }
+
+    pub fn spend(&mut self, now: Instant) -> bool {
+        let pause = self.last_spent.replace(now).map_or(0.0, |last| (now - last).as_secs_f32());
+        self.debt = (self.debt - pause * PER_SECOND).max(0.0);
+        let can_afford = self.debt + 1.0 <= BURST;
+        self.debt += f32::from(can_afford);
+        can_afford
+    }
+}

@@ -1,0 +1,55 @@
+//! Whether an upstream copes with what we add to a client's query: EDNS, and the AD flag.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::SLOW;
+
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default, Clone, Copy)]
+pub enum Edns {
+    /// They are added, and any failure turns them off.
+    #[default]
+    Untested,
+    /// Until `next_doubt`, an error reply is taken to be about the name.
+    Works { last: Instant, next_doubt: Instant },
+    /// Clients' queries go as they came. Now and then a copy of one has the additions.
+    Off { next_trial: Instant, pause: Duration },
+}
+
+impl Edns {
+    pub fn works(self) -> bool {
+        matches!(self, Self::Works { .. })
+    }
+
+    pub fn note_result_with(&mut self, is_answer: bool, now: Instant) {
+        match (&mut *self, is_answer) {
+            (Self::Works { last, .. }, true) => *last = now,
+            (_, true) => *self = Self::Works { last: now, next_doubt: now },
+            (Self::Untested, false) => *self = Self::Off { next_trial: now, pause: SHORTEST_PAUSE },
+            (_, false) => {}
+        }
+    }
+
+    /// `tried` is when the same query was sent with them. Gives whether to try them now, which also shows if that
+    /// was only a lost packet.
+    pub fn note_answer_without(&mut self, tried: Option<Instant>, now: Instant) -> bool {
+        if matches!(*self, Self::Works { last, .. } if Some(last) <= tried) {
+            *self = Self::Untested;
+        }
+        self.note_result_with(false, now);
+        let Self::Off { next_trial, pause } = self else { return false };
+        let is_due = super::claim(next_trial, *pause, now);
+        *pause = LONGEST_PAUSE.min(*pause * if is_due { 4 } else { 1 });
+        is_due
+    }
+
+    /// Whether to ask without them after an error. Once they work that is only sampled, and seldom if it is slow.
+    pub fn claim_doubt(&mut self, took: Duration, now: Instant) -> bool {
+        let Self::Works { next_doubt, .. } = self else { return true };
+        super::claim(next_doubt, if took < SLOW { SHORTEST_PAUSE } else { LONGEST_PAUSE }, now)
+    }
+}

@@ -1,0 +1,104 @@
+//! Whether an upstream answers. Only a client's query can make it suspect, and any reply makes it healthy.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::Client;
+use crate::upstream::Fault;
+
+/// An outage that is shorter than this, such as a restart, only delays queries.
+const DOWN_AFTER: Duration = Duration::from_secs(2);
+
+/// Best first.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HealthState {
+    #[default]
+    Healthy,
+    /// A query failed or is slow, and nothing has been answered since it was sent.
+    Suspect,
+    /// That has lasted, and health checks failed too.
+    Down,
+    /// It sends our queries back to us, and is never asked.
+    Looping,
+}
+
+#[derive(Default)]
+pub struct Health {
+    pub is_looping: bool,
+    pub last_reply: Option<Instant>,
+    outage: Option<Outage>,
+}
+
+struct Outage {
+    since: Instant,
+    /// Of the query that began it.
+    name_hash: u64,
+    failed_checks: u32,
+    /// Set once the upstream is down.
+    next_trial: Option<Instant>,
+    /// For UDP and TCP clients. Some upstreams ignore the checks and a name or two, so `sequential` passes one
+    /// over only once a query for another name has failed while it was down.
+    is_gone: [bool; 2],
+}
+
+impl Health {
+    pub fn state(&self) -> HealthState {
+        match &self.outage {
+            _ if self.is_looping => HealthState::Looping,
+            Some(Outage { next_trial: Some(_), .. }) => HealthState::Down,
+            Some(_) => HealthState::Suspect,
+            None => HealthState::Healthy,
+        }
+    }
+
+    pub fn is_gone_for(&self, client: &Client) -> bool {
+        self.is_looping
+            || self.outage.as_ref().is_some_and(|it| it.is_gone[client.protocol as usize])
+    }
+
+    pub fn has_replied_since(&self, time: Instant) -> bool {
+        self.last_reply > Some(time)
+    }
+
+    pub fn note_reply(&mut self, now: Instant) {
+        (self.last_reply, self.outage) = (Some(now), None);
+    }
+
+    /// Without a fault, the query is only slow so far.
+    pub(super) fn note_silence(&mut self, client: &Client, sent: Instant, fault: Option<&Fault>) {
+        if self.has_replied_since(sent) {
+            return;
+        }
+        let name_hash = client.name_hash;
+        let new = Outage {
+            since: sent,
+            name_hash,
+            failed_checks: 0,
+            next_trial: None,
+            is_gone: [false; 2],
+        };
+        let outage = self.outage.get_or_insert(new);
+        let is_telling =
+            fault.is_some_and(|it| outage.name_hash != name_hash || matches!(it, Fault::Io(_)));
+        outage.is_gone[client.protocol as usize] |=
+            is_telling && outage.next_trial.is_some() && sent >= outage.since + DOWN_AFTER;
+    }
+
+    pub fn note_failed_check(&mut self, max_fails: u32, now: Instant) {
+        let Some(outage) = &mut self.outage else { return };
+        outage.failed_checks += 1;
+        // The failed queries count as one failure, since many are in flight at once.
+        if 1 + outage.failed_checks >= max_fails && now - outage.since >= DOWN_AFTER {
+            outage.next_trial.get_or_insert(now);
+        }
+    }
+
+    /// An upstream that is down may ignore the checks, so it gets a copy of a client's query as often.
+    pub(super) fn claim_trial(&mut self, interval: Duration, now: Instant) -> bool {
+        let next = self.outage.as_mut().and_then(|outage| outage.next_trial.as_mut());
+        !self.is_looping && next.is_some_and(|next| super::claim(next, interval, now))
+    }
+}

@@ -1,0 +1,51 @@
+//! All that is remembered of an upstream from one query to the next.
+
+use tokio::time::Instant;
+
+use super::budget::Budget;
+use super::edns::Edns;
+use super::health::Health;
+use super::{Attempt, Client, Kind, Level};
+use crate::upstream::{AttemptResult, Fault, Settings};
+use crate::wire::Flags;
+
+#[derive(Default)]
+pub struct Standing {
+    pub health: Health,
+    pub(super) edns: Edns,
+    /// An upstream that sets AD knows the flag, so it is never left off for that one.
+    pub(super) sets_ad: bool,
+    pub(super) budget: Budget,
+}
+
+pub trait HasStanding {
+    fn is_tcp_only(&self) -> bool;
+
+    fn standing<T>(&self, view: impl FnOnce(&mut Standing) -> T) -> T;
+}
+
+impl Standing {
+    /// Every attempt ends here, even one whose query is over.
+    pub fn note(
+        &mut self,
+        client: &Client,
+        attempt: &Attempt,
+        result: &AttemptResult,
+        settings: &Settings,
+        now: Instant,
+    ) {
+        match result {
+            Ok(_) | Err(Fault::Reply(_)) => self.health.note_reply(now),
+            Err(Fault::Busy | Fault::Expired) => {}
+            Err(_) if settings.max_fails == 0 || attempt.kind == Kind::Resend => {}
+            Err(fault) => self.health.note_silence(client, attempt.sent, Some(fault)),
+        }
+        self.sets_ad |= result.as_ref().is_ok_and(|it| it.view().flags.has(Flags::AD));
+        match result.as_ref().map(|answer| answer.view()) {
+            _ if attempt.way.level != Level::Full => {}
+            Ok(reply) if reply.flags.has(Flags::TC) => {}
+            Err(Fault::Busy | Fault::Expired | Fault::Io(_)) => {}
+            reply => self.edns.note_result_with(reply.is_ok_and(|it| !it.is_failure()), now),
+        }
+    }
+}

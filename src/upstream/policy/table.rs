@@ -1,0 +1,95 @@
+//! The one table of what an upstream is sent next.
+
+use std::time::Duration;
+
+use super::Level::{AsSent, Bare, Full};
+use super::{Client, SLOW, Way};
+use crate::upstream::{AttemptResult, Fault};
+use crate::wire::Protocol::{Tcp, Udp};
+use crate::wire::{Flags, Form, ReplyError};
+
+/// For an upstream's first rounds: the silence after which it gets a resend.
+pub const RESEND_AFTER: [Duration; 3] =
+    [Duration::from_millis(1200), Duration::from_millis(700), Duration::from_millis(500)];
+
+pub enum Next {
+    /// At once and for free, since the way that we chose may be to blame.
+    FollowUp(Way),
+    /// The upstream has failed. A new round begins after this pause.
+    Retry(Duration),
+    /// It has nothing more to say.
+    Stop,
+}
+
+/// What the table knows of one query at one upstream.
+#[derive(Default)]
+pub struct Round {
+    /// From one; zero until the upstream is asked.
+    pub number: usize,
+    pub tried: Vec<Way>,
+    pub is_tcp_only: bool,
+    /// Whether a reply has been too long for UDP.
+    pub was_cut: bool,
+}
+
+impl Round {
+    /// `doubts_additions` is called only if its answer matters.
+    pub fn after(
+        &self,
+        result: &AttemptResult,
+        way: Way,
+        client: &Client,
+        pause: Duration,
+        doubts_additions: impl FnOnce() -> bool,
+    ) -> Next {
+        let Form { edns_size, asks_ad } = client.form;
+        let has_added = way.level == Full && (edns_size.is_none() || !asks_ad);
+        let at = |level| Some(Way { level, ..way });
+        let plainer = at(if way.level == Full { AsSent } else { plainest(client) });
+        let by_tcp =
+            self.tried.iter().all(|it| it.protocol == Udp).then_some(Way { protocol: Tcp, ..way });
+        let by_udp = (!self.is_tcp_only).then_some(Way { protocol: Udp, ..way });
+        // The client's own datagram may be larger than ours.
+        let as_sent_by_udp = by_udp.map(|it| Way { level: AsSent, ..it });
+
+        // The ways to try at once, unless they have been, and what happens otherwise.
+        let (ways, otherwise) = match result.as_ref().map(|answer| answer.view()) {
+            Ok(reply) if reply.flags.has(Flags::TC) => match client.protocol {
+                Udp => ([by_tcp, as_sent_by_udp], Next::Stop),
+                // It has no use for a part.
+                Tcp => ([by_tcp, as_sent_by_udp], Next::Retry(SLOW)),
+            },
+            Ok(reply) if reply.is_failure() && has_added && doubts_additions() => {
+                ([at(AsSent), None], Next::Stop)
+            }
+            Ok(_) => ([None, None], Next::Stop),
+            Err(Fault::Expired) => return Next::FollowUp(way),
+            Err(_) if self.was_cut && client.protocol == Udp => {
+                ([as_sent_by_udp, None], Next::Stop)
+            }
+            // RFC 6891 section 7.
+            Err(Fault::Reply(ReplyError::NoEdns(_))) => {
+                ([at(edns_size.map_or(AsSent, |_| Bare)), None], Next::Retry(RESEND_AFTER[0]))
+            }
+            // It may have been longer than we said that we take.
+            Err(Fault::Reply(_)) => ([by_tcp, plainer], Next::Retry(RESEND_AFTER[0])),
+            Err(Fault::Closed) => ([plainer, by_udp], Next::Retry(pause)),
+            Err(Fault::Io(_) | Fault::Busy) => ([by_udp, None], Next::Retry(pause)),
+            Err(Fault::Timeout) => ([None, None], Next::Retry(Duration::ZERO)),
+        };
+        let untried = ways.into_iter().flatten().find(|way| !self.tried.contains(way));
+        untried.map_or(otherwise, Next::FollowUp)
+    }
+
+    pub fn resend(&self, client: &Client) -> Way {
+        match self.number {
+            1 => Way { protocol: if self.is_tcp_only { Tcp } else { Udp }, level: AsSent },
+            2 => Way { protocol: Tcp, level: plainest(client) },
+            _ => self.tried[0],
+        }
+    }
+}
+
+fn plainest(client: &Client) -> super::Level {
+    if client.needs_edns || client.form == Form::BARE { AsSent } else { Bare }
+}
