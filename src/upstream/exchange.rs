@@ -35,13 +35,20 @@ impl Forwarder {
             Box::pin(upstream.attempt(question.clone(), client, attempt, client_load))
         };
         let mut query = Query::new(&self.plan, client, &order, Instant::now());
-        query.outbox.drain(..).for_each(|trial| _ = tokio::spawn(send(trial)));
+        // A late reply still shows that its upstream lives.
+        let leave = |attempt: Attempt, result| {
+            order[attempt.upstream].clone().count_later(attempt.sent, result)
+        };
+        query.outbox.drain(..).for_each(|trial| leave(trial, send(trial)));
         if are_all_down && self.plan.settings.fail_fast {
             return Err(Failure::AllDown);
         }
-        let (mut ended, mut running) = (None, Vec::new());
+        let (mut ended, mut running) = (None::<(Attempt, _)>, Vec::new());
         let (index, result) = loop {
-            let step = query.on(ended, Instant::now());
+            let step = query.on(ended.as_ref(), Instant::now());
+            if let Some((attempt, result)) = ended.filter(|_| !query.has_followed_up) {
+                order[attempt.upstream].count(attempt.sent, &result);
+            }
             running.extend(query.outbox.drain(..).map(|attempt| (attempt, send(attempt))));
             let wake = match step {
                 Step::Wait(wake) => wake,
@@ -60,8 +67,7 @@ impl Forwarder {
             ended =
                 timeout_at(wake, first_to_end).await.inspect_err(|_| self.check_for_loops()).ok();
         };
-        // A late reply still shows that its upstream lives.
-        running.into_iter().for_each(|(_, attempt)| _ = tokio::spawn(attempt));
+        running.into_iter().for_each(|(attempt, result)| leave(attempt, result));
         match result {
             Ok(answer) => Ok(Response { answer, from: Some(order[index].clone()) }),
             Err(fault) => Err(Failure::Upstream(order[index].clone(), fault)),

@@ -1,6 +1,7 @@
 //! What an upstream did in the last minute. It is for operators: the choice of an upstream ignores it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -119,8 +120,16 @@ impl History {
 }
 
 impl Upstream {
-    pub(super) fn note_outcome(&self, outcome: &AttemptResult, sent: Instant, now: Instant) {
-        let mut history = self.recent.0.lock();
+    pub(super) fn count_later(
+        self: Arc<Self>,
+        sent: Instant,
+        outcome: impl Future<Output = AttemptResult> + Send + 'static,
+    ) {
+        tokio::spawn(async move { self.count(sent, &outcome.await) });
+    }
+
+    pub(super) fn count(&self, sent: Instant, outcome: &AttemptResult) {
+        let (now, mut history) = (Instant::now(), self.recent.0.lock());
         match outcome {
             Ok(answer) => {
                 history.add_reply(answer.view().rcode, now - sent, now);

@@ -68,7 +68,7 @@ impl Upstream {
         self.standing.lock().health.last_reply.is_some()
     }
 
-    /// A client's query, which counts in the metrics and towards the upstream's standing.
+    /// A client's query, which bears on the upstream's standing.
     pub(super) async fn attempt(
         self: Arc<Self>,
         question: Arc<Question>,
@@ -87,7 +87,6 @@ impl Upstream {
         let result = self.link.send(request, sent + self.plan.settings.read_timeout).await;
         let now = Instant::now();
         self.standing(|it| it.note(&client, &attempt, &result, &self.plan.settings, now));
-        self.note_outcome(&result, sent, now);
         result
     }
 

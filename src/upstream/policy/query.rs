@@ -33,6 +33,8 @@ pub struct Query<'a, U> {
     running: Vec<Attempt>,
     /// For the driver to take and send.
     pub outbox: Vec<Attempt>,
+    /// Whether the attempt that just ended goes on in another way.
+    pub has_followed_up: bool,
     attempts_left: usize,
     /// The result if nothing better comes.
     fallback: (usize, AttemptResult),
@@ -64,6 +66,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
             fallback: (0, Err(Fault::Timeout)),
             running: Vec::new(),
             outbox: Vec::new(),
+            has_followed_up: false,
             started: now,
             plan,
             client,
@@ -81,9 +84,9 @@ impl<'a, U: HasStanding> Query<'a, U> {
     }
 
     /// To be called at the start, when an attempt has ended, and at the time of the last [`Step::Wait`].
-    pub fn on(&mut self, ended: Option<(Attempt, AttemptResult)>, now: Instant) -> Step {
-        self.now = now;
-        ended.into_iter().for_each(|(attempt, result)| self.note(attempt, result));
+    pub fn on(&mut self, ended: Option<&(Attempt, AttemptResult)>, now: Instant) -> Step {
+        (self.now, self.has_followed_up) = (now, false);
+        ended.inspect(|(attempt, result)| self.note(*attempt, result.clone()));
         for slow in self
             .running
             .iter()
@@ -229,6 +232,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
             result if worth(&result) >= worth(&self.fallback.1) => self.fallback = (index, result),
             _ => {}
         }
+        self.has_followed_up = matches!(next, Next::FollowUp(_));
         let due = match next {
             Next::FollowUp(way) => return self.send(index, way, kind),
             Next::Retry(pause) => Some(now + pause),

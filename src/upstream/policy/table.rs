@@ -50,23 +50,22 @@ impl Round {
             self.tried.iter().all(|it| it.protocol == Udp).then_some(Way { protocol: Tcp, ..way });
         let by_udp = (!self.is_tcp_only).then_some(Way { protocol: Udp, ..way });
         // The client's own datagram may be larger than ours.
-        let as_sent_by_udp = by_udp.map(|it| Way { level: AsSent, ..it });
+        let as_sent = Some(Way { level: AsSent, ..by_udp.unwrap_or(way) });
+        // A TCP client has no use for a part.
+        let after_cut = if client.protocol == Udp { Next::Stop } else { Next::Retry(SLOW) };
 
         // The ways to try at once, unless they have been, and what happens otherwise.
         let (ways, otherwise) = match result.as_ref().map(|answer| answer.view()) {
-            Ok(reply) if reply.flags.has(Flags::TC) => match client.protocol {
-                Udp => ([by_tcp, as_sent_by_udp], Next::Stop),
-                // It has no use for a part.
-                Tcp => ([by_tcp, as_sent_by_udp], Next::Retry(SLOW)),
-            },
+            Ok(reply) if reply.flags.has(Flags::TC) && way.protocol == Udp => {
+                ([by_tcp, as_sent], after_cut)
+            }
+            Ok(reply) if reply.flags.has(Flags::TC) => ([plainer, None], after_cut),
             Ok(reply) if reply.is_failure() && has_added && doubts_additions() => {
                 ([at(AsSent), None], Next::Stop)
             }
             Ok(_) => ([None, None], Next::Stop),
             Err(Fault::Expired) => return Next::FollowUp(way),
-            Err(_) if self.was_cut && client.protocol == Udp => {
-                ([as_sent_by_udp, None], Next::Stop)
-            }
+            Err(_) if self.was_cut && client.protocol == Udp => ([as_sent, None], Next::Stop),
             // RFC 6891 section 7.
             Err(Fault::Reply(ReplyError::NoEdns(_))) => {
                 ([at(edns_size.map_or(AsSent, |_| Bare)), None], Next::Retry(RESEND_AFTER[0]))
@@ -77,7 +76,10 @@ impl Round {
             Err(Fault::Io(_) | Fault::Busy) => ([by_udp, None], Next::Retry(pause)),
             Err(Fault::Timeout) => ([None, None], Next::Retry(Duration::ZERO)),
         };
-        let untried = ways.into_iter().flatten().find(|way| !self.tried.contains(way));
+        // A resend may have gone that way, but a reply to our additions is never the last word.
+        let is_new =
+            |next: &Way| !self.tried.contains(next) || way.level == Full && next.level != Full;
+        let untried = ways.into_iter().flatten().find(is_new);
         untried.map_or(otherwise, Next::FollowUp)
     }
 

@@ -28,6 +28,7 @@ pub enum Action {
     /// After this many milliseconds.
     Answer(u64),
     Reply(Rcode),
+    ReplyAfter(u64, Rcode),
     /// With 3,000 bytes.
     AnswerAtLength,
     RejectEdns,
@@ -94,6 +95,10 @@ async fn perform(action: Action) -> AttemptResult {
             empty
         }
         Reply(code) => Answer::empty(code),
+        ReplyAfter(delay, code) => {
+            pause(delay).await;
+            Answer::empty(code)
+        }
         AnswerAtLength => Answer { records: &[0; 3000], ..empty },
         Truncate => Answer { flags: Flags::TC, ..empty },
         RejectEdns => return Err(ReplyError::NoEdns(Rcode::FORMERR).into()),

@@ -1,5 +1,7 @@
 //! What holds in every schedule.
 
+use super::schedule::Quirk::{OnAd, OnEdns, OnTcp};
+use super::schedule::Server;
 use super::*;
 
 /// For one query and one upstream. Those that meet a closed port cost it nothing, and do not count.
@@ -34,23 +36,26 @@ fn answers_what_coredns_answers(run: &Run, ask: &Ask, ending: Ending) -> Result<
         // The client asks again, over TCP.
         Outcome::Truncated => {
             ask.sender.protocol == Protocol::Udp
-                && run
-                    .schedule
-                    .servers
-                    .iter()
-                    .any(|it| matches!(it.quirk, Some(schedule::Quirk::OnTcp(_))))
+                && run.schedule.servers.iter().any(|it| matches!(it.quirk, Some(OnTcp(_))))
         }
         _ => false,
     };
     // Which message gets through before an outage begins is luck.
-    let begins_meanwhile = |it: &schedule::Server| {
+    let begins_meanwhile = |it: &Server| {
         it.outage.as_ref().is_some_and(|(time, _)| (ask.at..ending.at).contains(&time.start))
     };
     if is_answered || run.schedule.servers.iter().any(begins_meanwhile) {
         return Ok(());
     }
-    // A flight that another client began sends at other moments, so the model's last attempt may be luckier.
-    let patience = if is_shared(run, ask) { 4000 } else { 4500 };
+    let rejects_slowly =
+        |it: &Server| matches!(it.quirk, Some(OnEdns(ReplyAfter(..)) | OnAd(ReplyAfter(..))));
+    let patience = match is_shared(run, ask) {
+        // It may wait behind several clients whose own messages fail.
+        true if run.schedule.servers.iter().any(rejects_slowly) => return Ok(()),
+        // Another's flight sends at other moments, so the model's last attempt may be luckier.
+        true => 4000,
+        false => 4500,
+    };
     match model::time_to_answer(&run.schedule, ask) {
         Some(time) if time < patience => Err(format!("CoreDNS answers in {time} ms")),
         _ => Ok(()),
@@ -73,7 +78,7 @@ fn keeps_the_order(run: &Run, ask: &Ask, ending: Ending) -> Result<(), String> {
         return Ok(());
     };
     let From(chosen) = ending.outcome else { return Ok(()) };
-    let is_owed_the_query = |server: &schedule::Server| {
+    let is_owed_the_query = |server: &Server| {
         let fails_meanwhile = server
             .outage
             .as_ref()

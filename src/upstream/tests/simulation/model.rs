@@ -45,7 +45,7 @@ fn in_order(order: &[&Server], transport: Transport, ask: &Ask, is_late: bool) -
         match attempt(order[index], transport, ask, at, repeats[index]) {
             Answer(delay) => return Some(time + delay),
             AnswerAtLength => return Some(time),
-            Reply(_) | RejectEdns | Truncate => return None,
+            Reply(_) | ReplyAfter(..) | RejectEdns | Truncate => return None,
             Ignore => time += READ_TIMEOUT,
             Garble | HangUp | Refuse => time += ROUND_TRIP,
         }

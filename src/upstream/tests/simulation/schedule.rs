@@ -48,8 +48,14 @@ pub enum Quirk {
 
 impl Server {
     fn random(rng: &mut Rng) -> Self {
-        let rejections =
-            [Ignore, Garble, Reply(Rcode::SERVFAIL), Reply(Rcode::REFUSED), Reply(Rcode::FORMERR)];
+        let rejections = [
+            Ignore,
+            Garble,
+            Truncate,
+            Reply(Rcode::SERVFAIL),
+            Reply(Rcode::REFUSED),
+            ReplyAfter(1300, Rcode::FORMERR),
+        ];
         let (rejection, silence) = (pick(rng, &rejections), pick(rng, &[Ignore, Refuse]));
         let quirks = [
             Quirk::Lossy(rng.usize(1..=2)),
