@@ -14,8 +14,9 @@ use super::state::State;
 use super::trust::Verdict;
 use super::view::View;
 use crate::chain::{Driver, LocalOnly, Reply, Step};
+use crate::node::probe::cluster_domain;
 use crate::traffic::{self, Event};
-use crate::wire::{Lookup, Query, Rcode};
+use crate::wire::{Lookup, NameRef, Query, Rcode, Sections};
 
 /// How long a query waits for our upstreams, before it goes to the cluster's DNS as well.
 const MAX_HOLD: Duration = Duration::from_millis(200);
@@ -136,6 +137,7 @@ impl State {
         let has_failed = |reply: &Reply| {
             matches!(reply.rcode, Rcode::SERVFAIL | Rcode::REFUSED)
                 && !plan.means_errors_of(reply.plugin)
+                || is_unfounded_denial(query.name(), reply)
         };
         if matches!(&step, Step::Reply(reply) if has_failed(reply)) {
             return Err(Purpose::Observe);
@@ -172,6 +174,19 @@ impl State {
             pod.send_query(&origin, packet);
         }
     }
+}
+
+/// An upstream that does not know the cluster's domain denies all its names, and gives another zone's SOA.
+fn is_unfounded_denial(name: NameRef<'_>, reply: &Reply) -> bool {
+    let is_in_cluster = |name: NameRef<'_>| name.is_within(cluster_domain().view());
+    let lacks_its_soa = |it: Sections| {
+        it.answer.is_empty()
+            && !it.authority.iter().any(|record| is_in_cluster(record.owner.view()))
+    };
+    reply.is_relayed
+        && reply.rcode == Rcode::NXDOMAIN
+        && is_in_cluster(name)
+        && Sections::decode(name, reply.answer()).is_none_or(lacks_its_soa)
 }
 
 impl Waiting {

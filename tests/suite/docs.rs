@@ -50,6 +50,9 @@ fn every_corefile_is_valid() {
             site.files.write("Corefile", corefile);
             let mut check = site.command();
             check.args(["check", "--json"]).envs(ENVIRONMENT).env("SSL_CERT_FILE", &authority);
+            if let Some((_, service)) = corefile.split_once("bind service://") {
+                check.args(["--intercept", service.lines().next().unwrap()]);
+            }
             let report: Value = serde_json::from_slice(&check.output().unwrap().stdout).unwrap();
             let intended = |message: &str| {
                 let mut quoted = corefile.lines().filter_map(|line| line.split_once("# warning: "));

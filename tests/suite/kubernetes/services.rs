@@ -139,10 +139,7 @@ fn a_service_is_followed_through_its_life() {
 fn without_a_login_the_rest_is_served() {
     let site = crate::site();
     site.files.write("hosts", "192.0.2.1 a.test\n");
-    let unplaced =
-        format!("other:$PORT {{\nbind service://kube-system/kube-dns\ncache\n{FORWARD}\n}}\n");
-    let own = format!("hosts hosts test\n{FORWARD}");
-    site.write_corefile(&(unplaced + &Site::root_block(&own)));
+    site.write_corefile(&Site::root_block(&format!("hosts hosts test\n{FORWARD}")));
     let mut command = site.serve_command();
     clean_environment(&mut command, &site);
     let sidecar = site.start_with(&mut command);

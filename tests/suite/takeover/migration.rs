@@ -163,7 +163,8 @@ impl NodeLocal {
     }
 
     fn real(addresses: &[&str], corefile: &str) -> Self {
-        let (files, addresses) = (prepare(addresses, corefile), addresses.join(","));
+        let (files, rules) = (prepare(addresses, corefile), 6 * addresses.len());
+        let addresses = addresses.join(",");
         let mut node_cache = command("node-cache");
         node_cache
             .current_dir(files.root())
@@ -187,8 +188,8 @@ impl NodeLocal {
         ]);
         let process = Process::spawn(&mut node_cache);
         process.wait_for_log("CoreDNS-");
-        wait_until("its rules", || {
-            run(command("iptables").args(["-t", "raw", "-S"])).contains("NOTRACK")
+        wait_until("all its rules", || {
+            run(command("iptables").args(["-t", "raw", "-S"])).matches("port 53 ").count() >= rules
         });
         Self { process, _files: files }
     }
