@@ -1,8 +1,10 @@
 //! The one driver: it sends what the policy says, and tells it what came of that.
 
 use std::future::poll_fn;
+use std::hash::BuildHasher;
 use std::task::Poll;
 
+use foldhash::fast::FixedState;
 use futures_util::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
@@ -19,7 +21,8 @@ impl Forwarder {
         client_load: usize,
     ) -> Result<Response, Failure> {
         let UpstreamRequest { question, protocol, form, .. } = request;
-        let (needs_edns, name_hash) = (question.needs_edns(), question.hash_value());
+        let (needs_edns, name_hash) =
+            (question.needs_edns(), FixedState::default().hash_one(&question.name));
         let client = Client { protocol: *protocol, form: *form, needs_edns, name_hash };
         let upstreams = self.set.ready().await;
         let order = self.set.order(&upstreams, &client);

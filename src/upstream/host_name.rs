@@ -14,7 +14,7 @@ use super::{HostTarget, Plan, Transport, Upstream, UpstreamAddress, resolv_conf}
 use crate::corefile::reaches;
 use crate::files;
 use crate::source::hosts;
-use crate::wire::{Name, Protocol, Question, RecordType, Sections};
+use crate::wire::{Flags, Name, Protocol, Question, RecordType, Sections};
 
 const HOSTS_FILE: &str = "/etc/hosts";
 const RESOLV_CONF: &str = "/etc/resolv.conf";
@@ -131,8 +131,8 @@ async fn ask(server: &Arc<Upstream>, name: &Name) -> Result<Found, String> {
     let ask_for = async |record_type| {
         let question = Arc::new(Question::probe(name.clone(), record_type, true));
         let mut answer = server.ask_once(&question, Protocol::Udp).await;
-        if answer.as_ref().is_ok_and(|it| it.view().is_cut()) {
-            answer = server.ask_once(&question, Protocol::Tcp).await;
+        if answer.as_ref().is_ok_and(|it| it.view().flags.has(Flags::TC)) {
+            answer = server.ask_once(&question, Protocol::Tcp).await.or(answer);
         }
         let answer = answer.map_err(|fault| fault.to_string())?;
         let sections = Sections::decode(name.view(), answer.view());

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
@@ -153,14 +154,21 @@ impl Resolver {
         Some(shared.result)
     }
 
-    /// A client takes a failure only from a flight that began after it asked, and with a query like its own.
+    /// A client takes a failure only from a flight that began after it asked, and with a query like its own, or
+    /// when another flight would hardly end in time.
     async fn follow(
         self: &Arc<Self>,
         request: &UpstreamRequest,
         mut follower: Follower<Shared>,
     ) -> Option<Fetched> {
         let forwarder = self.forwarders_for(request.question.name.view()).next()?;
-        let (deadline, mut is_first) = (Instant::now() + forwarder.plan.time_for_query(), true);
+        let reachable = if forwarder.plan.settings.has_next() { usize::MAX } else { 1 };
+        let time: Duration = self
+            .forwarders_for(request.question.name.view())
+            .take(reachable)
+            .map(|it| it.plan.time_for_query())
+            .sum();
+        let (deadline, mut is_first) = (Instant::now() + time, true);
         let parts = |form: Form| (form.edns_size.is_some(), form.asks_ad);
         loop {
             let Ok(shared) = timeout_at(deadline, follower.result()).await else {
@@ -169,7 +177,7 @@ impl Resolver {
             if let Some(Shared { result, form }) = shared
                 && (result.as_ref().is_ok_and(|it| !it.response.answer.view().is_failure())
                     || !is_first && parts(form) == parts(request.form)
-                    || deadline < Instant::now() + SLOW)
+                    || deadline < Instant::now() + if result.is_ok() { time / 2 } else { SLOW })
             {
                 return Some(result);
             }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{info, warn};
 
-use super::policy::{Attempt, Client, HasStanding, HealthState, Standing};
+use super::policy::{Attempt, Client, DOWN_AFTER, HasStanding, HealthState, Standing};
 use super::recent::Recent;
 use super::transport::{Dial, Link, Request};
 use super::{AttemptResult, Fault, Plan, Transport, UpstreamAddress};
@@ -164,8 +164,11 @@ impl HasStanding for Arc<Upstream> {
 }
 
 async fn check_until_healthy(upstream: Weak<Upstream>) {
+    // However long the interval, the second check is in time to find it down.
+    let mut longest = DOWN_AFTER;
     while let Some(upstream) = upstream.upgrade().filter(|it| it.needs_checks()) {
-        let next = Instant::now() + upstream.plan.settings.health_check.interval;
+        let next = Instant::now() + upstream.plan.settings.health_check.interval.min(longest);
+        longest = Duration::MAX;
         let _ = timeout(CHECK_PATIENCE, tokio::spawn(upstream.check())).await;
         sleep_until(next).await;
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::SLOW;
+use crate::wire::Rcode;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -14,7 +15,7 @@ pub enum Edns {
     /// They are added, and any failure turns them off.
     #[default]
     Untested,
-    /// Until `next_doubt`, an error reply is taken to be about the name.
+    /// Until `next_doubt`, SERVFAIL and REFUSED are taken to be about the name.
     Works { last: Instant, next_doubt: Instant },
     /// Clients' queries go as they came. Now and then a copy of one has the additions.
     Off { next_trial: Instant, pause: Duration },
@@ -48,8 +49,11 @@ impl Edns {
     }
 
     /// Whether to ask without them after an error. Once they work that is only sampled, and seldom if it is slow.
-    pub fn claim_doubt(&mut self, took: Duration, now: Instant) -> bool {
-        let Self::Works { next_doubt, .. } = self else { return true };
+    pub fn claim_doubt(&mut self, rcode: Rcode, took: Duration, now: Instant) -> bool {
+        let (Self::Works { next_doubt, .. }, Rcode::SERVFAIL | Rcode::REFUSED) = (self, rcode)
+        else {
+            return true;
+        };
         super::claim(next_doubt, if took < SLOW { SHORTEST_PAUSE } else { LONGEST_PAUSE }, now)
     }
 }

@@ -7,9 +7,10 @@ use tokio::time::Instant;
 
 use super::Client;
 use crate::upstream::Fault;
+use crate::wire::Protocol;
 
 /// An outage that is shorter than this, such as a restart, only delays queries.
-const DOWN_AFTER: Duration = Duration::from_secs(2);
+pub const DOWN_AFTER: Duration = Duration::from_secs(2);
 
 /// Best first.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,11 +37,12 @@ struct Outage {
     since: Instant,
     /// Of the query that began it.
     name_hash: u64,
+    protocol: Protocol,
     failed_checks: u32,
     /// Set once the upstream is down.
     next_trial: Option<Instant>,
     /// For UDP and TCP clients. Some upstreams ignore the checks and a name or two, so `sequential` passes one
-    /// over only once a query for another name has failed while it was down.
+    /// over for all names only once a query for another name has failed while it was down.
     is_gone: [bool; 2],
 }
 
@@ -55,8 +57,12 @@ impl Health {
     }
 
     pub fn is_gone_for(&self, client: &Client) -> bool {
-        self.is_looping
-            || self.outage.as_ref().is_some_and(|it| it.is_gone[client.protocol as usize])
+        let is_gone = |it: &Outage| {
+            it.is_gone[client.protocol as usize]
+                || it.next_trial.is_some()
+                    && (it.name_hash, it.protocol) == (client.name_hash, client.protocol)
+        };
+        self.is_looping || self.outage.as_ref().is_some_and(is_gone)
     }
 
     pub fn has_replied_since(&self, time: Instant) -> bool {
@@ -72,10 +78,11 @@ impl Health {
         if self.has_replied_since(sent) {
             return;
         }
-        let name_hash = client.name_hash;
+        let Client { name_hash, protocol, .. } = *client;
         let new = Outage {
             since: sent,
             name_hash,
+            protocol,
             failed_checks: 0,
             next_trial: None,
             is_gone: [false; 2],

@@ -12,6 +12,7 @@ mod table;
 
 use std::time::Duration;
 
+pub(super) use health::DOWN_AFTER;
 pub use health::HealthState;
 pub(super) use query::{Query, Step};
 pub(super) use standing::{HasStanding, Standing};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::edns::Edns;
-use super::table::{Next, RESEND_AFTER, Round};
+use super::table::{Next, Round};
 use super::{Attempt, Client, HasStanding, Kind, Level, SLOW, Way};
 use crate::upstream::{AttemptResult, Fault, Plan, Selection, Transport};
 use crate::wire::{Answer, Flags, Form, Protocol, StoredAnswer};
@@ -129,11 +129,14 @@ impl<'a, U: HasStanding> Query<'a, U> {
             };
             let is_paid = || self.upstreams[index].standing(|it| it.budget.spend(self.now));
             if self.attempts_left > 0 && (kind == Kind::Free || is_paid()) {
-                (self.attempts_left, self.turns[index].due) = (self.attempts_left - 1, None);
+                self.attempts_left -= 1;
+                self.turns[index].due = self.turns[index].round.next_resend(self.now);
                 match kind {
-                    Kind::Resend => {
-                        self.send(index, self.turns[index].round.resend(&self.client), kind)
-                    }
+                    Kind::Resend => self.send(
+                        index,
+                        self.turns[index].round.resend(&self.client, self.now),
+                        kind,
+                    ),
                     _ => self.begin_round(index, kind),
                 }
             }
@@ -141,7 +144,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
     }
 
     fn begin_round(&mut self, index: usize, kind: Kind) {
-        let Turn { round, due, had_additions, .. } = &mut self.turns[index];
+        let Turn { round, had_additions, .. } = &mut self.turns[index];
         let is_first = round.number == 0;
         let adds = self.upstreams[index].standing(|it| {
             if is_first && kind == Kind::Free {
@@ -149,7 +152,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
             }
             had_additions.is_none() && !matches!(it.edns, Edns::Off { .. })
         });
-        *due = RESEND_AFTER.get(round.number).map(|silence| self.now + *silence);
+        round.first_sent.get_or_insert(self.now);
         round.tried.clear();
         round.number += 1;
         self.send(
@@ -208,9 +211,8 @@ impl<'a, U: HasStanding> Query<'a, U> {
         let (now, upstream, turn) = (self.now, &self.upstreams[index], &mut self.turns[index]);
         let is_cut = result.as_ref().is_ok_and(|it| it.view().flags.has(Flags::TC));
         turn.round.was_cut |= is_cut;
-        turn.due.take_if(|_| is_cut);
         let pause = ((now - self.started) / 4).clamp(SHORTEST_PAUSE, SLOW);
-        let doubts = || upstream.standing(|it| it.edns.claim_doubt(now - sent, now));
+        let doubts = |rcode| upstream.standing(|it| it.edns.claim_doubt(rcode, now - sent, now));
         let next = turn.round.after(&result, way, &self.client, pause, doubts);
         // If it has answered a health check meanwhile, our additions were to blame.
         let is_excused = matches!(result, Err(Fault::Timeout))

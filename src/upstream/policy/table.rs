@@ -1,16 +1,19 @@
 //! The one table of what an upstream is sent next.
 
+use std::io::ErrorKind::InvalidData;
 use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::Level::{AsSent, Bare, Full};
 use super::{Client, SLOW, Way};
 use crate::upstream::{AttemptResult, Fault};
 use crate::wire::Protocol::{Tcp, Udp};
-use crate::wire::{Flags, Form, ReplyError};
+use crate::wire::{Flags, Form, Rcode, ReplyError};
 
-/// For an upstream's first rounds: the silence after which it gets a resend.
-pub const RESEND_AFTER: [Duration; 3] =
-    [Duration::from_millis(1200), Duration::from_millis(700), Duration::from_millis(500)];
+/// When a silent upstream is asked again, counted from the first time.
+const RESENDS: [Duration; 3] =
+    [Duration::from_millis(1200), Duration::from_millis(2700), Duration::from_millis(4500)];
 
 pub enum Next {
     /// At once and for free, since the way that we chose may be to blame.
@@ -26,6 +29,7 @@ pub enum Next {
 pub struct Round {
     /// From one; zero until the upstream is asked.
     pub number: usize,
+    pub first_sent: Option<Instant>,
     pub tried: Vec<Way>,
     pub is_tcp_only: bool,
     /// Whether a reply has been too long for UDP.
@@ -40,7 +44,7 @@ impl Round {
         way: Way,
         client: &Client,
         pause: Duration,
-        doubts_additions: impl FnOnce() -> bool,
+        doubts_additions: impl FnOnce(Rcode) -> bool,
     ) -> Next {
         let Form { edns_size, asks_ad } = client.form;
         let has_added = way.level == Full && (edns_size.is_none() || !asks_ad);
@@ -60,7 +64,7 @@ impl Round {
                 ([by_tcp, as_sent], after_cut)
             }
             Ok(reply) if reply.flags.has(Flags::TC) => ([plainer, None], after_cut),
-            Ok(reply) if reply.is_failure() && has_added && doubts_additions() => {
+            Ok(reply) if reply.is_failure() && has_added && doubts_additions(reply.rcode) => {
                 ([at(AsSent), None], Next::Stop)
             }
             Ok(_) => ([None, None], Next::Stop),
@@ -68,11 +72,15 @@ impl Round {
             Err(_) if self.was_cut && client.protocol == Udp => ([as_sent, None], Next::Stop),
             // RFC 6891 section 7.
             Err(Fault::Reply(ReplyError::NoEdns(_))) => {
-                ([at(edns_size.map_or(AsSent, |_| Bare)), None], Next::Retry(RESEND_AFTER[0]))
+                ([at(edns_size.map_or(AsSent, |_| Bare)), None], Next::Retry(RESENDS[0]))
             }
             // It may have been longer than we said that we take.
-            Err(Fault::Reply(_)) => ([by_tcp, plainer], Next::Retry(RESEND_AFTER[0])),
+            Err(Fault::Reply(_)) => ([by_tcp, plainer], Next::Retry(RESENDS[0])),
             Err(Fault::Closed) => ([plainer, by_udp], Next::Retry(pause)),
+            // A TLS handshake has failed, which is dear and will not soon change.
+            Err(Fault::Io(cause)) if cause.kind() == InvalidData => {
+                ([None, None], Next::Retry(RESENDS[0]))
+            }
             Err(Fault::Io(_) | Fault::Busy) => ([by_udp, None], Next::Retry(pause)),
             Err(Fault::Timeout) => ([None, None], Next::Retry(Duration::ZERO)),
         };
@@ -83,11 +91,17 @@ impl Round {
         untried.map_or(otherwise, Next::FollowUp)
     }
 
-    pub fn resend(&self, client: &Client) -> Way {
-        match self.number {
-            1 => Way { protocol: if self.is_tcp_only { Tcp } else { Udp }, level: AsSent },
-            2 => Way { protocol: Tcp, level: plainest(client) },
-            _ => self.tried[0],
+    pub fn next_resend(&self, now: Instant) -> Option<Instant> {
+        RESENDS.iter().map(|after| self.first_sent.unwrap_or(now) + *after).find(|at| *at > now)
+    }
+
+    pub fn resend(&self, client: &Client, now: Instant) -> Way {
+        match now - self.first_sent.unwrap_or(now) {
+            age if age < RESENDS[1] => {
+                Way { protocol: if self.is_tcp_only { Tcp } else { Udp }, level: AsSent }
+            }
+            age if age < RESENDS[2] => Way { protocol: Tcp, level: plainest(client) },
+            _ => Way { level: AsSent, ..self.tried[0] },
         }
     }
 }

@@ -173,3 +173,10 @@ async fn after_a_quiet_time_sequential_passes_only_an_upstream_that_failed_queri
         pause(10_000).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn sequential_passes_a_silent_upstream_for_a_client_with_one_name() {
+    let block = Block::new(&[&Peer::always(Ignore), &Peer::always(Answer(0))], SEQUENTIAL);
+    assert_eq!(block.ask("a").await, (From(1), 20));
+    assert_eq!(block.ask_after(2000, "a", PLAIN).await, (From(1), 0));
+}

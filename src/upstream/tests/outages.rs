@@ -99,3 +99,19 @@ async fn with_tcp_mute_a_truncated_reply_is_relayed_after_one_timeout() {
     let peer = Peer::start(|asked| if asked.is_tcp { Ignore } else { Truncate });
     assert_eq!(Block::new(&[&peer], "").ask("a").await, (Outcome::Truncated, 20));
 }
+
+#[tokio::test(start_paused = true)]
+async fn resends_do_not_depend_on_read_timeout() {
+    for options in ["read_timeout 250ms", "read_timeout 10s"] {
+        let peer = Peer::start(|asked| if asked.is_tcp { Answer(0) } else { Ignore });
+        assert_eq!(Block::new(&[&peer], options).ask("a").await, (From(0), 27), "{options}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_time_between_checks_does_not_keep_an_upstream_up() {
+    let block =
+        Block::new(&[&Peer::always(Refuse)], "health_check 30s\nfailfast_all_unhealthy_upstreams");
+    assert_eq!(block.ask("a").await, (Failed, 50));
+    assert_eq!(block.ask("b").await, (Failed, 0));
+}
