@@ -20,7 +20,7 @@ RUN --mount=type=cache,id=sidecar-dns-registry-${TARGETARCH},target=/usr/local/c
         cargo rustc --release --locked --package sidecar-dns --bin sidecar-dns --features kernel-cache \
         --target "$target" -- -C link-arg=-Wl,-z,pack-relative-relocs,-T,src/optional.ld \
     && cp "target/$target/release/sidecar-dns" /sidecar-dns \
-    && setcap cap_net_bind_service,cap_net_admin,cap_net_raw,cap_sys_admin,cap_bpf=p /sidecar-dns \
+    && setcap cap_dac_override,cap_net_bind_service,cap_net_admin,cap_net_raw,cap_sys_admin,cap_bpf=p /sidecar-dns \
     && mkdir -p /image/etc/ssl/certs \
     && cp /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ \
     && mkdir -m 1777 /image/tmp \

@@ -8,6 +8,7 @@ pub mod report;
 pub mod requests;
 pub mod responder;
 pub mod servers;
+pub mod services;
 mod slice;
 pub mod soak;
 pub mod sys;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use bench::{measure, report, requests, responder, soak, sys, transparent};
+use bench::{measure, report, requests, responder, services, soak, sys, transparent};
 use clap::{Parser, Subcommand};
 use testbed::namespace;
 use testbed::process::{command, run};
@@ -39,6 +39,8 @@ enum Task {
     Requests(requests::Options),
     /// Measures `--intercept` from pods, beside no cache and beside caches on the node
     Transparent(transparent::Options),
+    /// Measures what `service_watch` costs among 10,000 Services
+    Services(services::Options),
     #[command(hide = true)]
     Echo { listen: SocketAddr },
 }
@@ -111,11 +113,19 @@ fn work(arguments: &Arguments) -> Result<ExitCode, String> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    if let Some(Task::Transparent(options)) = &arguments.task {
-        let tables = transparent::run(options, &binary);
+    let tables = match &arguments.task {
+        Some(Task::Transparent(it)) => {
+            Some((transparent::run(it, &binary), transparent::MARKERS, &it.publish))
+        }
+        Some(Task::Services(it)) => {
+            Some((services::run(it, &binary), services::MARKERS, &it.publish))
+        }
+        _ => None,
+    };
+    if let Some((tables, markers, page)) = tables {
         println!("{tables}");
-        if let Some(page) = &options.publish {
-            report::replace_between(transparent::MARKERS, &tables, page).map_err(about(page))?;
+        if let Some(page) = page {
+            report::replace_between(markers, &tables, page).map_err(about(page))?;
         }
         return Ok(ExitCode::SUCCESS);
     }

@@ -81,6 +81,43 @@ groups:
           summary: "{{ $labels.instance }} refuses queries"
           description: Run `sidecar-dns tail --rcode REFUSED` for the clients, and for the directive or upstream that refuses.
 
+      - alert: SidecarDNSClientFloods
+        expr: sidecar_dns_busiest_client_misses > 200
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.client }} asks {{ $labels.instance }} for over 200 uncached names a second"
+          description: Run `sidecar-dns top` for the pod and the names.
+
+      - alert: SidecarDNSServiceWatchDown
+        expr: sidecar_dns_service_watch_synced == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} does not hear of Services that change"
+          description: It keeps their names for only 5 s. `sidecar-dns status` gives the cause.
+
+      - alert: SidecarDNSCacheOff
+        expr: sidecar_dns_kernel_cache_working == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has no cache in some or all of its node's pods"
+          description: Their queries go their way without it. `sidecar-dns status` gives the cause.
+
+      # Only kube-state-metrics knows of a node that has no pod to scrape.
+      - alert: SidecarDNSNodeWithoutPod
+        expr: kube_daemonset_status_number_unavailable{daemonset=~".*sidecar-dns.*"} > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.daemonset }} has no ready pod on some nodes"
+          description: Those nodes have no cache.
+
       - alert: SidecarDNSAddressLost
         expr: sidecar_dns_address_missing == 1 or increase(sidecar_dns_address_losses_total[15m]) > 0
         labels:

@@ -33,8 +33,13 @@ cache:
   denialSize: 9984
   denialTTL: 5
 
+# For the node modes: end cached answers when a Service changes. It takes a ClusterRole for Services and EndpointSlices.
+serviceWatch: true
+# For the node modes: `top` and `tail` show pods' names. It takes a mount of /var/lib/cni/results, and DAC_OVERRIDE.
+podNames: true
+
 # Where the container runtime keeps pods' network namespaces.
-netnsDir: /var/run/netns
+netnsDir: /run/netns
 
 # Serve the node's /etc/hosts beside the EndpointSlices. Without it, the stub passes Pod Security "restricted".
 hostsFile: true

@@ -78,13 +78,14 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [NET_BIND_SERVICE]
+              add: [DAC_OVERRIDE, NET_BIND_SERVICE]
             seccompProfile:
               type: RuntimeDefault
           volumeMounts:
             - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
             - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
             - { name: sidecar-dns-tmp, mountPath: /tmp }
+            - { name: sidecar-dns-cni, mountPath: /var/lib/cni/results, readOnly: true }
         # Puts back what is removed from the node. It reads no packets.
         - name: watch-node
           image: sidecar-dns
@@ -116,3 +117,6 @@ spec:
         - name: sidecar-dns-tmp
           emptyDir:
             sizeLimit: 8Mi
+        # Pods' names, for `top` and `tail`. Only those commands use DAC_OVERRIDE, to read it.
+        - name: sidecar-dns-cni
+          hostPath: { path: /var/lib/cni/results, type: DirectoryOrCreate }

@@ -8,6 +8,7 @@ nameSuffix: -node
 
 components:
   - ../settings
+  - ../rbac/kube-dns
 
 resources:
   - ../rbac

@@ -17,7 +17,7 @@ spec:
           # Only a process that reads no packet keeps the last four.
           securityContext:
             capabilities:
-              add: [NET_BIND_SERVICE, SYS_ADMIN, NET_ADMIN, NET_RAW, BPF]
+              add: [DAC_OVERRIDE, NET_BIND_SERVICE, SYS_ADMIN, NET_ADMIN, NET_RAW, BPF]
           volumeMounts:
             - { name: sidecar-dns-netns, mountPath: /var/run/netns, readOnly: true, mountPropagation: HostToContainer }
           # The server does not listen while another program has its address, and may rightly wait for ever.
@@ -35,4 +35,4 @@ spec:
           args: [setup-node, $(LOCAL_IP), --intercept, $(CLUSTER_DNS), --watch]
       volumes:
         - name: sidecar-dns-netns
-          hostPath: { path: /var/run/netns, type: DirectoryOrCreate }
+          hostPath: { path: /run/netns, type: DirectoryOrCreate }

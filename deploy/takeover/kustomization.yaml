@@ -9,9 +9,6 @@ kind: Kustomization
 resources:
   - ../daemonset
 
-components:
-  - ../rbac/kube-dns
-
 patches:
   - path: intercept.yaml
 

@@ -61,13 +61,14 @@ spec:
             capabilities:
               drop: [ALL]
               # Only a process that reads no packet keeps them.
-              add: [SYS_ADMIN, NET_ADMIN, NET_RAW, BPF]
+              add: [DAC_OVERRIDE, SYS_ADMIN, NET_ADMIN, NET_RAW, BPF]
             seccompProfile:
               type: RuntimeDefault
           volumeMounts:
             - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
             - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
             - { name: sidecar-dns-tmp, mountPath: /tmp }
+            - { name: sidecar-dns-cni, mountPath: /var/lib/cni/results, readOnly: true }
             - { name: sidecar-dns-netns, mountPath: /var/run/netns, readOnly: true, mountPropagation: HostToContainer }
       volumes:
         - name: sidecar-dns-config
@@ -81,5 +82,8 @@ spec:
         - name: sidecar-dns-tmp
           emptyDir:
             sizeLimit: 8Mi
+        # Pods' names, for `top` and `tail`. Only those commands use DAC_OVERRIDE, to read it.
+        - name: sidecar-dns-cni
+          hostPath: { path: /var/lib/cni/results, type: DirectoryOrCreate }
         - name: sidecar-dns-netns
-          hostPath: { path: /var/run/netns, type: DirectoryOrCreate }
+          hostPath: { path: /run/netns, type: DirectoryOrCreate }

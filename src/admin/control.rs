@@ -129,12 +129,13 @@ async fn session(mut stream: UnixStream, instance: Arc<Instance>) -> io::Result<
             }))
             .await?
         }
-        Ok(Request::Explain { name, record_type, client }) => {
+        Ok(Request::Explain { name, record_type, client, live }) => {
             encode_off_thread(Box::new(move || {
                 let (service, record_type) =
                     (instance.service.load_full(), RecordType(record_type));
                 let kernel_cache = instance.running_kernel_cache();
-                success(explain::explain(&service, kernel_cache, &name, record_type, client))
+                let live = live.then_some(&instance.environment.runtime);
+                success(explain::explain(&service, kernel_cache, &name, record_type, client, live))
             }))
             .await?
         }

@@ -1,11 +1,14 @@
-//! Why a name resolves as it does. It runs the driver that serves queries, and sends nothing upstream.
+//! Why a name resolves as it does. It runs the driver that serves queries, and sends nothing upstream unless
+//! it is asked for a live answer.
 
 use std::cell::RefCell;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::report::Explanation;
+use tokio::runtime::Handle;
+
+use super::report::{Explanation, LiveAnswer};
 use super::without_repeats;
 use crate::chain::{Arrival, Driver, Reply, Resolution, Route, Step, Trace};
 use crate::pipeline::{Router, Service};
@@ -22,6 +25,7 @@ pub(super) fn explain(
     name: &Name,
     record_type: RecordType,
     client: IpAddr,
+    live: Option<&Handle>,
 ) -> Vec<Explanation> {
     let packet = Question::probe(name.clone(), record_type, true).encode(0, Form::BARE);
     let query = Query::parse(&packet).expect("our own query");
@@ -47,6 +51,8 @@ pub(super) fn explain(
             records: Vec::new(),
             upstreams: Vec::new(),
             notes: Vec::new(),
+            held: kernel_cache.map(|it| it.held_answers(&query)).unwrap_or_default(),
+            live: None,
         };
         if let Some(route) = route {
             let arrival = Arrival {
@@ -57,6 +63,8 @@ pub(super) fn explain(
             };
             explanation.describe(router, route, &query, &arrival);
             explanation.notes.extend(for_pods);
+            explanation.live =
+                live.and_then(|runtime| ask(runtime, router, route, &query, &arrival));
         }
         explanations.push(explanation);
     }
@@ -93,10 +101,29 @@ impl Explanation {
 
     fn show(&mut self, query: &Query<'_>, reply: &Reply) {
         self.rcode = Some(reply.rcode.to_string());
-        let line = |record: &ResourceRecord| {
-            let ResourceRecord { owner, ttl, class, record_type, .. } = record;
-            format!("{} {ttl} {class} {record_type} {}", owner.view().fqdn(), data_text(record))
-        };
-        self.answer = reply.sections(query.name()).answer.iter().map(line).collect();
+        self.answer = lines(query, reply);
     }
+}
+
+fn lines(query: &Query<'_>, reply: &Reply) -> Vec<String> {
+    let line = |record: &ResourceRecord| {
+        let ResourceRecord { owner, ttl, class, record_type, .. } = record;
+        format!("{} {ttl} {class} {record_type} {}", owner.view().fqdn(), data_text(record))
+    };
+    reply.sections(query.name()).answer.iter().map(line).collect()
+}
+
+/// Past the cache, which stays as it is. It blocks.
+fn ask(
+    runtime: &Handle,
+    router: &Router,
+    route: &Arc<Route>,
+    query: &Query<'_>,
+    arrival: &Arrival,
+) -> Option<LiveAnswer> {
+    let step = Driver::new(&router.routes, route, arrival).without_cache().next(&Lookup::of(query));
+    let Step::Wait(reply) = step else { return None };
+    let reply = runtime.block_on(runtime.spawn(reply)).ok()?;
+    let upstream = reply.upstream.as_ref().map(|it| it.address.socket);
+    Some(LiveAnswer { rcode: reply.rcode.to_string(), answer: lines(query, &reply), upstream })
 }

@@ -4,12 +4,16 @@ use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
 
 use super::Instance;
-use super::report::{CacheStatus, RecordReport, SourceStatus, Status};
+use super::report::{
+    CacheStatus, RecordReport, ServiceWatchStatus, SourceStatus, Status, UpstreamStatus,
+};
 use crate::cache::Kind;
 use crate::corefile::Severity;
 use crate::pipeline::Service;
 use crate::source::{Feed, age_seconds};
+use crate::upstream::Condition;
 use crate::wire::NameRef;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(super) fn status(instance: &Instance) -> Status {
     let service = instance.service.load_full();
@@ -54,6 +58,17 @@ pub(super) fn status(instance: &Instance) -> Status {
         })
     });
     let resolvers = service.blocks.iter().filter_map(|block| block.engines.resolver.as_ref());
+    let mut upstreams: Vec<_> = resolvers.flat_map(|resolver| resolver.statuses(None)).collect();
+    if instance.is_intercepting.load(Relaxed) {
+        // Where queries pass, one `forward` surveys the replicas for all, and the others know nothing.
+        let is_idle = |it: &UpstreamStatus| {
+            it.last_minute.queries == 0
+                && matches!(it.state, Condition::Healthy | Condition::Silent)
+        };
+        let busy: Vec<_> =
+            upstreams.iter().filter(|it| !is_idle(it)).map(|it| it.address.clone()).collect();
+        upstreams.retain(|it| !is_idle(it) || !busy.contains(&it.address));
+    }
     Status {
         version: env!("CARGO_PKG_VERSION").into(),
         pid: std::process::id(),
@@ -65,7 +80,11 @@ pub(super) fn status(instance: &Instance) -> Status {
         fallback: instance.hold.lock().cause().map(Into::into),
         reload_error,
         sources: sources.collect(),
-        upstreams: resolvers.flat_map(|resolver| resolver.statuses(None)).collect(),
+        upstreams,
+        service_watch: service.service_watch().map(|it| ServiceWatchStatus {
+            lately_changed: it.changes().lately_changed(),
+            trouble: it.trouble(),
+        }),
         caches: caches.collect(),
         kernel_cache,
     }

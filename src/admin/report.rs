@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::cache::LookupCounts;
 use crate::chain::Resolution;
 use crate::corefile::{Problem, Problems, Severity};
-pub use crate::pods::KernelCacheStatus;
+pub use crate::pods::{HeldAnswer, KernelCacheStatus};
 pub use crate::source::RecordReport;
 pub use crate::traffic::{Figures, Filter, QueryReport, TopReport};
 pub use crate::upstream::UpstreamStatus;
@@ -19,9 +19,19 @@ use crate::zone::SourceKind;
 #[serde(tag = "command", rename_all = "lowercase")]
 pub enum Request {
     Status,
-    Records { zone: Name },
-    Explain { name: Name, record_type: u16, client: IpAddr },
-    Flush { zone: Name },
+    Records {
+        zone: Name,
+    },
+    Explain {
+        name: Name,
+        record_type: u16,
+        client: IpAddr,
+        #[serde(default)]
+        live: bool,
+    },
+    Flush {
+        zone: Name,
+    },
     Reload,
     Watch(Watch),
 }
@@ -31,7 +41,7 @@ pub enum Request {
 #[serde(rename_all = "lowercase")]
 pub enum Watch {
     /// A [`TopReport`] at the end of each span.
-    Top { span: Duration, repeats: bool },
+    Top { filter: Filter, span: Duration, repeats: bool },
     /// A [`TailLine`] for each query.
     Tail { filter: Filter, span: Option<Duration> },
 }
@@ -102,6 +112,8 @@ pub struct Status {
     pub caches: Vec<CacheStatus>,
     /// Absent without `--intercept` or `--kernel-cache`.
     pub kernel_cache: Option<KernelCacheStatus>,
+    #[serde(default)]
+    pub service_watch: Option<ServiceWatchStatus>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -147,6 +159,27 @@ pub struct Explanation {
     pub records: Vec<RecordReport>,
     pub upstreams: Vec<UpstreamStatus>,
     pub notes: Vec<String>,
+    /// What pods have in the kernel cache.
+    #[serde(default)]
+    pub held: Vec<HeldAnswer>,
+    /// With `--live`, for a name that takes an upstream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live: Option<LiveAnswer>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LiveAnswer {
+    pub rcode: String,
+    pub answer: Vec<String>,
+    pub upstream: Option<SocketAddr>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ServiceWatchStatus {
+    /// Services and namespaces that have changed within a TTL.
+    pub lately_changed: usize,
+    /// Why changes go unseen.
+    pub trouble: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use super::Instance;
-use crate::metrics::{Family, Page};
+use crate::metrics::{FLOODS, Family, Page};
 use crate::pipeline::{Block, Service};
 use crate::source::SourceKind;
 use crate::source::hosts::ORPHANED;
@@ -39,6 +39,20 @@ pub(super) fn render(instance: &Instance) -> String {
         help: "Whether the Corefile was rejected, and an older one is in service.",
     };
     page.gauge(family, &[], instance.rejected_reload.lock().is_some().into());
+    if let Some((client, rate)) = FLOODS.busiest(Instant::now()) {
+        let family = Family {
+            name: "sidecar_dns_busiest_client_misses",
+            help: "Queries a second that no cache answered, of the client with the most.",
+        };
+        page.gauge(family, &[("client", &client.to_string())], rate);
+    }
+    if let Some(watch) = service.service_watch() {
+        let family = Family {
+            name: "sidecar_dns_service_watch_synced",
+            help: "Whether we hear of every Service that changes.",
+        };
+        page.gauge(family, &[], watch.trouble().is_none().into());
+    }
     kernel_cache(&mut page, instance);
     addresses(&mut page, instance);
     sources(&mut page, &service);
@@ -53,12 +67,36 @@ pub(super) fn render(instance: &Instance) -> String {
 /// Before the counters of queries, since it adds its replies to them.
 fn kernel_cache(page: &mut Page, instance: &Instance) {
     let Some(status) = instance.kernel_cache_status() else { return };
-    let replies = Family {
-        name: "sidecar_dns_kernel_cache_replies_total",
-        help: "Queries that were answered in the kernel.",
-    };
-    page.counter_at(replies, &[], status.replies);
+    for (name, help, count) in [
+        (
+            "sidecar_dns_kernel_cache_replies_total",
+            "Queries that were answered in the kernel.",
+            status.replies,
+        ),
+        (
+            "sidecar_dns_pod_retries_total",
+            "Copies that were sent of pods' queries that seemed lost.",
+            status.retries,
+        ),
+        (
+            "sidecar_dns_pod_queries_saved_total",
+            "Pods' queries whose answer came by such a copy.",
+            status.saved,
+        ),
+    ] {
+        page.counter_at(Family { name, help }, &[], count);
+    }
     for (name, help, value) in [
+        (
+            "sidecar_dns_kernel_cache_working",
+            "Whether the kernel cache serves every pod.",
+            status.trouble.is_none().into(),
+        ),
+        (
+            "sidecar_dns_cluster_dns_down",
+            "Whether the cluster's DNS answers no pod.",
+            status.outage.into(),
+        ),
         ("sidecar_dns_kernel_cache_entries", "Replies that the kernel holds.", status.entries),
         (
             "sidecar_dns_kernel_cache_interfaces",

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::report::{TailLine, Watch};
 use crate::pods::{KernelWatch, PodCache};
-use crate::traffic::{Event, Filter, QUEUE_LENGTH, Subscription, Summary};
+use crate::traffic::{Filter, QUEUE_LENGTH, Seen, Subscription, Summary};
 
 pub const MAX_WATCHERS: usize = 8;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -53,8 +53,8 @@ fn serve(
 ) -> io::Result<()> {
     let mut out = Lines(BufWriter::new(stream));
     match watch {
-        Watch::Top { span, repeats } => {
-            let reader = Reader::new(stream, Filter::default(), kernel_cache);
+        Watch::Top { filter, span, repeats } => {
+            let reader = Reader::new(stream, filter, kernel_cache);
             loop {
                 out.send(Some(reader.summarize(span)?))?;
                 if !repeats {
@@ -66,8 +66,8 @@ fn serve(
         Watch::Tail { filter, span } => {
             let reader = Reader::new(stream, filter, kernel_cache);
             reader.read_for(span.unwrap_or(Duration::MAX), |events| {
-                for event in events {
-                    out.send(Some(TailLine::Query(event.report())))?;
+                for Seen { event, answer } in events {
+                    out.send(Some(TailLine::Query(event.report(answer))))?;
                 }
                 if let dropped @ 1.. = reader.subscription.take_dropped() {
                     out.send(Some(TailLine::Gap { dropped }))?;
@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
     fn summarize(&self, span: Duration) -> io::Result<impl Serialize> {
         let (start, mut summary) = (Instant::now(), Summary::default());
         self.read_for(span, |events| {
-            events.for_each(|event| summary.add(&event));
+            events.for_each(|seen| summary.add(&seen.event));
             Ok(())
         })?;
         Ok(summary.report(start.elapsed(), self.subscription.take_dropped()))
@@ -114,7 +114,7 @@ impl<'a> Reader<'a> {
     fn read_for(
         &self,
         span: Duration,
-        mut take: impl FnMut(&mut dyn Iterator<Item = Event>) -> io::Result<()>,
+        mut take: impl FnMut(&mut dyn Iterator<Item = Seen>) -> io::Result<()>,
     ) -> io::Result<()> {
         let start = Instant::now();
         loop {

@@ -2,11 +2,12 @@
 //!
 //! Workers share entries, so a hit writes to one only when that tells something new: about once a second.
 
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
-use super::Prefetch;
+use super::{Prefetch, Subjects};
 use crate::wire::{Question, StoredAnswer};
 
 /// The allocator's share, and the reference counts.
@@ -18,6 +19,9 @@ pub struct Entry {
     pub answer: StoredAnswer,
     pub stored: Instant,
     pub ttl: u32,
+    pub subjects: Subjects,
+    /// The upstream that gave it.
+    pub from: Option<SocketAddr>,
     used: AtomicBool,
     hits: AtomicU32,
     last_hit: AtomicU32,
@@ -32,11 +36,22 @@ impl Entry {
             answer,
             stored,
             ttl,
+            subjects: Subjects::None,
+            from: None,
             used: AtomicBool::new(false),
             hits: AtomicU32::new(1),
             last_hit: AtomicU32::new(0),
             next_refresh: AtomicU32::new(0),
             failing_until: AtomicU32::new(0),
+        }
+    }
+
+    pub(super) fn expired(&self) -> Self {
+        let ttl = self.ttl.min(self.stored.elapsed().as_secs() as u32);
+        Self {
+            subjects: self.subjects,
+            from: self.from,
+            ..Self::new(self.question.clone(), self.answer.clone(), ttl, self.stored)
         }
     }
 

@@ -1,14 +1,18 @@
 //! Stored upstream answers: what may be kept, for how long, and when it is served.
 
 mod entry;
+mod freshness;
 mod lookups;
 mod memo;
 mod settings;
 mod store;
 
+use std::net::SocketAddr;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 pub use entry::Entry;
+pub use freshness::{Changes, Freshness, Holder, Outdated, Subject, Subjects};
 pub use lookups::{LookupCounts, Lookups};
 pub use memo::Memo;
 use parking_lot::Mutex;
@@ -43,9 +47,19 @@ impl Kind {
 pub struct Cache {
     pub settings: CacheSettings,
     pub lookups: Lookups,
+    /// Set by `service_watch`.
+    pub freshness: OnceLock<Freshness>,
     stores: [Store; 2],
     /// Makes the move of a question from one store to the other a single step among writers.
     writing: Mutex<()>,
+}
+
+/// How an answer may be kept.
+#[derive(Clone, Copy)]
+pub struct Lifetime {
+    pub kind: Kind,
+    pub ttl: u32,
+    pub subjects: Subjects,
 }
 
 pub struct Hit {
@@ -68,7 +82,8 @@ impl Hit {
 impl Cache {
     pub fn new(settings: CacheSettings) -> Self {
         let stores = [&settings.success, &settings.denial].map(|store| Store::new(store.capacity));
-        Self { settings, lookups: Lookups::default(), stores, writing: Mutex::default() }
+        let (lookups, freshness, writing) = Default::default();
+        Self { settings, lookups, freshness, stores, writing }
     }
 
     pub fn store(&self, kind: Kind) -> &Store {
@@ -158,9 +173,14 @@ impl Cache {
     }
 
     /// Stores the answer if it may be, and gives the TTL that it then has.
-    pub fn insert(&self, question: &Question, answer: &StoredAnswer, now: Instant) -> Option<u32> {
+    pub fn insert(
+        &self,
+        question: &Question,
+        answer: &StoredAnswer,
+        from: Option<SocketAddr>,
+        now: Instant,
+    ) -> Option<u32> {
         let view = answer.view();
-        let lifetime = self.lifetime(question, view);
         if view.flags.has(Flags::TC) {
             return None;
         }
@@ -168,19 +188,22 @@ impl Cache {
         if self.lookup_question(question, now).is_some_and(|hit| self.prefers(&hit, view)) {
             return None;
         }
-        if let Some((kind, ttl)) = lifetime {
-            self.store(kind).insert(Entry::new(question.clone(), answer.clone(), ttl, now));
+        let lifetime = self.lifetime(question, view, now);
+        if let Some(Lifetime { kind, ttl, subjects }) = lifetime {
+            let mut entry = Entry::new(question.clone(), answer.clone(), ttl, now);
+            (entry.subjects, entry.from) = (subjects, from);
+            self.store(kind).insert(entry);
         }
         // Even an answer that cannot be kept outdates the one before it.
         for other in
-            Kind::ALL.into_iter().filter(|other| lifetime.is_none_or(|(kind, _)| kind != *other))
+            Kind::ALL.into_iter().filter(|other| lifetime.is_none_or(|it| it.kind != *other))
         {
             self.store(other).remove(question);
         }
-        lifetime.map(|(_, ttl)| ttl)
+        lifetime.map(|it| it.ttl)
     }
 
-    fn lifetime(&self, question: &Question, answer: Answer<'_>) -> Option<(Kind, u32)> {
+    fn lifetime(&self, question: &Question, answer: Answer<'_>, now: Instant) -> Option<Lifetime> {
         let bounded = |kind, ttl: u32| {
             (kind, ttl.max(self.limits(kind).min_ttl).min(self.limits(kind).max_ttl))
         };
@@ -192,16 +215,23 @@ impl Cache {
             Rcode::NOERROR | Rcode::NXDOMAIN => bounded(Kind::Denial, denial_ttl(answer)?),
             _ => return None,
         };
-        (ttl > 0 && !self.limits(kind).disabled.contains(question.name.view()))
-            .then_some((kind, ttl))
+        let (name, mut lifetime) =
+            (question.name.view(), Lifetime { kind, ttl, subjects: Subjects::None });
+        if let Some(freshness) = self.freshness.get() {
+            lifetime.subjects = freshness.subjects(name, answer);
+            lifetime.ttl = ttl.min(freshness.limit(name, answer, lifetime.subjects, now));
+        }
+        (lifetime.ttl > 0 && !self.limits(kind).disabled.contains(name)).then_some(lifetime)
     }
 
-    /// For how many seconds a pod may be given this answer again. Unlike an entry's life, that is never more
-    /// than the TTL.
-    pub fn lifetime_of_copy(&self, question: &Question, answer: Answer<'_>) -> Option<(Kind, u32)> {
-        let (kind, limit) = self.lifetime(question, answer)?;
-        let ttl = if kind == Kind::Denial { denial_ttl(answer) } else { answer.least_ttl() }?;
-        self.settings.zones.contains(question.name.view()).then_some((kind, ttl.min(limit)))
+    /// How a pod may be given this answer again. Unlike an entry's life, that is never longer than the TTL.
+    pub fn lifetime_of_copy(&self, question: &Question, answer: Answer<'_>) -> Option<Lifetime> {
+        let own = self.lifetime(question, answer, Instant::now())?;
+        let ttl = if own.kind == Kind::Denial { denial_ttl(answer) } else { answer.least_ttl() }?;
+        self.settings
+            .zones
+            .contains(question.name.view())
+            .then_some(Lifetime { ttl: ttl.min(own.ttl), ..own })
     }
 
     pub fn prefetch_age(&self, ttl: u32) -> u32 {
@@ -214,6 +244,21 @@ impl Cache {
         let flushed = self.stores.iter().map(|store| store.remove_where(is_within)).sum();
         crate::changes::announce();
         flushed
+    }
+}
+
+impl Holder for Cache {
+    fn forget(&self, outdated: &Outdated) {
+        // An answer that was judged before the change is stored by now.
+        drop(self.writing.lock());
+        for store in &self.stores {
+            match outdated {
+                Outdated::These(changed) => {
+                    _ = store.remove_where(|entry| entry.subjects.meet(changed))
+                }
+                Outdated::All => store.expire_where(|entry| entry.subjects != Subjects::None),
+            }
+        }
     }
 }
 

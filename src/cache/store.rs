@@ -136,15 +136,35 @@ impl Store {
         }
     }
 
-    /// Locks one page at a time, so that a writer never waits for the whole table.
     pub(super) fn remove_where(&self, is_unwanted: impl Fn(&Entry) -> bool) -> usize {
-        let remove_from = |page: &Page| {
+        self.replace_where(&is_unwanted, |_| None)
+    }
+
+    pub(super) fn expire_where(&self, is_outdated: impl Fn(&Entry) -> bool) {
+        self.replace_where(&is_outdated, |entry| Some(entry.expired()));
+    }
+
+    /// Locks one page at a time, so that a writer never waits for the whole table.
+    fn replace_where(
+        &self,
+        is_chosen: &dyn Fn(&Entry) -> bool,
+        replace: fn(&Entry) -> Option<Entry>,
+    ) -> usize {
+        let mut count = 0;
+        for page in self.pages.iter().filter_map(OnceLock::get) {
             let mut usage = self.usage.lock();
-            let unwanted = (0..PAGE_SLOTS)
-                .filter(|index| page.entries[*index].load().as_deref().is_some_and(&is_unwanted));
-            unwanted.map(|index| Slot { page, index }.replace(&mut usage, None)).count()
-        };
-        self.pages.iter().filter_map(OnceLock::get).map(|page| remove_from(page)).sum()
+            for slot in
+                (0..PAGE_SLOTS).map(|index| Slot { page, index }).filter(|it| !it.is_empty())
+            {
+                if let Some(entry) =
+                    page.entries[slot.index].load().as_deref().filter(|it| is_chosen(it))
+                {
+                    slot.replace(&mut usage, replace(entry));
+                    count += 1;
+                }
+            }
+        }
+        count
     }
 }
 

@@ -62,6 +62,7 @@ impl Reply {
         cache.insert(
             &self.question,
             &parse_reply(&self.message.to_vec().unwrap(), &self.question, false).unwrap(),
+            None,
             now,
         )
     }
@@ -232,8 +233,8 @@ fn whoever_drops_a_large_cache_does_not_pay_for_its_entries() {
         let name: crate::wire::Name = format!("a{number}.test").parse().unwrap();
         let packet = Question::probe(name, crate::wire::RecordType::A, true).encode(0, Form::BARE);
         let question = Question::of(&Lookup::of(&Query::parse(&packet).unwrap()));
-        flushed.insert(&question, &StoredAnswer::new(answer), now);
-        dropped.insert(&question, &StoredAnswer::new(answer), now);
+        flushed.insert(&question, &StoredAnswer::new(answer), None, now);
+        dropped.insert(&question, &StoredAnswer::new(answer), None, now);
     }
     let start = cpu_time();
     assert!(flushed.flush(NameRef::ROOT) > 49_000);

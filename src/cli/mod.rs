@@ -4,6 +4,7 @@ mod check;
 mod flags;
 mod intercept;
 mod kernel_cache;
+mod pods;
 mod privilege;
 mod reload;
 mod remote;

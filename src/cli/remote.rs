@@ -9,10 +9,12 @@ use clap::Args;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::table::{age, paragraphs, table};
+use super::table::{age, count, paragraphs, table};
 use super::{Failure, Output};
 use crate::admin::control;
-use crate::admin::report::{Explanation, Flushed, RecordReport, Request, UpstreamStatus, Watch};
+use crate::admin::report::{
+    Explanation, Flushed, HeldAnswer, LiveAnswer, RecordReport, Request, UpstreamStatus, Watch,
+};
 use crate::corefile::go_duration;
 use crate::logging::Escaped;
 use crate::wire::{Name, RecordType};
@@ -128,6 +130,9 @@ pub(super) struct Explain {
     /// The client's address, which matters to `acl` and `loopback`
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
     from: IpAddr,
+    /// Also ask an upstream now, and show its answer beside what is cached
+    #[arg(long)]
+    live: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -146,6 +151,7 @@ impl Explain {
             name,
             record_type: self.record_type.unwrap_or(usual_type).0,
             client: self.from.to_canonical(),
+            live: self.live,
         };
         let explanations: Vec<Explanation> = self.connection.ask(&request)?;
         self.connection.render(&explanations, |explanations| {
@@ -167,11 +173,23 @@ fn show_explanation(explanation: &Explanation) -> String {
         records,
         upstreams,
         notes,
+        held,
+        live,
     } = explanation;
     let outcome = format!("{outcome:?}").to_lowercase();
     let rcode = rcode.as_ref().map(|rcode| format!("{rcode}, ")).unwrap_or_default();
     let mut lines = vec![format!("{name} {record_type}: {rcode}{outcome}")];
     lines.extend(answer.iter().map(|record| format!("  answer  {record}")));
+    for HeldAnswer { pods, rcode, answer } in held {
+        lines.push(format!("  held    {rcode} in {}: {}", count(*pods, "pod"), answer.join(", ")));
+    }
+    if let Some(LiveAnswer { rcode, answer, upstream }) = live {
+        lines.push(format!(
+            "  live    {rcode}{}",
+            upstream.map(|it| format!(" from {it}")).unwrap_or_default()
+        ));
+        lines.extend(answer.iter().map(|record| format!("  live    {record}")));
+    }
     lines.push(format!("  why     {reason}"));
     lines.push(format!(
         "  block   {} on {}",

@@ -83,6 +83,10 @@ impl Serve {
         }
 
         privilege::raise(CapabilitySet::NET_BIND_SERVICE);
+        // It is for `top` and `tail`. Root may need it for other users' files.
+        if !rustix::process::geteuid().is_root() {
+            privilege::give_up(CapabilitySet::DAC_OVERRIDE)?;
+        }
         sys::tune_allocator();
         let default_port = self.port.get();
         let loaded = match &corefile {

@@ -36,6 +36,13 @@ fn show_status(status: &report::Status) -> String {
     head.extend(status.unready.iter().map(|cause| format!("  {}\n", Escaped(cause))));
     head.extend(status.missing_addresses.iter().map(|ip| format!("  no interface has {ip}\n")));
     head.extend(status.fallback.iter().map(|cause| format!("  {}\n", Escaped(cause))));
+    if let Some(cause) = status.service_watch.as_ref().and_then(|it| it.trouble.as_ref()) {
+        head +=
+            &format!("  service_watch keeps Services' names for only 5 s: {}\n", Escaped(cause));
+    }
+    if status.kernel_cache.as_ref().is_some_and(|it| it.outage) {
+        head += "  the cluster's DNS answers no pod, so pods get their expired answers\n";
+    }
     if let Some(ProblemReport { file, line, message, .. }) = &status.reload_error {
         let cause = format!("{}: {message}", Location::line_of(file, *line, ""));
         head += &format!("  the Corefile was not reloaded: {}\n", Escaped(&cause));

@@ -5,21 +5,23 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::pods::Clients;
 use super::remote::{Connection, parse_span};
 use super::table::{latency, paragraphs, share, table};
 use super::{Failure, Output, print};
-use crate::admin::report::{Figures, TopReport, Watch};
+use crate::admin::report::{Figures, Filter, TopReport, Watch};
 
 const DEFAULT_SPAN: Duration = Duration::from_secs(5);
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
-const TABLES: usize = 4;
 
 #[derive(Args)]
 pub(super) struct Top {
     /// Watch for this long, and print once [default: 5, or refresh on a terminal]
     #[arg(long = "for", value_name = "SECONDS", value_parser = parse_span)]
     span: Option<Duration>,
+    #[command(flatten)]
+    clients: Clients,
     #[command(flatten)]
     connection: Connection,
 }
@@ -28,12 +30,18 @@ impl Top {
     pub fn run(self) -> Result<Output, Failure> {
         let repeats = self.span.is_none() && !self.connection.json && io::stdout().is_terminal();
         let span = self.span.unwrap_or(if repeats { REFRESH_INTERVAL } else { DEFAULT_SPAN });
-        let reports = self.connection.watch(Watch::Top { span, repeats })?;
+        let mut pods = self.clients.names();
+        let filter = Filter { clients: self.clients.addresses(&pods)?, ..Filter::default() };
+        let reports = self.connection.watch(Watch::Top { filter, span, repeats })?;
         if repeats {
             print(&format!("{CLEAR_SCREEN}watching...\n"))?;
         }
         for report in reports {
-            let report: TopReport = report?;
+            let mut report: TopReport = report?;
+            report
+                .clients
+                .iter_mut()
+                .for_each(|row| row.pod = row.client.and_then(|it| pods.of(it)));
             let text = match repeats {
                 true => CLEAR_SCREEN.to_owned() + &show(&report, rows_that_fit(&report)),
                 false => self.connection.render(&report, |it| show(it, usize::MAX))?.text,
@@ -51,16 +59,17 @@ fn rows_that_fit(report: &TopReport) -> usize {
     match rustix::termios::tcgetwinsize(io::stdout()).map(|size| usize::from(size.ws_row)) {
         Ok(height @ 1..) => {
             let room = height.saturating_sub(show_total(report).lines().count() + 1);
-            (room / TABLES).saturating_sub(2).max(1)
+            (room / (4 + usize::from(!report.floods.is_empty()))).saturating_sub(2).max(1)
         }
         _ => usize::MAX,
     }
 }
 
 fn show(report: &TopReport, rows: usize) -> String {
-    let lists: [_; TABLES] = [
+    let lists = [
         ("CLIENT", &report.clients),
         ("NAME", &report.names),
+        ("NEW NAMES", &report.floods),
         ("FAILING NAME", &report.failing),
         ("SLOWEST NAME", &report.slowest),
     ];
@@ -104,7 +113,12 @@ fn show_rows(head: &str, rows: &[Figures]) -> String {
             it.errors.to_string(),
             latency(it.mean_ms),
             latency(it.max_ms),
-            it.client.map(|client| client.to_string()).or(it.name.clone()).unwrap_or_default(),
+            match (it.client, &it.pod) {
+                (Some(client), Some(pod)) => format!("{client} {pod}"),
+                (client, _) => {
+                    client.map(|it| it.to_string()).or(it.name.clone()).unwrap_or_default()
+                }
+            },
         ]
     };
     table(

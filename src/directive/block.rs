@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::cache::CacheSettings;
 use crate::corefile::{Located, Location, Problems, Zones, zone_names};
-use crate::source::{ClusterWatch, ServiceName};
+use crate::source::{ClusterWatch, Kubeconfig, ServiceName};
 use crate::upstream;
 use crate::wire::Name;
 
@@ -41,6 +41,7 @@ pub struct BlockSettings {
     pub prometheus: Option<Located<SocketAddr>>,
     pub ready: Option<Located<ReadyProbe>>,
     pub reload: Option<ReloadPoll>,
+    pub service_watch: Option<ServiceWatchSettings>,
     /// Where relative paths start. Empty for the working directory.
     pub root: PathBuf,
     /// Whether a directive answers for a class other than IN.
@@ -52,6 +53,12 @@ pub struct BlockSettings {
 pub struct OwnedZones {
     pub zones: Zones,
     pub fallthrough: Zones,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ServiceWatchSettings {
+    pub zones: Zones,
+    pub kubeconfig: Option<Kubeconfig>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -2,7 +2,7 @@
 
 use super::{BlockSettings, Directive, Startup, sources};
 use crate::corefile::{Located, Node, Problem, Problems};
-use crate::source::{self, Binding, ClusterWatch, Kubeconfig, ServiceNames};
+use crate::source::{self, Binding, ClusterWatch, ServiceNames};
 use crate::wire::Name;
 use crate::zone::Scope;
 
@@ -47,14 +47,7 @@ impl Directive for Endpoints {
                         watch.namespaces.push(object_name(option, namespace)?);
                     }
                 }
-                "kubeconfig" => {
-                    let (path, context) = match option.arguments()[..] {
-                        [path] => (path, None),
-                        [path, context] => (path, Some(context.to_owned())),
-                        _ => return Err(option.usage("FILE [CONTEXT]")),
-                    };
-                    watch.kubeconfig = Some(Kubeconfig { path: block.root.join(path), context });
-                }
+                "kubeconfig" => watch.kubeconfig = Some(sources::parse_kubeconfig(option, block)?),
                 "state" => watch.state = Some(block.root.join(option.single("FILE")?)),
                 _ => return Err(node.unknown_option(option, OPTIONS)),
             }
@@ -116,6 +109,7 @@ mod tests {
     use super::*;
     use crate::corefile::Zones;
     use crate::directive::testing::*;
+    use crate::source::Kubeconfig;
 
     #[test]
     fn options() {

@@ -32,6 +32,7 @@ mod rewrite;
 mod root;
 mod row;
 mod search_shortcut;
+mod service_watch;
 mod sources;
 mod startup;
 mod template;
@@ -85,6 +86,7 @@ pub const TABLE: &[Row] = &[
     Row::stage(sources::serve),
     Row::of::<file::File>(),
     Row::of::<cache::Cache>(),
+    Row::of::<service_watch::ServiceWatch>(),
     Row::of::<search_shortcut::SearchShortcut>(),
     Row::of::<r#loop::Loop>(),
     Row::of::<forward::Forward>(),

@@ -6,7 +6,7 @@ use super::block::OwnedZones;
 use super::{BlockSettings, Startup, plugin_named};
 use crate::chain::{Driver, Handler, Plugin, Reply, Resolution, Role, Step, Trace};
 use crate::corefile::{Location, Node, Problem, Problems, Zones};
-use crate::source::{SourceKind, Sources};
+use crate::source::{Kubeconfig, SourceKind, Sources};
 use crate::wire::{Lookup, Name, NameRef};
 use crate::zone::{Finding, Reason, Scope, ZonePattern};
 
@@ -29,6 +29,18 @@ pub(super) fn parse_scope(
     }
     let fallthrough = Zones::default();
     Scope { patterns, fallthrough, fallthrough_unsupported: false, reverse: true, ttl }
+}
+
+pub(super) fn parse_kubeconfig(
+    option: &Node,
+    block: &BlockSettings,
+) -> Result<Kubeconfig, Problem> {
+    let (path, context) = match option.arguments()[..] {
+        [path] => (path, None),
+        [path, context] => (path, Some(context.to_owned())),
+        _ => return Err(option.usage("FILE [CONTEXT]")),
+    };
+    Ok(Kubeconfig { path: block.root.join(path), context })
 }
 
 pub(super) fn parse_ttl(option: &Node) -> Result<u32, Problem> {

@@ -11,7 +11,7 @@ use crate::cache::Cache;
 use crate::chain::{Chain, ErrorLog, Handler, Observer, PerRoute, Plugin, Stage};
 use crate::corefile::Problems;
 use crate::metrics::RouteLabels;
-use crate::source::{Binding, Pool, Sources, ZoneFile};
+use crate::source::{Binding, ChangeWatch, Pool, Sources, ZoneFile};
 use crate::upstream::Resolver;
 
 /// What a block's directives have started. A reload takes them over, and operators look into them.
@@ -20,6 +20,7 @@ pub struct Engines {
     pub sources: Option<Arc<Sources>>,
     pub zone_files: Vec<Arc<ZoneFile>>,
     pub cache: Option<Arc<Cache>>,
+    pub service_watch: Option<Arc<ChangeWatch>>,
     pub resolver: Option<Arc<Resolver>>,
 }
 

@@ -4,6 +4,7 @@
 //! ordinary shared counter (here). What is a state rather than an event is read when the page is made.
 
 mod counter;
+mod floods;
 mod labels;
 mod page;
 mod upstream;
@@ -12,6 +13,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 pub use counter::{Counter, PerThread, Series, Tally};
+pub use floods::FLOODS;
 pub use labels::{Label, RouteLabels, TypeLabel};
 pub use page::{Family, Page};
 use prometheus::core::Collector;

@@ -10,7 +10,8 @@ use hickory_proto::serialize::binary::BinDecodable;
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
 
-use crate::wire::{Name, NameRef};
+pub use crate::source::cluster_domain;
+use crate::wire::NameRef;
 
 /// Silence has consequences, so one lost packet must not pass for it.
 const ATTEMPTS: usize = 3;
@@ -35,14 +36,6 @@ impl From<ResponseCode> for ProbeReply {
             _ => Self::Failure,
         }
     }
-}
-
-/// The zone of the cluster's Services. The manifests set the variable.
-pub fn cluster_domain() -> Name {
-    let chosen = std::env::var("CLUSTER_DOMAIN").ok().filter(|text| !text.is_empty());
-    chosen
-        .and_then(|text| text.parse().ok())
-        .unwrap_or_else(|| "cluster.local".parse().expect("a valid name"))
 }
 
 /// What a cluster's DNS says of the cluster's domain. It is silent only if the server is.

@@ -87,7 +87,7 @@ impl Router {
             }
             Step::Drop => {
                 if traffic::is_watched() {
-                    traffic::publish(&Event::unanswered(query, arrival));
+                    traffic::publish(&Event::unanswered(query, arrival), None);
                 }
                 Outcome::Silence
             }

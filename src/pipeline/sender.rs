@@ -68,7 +68,7 @@ impl Sender {
 #[cold]
 #[inline(never)]
 fn publish(Exchange { query, arrival, reply, written }: &Exchange<'_>) {
-    traffic::publish(&Event::answered(query, arrival, reply, written.rcode));
+    traffic::publish(&Event::answered(query, arrival, reply, written.rcode), Some(reply.answer()));
 }
 
 /// A Weyl sequence, which the writer mixes further. The order of addresses need not be secret.

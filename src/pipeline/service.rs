@@ -13,7 +13,7 @@ use crate::config::{BlockConfig, Config};
 use crate::corefile::{Located, Problems};
 use crate::directive::{self, Engines, Predecessor, Startup};
 use crate::metrics::RouteLabels;
-use crate::source::{Binding, Feed, Pool, ZoneFile};
+use crate::source::{Binding, ChangeWatch, Feed, Pool, ZoneFile};
 use crate::upstream::Forwarder;
 use crate::wire::Name;
 
@@ -89,6 +89,12 @@ impl Service {
 
     pub fn caches(&self) -> impl Iterator<Item = &Arc<Cache>> {
         self.blocks.iter().filter_map(|block| block.engines.cache.as_ref())
+    }
+
+    /// One stands for all, and one in trouble if there is any.
+    pub fn service_watch(&self) -> Option<&Arc<ChangeWatch>> {
+        let watches = self.blocks.iter().filter_map(|block| block.engines.service_watch.as_ref());
+        watches.max_by_key(|watch| watch.trouble().is_some())
     }
 
     pub fn zone_files(&self) -> impl Iterator<Item = &Arc<ZoneFile>> {

@@ -1,7 +1,7 @@
 //! The entries in the kernel, and each pod's share of the room.
 //!
 //! A pod may hold as much as is still free. Past that it replaces its own entries, so a flood costs no other
-//! pod one.
+//! pod one. An expired entry stays for an outage, but only in room that is to spare.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -12,12 +12,35 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use zerocopy::{IntoBytes, transmute};
 
-use super::entry::Entry;
+use super::entry::{self, Entry};
 use super::layout::{
     EntryHeader, EntryKey, LARGE_ENTRY, MAX_ENTRIES, PodSerial, SMALL_ENTRY, Shared, ViewId,
+    monotonic_ns,
 };
 use super::maps;
 use super::observe::Summary;
+use crate::cache::Subjects;
+
+/// An hour, as is usual for `serve_stale`.
+const MAX_STALE_NS: u64 = 3_600_000_000_000;
+
+/// What the program judges an entry by.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    time_ns: u64,
+    generation: u32,
+    services_since_ns: u64,
+}
+
+impl Moment {
+    pub fn now(shared: &Shared) -> Self {
+        Self {
+            time_ns: monotonic_ns(),
+            generation: shared.generation.load(Relaxed),
+            services_since_ns: shared.services_since_ns.load(Relaxed),
+        }
+    }
+}
 
 /// The server's record of an entry.
 pub struct Held {
@@ -26,7 +49,10 @@ pub struct Held {
     pub view: ViewId,
     pub query: Box<[u8]>,
     pub summary: Summary,
+    pub subjects: Subjects,
+    starts_ns: u64,
     ends_ns: u64,
+    may_be_stale: bool,
     generation: u32,
     is_large: bool,
     /// Whether it has had a hit since its pod last needed room.
@@ -42,8 +68,18 @@ impl Held {
         1 + usize::from(self.is_large)
     }
 
-    pub fn is_live(&self, now_ns: u64, generation: u32) -> bool {
-        now_ns < self.ends_ns && [0, generation].contains(&self.generation)
+    pub fn is_live(&self, now: Moment) -> bool {
+        let may_have_changed =
+            self.subjects != Subjects::None && self.starts_ns < now.services_since_ns;
+        now.time_ns < self.ends_ns
+            && !may_have_changed
+            && [0, now.generation].contains(&self.generation)
+    }
+
+    fn can_be_stale(&self, now: Moment) -> bool {
+        self.may_be_stale
+            && now.time_ns < self.ends_ns + MAX_STALE_NS
+            && [0, now.generation].contains(&self.generation)
     }
 }
 
@@ -113,8 +149,54 @@ impl Entries {
         Some(held)
     }
 
+    fn slot_of(&self, Owner { pod, client, view }: Owner, query: &[u8]) -> Option<u16> {
+        let key = EntryKey::new(pod, client, view, &entry::key_of(query))?;
+        self.shares.get(&pod)?.slots.get(&self.hasher.hash_one(key)).copied()
+    }
+
+    pub fn forget(&mut self, owner: Owner, query: &[u8], count: CountHits<'_>) {
+        self.slot_of(owner, query).inspect(|&slot| self.remove(slot, count));
+    }
+
+    /// The entry that may answer `query` in an outage.
+    pub fn stale(&self, owner: Owner, query: &[u8]) -> Option<&Held> {
+        let held = self.slots[usize::from(self.slot_of(owner, query)?)].as_ref();
+        held.filter(|it| it.can_be_stale(Moment::now(self.shared)))
+    }
+
+    /// With TTLs of zero.
+    pub fn reply(&self, held: &Held, query: &[u8]) -> Option<Vec<u8>> {
+        let key: [u8; _] = transmute!(held.key());
+        match held.is_large {
+            true => entry::stale_reply(&self.large.get(&key, 0).ok()?, query),
+            false => entry::stale_reply(&self.small.get(&key, 0).ok()?, query),
+        }
+    }
+
+    /// Once half of the room is taken, a pod with more than its part of that loses its expired entries, oldest first.
+    pub fn remove_ended(&mut self, count: CountHits<'_>) {
+        let now = Moment::now(self.shared);
+        self.remove_where(|held| !held.is_live(now) && !held.can_be_stale(now), count);
+        let half = self.capacity.min(MAX_ENTRIES) / 2;
+        if self.weight <= half {
+            return;
+        }
+        let (part, held) = (half / self.shares.len(), (0..=u16::MAX).zip(&self.slots));
+        let expired = held.filter_map(|(slot, it)| {
+            it.as_ref().filter(|it| !it.is_live(now)).map(|it| (it.ends_ns, it.pod, slot))
+        });
+        let mut expired: Vec<_> = expired.collect();
+        expired.sort_unstable();
+        for (_, pod, slot) in expired {
+            if self.weight > half && self.shares[&pod].weight > part {
+                self.remove(slot, count);
+            }
+        }
+    }
+
     pub fn insert(&mut self, owner: Owner, entry: Entry, summary: Summary, count: CountHits<'_>) {
-        let (Owner { pod, client, view }, Entry { query, mut header, data }) = (owner, entry);
+        let (Owner { pod, client, view }, Entry { query, mut header, data, subjects }) =
+            (owner, entry);
         let Some(key) = EntryKey::new(pod, client, view, &query) else { return };
         let hash = self.hasher.hash_one(key);
         if let Some(&old) = self.shares.entry(pod).or_default().slots.get(&hash) {
@@ -126,6 +208,9 @@ impl Entries {
             view,
             query,
             summary,
+            subjects,
+            may_be_stale: header.may_be_stale,
+            starts_ns: header.starts_ns,
             ends_ns: header.starts_ns + u64::from(header.lasts_ms) * 1_000_000,
             generation: header.generation,
             is_large: size_of::<EntryHeader>() + data.len() > SMALL_ENTRY,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use zerocopy::IntoBytes;
+use zerocopy::{IntoBytes, TryFromBytes};
 
-use super::layout::{COOKIE_SIZE, EntryHeader, MAX_RECORDS, MAX_REPLY};
+use super::layout::{COOKIE_SIZE, EntryHeader, ID_SIZE, MAX_RECORDS, MAX_REPLY};
+use crate::cache::Subjects;
 use crate::wire::{Layout, OptionCode, Query};
 
 /// How a reply may be repeated.
@@ -17,6 +18,9 @@ pub struct Life {
     /// Set if a change of our own data must end it.
     pub generation: Option<u32>,
     pub rotates: bool,
+    pub subjects: Subjects,
+    /// Whether it outlasts its end, for an outage.
+    pub may_be_stale: bool,
 }
 
 pub struct Entry {
@@ -25,6 +29,7 @@ pub struct Entry {
     /// Its serial and slot are yet to be set.
     pub header: EntryHeader,
     pub data: Vec<u8>,
+    pub subjects: Subjects,
 }
 
 impl Entry {
@@ -44,13 +49,12 @@ impl Entry {
             lasts_ms: life.lasts.as_millis().try_into().unwrap_or(u32::MAX),
             generation: life.generation.unwrap_or(0),
             size: reply.len() as u16,
+            is_about_services: life.subjects != Subjects::None,
+            may_be_stale: life.may_be_stale,
             ..EntryHeader::default()
         };
-        let mut key: Box<[u8]> = query.packet.into();
-        key[..2].fill(0);
         if let Some(cookie) = trailing_cookie(query.packet) {
             (OptionCode::split(query.edns?.options).last()? == cookie).then_some(())?;
-            key[query.packet.len() - COOKIE_SIZE..].fill(0);
             let mut end = layout.options.start;
             for option in options() {
                 end += option.len();
@@ -80,8 +84,33 @@ impl Entry {
                 data.extend((offset as u16).as_bytes());
             }
         }
-        Some(Self { query: key, header, data })
+        Some(Self { query: key_of(query.packet), header, data, subjects: life.subjects })
     }
+}
+
+pub fn key_of(query: &[u8]) -> Box<[u8]> {
+    let mut key: Box<[u8]> = query.into();
+    key[..ID_SIZE].fill(0);
+    if trailing_cookie(query).is_some() {
+        key[query.len() - COOKIE_SIZE..].fill(0);
+    }
+    key
+}
+
+/// What the program would make of a map's value for `query`, once it has expired.
+pub fn stale_reply(value: &[u8], query: &[u8]) -> Option<Vec<u8>> {
+    let (header, data) = EntryHeader::try_read_from_prefix(value).ok()?;
+    let mut reply = data.get(..header.size.into())?.to_vec();
+    reply[..ID_SIZE].copy_from_slice(&query[..ID_SIZE]);
+    for offset in Layout::of(&reply)?.ttl_offsets {
+        reply[offset..offset + 4].fill(0);
+    }
+    if let (offset @ 1.., Some(cookie)) =
+        (usize::from(header.cookie_offset), query.last_chunk::<COOKIE_SIZE>())
+    {
+        reply[offset..offset + COOKIE_SIZE].copy_from_slice(cookie);
+    }
+    Some(reply)
 }
 
 /// The last bytes of a query, if the program takes them for an option with a client cookie.

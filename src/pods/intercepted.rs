@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::node::DNS_PORT;
 use crate::pipeline::{Router, Service};
 use crate::source::{ServiceName, ServiceState, ServiceWatch};
-use crate::upstream::{Forwarder, Target};
+use crate::upstream::Forwarder;
 
 /// One server at all of its addresses. Without `--intercept` it has none.
 #[derive(Clone, Default)]
@@ -47,12 +47,23 @@ impl Intercepted {
         service.current().endpoints.iter().map(|endpoint| endpoint.address).collect()
     }
 
+    /// `None` while the Service is not known for sure.
+    pub fn ready_endpoints(&self) -> Option<Vec<SocketAddr>> {
+        let view = self.service.as_ref()?.current();
+        let ready: Vec<_> =
+            view.endpoints.iter().filter(|it| it.is_ready).map(|it| it.address).collect();
+        (view.state == ServiceState::Synced || !ready.is_empty()).then_some(ready)
+    }
+
     /// Whether `forwarder` asks this server and no other.
     pub fn is_all_of(&self, forwarder: &Forwarder) -> bool {
-        if let [Target::Service(name)] = &forwarder.plan.settings.targets[..]
-            && Some(name) == self.service_name()
-        {
-            return true;
+        if let Some(service) = &forwarder.service {
+            let mut ips =
+                service.current().ips().into_iter().chain(service.name().address_in_environment());
+            if Some(service.name()) == self.service_name() || ips.any(|ip| self.given.contains(&ip))
+            {
+                return true;
+            }
         }
         let (known, upstreams) =
             ([self.addresses(), self.endpoints()].concat(), forwarder.upstreams());

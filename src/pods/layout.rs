@@ -18,6 +18,10 @@ pub const LARGE_ENTRY: usize = size_of::<EntryHeader>() + MAX_REPLY + 2 * MAX_RE
 pub const FIRST_OWN_PORT: u16 = 61000;
 /// The top byte of the mark on a server's own packets. The rest tells servers apart.
 pub const MARK_FAMILY: u32 = 0xd5 << 24;
+/// The pod gets its expired entries.
+pub const GIVES_STALE: u32 = 1;
+/// All queries that the pod has no entry for are handed over.
+pub const STEERS: u32 = 2;
 pub const ID_SIZE: usize = 2;
 pub const COOKIE_SIZE: usize = 8;
 
@@ -59,6 +63,8 @@ pub struct ViewId(pub u8);
 pub struct Shared {
     /// The heartbeat, on the monotonic clock. After this time nothing is handed over or reported.
     pub alive_until_ns: AtomicU64,
+    /// Older entries that are about Services have expired, since a change may have been missed.
+    pub services_since_ns: AtomicU64,
     /// A bit for each server's port, modulo 64, so that most other UDP passes without a lookup.
     pub port_mask: AtomicU64,
     pub mark: AtomicU32,
@@ -81,6 +87,8 @@ pub struct Shared {
 pub struct SharedPod {
     /// The program passes all packets of a pod that has another.
     pub serial: AtomicU32,
+    /// [`GIVES_STALE`] and [`STEERS`].
+    pub help: AtomicU32,
     pub missed_replies: AtomicU32,
     /// For each [`EventKind`].
     bytes_sent: [AtomicU32; 4],
@@ -180,7 +188,7 @@ impl EntryKey {
 }
 
 /// The reply follows, padded to a multiple of four, and then the offset of each TTL that counts down.
-#[derive(Default, IntoBytes, Immutable)]
+#[derive(Default, TryFromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct EntryHeader {
     /// Never used twice.
@@ -201,7 +209,8 @@ pub struct EntryHeader {
     pub ttl_count: u8,
     /// Whether each hit is reported, for `log`.
     pub is_reported: bool,
-    pub padding: [u8; 2],
+    pub is_about_services: bool,
+    pub may_be_stale: bool,
 }
 
 /// Now, on the program's clock.

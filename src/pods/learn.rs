@@ -10,12 +10,15 @@ use super::frame::Datagram;
 use super::layout::{Event, monotonic_ns};
 use super::observe::{self, Summary};
 use super::pod::{Flow, MAX_OUTSTANDING, Origin, Pending, Purpose};
+use super::retry::Tries;
 use super::state::State;
 use super::view::{RoutePlan, View};
+use crate::cache::{Lifetime, Subjects};
 use crate::chain::{Arrival, Driver, LocalOnly, Plugin, Step};
 use crate::directive::plugin_named;
 use crate::wire::{
-    Answer, Flags, Lookup, Query, Question, ReplyError, Sections, Written, parse_reply,
+    Answer, Flags, Lookup, Query, Question, ReplyError, Sections, StoredAnswer, Written,
+    parse_reply,
 };
 
 /// glibc's wait for a reply. A later one finds the client gone.
@@ -55,21 +58,27 @@ impl State {
     /// Notes a query that is on its way. It is forgotten if the pod has too many.
     pub fn expect_reply(&mut self, origin: Origin, packet: &[u8], purpose: Purpose) -> Option<()> {
         let (view, query) = (self.views.get(origin.view)?, Query::parse(packet)?);
-        if view.is_intercepted && purpose != Purpose::Probe {
+        if view.is_intercepted && !purpose.is_own() {
             let route = view.router.routes.find(&Lookup::of(&query));
             route.inspect(|route| observe::passed(route, &query, &origin.arrival(origin.time_ns)));
         }
         let (pod, flow) =
             (self.pods.get_mut(&origin.pod)?, Flow::new(origin.client, origin.server, packet)?);
-        if purpose == Purpose::Probe {
+        if purpose.is_own() {
             let key: [u8; _] = transmute!(flow.own_query(origin.pod));
             self.own_queries.insert(key, 0, 0).ok()?;
         } else if pod.pending.len() >= MAX_OUTSTANDING {
             return None;
+        } else if view.is_intercepted {
+            self.outage.note_query(&mut pod.contact, origin.time_ns);
+            pod.retries.earn();
         }
         // Of a query that is sent twice, the reply may be to the first.
         if pod.pending.get(&flow).is_none_or(|first| *first.query != *packet) {
-            pod.pending.insert(flow, Pending { origin, query: packet.into(), purpose });
+            pod.pending.insert(
+                flow,
+                Pending { origin, query: packet.into(), purpose, tries: Tries::default() },
+            );
         }
         Some(())
     }
@@ -86,34 +95,59 @@ impl State {
             return None;
         }
         let written = Written { size: reply.size, ..Written::of(reply.payload)? };
-        let Pending { origin, query, purpose } = pod.pending.remove(&flow)?;
-        let (view, query) = (self.views.get(origin.view)?.clone(), Query::parse(&query)?);
-        if view.is_intercepted || purpose == Purpose::Probe {
-            self.note_contact(&origin, written.rcode, purpose);
+        let mut pending = pod.pending.remove(&flow)?;
+        let (sent, view) = (pending.origin, self.views.get(pending.origin.view)?.clone());
+        if view.is_intercepted || pending.purpose.is_own() {
+            self.note_contact(&sent, written.rcode, pending.purpose);
+            self.note_answer(&sent, written.rcode, pending.purpose, event.time_ns);
         }
-        if purpose == Purpose::Probe {
-            self.end_own_query(&origin, &flow);
-            return None;
+        if pending.purpose.is_own() {
+            self.end_own_query(&sent, &flow);
+            let Purpose::Retry(original) = pending.purpose else { return None };
+            let is_usable =
+                reply.is_whole() && parsed.as_ref().is_ok_and(|it| it.view().rcode.is_conclusive());
+            pending = self.relay(
+                &sent,
+                (original, &pending.query),
+                is_usable.then_some(reply.payload),
+                event.time_ns,
+            )?;
         }
-        let plan = view.plan_for(&Lookup::of(&query))?;
-        let arrival = origin.arrival(event.time_ns);
+        let Pending { origin, query: packet, purpose, .. } = pending;
+        let query = Query::parse(&packet)?;
+        let (plan, arrival) = (view.plan_for(&Lookup::of(&query))?, origin.arrival(event.time_ns));
         if view.is_intercepted {
-            observe::answered_by_cluster(&plan.route, &query, &arrival, &written);
+            let answer = parsed.as_ref().ok().map(StoredAnswer::view);
+            observe::answered_by_cluster(
+                &plan.route,
+                &query,
+                &arrival,
+                (&written, answer),
+                sent.server.address,
+            );
         }
         // After a reply that we missed, this may be a second one, which the pod does not take.
         let is_first = event.missed_replies == origin.missed_replies;
-        let stored =
-            parsed.ok().filter(|_| purpose == Purpose::Keep && is_first && reply.is_whole())?;
-        let author = if view.is_intercepted {
-            Author::Cluster
-        } else {
-            author_of(&view, plan, &query, &arrival, stored.view())?
+        let stored = parsed.ok().filter(|it| it.view().rcode.is_conclusive())?;
+        let author = match view.is_intercepted {
+            _ if purpose != Purpose::Keep || !is_first || !reply.is_whole() => None,
+            true => Some(Author::Cluster),
+            false => author_of(&view, plan, &query, &arrival, stored.view()),
         };
         let (message, answer, time_ns) = (reply.payload, stored.view(), event.time_ns);
-        self.keep(
-            plan,
-            &Answered { origin: &origin, query: &query, message, answer, author, time_ns },
-        )
+        let answered = author.map(|author| Answered {
+            origin: &origin,
+            query: &query,
+            message,
+            answer,
+            author,
+            time_ns,
+        });
+        if answered.and_then(|it| self.keep(plan, &it)).is_none() {
+            // Even an answer that cannot be kept outdates the one before it.
+            self.change_entries(|entries, count| entries.forget(origin.owner(), &packet, count));
+        }
+        Some(())
     }
 
     pub fn keep(&mut self, plan: &RoutePlan, answered: &Answered<'_>) -> Option<()> {
@@ -134,12 +168,16 @@ impl State {
             generation: (is_ours || plan.may_answer(lookup.name)).then_some(origin.generation),
             // The cluster's DNS most likely shuffles, and we cannot tell.
             rotates: !is_ours || plan.shuffles(),
+            subjects: Subjects::None,
+            may_be_stale: !is_ours,
         };
         let summary = if let Author::Local(plugin) = author {
             Summary { written, plugin, cached: None }
         } else {
             let cache = plan.cache.as_ref()?;
-            let (kind, ttl) = cache.lifetime_of_copy(&Question::of(&lookup), answer)?;
+            let Lifetime { kind, ttl, subjects } =
+                cache.lifetime_of_copy(&Question::of(&lookup), answer)?;
+            life.subjects = subjects;
             // The shared cache must see a query in time to prefetch.
             let seconds = if is_ours { cache.prefetch_age(ttl) } else { ttl };
             (life.ttl, life.lasts) = (Some(ttl), Duration::from_secs(seconds.into()));
@@ -158,7 +196,7 @@ impl State {
         // The slot may have gone to another entry meanwhile.
         let question = Query::parse(&held.query)?.question_bytes();
         if reply.payload.get(crate::wire::HEADER_SIZE..)?.starts_with(question) {
-            observe::replayed(&self.views, held, reply.to.address, *reply.payload.first_chunk()?);
+            observe::replayed(&self.views, held, reply.to.address, reply.payload);
         }
         Some(())
     }
@@ -169,8 +207,8 @@ impl State {
             |it: &Pending| now_ns.saturating_sub(it.origin.time_ns) > MAX_WAIT.as_nanos() as u64;
         let lost =
             self.pods.values_mut().flat_map(|pod| pod.pending.extract_if(|_, it| is_lost(it)));
-        for (flow, Pending { origin, query, purpose }) in lost.collect::<Vec<_>>() {
-            if purpose == Purpose::Probe {
+        for (flow, Pending { origin, query, purpose, .. }) in lost.collect::<Vec<_>>() {
+            if purpose.is_own() {
                 self.end_own_query(&origin, &flow);
             } else if self.views.get(origin.view).is_some_and(|view| view.is_intercepted)
                 && let Some(query) = Query::parse(&query)

@@ -14,8 +14,11 @@ mod layout;
 mod learn;
 mod maps;
 mod observe;
+mod outage;
 mod pod;
+mod replicas;
 mod report;
+mod retry;
 mod serve;
 mod state;
 mod trust;
@@ -33,14 +36,16 @@ use std::time::Duration;
 
 use attacher::Attacher;
 pub use attacher::Loaded;
+use entries::{Held, Moment};
 pub use intercepted::Intercepted;
-use layout::Shared;
+use layout::{Shared, monotonic_ns};
 use parking_lot::{Mutex, MutexGuard};
-pub use report::{KernelCacheStatus, KernelWatch};
+pub use report::{HeldAnswer, KernelCacheStatus, KernelWatch};
 use state::State;
 use tracing::error;
 pub use trust::Reach;
 
+use crate::cache::{Holder, Outdated};
 use crate::pipeline::Service;
 use crate::server::Environment;
 use crate::wire::{NameRef, Query};
@@ -108,6 +113,9 @@ impl PodCache {
 
     /// From now on, this configuration decides.
     pub fn serve(self: &Arc<Self>, service: Arc<Service>) {
+        for freshness in service.caches().filter_map(|cache| cache.freshness.get()) {
+            freshness.changes.add_holder(Arc::downgrade(self) as _);
+        }
         self.current().replace_service(service);
     }
 
@@ -133,10 +141,11 @@ impl PodCache {
     /// Removes the entries of `zone` and all below it, and gives their number.
     pub fn flush(self: &Arc<Self>, zone: NameRef<'_>) -> usize {
         let mut state = self.current();
-        state.remove_ended_entries();
-        state.remove_entries(|held| {
-            Query::parse(&held.query).is_some_and(|it| it.name().is_within(zone))
-        })
+        let is_within =
+            |held: &Held| Query::parse(&held.query).is_some_and(|it| it.name().is_within(zone));
+        let now = Moment::now(self.shared);
+        state.remove_entries(|held| is_within(held) && !held.is_live(now));
+        state.remove_entries(is_within)
     }
 
     /// From now on all queries pass. Those that were handed over are still served.
@@ -157,6 +166,18 @@ impl PodCache {
         let attacher = self.attacher.lock().take();
         if let Some(attacher) = attacher {
             attacher.stop().await;
+        }
+    }
+}
+
+impl Holder for PodCache {
+    fn forget(&self, outdated: &Outdated) {
+        let mut state = self.state.lock();
+        match outdated {
+            Outdated::These(changed) => {
+                _ = state.remove_entries(|held| held.subjects.meet(changed))
+            }
+            Outdated::All => self.shared.services_since_ns.store(monotonic_ns(), Relaxed),
         }
     }
 }

@@ -4,12 +4,14 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::entries::Held;
+use super::layout::ID_SIZE;
 use super::views::Views;
 use crate::cache::Kind;
 use crate::chain::{Arrival, Exchange, Plugin, Reply, Route};
 use crate::directive::plugin_named;
+use crate::metrics::FLOODS;
 use crate::traffic::{self, Event, Source};
-use crate::wire::{Lookup, Protocol, Query, Written};
+use crate::wire::{Answer, Lookup, Protocol, Query, Question, StoredAnswer, Written, parse_reply};
 
 /// What observers need to know of an entry's reply.
 #[derive(Clone, Copy)]
@@ -29,26 +31,59 @@ pub fn arrival(client: SocketAddr, server: SocketAddr, took: Duration) -> Arriva
 pub fn passed(route: &Route, query: &Query<'_>, arrival: &Arrival) {
     route.chain.observers.iter().for_each(|observer| observer.received(route, query, arrival));
     count_in_cache(route, query, None, 1);
+    FLOODS.note(arrival.client_ip(), arrival.time);
 }
 
-/// The cluster's DNS has replied to a query that passed.
-pub fn answered_by_cluster(route: &Route, query: &Query<'_>, arrival: &Arrival, written: &Written) {
+/// `server` has replied to a query that passed, or to a copy of it.
+pub fn answered_by_cluster(
+    route: &Route,
+    query: &Query<'_>,
+    arrival: &Arrival,
+    (written, answer): (&Written, Option<Answer<'_>>),
+    server: SocketAddr,
+) {
     let reply = &Reply::empty(written.rcode, plugin_named("forward"));
-    sent(route, &Exchange { query, arrival, reply, written }, Source::Cluster);
+    route
+        .chain
+        .observers
+        .iter()
+        .for_each(|it| it.sent(route, &Exchange { query, arrival, reply, written }));
+    if traffic::is_watched() {
+        let (rcode, source, upstream) = (Some(written.rcode), Source::Cluster, Some(server));
+        traffic::publish(
+            &Event { rcode, source, upstream, ..Event::unanswered(query, arrival) },
+            answer,
+        );
+    }
 }
 
 pub fn unanswered_by_cluster(query: &Query<'_>, arrival: &Arrival) {
     if traffic::is_watched() {
-        traffic::publish(&Event { source: Source::Cluster, ..Event::unanswered(query, arrival) });
+        traffic::publish(
+            &Event { source: Source::Cluster, ..Event::unanswered(query, arrival) },
+            None,
+        );
     }
 }
 
-fn sent(route: &Route, exchange: &Exchange<'_>, source: Source) {
+/// A query that passed has been answered from an expired entry.
+pub fn answered_stale(views: &Views, held: &Held, query: &[u8], arrival: &Arrival, reply: &[u8]) {
+    with_exchange(views, held, query, arrival.client, |route, exchange| {
+        sent(route, &Exchange { arrival, ..*exchange }, Source::Stale, reply);
+    });
+}
+
+pub fn parse(query: &Query<'_>, reply: &[u8]) -> Option<StoredAnswer> {
+    parse_reply(reply, &Question::of(&Lookup::of(query)), query.edns.is_some()).ok()
+}
+
+fn sent(route: &Route, exchange: &Exchange<'_>, source: Source, reply: &[u8]) {
     route.chain.observers.iter().for_each(|observer| observer.sent(route, exchange));
     if traffic::is_watched() {
         let Exchange { query, arrival, written, .. } = exchange;
-        let rcode = Some(written.rcode);
-        traffic::publish(&Event { rcode, source, ..Event::unanswered(query, arrival) });
+        let event =
+            Event { rcode: Some(written.rcode), source, ..Event::unanswered(query, arrival) };
+        traffic::publish(&event, parse(query, reply).as_ref().map(StoredAnswer::view));
     }
 }
 
@@ -59,15 +94,15 @@ pub fn is_logged(route: &Route, query: &Query<'_>, arrival: &Arrival, summary: &
     route.chain.observers.iter().any(|observer| observer.needs_each(&exchange))
 }
 
-/// One reply from the kernel, whose query had the ID `id`.
-pub fn replayed(views: &Views, held: &Held, client: SocketAddr, id: [u8; 2]) {
-    let packet = [&id, &held.query[id.len()..]].concat();
+/// One reply from the kernel.
+pub fn replayed(views: &Views, held: &Held, client: SocketAddr, reply: &[u8]) {
+    let packet = [&reply[..ID_SIZE], &held.query[ID_SIZE..]].concat();
     with_exchange(views, held, &packet, client, |route, exchange| {
         for observer in &route.chain.observers {
             observer.received(route, exchange.query, exchange.arrival);
         }
         count_hits_in_cache(route, exchange.query, held, 1);
-        sent(route, exchange, Source::Kernel);
+        sent(route, exchange, Source::Kernel, reply);
     });
 }
 

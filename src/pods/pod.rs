@@ -11,6 +11,8 @@ use tokio::sync::Semaphore;
 use super::entries::Owner;
 use super::frame::{self, Datagram, Host};
 use super::layout::{Event, ID_SIZE, OwnQuery, PodSerial, ViewId};
+use super::outage::Contact;
+use super::retry::{Retries, Tries};
 use super::trust::Trust;
 use crate::sys::bpf;
 
@@ -26,16 +28,20 @@ pub struct Pod {
     pub waiting: Arc<Semaphore>,
     /// Shows how to send a query in its name.
     pub last_query: Option<Origin>,
+    pub contact: Contact,
+    pub retries: Retries,
 }
 
 impl Pod {
     pub fn new(interfaces: Vec<String>, socket: OwnedFd) -> Self {
-        let (pending, trust) = Default::default();
+        let (pending, trust, contact, retries) = Default::default();
         Self {
             interfaces,
             socket,
             pending,
             trust,
+            contact,
+            retries,
             last_query: None,
             waiting: Arc::new(Semaphore::new(MAX_OUTSTANDING)),
         }
@@ -114,6 +120,7 @@ pub struct Pending {
     pub origin: Origin,
     pub query: Box<[u8]>,
     pub purpose: Purpose,
+    pub tries: Tries,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -124,4 +131,13 @@ pub enum Purpose {
     Observe,
     /// Ours, to see whether the pod can reach the cluster's DNS.
     Probe,
+    /// Ours, a copy of this query of the pod's.
+    Retry(Flow),
+}
+
+impl Purpose {
+    /// Whether the reply is kept from the pod.
+    pub fn is_own(self) -> bool {
+        matches!(self, Self::Probe | Self::Retry(_))
+    }
 }

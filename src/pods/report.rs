@@ -1,15 +1,15 @@
 //! What `status`, `explain`, `top` and `tail` learn of the kernel cache.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use super::PodCache;
-use super::layout::monotonic_ns;
+use super::entries::Moment;
 use super::state::State;
+use super::{PodCache, observe};
 use crate::pipeline::Router;
 use crate::traffic;
 use crate::wire::{Lookup, Query};
@@ -26,8 +26,26 @@ pub struct KernelCacheStatus {
     pub skipped_pods: usize,
     pub entries: usize,
     pub replies: u64,
+    /// Copies of pods' queries that seemed lost.
+    #[serde(default)]
+    pub retries: u64,
+    /// Queries whose answer came by such a copy.
+    #[serde(default)]
+    pub saved: u64,
+    /// Whether the cluster's DNS answers no pod.
+    #[serde(default)]
+    pub outage: bool,
     /// Why it is off, or does not serve every pod.
     pub trouble: Option<String>,
+}
+
+/// One answer that the kernel holds for a name.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HeldAnswer {
+    pub pods: usize,
+    pub rcode: String,
+    /// Each record's type and data, sorted.
+    pub answer: Vec<String>,
 }
 
 /// The program reports each of its replies for as long as one of these exists.
@@ -69,7 +87,7 @@ impl PodCache {
     pub fn status(self: &Arc<Self>) -> KernelCacheStatus {
         self.count_hits();
         let state = self.state.lock();
-        let (now_ns, generation) = (monotonic_ns(), self.shared.generation.load(Relaxed));
+        let now = Moment::now(self.shared);
         let mut interfaces: Vec<_> =
             state.pods.values().flat_map(|it| it.interfaces.clone()).collect();
         interfaces.sort();
@@ -77,8 +95,11 @@ impl PodCache {
             interfaces,
             pods: state.pods.values().filter(|pod| !pod.interfaces.is_empty()).count(),
             skipped_pods: state.scan.as_ref().map_or(0, |scan| scan.skipped),
-            entries: state.entries.iter().filter(|it| it.is_live(now_ns, generation)).count(),
+            entries: state.entries.iter().filter(|it| it.is_live(now)).count(),
             replies: state.replies,
+            retries: state.losses.tries,
+            saved: state.losses.saved,
+            outage: state.outage.is_on(),
             trouble: self.trouble(&state),
         }
     }
@@ -107,10 +128,32 @@ impl PodCache {
         known.or_else(|| intercepted.trouble()).or_else(unbound).or_else(unseen)
     }
 
+    /// The different answers that pods hold for this name and type.
+    pub fn held_answers(self: &Arc<Self>, query: &Query<'_>) -> Vec<HeldAnswer> {
+        let (state, now, mut pods) =
+            (self.current(), Moment::now(self.shared), BTreeMap::<_, BTreeSet<_>>::new());
+        for held in state.entries.iter().filter(|it| it.is_live(now)) {
+            if let Some(asked) = Query::parse(&held.query)
+                .filter(|it| it.name() == query.name() && it.record_type == query.record_type)
+                && let Some(reply) = state.entries.reply(held, &held.query)
+                && let Some(answer) = observe::parse(&asked, &reply)
+            {
+                let mut records = traffic::short_records(query.name(), answer.view());
+                records.sort();
+                pods.entry((answer.view().rcode.to_string(), records))
+                    .or_default()
+                    .insert(held.pod);
+            }
+        }
+        pods.into_iter()
+            .map(|((rcode, answer), pods)| HeldAnswer { pods: pods.len(), rcode, answer })
+            .collect()
+    }
+
     /// What happens to this query when a pod sends it to `router`'s address.
     pub fn explain(self: &Arc<Self>, router: &Arc<Router>, query: &Query<'_>) -> Vec<String> {
         let (state, lookup) = (self.current(), Lookup::of(query));
-        let (now_ns, generation) = (monotonic_ns(), self.shared.generation.load(Relaxed));
+        let now = Moment::now(self.shared);
         let mut notes = Vec::new();
         for (id, view) in state.views.in_use().filter(|(_, view)| Arc::ptr_eq(&view.router, router))
         {
@@ -126,8 +169,7 @@ impl PodCache {
             }.to_owned()));
             let is_asked =
                 |it: Query<'_>| it.name() == lookup.name && it.record_type == lookup.record_type;
-            let live =
-                state.entries.iter().filter(|it| it.view == id && it.is_live(now_ns, generation));
+            let live = state.entries.iter().filter(|it| it.view == id && it.is_live(now));
             let holders = live.filter(|it| Query::parse(&it.query).is_some_and(is_asked));
             notes.push(match holders.map(|it| it.pod).collect::<BTreeSet<_>>().len() {
                 0 => "the kernel cache holds it for no pod".into(),

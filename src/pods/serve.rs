@@ -35,7 +35,7 @@ impl State {
         let view = self.views.get(origin.view).filter(|view| view.is_intercepted).cloned();
         let purpose = match view.zip(Query::parse(packet)) {
             Some((view, query)) => self.take(cache, &view, origin, &query).err(),
-            None => Some(Purpose::Observe),
+            None => Some(Purpose::Keep),
         };
         purpose.inspect(|&purpose| self.send_on(origin, packet, purpose));
     }
@@ -145,7 +145,7 @@ impl State {
         route.chain.observers.iter().for_each(|observer| observer.received(route, query, &arrival));
         let Step::Reply(reply) = step else {
             if traffic::is_watched() {
-                traffic::publish(&Event::unanswered(query, &arrival));
+                traffic::publish(&Event::unanswered(query, &arrival), None);
             }
             return Ok(());
         };
@@ -167,10 +167,11 @@ impl State {
     }
 
     pub fn send_on(&mut self, origin: Origin, packet: &[u8], purpose: Purpose) {
-        let is_expected = self.expect_reply(origin, packet, purpose).is_some();
-        if let Some(pod) =
-            self.pods.get(&origin.pod).filter(|_| is_expected || purpose != Purpose::Probe)
-        {
+        let is_wanted = match self.expect_reply(origin, packet, purpose) {
+            Some(()) => purpose.is_own() || self.steer(&origin, packet).is_none(),
+            None => !purpose.is_own(),
+        };
+        if let Some(pod) = self.pods.get(&origin.pod).filter(|_| is_wanted) {
             pod.send_query(&origin, packet);
         }
     }

@@ -13,9 +13,12 @@ use zerocopy::TryFromBytes;
 use super::channel::Scan;
 use super::entries::{CountHits, Entries, Held};
 use super::frame::Datagram;
-use super::layout::{Event, EventKind, PodSerial, Shared, monotonic_ns};
+use super::layout::{Event, EventKind, PodSerial, Shared};
 use super::maps::{Maps, OwnQueries};
+use super::outage::Outage;
 use super::pod::{Origin, Pod, Purpose};
+use super::replicas::Replicas;
+use super::retry::Losses;
 use super::views::Views;
 use super::{Intercepted, PodCache, observe};
 use crate::pipeline::Service;
@@ -38,8 +41,11 @@ pub struct State {
     pub last_answered_ns: u64,
     /// The same, not counting errors.
     pub last_served_ns: u64,
+    pub outage: Outage,
+    pub replicas: Replicas,
+    pub losses: Losses,
     pub events: RingBuf<MapData>,
-    shared: &'static Shared,
+    pub shared: &'static Shared,
     /// The event that is being handled.
     buffer: Vec<u8>,
 }
@@ -58,6 +64,9 @@ impl State {
             has_seen_query: false,
             last_answered_ns: 0,
             last_served_ns: 0,
+            outage: Outage::default(),
+            replicas: Replicas::default(),
+            losses: Losses::default(),
             events,
             shared,
             buffer: Vec::new(),
@@ -115,8 +124,7 @@ impl State {
     }
 
     pub fn remove_ended_entries(&mut self) {
-        let (now_ns, generation) = (monotonic_ns(), self.shared.generation.load(Relaxed));
-        self.remove_entries(|held| !held.is_live(now_ns, generation));
+        self.change_entries(|entries, count| entries.remove_ended(count));
     }
 
     /// What was learned under another Corefile may not hold under this one.
@@ -139,6 +147,7 @@ impl State {
             Some(pod) => pod.interfaces = interfaces,
             None => drop(self.pods.insert(serial, Pod::new(interfaces, socket))),
         }
+        self.shared.pods[serial.slot()].help.store(0, Relaxed);
         self.shared.pods[serial.slot()].serial.store(serial.0, Release);
     }
 
@@ -147,7 +156,7 @@ impl State {
         self.shared.pods[serial.slot()].serial.store(0, Release);
         self.remove_entries(|held| held.pod == serial);
         let pod = self.pods.remove(&serial)?;
-        for (flow, pending) in pod.pending.iter().filter(|(_, it)| it.purpose == Purpose::Probe) {
+        for (flow, pending) in pod.pending.iter().filter(|(_, it)| it.purpose.is_own()) {
             self.end_own_query(&pending.origin, flow);
         }
         Some(pod)

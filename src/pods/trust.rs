@@ -85,6 +85,16 @@ impl State {
         self.send_on(origin, &question.encode(rand::random(), Form::BARE), Purpose::Probe);
     }
 
+    /// Asks in the name of a few pods, since a policy may deny some.
+    pub fn probe_as_pods(&mut self) {
+        for mut origin in self.latest_askers() {
+            let mut servers = self.views.intercepted.addresses().into_iter();
+            let server = servers.find(|it| it.is_ipv4() == origin.server.address.is_ipv4());
+            origin.server.address = server.unwrap_or(origin.server.address);
+            self.send_probe(origin);
+        }
+    }
+
     /// Those that were answered before come first, and then those that asked last.
     fn latest_askers(&self) -> Vec<Origin> {
         let is_trusted = |pod: &Pod| pod.trust.values().any(|it| it.is_trusted);
@@ -119,7 +129,6 @@ pub enum Reach {
 }
 
 impl PodCache {
-    /// Asks in the name of a few pods, since a policy may deny some.
     pub async fn ask_as_pods(self: &Arc<Self>, limit: Duration) -> Reach {
         let (started, started_ns) = (Instant::now(), monotonic_ns());
         let askers = self.current().latest_askers();
@@ -127,15 +136,7 @@ impl PodCache {
             return Reach::Unknown;
         }
         while !askers.is_empty() && started.elapsed() < limit {
-            {
-                let mut state = self.state.lock();
-                for mut origin in askers.iter().copied() {
-                    let mut servers = state.views.intercepted.addresses().into_iter();
-                    let server = servers.find(|it| it.is_ipv4() == origin.server.address.is_ipv4());
-                    origin.server.address = server.unwrap_or(origin.server.address);
-                    state.send_probe(origin);
-                }
-            }
+            self.state.lock().probe_as_pods();
             tokio::time::sleep(limit / ATTEMPTS).await;
             if self.current().last_served_ns > started_ns {
                 return Reach::Answered;

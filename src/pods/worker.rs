@@ -25,9 +25,9 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Returns once the program is being taken off the pods.
 pub async fn run(cache: Arc<PodCache>, events: AsyncFd<OwnedFd>) {
-    let [mut refresh, mut sweep, mut window] =
-        [REFRESH_INTERVAL, SWEEP_INTERVAL, BUSY_PAUSE].map(Every::new);
-    let (mut lately, mut is_busy) = (0, false);
+    let [mut refresh, mut sweep, mut window, mut rescue] =
+        [REFRESH_INTERVAL, SWEEP_INTERVAL, BUSY_PAUSE, BUSY_PAUSE].map(Every::new);
+    let (mut lately, mut is_busy, mut is_waiting) = (0, false, false);
     while cache.attacher.lock().is_some() {
         let count = {
             let mut state = cache.state.lock();
@@ -38,6 +38,15 @@ pub async fn run(cache: Arc<PodCache>, events: AsyncFd<OwnedFd>) {
             let count = state.read_events(&cache, BATCH);
             if refresh.is_due() {
                 state.views.refresh();
+                let ready = state.views.intercepted.ready_endpoints();
+                state.outage.has_no_endpoint = ready.as_ref().is_some_and(Vec::is_empty);
+                state.replicas.set_ready(ready.unwrap_or_default());
+            }
+            // A query whose reply is still in the ring would look lost.
+            if count < BATCH && rescue.is_due() && !cache.is_stopping.load(Relaxed) {
+                is_waiting = state.ask_again();
+                state.survey_if_due(&cache);
+                state.look_for_outage(&cache);
             }
             if sweep.is_due() {
                 state.remove_ended_entries();
@@ -52,7 +61,7 @@ pub async fn run(cache: Arc<PodCache>, events: AsyncFd<OwnedFd>) {
         }
         let was_asleep = cache.shared.is_asleep.swap((!is_busy).into(), Relaxed) != 0;
         // A reply that came just before we fell asleep has not woken us.
-        let pause = if is_busy || !was_asleep { BUSY_PAUSE } else { IDLE_PAUSE };
+        let pause = if is_busy || is_waiting || !was_asleep { BUSY_PAUSE } else { IDLE_PAUSE };
         if count == BATCH {
             yield_now().await;
         } else if let Ok(Ok(mut ready)) = timeout(pause, events.readable()).await {

@@ -4,7 +4,9 @@ use std::sync::{Arc, Weak};
 
 use super::hosts::HostsSource;
 use super::kube::{KubeSource, LocalNames};
-use super::{ClusterWatch, Feed, ServiceName, ServiceWatch, WatchedFile, ZoneFile};
+use super::{
+    ChangeWatch, ClusterWatch, Feed, Kubeconfig, ServiceName, ServiceWatch, WatchedFile, ZoneFile,
+};
 use crate::corefile::Problems;
 use crate::wire::Name;
 
@@ -34,12 +36,14 @@ pub struct Pool {
     watchers: Vec<(Watched, Weak<Watcher>)>,
     zone_files: Vec<Weak<ZoneFile>>,
     services: Vec<Weak<ServiceWatch>>,
+    changes: Vec<Weak<ChangeWatch>>,
     local_names: LocalNames,
 }
 
 impl Pool {
     pub fn new(local_names: LocalNames) -> Self {
-        Self { watchers: Vec::new(), zone_files: Vec::new(), services: Vec::new(), local_names }
+        let (watchers, zone_files, services, changes) = Default::default();
+        Self { watchers, zone_files, services, changes, local_names }
     }
 
     pub(super) fn hosts(&mut self, file: &WatchedFile) -> std::io::Result<Arc<Watcher>> {
@@ -78,6 +82,17 @@ impl Pool {
         running.unwrap_or_else(|| {
             let watch = Arc::new(ServiceWatch::start(name, None, self.local_names.clone()));
             self.services.push(Arc::downgrade(&watch));
+            watch
+        })
+    }
+
+    pub fn changes(&mut self, kubeconfig: &Option<Kubeconfig>) -> Arc<ChangeWatch> {
+        self.changes.retain(|watch| watch.strong_count() > 0);
+        let running =
+            self.changes.iter().filter_map(Weak::upgrade).find(|it| it.kubeconfig == *kubeconfig);
+        running.unwrap_or_else(|| {
+            let watch = Arc::new(ChangeWatch::start(kubeconfig.clone(), self.local_names.clone()));
+            self.changes.push(Arc::downgrade(&watch));
             watch
         })
     }

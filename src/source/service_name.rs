@@ -1,7 +1,10 @@
 //! How a Kubernetes Service is named.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
+
+use crate::wire::Name;
 
 /// `NAMESPACE/NAME`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,6 +26,14 @@ pub enum ServiceNameError {
 impl ServiceName {
     /// What stands before one in a Corefile.
     pub const SCHEME: &str = "service://";
+
+    /// The cluster IP as the environment has it, which needs no API server. The kubelet sets the second variable.
+    pub fn address_in_environment(&self) -> Option<IpAddr> {
+        let is_usual = (&*self.namespace, &*self.name) == ("kube-system", "kube-dns");
+        let link = format!("{}_SERVICE_HOST", self.name.to_uppercase().replace('-', "_"));
+        let mut variables = is_usual.then_some("CLUSTER_DNS").into_iter().chain([&*link]);
+        variables.find_map(|variable| std::env::var(variable).ok()?.parse().ok())
+    }
 }
 
 /// These go into URLs and selectors, so they must be what Kubernetes allows (an RFC 1123 label).
@@ -32,6 +43,14 @@ pub fn object_name(text: &str) -> Result<String, ServiceNameError> {
         && text.chars().all(is_allowed)
         && text.trim_matches('-') == text;
     if is_label { Ok(text.into()) } else { Err(ServiceNameError::Part(text.into())) }
+}
+
+/// The zone of the cluster's Services. The manifests set the variable.
+pub fn cluster_domain() -> Name {
+    let chosen = std::env::var("CLUSTER_DOMAIN").ok().filter(|text| !text.is_empty());
+    chosen
+        .and_then(|text| text.parse().ok())
+        .unwrap_or_else(|| "cluster.local".parse().expect("a valid name"))
 }
 
 impl FromStr for ServiceName {

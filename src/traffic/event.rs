@@ -8,7 +8,13 @@ use serde::{Deserialize, Serialize};
 use crate::chain::{Arrival, Plugin, Reply};
 use crate::directive::plugin_name;
 use crate::metrics::milliseconds;
-use crate::wire::{MAX_NAME, Name, NameRef, Protocol, Query, Rcode, RecordType};
+use crate::wire::{
+    Answer, MAX_NAME, Name, NameRef, Protocol, Query, Rcode, RecordType, ResourceRecord, Sections,
+};
+use crate::zone::file::record::data_text;
+
+const MAX_RECORDS: usize = 8;
+const MAX_DATA: usize = 120;
 
 /// A name that needs no allocation.
 #[derive(Clone, Copy)]
@@ -94,7 +100,7 @@ impl Event {
         }
     }
 
-    pub fn report(&self) -> QueryReport {
+    pub fn report(&self, answer: Option<Vec<String>>) -> QueryReport {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         QueryReport {
             time: since_1970.saturating_sub(self.arrived.elapsed()).as_millis() as f64 / 1000.0,
@@ -107,8 +113,28 @@ impl Event {
             source: self.source.name().map(Into::into),
             upstream: self.upstream,
             duration_ms: milliseconds(self.took),
+            pod: None,
+            answer,
         }
     }
+}
+
+/// What a watcher gets.
+pub struct Seen {
+    pub event: Event,
+    pub answer: Option<Vec<String>>,
+}
+
+/// The type and data of the first records, cut short so that a full queue stays small.
+pub fn short_records(name: NameRef<'_>, answer: Answer<'_>) -> Vec<String> {
+    let records = Sections::decode(name, answer).unwrap_or_default().answer;
+    let line = |it: &ResourceRecord| format!("{} {:.MAX_DATA$}", it.record_type, data_text(it));
+    let more = records
+        .len()
+        .checked_sub(MAX_RECORDS)
+        .filter(|it| *it > 0)
+        .map(|it| format!("and {it} more"));
+    records.iter().take(MAX_RECORDS).map(line).chain(more).collect()
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -125,20 +151,27 @@ pub struct QueryReport {
     pub source: Option<String>,
     pub upstream: Option<SocketAddr>,
     pub duration_ms: f64,
+    /// `NAMESPACE/NAME`. The command looks it up, since the server may not read that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Vec<String>>,
 }
 
 /// A query must meet every condition that is present.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Filter {
-    pub client: Option<IpAddr>,
+    /// Any of these.
+    pub clients: Option<Vec<IpAddr>>,
     pub zone: Option<Name>,
     pub rcode: Option<u16>,
     pub slower_than: Option<Duration>,
+    pub wants_answers: bool,
 }
 
 impl Filter {
     pub(super) fn matches(&self, event: &Event) -> bool {
-        self.client.is_none_or(|client| client == event.client.ip())
+        self.clients.as_ref().is_none_or(|clients| clients.contains(&event.client.ip()))
             && self.rcode.is_none_or(|rcode| event.rcode == Some(Rcode(rcode)))
             && self.slower_than.is_none_or(|limit| event.took > limit)
             && self.zone.as_ref().is_none_or(|zone| event.name.view().is_within(zone.view()))

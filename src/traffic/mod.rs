@@ -12,9 +12,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-pub use event::{Event, Filter, QueryReport, Source};
+pub use event::{Event, Filter, QueryReport, Seen, Source, short_records};
 use parking_lot::RwLock;
 pub use summary::{Figures, Summary, TopReport};
+
+use crate::wire::Answer;
 
 pub const QUEUE_LENGTH: usize = 4096;
 
@@ -24,7 +26,7 @@ static QUEUES: RwLock<Vec<Arc<Queue>>> = RwLock::new(Vec::new());
 struct Queue {
     /// Applied first, so that a flood of other queries cannot push out the wanted ones.
     filter: Filter,
-    events: SyncSender<Event>,
+    events: SyncSender<Seen>,
     dropped: AtomicU64,
 }
 
@@ -37,9 +39,12 @@ pub fn watchers() -> usize {
     QUEUES.read().len()
 }
 
-pub fn publish(event: &Event) {
+pub fn publish(event: &Event, answer: Option<Answer<'_>>) {
     for queue in QUEUES.read().iter().filter(|queue| queue.filter.matches(event)) {
-        if queue.events.try_send(*event).is_err() {
+        let answer = answer
+            .filter(|_| queue.filter.wants_answers)
+            .map(|it| short_records(event.name.view(), it));
+        if queue.events.try_send(Seen { event: *event, answer }).is_err() {
             queue.dropped.fetch_add(1, Relaxed);
         }
     }
@@ -54,7 +59,7 @@ pub fn note_dropped(count: u64) {
 
 pub struct Subscription {
     queue: Arc<Queue>,
-    events: Receiver<Event>,
+    events: Receiver<Seen>,
 }
 
 impl Subscription {
@@ -68,7 +73,7 @@ impl Subscription {
     }
 
     /// It never waits, since waking a reader would cost each query a system call.
-    pub fn queued(&self) -> impl Iterator<Item = Event> {
+    pub fn queued(&self) -> impl Iterator<Item = Seen> {
         self.events.try_iter().take(QUEUE_LENGTH)
     }
 

@@ -77,20 +77,22 @@ impl<K> Default for Ranking<K> {
 }
 
 impl<K: Hash + Ord> Ranking<K> {
-    pub fn add<Q>(&mut self, key: &Q, event: &Event)
+    /// Gives whether the key is new.
+    pub fn add<Q>(&mut self, key: &Q, event: &Event) -> bool
     where
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
         K: Borrow<Q>,
     {
         if let Some(row) = self.rows.get_mut(key) {
-            return row.counts.add(event);
+            row.counts.add(event);
+            return false;
         }
         if self.rows.len() == MAX_ROWS {
             self.make_room();
         }
         let mut row = Row { counts: Counts::default(), credit: self.credit, is_kept: false };
         row.counts.add(event);
-        self.rows.insert(key.to_owned(), row);
+        self.rows.insert(key.to_owned(), row).is_none()
     }
 
     fn make_room(&mut self) {
@@ -158,7 +160,7 @@ mod tests {
         ranking.add(&failing, &event(Rcode::SERVFAIL, 0));
         ranking.add(&slow, &event(Rcode::NOERROR, 900));
         // These lead at first, by more than the busy key gains between two removals.
-        (0..20_000).for_each(|index| ranking.add(&(10 + index % 1000), &usual));
+        (0..20_000).for_each(|index| _ = ranking.add(&(10 + index % 1000), &usual));
         for index in 0..flood {
             ranking.add(&(10_000 + index), &usual);
             if index % 500 == 499 {

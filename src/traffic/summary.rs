@@ -11,6 +11,9 @@ use crate::metrics::milliseconds;
 use crate::wire::NameRef;
 
 const LISTED_ROWS: usize = 10;
+/// Fewer new names under one suffix are no flood.
+const MIN_FLOOD: u64 = 20;
+const MAX_SUFFIXES: usize = 8;
 
 #[derive(Default)]
 pub struct Summary {
@@ -18,6 +21,8 @@ pub struct Summary {
     clients: Ranking<IpAddr>,
     /// In wire form.
     names: Ranking<Vec<u8>>,
+    /// The first query for each name, under each of its suffixes.
+    suffixes: Ranking<Vec<u8>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,6 +31,9 @@ pub struct TopReport {
     pub total: Figures,
     pub clients: Vec<Figures>,
     pub names: Vec<Figures>,
+    /// Suffixes with many new names. Only the first query for each name counts.
+    #[serde(default)]
+    pub floods: Vec<Figures>,
     pub failing: Vec<Figures>,
     pub slowest: Vec<Figures>,
     /// Queries that are in none of these figures.
@@ -40,6 +48,9 @@ pub struct TopReport {
 pub struct Figures {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<IpAddr>,
+    /// `NAMESPACE/NAME`, which the command looks up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     pub queries: u64,
@@ -55,6 +66,7 @@ impl Figures {
     fn of(counts: &Counts, span: Duration) -> Self {
         Self {
             client: None,
+            pod: None,
             name: None,
             queries: counts.queries,
             per_second: (counts.queries as f64 / span.as_secs_f64() * 100.0).round() / 100.0,
@@ -71,7 +83,39 @@ impl Summary {
     pub fn add(&mut self, event: &Event) {
         self.total.add(event);
         self.clients.add(&event.client.ip(), event);
-        self.names.add(event.name.view().wire(), event);
+        let name = event.name.view();
+        if self.names.add(name.wire(), event) {
+            let beyond = name.labels().count().saturating_sub(MAX_SUFFIXES).max(1);
+            name.ancestry()
+                .skip(beyond)
+                .for_each(|suffix| _ = self.suffixes.add(suffix.wire(), event));
+        }
+    }
+
+    /// The longest suffixes that say most: one is left out if those below it have over half of its names.
+    fn floods(&self, span: Duration) -> Vec<Figures> {
+        let best = self.suffixes.best(LISTED_ROWS * MAX_SUFFIXES, |it| [it.queries, 0]);
+        let best: Vec<_> = best
+            .into_iter()
+            .map(|(wire, counts)| (NameRef::from_canonical(wire), counts))
+            .filter(|(_, it)| it.queries >= MIN_FLOOD)
+            .collect();
+        let below = |suffix| {
+            best.iter()
+                .filter(|(it, _)| it.parent() == Some(suffix))
+                .map(|(_, it)| it.queries)
+                .sum::<u64>()
+        };
+        let floods = best
+            .iter()
+            .filter(|(suffix, counts)| !suffix.is_root() && 2 * below(*suffix) <= counts.queries);
+        floods
+            .take(LISTED_ROWS)
+            .map(|(suffix, counts)| Figures {
+                name: Some(format!("*.{suffix}")),
+                ..Figures::of(counts, span)
+            })
+            .collect()
     }
 
     pub fn report(&self, span: Duration, dropped: u64) -> TopReport {
@@ -90,6 +134,7 @@ impl Summary {
             total: Figures::of(&self.total, span),
             clients: self.clients.best(LISTED_ROWS, queries).into_iter().map(client).collect(),
             names: names(queries),
+            floods: self.floods(span),
             // Errors first, since search lists make denials of their own.
             failing: names(|it| [it.errors, it.nxdomain]),
             slowest: names(|it| [it.longest.as_micros() as u64, it.queries]),

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use admission::{Admission, Permit};
 use loops::LoopGuard;
-pub use policy::HealthState;
+pub use policy::{HealthState, Pace};
 pub use recent::{Condition, LastMinute};
 pub use resolver::{Resolved, Resolver, Unresolved, UpstreamRequest, UpstreamStatus};
 pub use server::Upstream;
@@ -37,7 +37,7 @@ use transport::{AttemptResult, Dial, Fault};
 use crate::cache::Cache;
 use crate::corefile::{Located, Problem, Zones};
 use crate::files::FileWatch;
-use crate::source::Pool;
+use crate::source::{Pool, ServiceWatch};
 use crate::wire::{Lookup, StoredAnswer};
 
 /// As long as CoreDNS tries, and as glibc waits.
@@ -102,6 +102,8 @@ pub struct Forwarder {
     /// Queries that wait for another with the same question.
     followers: Arc<Admission>,
     loop_guard: Option<LoopGuard>,
+    /// If that is all it asks.
+    pub service: Option<Arc<ServiceWatch>>,
     _resolv_confs: Vec<FileWatch>,
     /// They follow host names and Services.
     _lookups: Vec<AbortOnDropHandle<()>>,
@@ -138,6 +140,11 @@ impl Forwarder {
         let followers = plan.settings.max_concurrent.max(MIN_FOLLOWERS);
         Ok(Self {
             _lookups: lookups.collect(),
+            service: if let [Target::Service(name)] = &plan.settings.targets[..] {
+                Some(pool.service(name))
+            } else {
+                None
+            },
             _resolv_confs: watches
                 .map_err(|error| at.error(format!("cannot start a watcher: {error}")))?,
             leaders: Admission::new(plan.settings.max_concurrent, "max_concurrent"),

@@ -240,10 +240,12 @@ fn remember(cache: &Cache, question: &Question, result: &Result<Response, Failur
     let now = Instant::now().into_std();
     match result {
         Ok(Response { from: Some(upstream), .. }) if upstream.is_removed() => None,
-        Ok(Response { answer, .. }) => cache.insert(question, answer, now).or_else(|| {
-            cache.note_refresh(question, Some(answer.view()), now);
-            None
-        }),
+        Ok(Response { answer, from }) => cache
+            .insert(question, answer, from.as_ref().map(|it| it.address.socket), now)
+            .or_else(|| {
+                cache.note_refresh(question, Some(answer.view()), now);
+                None
+            }),
         Err(_) => {
             cache.note_refresh(question, None, now);
             None

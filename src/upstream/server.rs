@@ -64,7 +64,7 @@ impl Upstream {
         self.standing.lock().health.state()
     }
 
-    pub(super) fn has_replied(&self) -> bool {
+    pub fn has_replied(&self) -> bool {
         self.standing.lock().health.last_reply.is_some()
     }
 
@@ -113,6 +113,31 @@ impl Upstream {
         result
     }
 
+    /// Asks in place of clients whose queries do not come by us, so it counts as one of theirs. Gives whether it
+    /// was answered. Silence counts only if `blames` says so by then.
+    pub async fn survey(
+        self: Arc<Self>,
+        question: Arc<Question>,
+        blames: impl FnOnce() -> bool,
+    ) -> bool {
+        let (sent, result) = (Instant::now(), self.ask_once(&question, Protocol::Udp).await);
+        if result.is_ok() || blames() {
+            self.count(sent, &result);
+            let client = Client {
+                protocol: Protocol::Udp,
+                form: Form::BARE,
+                needs_edns: false,
+                name_hash: 0,
+            };
+            if let Err(fault) = &result
+                && self.plan.settings.max_fails > 0
+            {
+                self.standing(|it| it.health.note_silence(&client, sent, Some(fault)));
+            }
+        }
+        result.is_ok_and(|reply| !reply.view().is_failure())
+    }
+
     async fn check(self: Arc<Self>) {
         let (settings, sent) = (&self.plan.settings, Instant::now());
         let check = &settings.health_check;
@@ -142,6 +167,10 @@ impl Upstream {
 impl HasStanding for Arc<Upstream> {
     fn is_tcp_only(&self) -> bool {
         self.address.tls || self.plan.settings.transport == Transport::ForceTcp
+    }
+
+    fn is_replica(&self) -> bool {
+        self.address.is_replica
     }
 
     /// Logs a recovery, and starts the health checks when they are due.

@@ -1,10 +1,17 @@
-//! Keeps the addresses of an upstream that is given as a Kubernetes Service.
+//! Keeps the upstreams that are given as a Kubernetes Service: one for each ready replica.
 
-use std::sync::Arc;
+use std::hash::BuildHasher;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, LazyLock};
+
+use foldhash::quality::RandomState;
 
 use super::UpstreamAddress;
 use super::set::{FirstLookup, UpstreamSet};
-use crate::source::{ServiceState, ServiceWatch};
+use crate::source::{ServiceState, ServiceView, ServiceWatch};
+
+const MAX_REPLICAS: usize = 15;
+const DNS_PORT: u16 = 53;
 
 pub(super) async fn follow(
     service: Arc<ServiceWatch>,
@@ -13,13 +20,44 @@ pub(super) async fn follow(
     first: FirstLookup,
 ) {
     let (mut views, mut first) = (service.subscribe(), Some(first));
-    let source = set.plan.settings.source_address;
+    let presumed = service.name().address_in_environment().map(|ip| SocketAddr::new(ip, DNS_PORT));
     views.mark_changed();
     while views.changed().await.is_ok() {
-        let mut view = views.borrow_and_update().clone();
-        view.addresses.retain(|to| source.is_none_or(|source| source.is_ipv4() == to.is_ipv4()));
-        let is_settled = !view.addresses.is_empty() || view.state != ServiceState::Waiting;
-        set.set_target(target, view.addresses.into_iter().map(UpstreamAddress::plain).collect());
+        let view = views.borrow_and_update().clone();
+        let upstreams = choose(&view, presumed, set.plan.settings.source_address);
+        let is_settled = !upstreams.is_empty() || view.state != ServiceState::Waiting;
+        set.set_target(target, upstreams);
         first.take_if(|_| is_settled);
     }
+}
+
+/// The replicas in one family, since each has an address in both. Without any, the Service's own address.
+fn choose(
+    view: &ServiceView,
+    presumed: Option<SocketAddr>,
+    source: Option<IpAddr>,
+) -> Vec<UpstreamAddress> {
+    // Each node takes other ones, and keeps them as replicas come and go.
+    static ORDER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    let mut addresses = view.addresses.iter().copied().chain(presumed);
+    let own = addresses.find(|to| source.is_none_or(|source| source.is_ipv4() == to.is_ipv4()));
+    let is_usable =
+        |address: &SocketAddr| own.is_some_and(|own| own.is_ipv4() == address.is_ipv4());
+    let mut replicas: Vec<_> = view
+        .endpoints
+        .iter()
+        .filter(|it| it.is_ready)
+        .map(|it| it.address)
+        .filter(is_usable)
+        .collect();
+    replicas.sort_by_cached_key(|address| ORDER.hash_one(address));
+    replicas.truncate(MAX_REPLICAS);
+    replicas.sort();
+    if replicas.is_empty() {
+        return own.into_iter().map(UpstreamAddress::plain).collect();
+    }
+    replicas
+        .into_iter()
+        .map(|socket| UpstreamAddress { is_replica: true, ..UpstreamAddress::plain(socket) })
+        .collect()
 }

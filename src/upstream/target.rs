@@ -25,6 +25,8 @@ pub enum Target {
 pub struct UpstreamAddress {
     pub socket: SocketAddr,
     pub tls: bool,
+    /// One of a Service's endpoints, which are equals.
+    pub is_replica: bool,
     /// What its certificate must name, unless `tls_servername` says.
     pub server_name: Option<ServerName<'static>>,
 }
@@ -42,7 +44,7 @@ pub struct HostTarget {
 
 impl UpstreamAddress {
     pub fn plain(socket: SocketAddr) -> Self {
-        Self { socket, tls: false, server_name: None }
+        Self { socket, is_replica: false, tls: false, server_name: None }
     }
 }
 
@@ -50,7 +52,12 @@ impl HostTarget {
     pub(super) fn at(&self, ip: IpAddr) -> UpstreamAddress {
         let own_name = || ServerName::try_from(self.name.to_string()).ok().filter(|_| self.tls);
         let server_name = self.server_name.clone().or_else(own_name);
-        UpstreamAddress { socket: (ip, self.port).into(), tls: self.tls, server_name }
+        UpstreamAddress {
+            socket: (ip, self.port).into(),
+            is_replica: false,
+            tls: self.tls,
+            server_name,
+        }
     }
 }
 
@@ -126,7 +133,7 @@ impl<'a> Authority<'a> {
                 }));
             }
         };
-        Some(Target::Address(UpstreamAddress { socket, tls, server_name }))
+        Some(Target::Address(UpstreamAddress { socket, is_replica: false, tls, server_name }))
     }
 }
 

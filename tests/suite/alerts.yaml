@@ -295,3 +295,19 @@ tests:
             exp_annotations:
               summary: Prometheus scrapes no sidecar-dns at all
               description: Every server is down, or none is a target. The other alerts are blind meanwhile.
+
+  - name: a node that stays without a pod, but not a rollout
+    interval: 1m
+    input_series:
+      - series: kube_daemonset_status_number_unavailable{namespace="ill", daemonset="sidecar-dns-node"}
+        values: 1x40
+      - series: kube_daemonset_status_number_unavailable{namespace="well", daemonset="sidecar-dns-node"}
+        values: 1x10 0x30
+    alert_rule_test:
+      - alertname: SidecarDNSNodeWithoutPod
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning, namespace: ill, daemonset: sidecar-dns-node }
+            exp_annotations:
+              summary: ill/sidecar-dns-node has no ready pod on some nodes
+              description: Those nodes have no cache.

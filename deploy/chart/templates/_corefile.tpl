@@ -43,6 +43,12 @@
         denial {{ int .Values.cache.denialSize }} {{ int .Values.cache.denialTTL }}
 {{- end }}
 
+{{- define "sidecar-dns.corefile.serviceWatch" }}
+    {{- if .Values.serviceWatch }}
+    service_watch
+    {{- end }}
+{{- end }}
+
 {{- define "sidecar-dns.corefile.searchShortcut" }}
     {{- if .Values.searchShortcut }}
     search_shortcut
@@ -84,6 +90,7 @@ internal.{$CLUSTER_NAME}:1053 {
     cache {
         {{- include "sidecar-dns.corefile.limits" . }}
     }
+    {{- include "sidecar-dns.corefile.serviceWatch" . }}
     {{- include "sidecar-dns.corefile.extraDirectives" . }}
 }
 
@@ -123,13 +130,14 @@ internal.{$CLUSTER_NAME}:53 {
         {{- include "sidecar-dns.corefile.limits" . }}
         serve_stale 1h verify
     }
+    {{- include "sidecar-dns.corefile.serviceWatch" . }}
     {{- include "sidecar-dns.corefile.extraDirectives" . }}
 }
 
 {$CLUSTER_DOMAIN}:53 {{ if $onNode }}in-addr.arpa:53 ip6.arpa:53 {{ end }}{
     import common
     {{- include "sidecar-dns.corefile.searchShortcut" . }}
-    forward . {$CLUSTER_DNS} {
+    forward . service://{{ .Values.dnsService }} {
         force_tcp
     }
 }
@@ -144,7 +152,7 @@ internal.{$CLUSTER_NAME}:53 {
     {{- include "sidecar-dns.corefile.nodeResolvers" . }}
     {{- else }}
     loop
-    forward . {$CLUSTER_DNS}
+    forward . service://{{ .Values.dnsService }}
     {{- end }}
     {{- include "sidecar-dns.corefile.probes" . }}
 }
@@ -173,8 +181,9 @@ internal.{$CLUSTER_NAME}:53 {
         {{- include "sidecar-dns.corefile.limits" . }}
         serve_stale 1h verify
     }
+    {{- include "sidecar-dns.corefile.serviceWatch" . }}
     loop
-    forward . {$CLUSTER_DNS} {
+    forward . service://{{ .Values.dnsService }} {
         force_tcp
     }
 }

@@ -54,6 +54,10 @@ volumes:
   - name: sidecar-dns-tmp
     emptyDir:
       sizeLimit: 8Mi
+  {{- if and $values.podNames (ne $values.mode "stub") }}
+  - name: sidecar-dns-cni
+    hostPath: { path: /var/lib/cni/results, type: DirectoryOrCreate }
+  {{- end }}
   {{- if include "sidecar-dns.attaches" .root }}
   - name: sidecar-dns-netns
     hostPath: { path: {{ quote $values.netnsDir }}, type: DirectoryOrCreate }
@@ -78,6 +82,10 @@ env:
   {{- end }}
   {{- if has $values.mode (list "takeover" "daemonset") }}
   - { name: CLUSTER_DNS, value: {{ include "sidecar-dns.clusterDNS" .root | quote }} }
+  {{- if ne $values.dnsService "kube-system/kube-dns" }}
+  # The address of service://{{ $values.dnsService }} until the API server has answered.
+  - { name: {{ base $values.dnsService | upper | replace "-" "_" }}_SERVICE_HOST, value: {{ include "sidecar-dns.clusterDNS" .root | quote }} }
+  {{- end }}
   - { name: LOCAL_IP, value: {{ include "sidecar-dns.localIP" .root | quote }} }
   {{- end }}
   - name: NODE_IP
@@ -100,6 +108,9 @@ volumeMounts:
   - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
   {{- end }}
   - { name: sidecar-dns-tmp, mountPath: /tmp }
+  {{- if and $values.podNames (ne $values.mode "stub") }}
+  - { name: sidecar-dns-cni, mountPath: /var/lib/cni/results, readOnly: true }
+  {{- end }}
   {{- if include "sidecar-dns.attaches" .root }}
   - { name: sidecar-dns-netns, mountPath: /var/run/netns, readOnly: true, mountPropagation: HostToContainer }
   {{- end }}

@@ -14,12 +14,13 @@ resources:
 {{- $hasLocalIP := ne .Values.mode "transparent" }}
 {{- $args := list "-conf" "/etc/sidecar-dns/Corefile" }}
 {{- $setup := list }}
-{{- $capabilities := list }}
+{{- /* Only `top` and `tail` use it, to read pods' names. */}}
+{{- $capabilities := .Values.podNames | ternary (list "DAC_OVERRIDE") list }}
 {{- if $hasLocalIP }}
 {{- $fallback := $isTakeover | ternary (list "--intercept" (include "sidecar-dns.clusterDNS" .)) list }}
 {{- $setup = concat (list "setup-node" (include "sidecar-dns.localIP" .)) $fallback }}
 {{- $args = concat $args $fallback }}
-{{- $capabilities = list "NET_BIND_SERVICE" }}
+{{- $capabilities = append $capabilities "NET_BIND_SERVICE" }}
 {{- end }}
 {{- if eq .Values.mode "daemonset" }}
 {{- range .Values.kernelCache }}

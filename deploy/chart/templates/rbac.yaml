@@ -9,7 +9,7 @@ metadata:
 {{- if .Values.clusterName }}
 {{- $roles = dict "default" (regexReplaceAll "-(stub|node)$" $name "-apiserver-$1") "kube-system" $name }}
 {{- end }}
-{{- $dns := has .Values.mode (list "transparent" "takeover") | ternary (splitList "/" .Values.dnsService) list }}
+{{- $dns := ne .Values.mode "stub" | ternary (splitList "/" .Values.dnsService) list }}
 {{- with $dns }}
 {{- $roles = merge $roles (dict (first .) $name) }}
 {{- end }}
@@ -43,6 +43,34 @@ subjects:
   - kind: ServiceAccount
     name: {{ $name }}
     namespace: {{ quote $.Release.Namespace }}
+{{- end }}
+{{- if and $dns .Values.serviceWatch }}
+{{- $metadata := omit (include "sidecar-dns.metadata" (dict "root" .) | fromYaml) "namespace" | toYaml }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- $metadata | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name }}
+    namespace: {{ quote .Release.Namespace }}
 {{- end }}
 {{- end }}
 

@@ -1,6 +1,9 @@
-# For the shapes that watch the kube-dns Service.
+# For the node shapes, which follow the kube-dns Service and hear of other Services' changes.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
+
+resources:
+  - service-watch.yaml
 
 patches:
   - target:

@@ -142,7 +142,8 @@ impl Cached {
             true => "it has expired, and is served while it is fetched again".into(),
         };
         let age = hit.age.as_secs();
-        trace.conclude(Resolution::Cached, format!("an upstream said so {age} s ago; {state}"));
+        let from = hit.entry.from.map_or("an upstream".into(), |it| format!("upstream {it}"));
+        trace.conclude(Resolution::Cached, format!("{from} said so {age} s ago; {state}"));
     }
 }
 

@@ -45,7 +45,9 @@ fn still_valid(old: Predecessor<'_>, block: &BlockSettings) -> Option<Arc<cache:
     let (before, now) = (&old.settings.forwards, &block.forwards);
     let asks_the_same =
         before.len() == now.len() && before.iter().zip(now).all(|(old, new)| old.routes_like(new));
-    old.engines.cache.clone().filter(|_| asks_the_same && old.settings.cache == block.cache)
+    let keeps_alike =
+        (&old.settings.cache, &old.settings.service_watch) == (&block.cache, &block.service_watch);
+    old.engines.cache.clone().filter(|_| asks_the_same && keeps_alike)
 }
 
 /// Stands where CoreDNS has its cache, before the directives that answer for themselves.

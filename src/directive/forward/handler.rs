@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::chain::{Driver, Handler, Plugin, Reply, Resolution, Step, within};
+use crate::metrics::FLOODS;
 use crate::upstream::{Resolved, Resolver, Unresolved, UpstreamRequest};
 use crate::wire::{Flags, Form, Lookup, MAX_DATAGRAM, Protocol, Question, Rcode, RecordType, Ttl};
 
@@ -28,6 +29,7 @@ impl Handler for Forwarding {
             return driver.empty(Rcode::NXDOMAIN);
         }
         let request = request_for(lookup, driver);
+        FLOODS.note(request.client, request.since);
         let Some(admitted) = self.0.admit(&request) else { return driver.empty(Rcode::REFUSED) };
         let (resolver, plugin) = (self.0.clone(), driver.plugin);
         let reply = Box::pin(async move {

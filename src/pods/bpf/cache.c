@@ -117,12 +117,14 @@ INLINE bool copy_entry_from(struct map *entries, __u64 data_size, struct scratch
 }
 
 // Rounds the age up, so that no client keeps a record past its first TTL.
-INLINE void count_down(struct scratch *it, __u64 age_ns) {
+INLINE void count_down(struct scratch *it, __u64 age_ns, bool has_expired) {
+    __u64 mask = (__u64)has_expired - 1;
+    OPAQUE(mask);
     __u32 seconds = (age_ns + SECONDS - 1) / SECONDS;
     const __u16 *offsets = (void *)(it->reply + below(2 * MAX_REPLY, (it->entry.size + 3) & ~3));
     for (__u32 i = 0; i < MAX_RECORDS && i < it->entry.ttl_count; i++) {
         __be32 *ttl = (void *)(it->reply + below(MAX_REPLY, offsets[i]));
-        *ttl = be32(be32(*ttl) - seconds);
+        *ttl = be32((be32(*ttl) - seconds) & (__u32)mask);
     }
 }
 
@@ -146,6 +148,11 @@ INLINE void rotate_addresses(struct scratch *it) {
     }
 }
 
+// Only a living server can tell when the need ends.
+INLINE bool needs(const struct scratch *it, const struct shared *all, enum help help) {
+    return (all->pods[below(MAX_PODS, it->key.pod)].help & help) && it->event.time_ns < all->alive_until_ns;
+}
+
 // Leaves the finished reply in the scratch space.
 INLINE bool find_reply(struct scratch *it, const struct shared *all) {
     if (!copy_entry_from(&small_entries, SMALL_DATA, it) && !copy_entry_from(&large_entries, LARGE_DATA, it)) {
@@ -153,14 +160,16 @@ INLINE bool find_reply(struct scratch *it, const struct shared *all) {
     }
     __u64 age_ns = it->event.time_ns - it->entry.starts_ns;
     bool is_current = !it->entry.generation || it->entry.generation == all->generation;
-    if (!is_current || age_ns >= (__u64)it->entry.lasts_ms * MILLISECONDS) {
+    bool has_expired = age_ns >= (__u64)it->entry.lasts_ms * MILLISECONDS ||
+                       (it->entry.is_about_services && it->entry.starts_ns < all->services_since_ns);
+    if (!is_current || (has_expired && !(it->entry.may_be_stale && needs(it, all, GIVES_STALE)))) {
         return false;
     }
     *(__be16 *)it->reply = it->headers.id;
     if (it->entry.cookie_offset) {
         __builtin_memcpy(it->reply + below(MAX_REPLY, it->entry.cookie_offset), it->cookie, COOKIE_SIZE);
     }
-    count_down(it, age_ns);
+    count_down(it, age_ns, has_expired);
     if (it->entry.address_count > 1) {
         rotate_addresses(it);
     }
@@ -260,7 +269,7 @@ INLINE int leave(struct __sk_buff *skb, struct scratch *it, struct shared *all) 
     if (it->event.time_ns >= all->alive_until_ns) {
         return PASS;
     }
-    if (is_for_server(it)) {
+    if (needs(it, all, STEERS) || is_for_server(it)) {
         // A redirect to nowhere, since a drop would be reported to the pod's socket as an error.
         return report(skb, it, all, HANDED_OVER) ? (int)redirect(0, 0) : PASS;
     }

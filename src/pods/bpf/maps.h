@@ -23,8 +23,11 @@
 
 enum kind { HANDED_OVER, PASSED, ARRIVED, REPLAYED, KINDS };
 
+enum help { GIVES_STALE = 1, STEERS = 2 };
+
 struct pod {
     __u32 serial;
+    __u32 help;
     __u32 missed_replies;
     __u32 bytes_sent[KINDS];
     __u32 bytes_read[KINDS];
@@ -32,6 +35,7 @@ struct pod {
 
 struct shared {
     __u64 alive_until_ns;
+    __u64 services_since_ns;
     __u64 port_mask;
     __u32 mark;
     __u32 generation;
@@ -89,7 +93,8 @@ struct entry_header {
     __u8 address_count;
     __u8 ttl_count;
     __u8 is_reported;
-    __u8 padding[2];
+    __u8 is_about_services;
+    __u8 may_be_stale;
 };
 
 struct event {

@@ -6,6 +6,7 @@
 
 mod api;
 mod backoff;
+pub(super) mod changes;
 mod dial;
 mod discovery;
 mod http;
@@ -74,7 +75,7 @@ impl KubeSource {
             let selector = watcher::Config::default().labels(&scope.label_selector());
             let namespace = scope.namespace.clone();
             let slices = ScopeSlices { scope: scope.into(), publisher: publisher.clone() };
-            tasks.spawn(watch::follow(namespace, selector, server.clone(), slices));
+            tasks.spawn(watch::follow(Some(namespace), selector, server.clone(), slices));
         }
         Self { feed, publisher, _tasks: tasks }
     }

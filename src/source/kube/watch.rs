@@ -1,4 +1,4 @@
-//! Runs kube's watcher for one kind of object in one namespace, and decides when it asks again and when it starts over.
+//! Runs kube's watcher for one kind of object in one namespace or in all, and decides when it asks again and when it starts over.
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
@@ -12,9 +12,10 @@ use hyper::body::{Body, Bytes};
 use hyper::{Request, Response, StatusCode, Version};
 use kube::core::{NamespaceResourceScope, Status};
 use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 use tower::{BoxError, service_fn};
 
@@ -36,9 +37,7 @@ pub enum Change<T> {
     /// A whole list, which replaces what the watch had found.
     Listed(Vec<T>),
     Applied(T),
-    Deleted {
-        name: String,
-    },
+    Deleted(T),
 }
 
 #[derive(Default, PartialEq, Eq)]
@@ -59,12 +58,18 @@ pub trait Subscriber: Send + Sync + 'static {
     /// Each object is cut down to this as it comes, so that a long list stays small.
     type Kept: From<Self::Object> + Send;
 
+    /// If not, a list is cut to one object, and only gives the resource version to watch from.
+    const NEEDS_ALL: bool = true;
+
+    /// No watch is open from now until the state is set to `Watching`.
+    fn note_gap(&self) {}
+
     fn apply(&self, change: Change<Self::Kept>) -> impl Future<Output = ()> + Send;
     fn set_state(&self, state: WatchState) -> impl Future<Output = ()> + Send;
 }
 
 struct Watch<S> {
-    namespace: String,
+    namespace: Option<String>,
     caller: Caller,
     subscriber: S,
     pace: Mutex<Pace>,
@@ -82,7 +87,7 @@ struct Pace {
 }
 
 pub async fn follow(
-    namespace: String,
+    namespace: Option<String>,
     selector: watcher::Config,
     server: Arc<ApiServer>,
     subscriber: impl Subscriber,
@@ -91,7 +96,10 @@ pub async fn follow(
     let watch = Arc::new(Watch { namespace, caller, subscriber, pace: Mutex::default() });
     let sender = watch.clone();
     let client = Client::new(service_fn(move |request| sender.clone().send(request)), "");
-    let api = Api::namespaced(client, &watch.namespace);
+    let api = match &watch.namespace {
+        Some(namespace) => Api::namespaced(client, namespace),
+        None => Api::all(client),
+    };
     loop {
         watch.run(api.clone(), config.clone()).await;
     }
@@ -122,7 +130,7 @@ impl<S: Subscriber> Watch<S> {
                     self.subscriber.apply(Change::Applied(object.into())).await
                 }
                 Some(Ok(Event::Delete(object))) => {
-                    self.subscriber.apply(Change::Deleted { name: object.name_any() }).await;
+                    self.subscriber.apply(Change::Deleted(object.into())).await;
                 }
                 Some(Err(error)) => {
                     let could_not_start = matches!(error, watcher::Error::WatchStartFailed(_));
@@ -147,6 +155,7 @@ impl<S: Subscriber> Watch<S> {
 
     async fn pause_after(&self, error: &ApiError) {
         self.pace.lock().due = None;
+        self.subscriber.note_gap();
         // 410 only says that our resource version has aged.
         if error.status() != Some(StatusCode::GONE) {
             self.subscriber.set_state(WatchState::Failing(error.to_string())).await;
@@ -165,16 +174,27 @@ impl<S: Subscriber> Watch<S> {
         mut request: Request<kube::client::Body>,
     ) -> Result<Response<impl Body<Data = Bytes, Error = BoxError>>, BoxError> {
         let resource = format!("{}.{}", S::Object::plural(&()), S::Object::group(&()));
-        let (resource, namespace) = (resource.trim_end_matches('.'), &self.namespace);
-        let action = |verb| format!("{verb} {resource} in namespace {namespace}");
+        let place =
+            self.namespace.as_ref().map_or("all namespaces".into(), |it| format!("namespace {it}"));
+        let action = |verb| format!("{verb} {} in {place}", resource.trim_end_matches('.'));
         let url = request.uri().to_string();
+        self.subscriber.note_gap();
         if !url.contains("watch=true") {
+            if !S::NEEDS_ALL {
+                // With a selector, the server might read every object to find one.
+                *request.uri_mut() = format!("{}?limit=1", request.uri().path()).parse()?;
+            }
             let (head, body) = self.caller.send(request, &action("list")).await?.into_parts();
             self.pace.lock().listed(self.caller.cluster(), head.version);
-            return Ok(Response::from_parts(
-                head,
-                Either::Left(Full::new(http::read(body).await?)),
-            ));
+            let mut list = http::read(body).await?;
+            if !S::NEEDS_ALL {
+                let version =
+                    serde_json::from_slice::<Value>(&list)?["metadata"]["resourceVersion"].clone();
+                list = json!({ "metadata": { "resourceVersion": version }, "items": [] })
+                    .to_string()
+                    .into();
+            }
+            return Ok(Response::from_parts(head, Either::Left(Full::new(list))));
         }
 
         let (pause, seconds) = self.pace.lock().next_watch();
@@ -280,7 +300,7 @@ mod tests {
     /// Whether the slices are listed again, when one watch is refused and the next stays silent.
     async fn lists_again_after(status: StatusCode) -> bool {
         let server = ApiServer::new(Login::new(None), Arc::new(|_| Vec::new()), None);
-        let (namespace, caller) = ("default".into(), Caller::new(server.into()));
+        let (namespace, caller) = (None, Caller::new(server.into()));
         let watch = Watch { namespace, caller, subscriber: Unread, pace: Mutex::default() };
 
         let list = Full::<Bytes>::from(r#"{"metadata":{"resourceVersion":"7"},"items":[]}"#);

@@ -74,7 +74,7 @@ impl Health {
     }
 
     /// Without a fault, the query is only slow so far.
-    pub(super) fn note_silence(&mut self, client: &Client, sent: Instant, fault: Option<&Fault>) {
+    pub fn note_silence(&mut self, client: &Client, sent: Instant, fault: Option<&Fault>) {
         if self.has_replied_since(sent) {
             return;
         }

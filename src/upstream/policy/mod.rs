@@ -6,6 +6,7 @@
 mod budget;
 mod edns;
 mod health;
+mod pace;
 mod query;
 mod standing;
 mod table;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 pub(super) use health::DOWN_AFTER;
 pub use health::HealthState;
+pub use pace::Pace;
 pub(super) use query::{Query, Step};
 pub(super) use standing::{HasStanding, Standing};
 use tokio::time::Instant;

@@ -161,7 +161,13 @@ impl<'a, U: HasStanding> Query<'a, U> {
             kind,
         );
         if is_first {
-            self.ask_next_by(self.now + SLOW);
+            // A replica is worth leaving once another would have answered.
+            let replicas = self
+                .upstreams
+                .iter()
+                .filter(|it| it.is_replica() && self.upstreams[index].is_replica());
+            let patience = replicas.map(|it| it.standing(|it| it.pace.patience())).min();
+            self.ask_next_by(self.now + patience.unwrap_or(SLOW));
         }
     }
 
@@ -221,11 +227,13 @@ impl<'a, U: HasStanding> Query<'a, U> {
         // A cut reply is better than an error, and that than a fault.
         let worth =
             |result: &AttemptResult| result.as_ref().ok().map(|it| it.view().rcode.is_conclusive());
-        // An error in reply to a resend may be about the repeat.
+        // An error may be about the repeat, if it is a resend's, or about this replica, if no other has given one.
+        let doubts_errors = kind == Kind::Resend
+            || upstream.is_replica() && (self.fallback.1.is_err() || self.fallback.0 == index);
         let is_usable = |reply: Answer<'_>| {
             !(is_cut
                 || self.plan.settings.failover.contains(&reply.rcode)
-                || kind == Kind::Resend && reply.is_failure())
+                || doubts_errors && reply.is_failure())
         };
         match result {
             Ok(reply) if matches!(next, Next::Stop) && is_usable(reply.view()) => {

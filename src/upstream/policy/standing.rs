@@ -5,6 +5,7 @@ use tokio::time::Instant;
 use super::budget::Budget;
 use super::edns::Edns;
 use super::health::Health;
+use super::pace::Pace;
 use super::{Attempt, Client, Kind, Level};
 use crate::upstream::{AttemptResult, Fault, Settings};
 use crate::wire::Flags;
@@ -16,10 +17,13 @@ pub struct Standing {
     /// An upstream that sets AD knows the flag, so it is never left off for that one.
     pub(super) sets_ad: bool,
     pub(super) budget: Budget,
+    pub(super) pace: Pace,
 }
 
 pub trait HasStanding {
     fn is_tcp_only(&self) -> bool;
+
+    fn is_replica(&self) -> bool;
 
     fn standing<T>(&self, view: impl FnOnce(&mut Standing) -> T) -> T;
 }
@@ -40,6 +44,7 @@ impl Standing {
             Err(_) if settings.max_fails == 0 || attempt.kind == Kind::Resend => {}
             Err(fault) => self.health.note_silence(client, attempt.sent, Some(fault)),
         }
+        result.iter().for_each(|_| self.pace.note(now - attempt.sent));
         self.sets_ad |= result.as_ref().is_ok_and(|it| it.view().flags.has(Flags::AD));
         match result.as_ref().map(|answer| answer.view()) {
             _ if attempt.way.level != Level::Full => {}

@@ -10,7 +10,7 @@ use testbed::coredns::CoreDns;
 use testbed::dns::{RecordType, ResponseCode};
 use testbed::namespace::{add_address, isolated};
 use testbed::sidecar::Site;
-use testbed::wait::wait_for;
+use testbed::wait::{wait_for, wait_until};
 
 use super::fixture::*;
 
@@ -103,7 +103,7 @@ fn a_service_is_followed_through_its_life() {
         create_service(&cluster, "kube-dns", &["None"]);
         assert_eq!(trouble_with(&watch, "headless").addresses, []);
 
-        // `forward` follows the cluster IP, with one watch for all blocks and reloads.
+        // `forward` follows the cluster IP while there is no endpoint, with one watch for all blocks and reloads.
         let _upstreams = [11, 12].map(|host| {
             add_address(&format!("198.51.100.{host}"));
             CoreDns::start(&format!(
@@ -112,6 +112,8 @@ fn a_service_is_followed_through_its_life() {
         });
         delete_service(&cluster);
         create_service(&cluster, "kube-dns", &["198.51.100.11"]);
+        delete_slice(&cluster, "b");
+        delete_slice(&cluster, "c");
         let before = audit.requests().len();
         let sidecar = serve_with(site_with(&kubeconfig), FORWARD, &[("KUBECONFIG", "kubeconfig")]);
         sidecar.wait_for_addresses("a.test", &["192.0.2.11"]);
@@ -127,11 +129,14 @@ fn a_service_is_followed_through_its_life() {
 
         create_endpoints(&cluster, "d", "kube-dns", &[ready("192.0.2.7")]);
         let last = view_when(&watch, |it| it.endpoints.contains(&at("192.0.2.7:5353", true)));
+        wait_until("the replica", || {
+            sidecar.json(&["status"])["upstreams"][0]["address"] == "192.0.2.7:5353"
+        });
         cluster.kill_apiserver();
         let view = trouble_with(&watch, "no answer from the API server");
         assert_eq!((view.addresses, view.endpoints), (last.addresses, last.endpoints));
         sidecar.process.wait_for_log("no answer from the API server");
-        assert_eq!(sidecar.addresses("a.test"), ["192.0.2.12"]);
+        assert_eq!(sidecar.json(&["status"])["upstreams"][0]["address"], "192.0.2.7:5353");
     });
 }
 
@@ -146,4 +151,48 @@ fn without_a_login_the_rest_is_served() {
     sidecar.process.wait_for_log("Service kube-system/kube-dns: cannot log in to Kubernetes");
     assert_eq!(sidecar.addresses("a.test"), ["192.0.2.1"]);
     assert_eq!(sidecar.rcode("a.example", RecordType::A), ResponseCode::ServFail);
+}
+
+#[test]
+#[ignore = "needs namespaces etcd kube-apiserver"]
+fn service_watch_names_missing_rights_once_and_never_lists_all() {
+    isolated(|| {
+        let audit = AuditLog::of_user(ACCOUNT);
+        let (cluster, token) = start_cluster(audit.options());
+        let upstream = testbed::scripted::Scripted::start(|it| {
+            it.send(&it.address_reply([192, 0, 2, 1].into(), 300))
+        });
+        let directives = format!(
+            "cache\nservice_watch {{\nkubeconfig kubeconfig\n}}\nforward . {}",
+            upstream.address
+        );
+        let sidecar =
+            serve_with(site_with(&cluster.kubeconfig(json!({ "token": token }))), &directives, &[]);
+        let ttl = |name: &str| sidecar.ask(name, RecordType::A).answers[0].ttl;
+        sidecar.process.wait_for_log("in all namespaces");
+        assert_eq!(["a.shop.svc.cluster.local", "a.example"].map(ttl), [5, 300]);
+
+        let rules = json!([{ "apiGroups": ["", "discovery.k8s.io"], "resources": ["services", "endpointslices"], "verbs": ["list", "watch"] }]);
+        let (rbac, name) = ("/apis/rbac.authorization.k8s.io/v1", json!({ "name": "watch" }));
+        cluster.call(
+            "POST",
+            &format!("{rbac}/clusterroles"),
+            &json!({ "metadata": name, "rules": rules }),
+        );
+        let binding = json!({ "metadata": name, "roleRef": { "kind": "ClusterRole", "name": "watch" }, "subjects": [{ "kind": "User", "name": ACCOUNT }] });
+        cluster.call("POST", &format!("{rbac}/clusterrolebindings"), &binding);
+        wait_for("the watch", RECOVERY, || {
+            sidecar.json(&["status"])["service_watch"]["trouble"].is_null().then_some(())
+        });
+        assert_eq!(ttl("b.shop.svc.cluster.local"), 300);
+        assert_eq!(sidecar.json(&["status"])["service_watch"]["lately_changed"], 0);
+        assert_eq!(sidecar.process.log().matches("service_watch: ").count(), 1);
+        let lists: Vec<_> =
+            audit.requests().into_iter().filter(|it| it["verb"] == "list").collect();
+        assert!(
+            lists.len() >= 3
+                && lists.iter().all(|it| it["requestURI"].as_str().unwrap().ends_with("?limit=1")),
+            "{lists:#?}"
+        );
+    });
 }

@@ -86,7 +86,9 @@ fn an_overlay_sets_the_namespace_and_only_the_restricted_stub_passes_pod_securit
             wait_until(account, || {
                 may_watch(account, "default") && may_watch(account, "kube-system")
             });
-            assert!(!may_watch(account, "kube-public") && !may_watch(account, "dns"));
+            // `service_watch` is for all namespaces.
+            let is_node = account.ends_with("node");
+            assert_eq!(["kube-public", "dns"].map(|it| may_watch(account, it)), [is_node; 2]);
         };
         kubectl("create namespace dns");
         kubectl("label namespace dns pod-security.kubernetes.io/enforce=restricted");

@@ -22,7 +22,7 @@ fn survives_upgrades_and_an_outage_and_can_be_removed() {
         world.deploy_daemonset();
         wait_for_our_name(&world);
         on_call::a_noisy_pod_is_named(&world);
-        on_call::a_wrong_cluster_dns_stops_the_rollout(&world);
+        on_call::a_wrong_upstream_stops_the_rollout(&world);
         let figures = upgrades_lose_no_query(&world) + &full_caches_fit_the_memory_limit(&world);
         fs::write(concat!(env!("CARGO_TARGET_TMPDIR"), "/daemonset.txt"), figures).unwrap();
         restarts_without_the_api_server(&mut world);

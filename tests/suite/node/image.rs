@@ -30,8 +30,8 @@ fn is_small_static_and_not_root() {
         names.sort_unstable();
         assert_eq!(names, ["etc/ssl/certs/ca-certificates.crt", "sidecar-dns"]);
         let size: u64 = sizes.iter().map(|size| size.parse::<u64>().unwrap()).sum();
-        assert!(size < 14_000_000, "{files}");
-        let permitted = "cap_net_bind_service,cap_net_admin,cap_net_raw,cap_sys_admin,cap_bpf=p\n";
+        assert!(size < 16_000_000, "{files}");
+        let permitted = "cap_dac_override,cap_net_bind_service,cap_net_admin,cap_net_raw,cap_sys_admin,cap_bpf=p\n";
         assert!(capabilities.ends_with(permitted), "{capabilities}");
         let version = version.unwrap();
         let text = String::from_utf8_lossy(&version.stdout);

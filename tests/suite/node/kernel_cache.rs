@@ -7,7 +7,7 @@ use testbed::node::network::{SERVICE_NAME, lookup};
 use testbed::node::{self, CLUSTER_DNS};
 use testbed::wait::wait_until;
 
-use super::world::{FOR_ATTACHING, LOCAL_IP, NET_BIND_SERVICE, World, signal};
+use super::world::{DAC_OVERRIDE, FOR_ATTACHING, LOCAL_IP, NET_BIND_SERVICE, World, signal};
 
 const APP: &str = "sidecar-dns-node";
 
@@ -23,7 +23,7 @@ fn pods_are_answered_in_the_kernel() {
         {
             world.kubectl(&format!("apply -k deploy/{shape}"));
             world.wait_for_rollout("daemonset/sidecar-dns-node", APP);
-            world.assert_confined(APP, NET_BIND_SERVICE | FOR_ATTACHING);
+            world.assert_confined(APP, DAC_OVERRIDE | NET_BIND_SERVICE | FOR_ATTACHING);
             let pid = world.node.pid(&world.pod(APP), "sidecar-dns").expect("a running server");
             for thread in fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
                 // A thread may end meanwhile.

@@ -14,6 +14,7 @@ use super::world::{LOCAL_IP, World};
 const APP: &str = "sidecar-dns-node";
 /// In the range of Services, though none has it.
 const WRONG_DNS: &str = "198.51.100.99";
+const KUBE_DNS: &str = "service://kube-system/kube-dns";
 const MIN_READY_SECONDS: u64 = 5;
 
 fn ask_steadily(world: &World) -> SteadyClient {
@@ -31,7 +32,8 @@ pub fn a_noisy_pod_is_named(world: &World) {
     let pods = world.kubectl(&format!("get pods -A --field-selector status.podIP={address}"));
     let names = pods.lines().skip(1).map(|row| row.split_whitespace().nth(1).unwrap());
     assert_eq!(Vec::from_iter(names), ["node-local"]);
-    let tail = exec(&format!("tail --client {address} --for 1"));
+    assert_eq!(top["clients"][0]["pod"], "default/node-local");
+    let tail = exec("tail --pod default/node-local --for 1");
     assert!(tail.contains(SERVICE_NAME.trim_end_matches('.')), "{tail}");
     assert!(exec("reload").starts_with("reloaded"));
     client.assert_no_failure("top, tail and reload");
@@ -39,13 +41,17 @@ pub fn a_noisy_pod_is_named(world: &World) {
         .unwrap();
 }
 
-pub fn a_wrong_cluster_dns_stops_the_rollout(world: &World) {
+pub fn a_wrong_upstream_stops_the_rollout(world: &World) {
     let (client, old) = (ask_steadily(world), world.pod(APP));
     let daemonset =
         format!("-n kube-system get daemonset/{APP} -o jsonpath={{.spec.minReadySeconds}}");
     assert_eq!(world.kubectl(&daemonset), MIN_READY_SECONDS.to_string());
-    let apply = |cluster_dns| {
-        world.checkout.set("CLUSTER_DNS=", cluster_dns);
+    let apply = |upstream| {
+        let shipped = include_str!("../../../deploy/daemonset/Corefile");
+        world
+            .checkout
+            .files
+            .write("deploy/daemonset/Corefile", shipped.replace(KUBE_DNS, upstream));
         world.kubectl("apply -k deploy/daemonset");
     };
     // The exit code, and all that was printed.
@@ -87,7 +93,7 @@ pub fn a_wrong_cluster_dns_stops_the_rollout(world: &World) {
         assert!(pod["metadata"]["deletionTimestamp"].is_null(), "{pod}");
     }
 
-    apply(CLUSTER_DNS);
+    apply(KUBE_DNS);
     world.wait_for_rollout(&format!("daemonset/{APP}"), APP);
     wait_for("the new pod to go", POD_PATIENCE, || (pods().len() == 1).then_some(()));
     assert_eq!(world.pod(APP), old);

@@ -3,7 +3,7 @@
 use testbed::node::{self, CLUSTER_DNS, NODE_IP};
 use testbed::process::run;
 
-use super::world::{LOCAL_IP, NET_BIND_SERVICE, World};
+use super::world::{DAC_OVERRIDE, LOCAL_IP, NET_BIND_SERVICE, World};
 
 #[test]
 #[ignore = "needs root namespaces cargo cc clang buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl coredns dig"]
@@ -83,7 +83,7 @@ fn stub(world: &World) {
         world.restart_coredns();
     });
     world.assert_confined("sidecar-dns-stub", 0);
-    assert_may_only_watch_slices(world, "sidecar-dns-stub");
+    assert_rights(world, "sidecar-dns-stub", [&[SLICES], &[SLICES], &[]]);
     let budget = "-n kube-system wait --timeout 60s poddisruptionbudget/sidecar-dns-stub";
     world.kubectl(&format!("{budget} --for jsonpath={{.status.disruptionsAllowed}}=1"));
 
@@ -94,8 +94,12 @@ fn stub(world: &World) {
 
 fn daemonset(world: &World) {
     from_each_source(world, "daemonset", "node-local", LOCAL_IP, || world.deploy_daemonset());
-    world.assert_confined("sidecar-dns-node", NET_BIND_SERVICE);
-    assert_may_only_watch_slices(world, "sidecar-dns-node");
+    world.assert_confined("sidecar-dns-node", DAC_OVERRIDE | NET_BIND_SERVICE);
+    assert_rights(
+        world,
+        "sidecar-dns-node",
+        [&[SLICES, SERVICES], &[SLICES, SERVICES, KUBE_DNS], &[SLICES, SERVICES]],
+    );
 
     // As beside NodeLocal DNSCache: the pods keep their resolver, and it forwards the zone to us.
     let cluster = &world.node.cluster;
@@ -107,13 +111,15 @@ fn daemonset(world: &World) {
     assert_eq!(world.discover("ordinary"), Ok(()));
 }
 
-/// The account that an app's pods run as has one right more than a stranger has, in two namespaces.
-fn assert_may_only_watch_slices(world: &World, app: &str) {
+const SLICES: &str = "endpointslices.discovery.k8s.io [] [] [list watch]";
+const SERVICES: &str = "services [] [] [list watch]";
+const KUBE_DNS: &str = "services [] [kube-dns] [list watch]";
+
+/// What the account that an app's pods run as may do and a stranger may not, in three namespaces.
+fn assert_rights(world: &World, app: &str, expected: [&[&str]; 3]) {
     let pod = &world.node.pods(&format!("k8s-app={app}"))[0];
     let account = pod["spec"]["serviceAccountName"].as_str().unwrap();
-    let slices = "endpointslices.discovery.k8s.io [] [] [list watch]";
-    for (namespace, expected) in
-        [("default", &[slices][..]), ("kube-system", &[slices]), ("kube-public", &[])]
+    for (namespace, expected) in ["default", "kube-system", "kube-public"].into_iter().zip(expected)
     {
         let [mut rights, common] = [account, "stranger"].map(|account| {
             let user = format!("system:serviceaccount:kube-system:{account}");
@@ -123,6 +129,7 @@ fn assert_may_only_watch_slices(world: &World, app: &str) {
             rows.collect::<Vec<_>>()
         });
         rights.retain(|right| !common.contains(right));
+        rights.sort();
         assert_eq!(rights, expected, "{account} in {namespace}");
     }
 }

@@ -9,7 +9,7 @@ use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE, PodNetwork};
 use testbed::steady::SteadyClient;
 use testbed::wait::{wait_for, wait_until};
 
-use super::world::{FOR_ATTACHING, LOCAL_IP, NET_BIND_SERVICE, World, signal};
+use super::world::{DAC_OVERRIDE, FOR_ATTACHING, LOCAL_IP, NET_BIND_SERVICE, World, signal};
 use crate::takeover::{assert_no_failure, assert_only_kills_failed, node_state};
 
 const APP: &str = "sidecar-dns-node";
@@ -106,7 +106,7 @@ fn install(world: &World, pods: &Pods) {
     for pod in ["ordinary", "node-local"] {
         assert_eq!(world.discover(pod), Ok(()), "{pod}");
     }
-    world.assert_confined(APP, NET_BIND_SERVICE | FOR_ATTACHING);
+    world.assert_confined(APP, DAC_OVERRIDE | NET_BIND_SERVICE | FOR_ATTACHING);
     let status = fs::read_to_string(format!("/proc/{}/status", server_pid(world))).unwrap();
     assert!(status.contains(&format!("CapPrm:\t{NET_BIND_SERVICE:016x}\n")), "{status}");
 }

@@ -16,6 +16,7 @@ use crate::manifests::Checkout;
 pub const IMAGE: &str = "localhost/sidecar-dns:test";
 pub const LOCAL_IP: &str = "169.254.20.11";
 
+pub const DAC_OVERRIDE: u64 = 1 << 1;
 pub const NET_BIND_SERVICE: u64 = 1 << 10;
 pub const NET_ADMIN: u64 = 1 << 12;
 /// NET_ADMIN, NET_RAW, SYS_ADMIN and BPF.

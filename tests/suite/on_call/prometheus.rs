@@ -51,7 +51,7 @@ fn every_query_of_the_dashboard_has_data_and_bad_upstreams_raise_alerts() {
     isolated(|| {
         let (failing, slow) = (Scripted::start(by_label), Scripted::start(by_label));
         let node = Node::start(&format!(
-            "forward failing.test {}\nforward slow.test {}\n{}",
+            "service_watch {{\nkubeconfig absent\n}}\nforward failing.test {}\nforward slow.test {}\n{}",
             failing.address,
             slow.address,
             fixture::PLAIN
@@ -64,7 +64,7 @@ fn every_query_of_the_dashboard_has_data_and_bad_upstreams_raise_alerts() {
                 let found = prometheus.query(query);
                 if found.is_empty() {
                     round += 1;
-                    for index in 0..20 {
+                    for index in 0..150 {
                         ask(&socket, &format!("broken.{index}.{round}.failing.test"));
                         ask(&socket, [API, "long.example.org"][index % 2]);
                     }
@@ -111,6 +111,7 @@ fn every_query_of_the_dashboard_has_data_and_bad_upstreams_raise_alerts() {
         }
         let expected = [
             "alertname='SidecarDNSFailures'".to_owned(),
+            "alertname='SidecarDNSServiceWatchDown'".to_owned(),
             format!("alertname='SidecarDNSUpstreamFailing', to='{}'", failing.address),
             format!("alertname='SidecarDNSUpstreamSlow', to='{}'", slow.address),
         ];
@@ -118,7 +119,7 @@ fn every_query_of_the_dashboard_has_data_and_bad_upstreams_raise_alerts() {
         let name = |alert: &Value| alert["metric"]["alertname"].to_string();
         let raised =
             BTreeSet::from(expected.map(|it| name(&wait_for_data(&format!("ALERTS{{{it}}}")))));
-        let others = prometheus.query("ALERTS{alertname!='SidecarDNSAbsent'}");
+        let others = prometheus.query("ALERTS{alertname!~'SidecarDNS(Absent|ClientFloods)'}");
         assert_eq!(BTreeSet::from_iter(others.iter().map(name)), raised);
     });
 }

@@ -64,7 +64,7 @@ fn a_server_that_hangs_or_cannot_forward_lets_go_within_a_second_and_comes_back(
 
         // CoreDNS accepts pods, but not the node.
         let cut_off = &format!(
-            "table inet cut {{ chain out {{ type filter hook output priority -200; ip daddr {CLUSTER_DNS} drop; }}; }}"
+            "table inet cut {{ chain out {{ type filter hook output priority -200; ip daddr {{ {CLUSTER_DNS}, 203.0.113.53 }} drop; }}; }}"
         );
         assert_costs_a_second_at_most(&[pod], || nft(cut_off));
         assert!(node.resolves_api_name(LOCAL_IP) && node.resolves_api_name(CLUSTER_DNS));
@@ -74,7 +74,7 @@ fn a_server_that_hangs_or_cannot_forward_lets_go_within_a_second_and_comes_back(
         node.write_corefile(|shipped| shipped.replace("    reload\n", "    reload 2s\n"));
         let clients = node.ask_steadily(&[LOCAL_IP, CLUSTER_DNS], SERVICE_NAME);
         let server = node.start_server("control");
-        server.wait_for_log("198.51.100.10:53 has not answered");
+        server.wait_for_log(":53 has not answered");
         clients[0].wait_for_answers(2000);
         super::fixture::assert_no_failure(clients, "a start without a way to CoreDNS");
         nft("delete table inet cut");

@@ -42,7 +42,8 @@ fn a_wrong_setting_breaks_nothing_and_an_outage_is_survived() {
 
 fn forward_to(node: &Takeover, upstream: &str) {
     node.write_corefile(|shipped| {
-        shipped.replace("forward . {$CLUSTER_DNS}", &format!("forward . {upstream}"))
+        shipped
+            .replace("forward . service://kube-system/kube-dns", &format!("forward . {upstream}"))
     });
 }
 
@@ -67,7 +68,9 @@ fn waits_for_its_upstreams_and_sources(node: &Takeover) {
     node.write_corefile(|shipped| shipped.replace("\n.:53 {", "\ninternal.{$CLUSTER_NAME}:53 {"));
     assert_waits("forwards names outside the cluster");
     node.write_corefile(|shipped| {
-        shipped.replace("forward . {$CLUSTER_DNS} {", "hosts hosts {").replace("force_tcp", "")
+        shipped
+            .replace("forward . service://kube-system/kube-dns {", "hosts hosts {")
+            .replace("force_tcp", "")
     });
     assert_waits("forwards cluster.local");
     node.write_corefile(|shipped| shipped.replace("hosts hosts", "hosts missing"));

@@ -3,10 +3,13 @@
 mod clients;
 mod failures;
 pub mod fixture;
+mod freshness;
 mod networks;
 mod old_kernels;
 mod on_call;
+mod outages;
 mod policies;
+mod replicas;
 mod replies;
 mod service;
 mod shares;

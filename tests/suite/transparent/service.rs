@@ -19,13 +19,24 @@ const ROUTED: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 130);
 
 /// With the shipped Corefile.
 fn spawn(network: &Network, intercept: &[&str]) -> Sidecar {
+    spawn_with(network, intercept, |shipped| shipped)
+}
+
+pub fn spawn_with(
+    network: &Network,
+    intercept: &[&str],
+    edit: impl Fn(String) -> String,
+) -> Sidecar {
     let site = crate::site();
     let corefile = [
         include_str!("../../../deploy/transparent/Corefile"),
         include_str!("../../../deploy/transparent/api-names.conf"),
     ];
     for (name, text) in ["Corefile", "api-names.conf"].into_iter().zip(corefile) {
-        let text = text.replace("/node/etc/hosts", "hosts").replace("/tmp/", "");
+        let text = site
+            .expand(&edit(text.into()))
+            .replace("/node/etc/hosts", "hosts")
+            .replace("/tmp/", "");
         site.files.write(name, text.replace(":9254", &site.http.to_string()));
     }
     site.files.write("hosts", "");
@@ -40,11 +51,16 @@ fn spawn(network: &Network, intercept: &[&str]) -> Sidecar {
     Sidecar { process: Process::spawn(&mut serve), site }
 }
 
-fn start(network: &Network) -> Sidecar {
-    let server = spawn(network, &["kube-system/kube-dns"]);
+pub fn start(network: &Network) -> Sidecar {
+    start_with(network, |shipped| shipped)
+}
+
+pub fn start_with(network: &Network, edit: impl Fn(String) -> String) -> Sidecar {
+    let server = spawn_with(network, &["kube-system/kube-dns"], edit);
     wait_until("the Service", || {
         server.control(&["status"]).status.success() && status(&server)["trouble"].is_null()
     });
+    wait_until("service_watch", || server.metric("sidecar_dns_service_watch_synced", &[]) == 1.0);
     server
 }
 

@@ -101,7 +101,7 @@ impl Inventory {
                 return self.remember_apiserver();
             }
             Change::Applied(new) => [held.slices.insert(new.name.clone(), new.clone()), Some(new)],
-            Change::Deleted { name } => [held.slices.remove(&name), None],
+            Change::Deleted(gone) => [held.slices.remove(&gone.name), None],
         };
         // Remembering reads every slice, which an event about some other slice must not cost.
         let names = self.apiserver_names();

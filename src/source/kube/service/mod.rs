@@ -97,8 +97,8 @@ impl ServiceWatch {
         let slices = watcher::Config::default().labels(&format!("{SERVICE_LABEL}={name}"));
         let mut tasks = JoinSet::new();
         let (specs, endpoints) = (Specs(shared.clone()), Slices(shared.clone()));
-        tasks.spawn(watch::follow(namespace.clone(), service, server.clone(), specs));
-        tasks.spawn(watch::follow(namespace.clone(), slices, server, endpoints));
+        tasks.spawn(watch::follow(Some(namespace.clone()), service, server.clone(), specs));
+        tasks.spawn(watch::follow(Some(namespace.clone()), slices, server, endpoints));
         Self { shared, _tasks: tasks }
     }
 

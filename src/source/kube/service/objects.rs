@@ -93,7 +93,7 @@ impl Objects {
         self.spec = match change {
             Change::Listed(mut specs) => specs.pop(),
             Change::Applied(spec) => Some(spec),
-            Change::Deleted { .. } => None,
+            Change::Deleted(_) => None,
         };
     }
 
@@ -103,7 +103,7 @@ impl Objects {
                 self.slices = slices.into_iter().map(|slice| (slice.name.clone(), slice)).collect();
             }
             Change::Applied(slice) => _ = self.slices.insert(slice.name.clone(), slice),
-            Change::Deleted { name } => _ = self.slices.remove(&name),
+            Change::Deleted(slice) => _ = self.slices.remove(&slice.name),
         }
     }
 

@@ -107,27 +107,53 @@ impl Network {
 
     /// Returns once both pods get its answers through kube-proxy.
     pub fn start_coredns(&mut self) {
-        let corefile = format!(
-            ". {{
-                kubernetes cluster.local in-addr.arpa ip6.arpa {{
-                    kubeconfig {} testbed
-                    fallthrough in-addr.arpa ip6.arpa
-                }}
-                rewrite name alias.example.net {SERVICE_NAME}
-                forward . {UPSTREAM}
-                cache 30
-            }}",
-            self.cluster.admin_kubeconfig().display()
-        );
-        let corefile = self.cluster.files.write("coredns.conf", corefile);
-        let mut coredns = Pod::named("coredns").command("coredns");
-        self.coredns = Some(Process::spawn(coredns.arg("-conf").arg(corefile)));
+        self.coredns = Some(self.spawn_coredns("coredns", "", "cache 30"));
         for pod in [&self.bridged, &self.routed] {
             for server in [CLUSTER_DNS, CLUSTER_DNS_V6, UPSTREAM_SERVICE] {
                 wait_for(&format!("CoreDNS at {server}"), POD_PATIENCE, || {
                     (lookup(pod, server, SERVICE_NAME)? == [CLUSTER_DNS]).then_some(())
                 });
             }
+        }
+    }
+
+    /// `options` are for its `kubernetes`, and `directives` for its block.
+    pub fn spawn_coredns(&self, pod: &str, options: &str, directives: &str) -> Process {
+        let corefile = format!(
+            ". {{
+                kubernetes cluster.local in-addr.arpa ip6.arpa {{
+                    kubeconfig {} testbed
+                    fallthrough in-addr.arpa ip6.arpa
+                    {options}
+                }}
+                rewrite name alias.example.net {SERVICE_NAME}
+                forward . {UPSTREAM}
+                {directives}
+            }}",
+            self.cluster.admin_kubeconfig().display()
+        );
+        let corefile = self.cluster.files.write(&format!("{pod}.conf"), corefile);
+        Process::spawn(Pod::named(pod).command("coredns").arg("-conf").arg(corefile))
+    }
+
+    /// A pod on the bridge, at 203.0.113.HOST.
+    pub fn add_pod(&self, name: &str, host: u8) -> Pod {
+        add_pod(name, &BRIDGE, host);
+        ip(&format!("link set veth-{name} master pods"));
+        Pod::named(name)
+    }
+
+    /// Makes these pods on the bridge the endpoints of `kube-dns`.
+    pub fn set_replicas(&self, hosts: &[u8]) {
+        for (index, family) in ["ipv4", "ipv6"].into_iter().enumerate() {
+            let endpoints: Vec<_> = hosts
+                .iter()
+                .map(|&it| json!({ "addresses": [BRIDGE.addresses(it)[index]] }))
+                .collect();
+            let path = format!(
+                "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices/kube-dns-{family}"
+            );
+            self.cluster.call("PATCH", &path, &json!({ "endpoints": endpoints }));
         }
     }
 
@@ -198,7 +224,7 @@ fn add_service(cluster: &Cluster, name: &str, addresses: [&str; 2]) {
     for (family, address) in ["IPv4", "IPv6"].into_iter().zip(BRIDGE.addresses(COREDNS)) {
         let labels = json!({ "kubernetes.io/service-name": name });
         let slice = json!({
-            "metadata": { "generateName": format!("{name}-"), "labels": labels },
+            "metadata": { "name": format!("{name}-{}", family.to_lowercase()), "labels": labels },
             "addressType": family,
             "endpoints": [{ "addresses": [address] }],
             "ports": ports,

@@ -1,0 +1,230 @@
+//! Which answers a change of a Service outdates, for `service_watch`.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::{Duration, Instant};
+
+use foldhash::quality::RandomState;
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+
+use crate::corefile::Zones;
+use crate::wire::{Answer, NameRef, RecordType, Sections};
+
+/// In seconds, while changes would go unseen.
+const UNWATCHED_TTL: u32 = 5;
+/// For CoreDNS to hear of a change too, and for its rounding of TTLs.
+const SLACK: Duration = Duration::from_secs(2);
+/// The TTL of most clusters. Changes are remembered for this long even before an answer has shown it.
+const USUAL_TTL: u32 = 30;
+const MAX_TTL: u32 = 3600;
+
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+
+/// A Service or a namespace. A clash of hashes only ends an answer early.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Subject(u32);
+
+impl Subject {
+    pub fn new(namespace: &[u8], service: Option<&[u8]>) -> Self {
+        Self(HASHER.hash_one((namespace, service)) as u32)
+    }
+
+    /// For `NAMESPACE.svc.ZONE`, and for names at and below `SERVICE.NAMESPACE.svc.ZONE`.
+    fn of(name: NameRef<'_>, zones: &Zones) -> Option<Self> {
+        let depth = name.labels().count() - zones.closest(name)?.view().labels().count();
+        let label = |from_zone: usize| name.labels().nth(depth.checked_sub(from_zone)?);
+        label(1).filter(|it| *it == b"svc")?;
+        Some(Self::new(label(2)?, label(3)))
+    }
+}
+
+/// Those that one answer is about.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Subjects {
+    #[default]
+    None,
+    Few([Subject; 2]),
+    Many,
+}
+
+impl Subjects {
+    fn with(self, new: Subject) -> Self {
+        match self {
+            Self::None => Self::Few([new; 2]),
+            Self::Few(known) if known.contains(&new) => self,
+            Self::Few([first, second]) if first == second => Self::Few([first, new]),
+            _ => Self::Many,
+        }
+    }
+
+    pub fn meet(self, changed: &HashSet<Subject>) -> bool {
+        match self {
+            Self::None => false,
+            Self::Few(few) => few.iter().any(|it| changed.contains(it)),
+            Self::Many => true,
+        }
+    }
+}
+
+pub enum Outdated {
+    /// Answers about these are wrong, and must go.
+    These(HashSet<Subject>),
+    /// Changes may have been missed. All answers about Services expire, but may still be served stale.
+    All,
+}
+
+/// Keeps answers.
+pub trait Holder: Send + Sync {
+    fn forget(&self, outdated: &Outdated);
+}
+
+/// What has changed lately in one cluster. Nothing is stored for any other Service.
+#[derive(Default)]
+pub struct Changes {
+    state: Mutex<State>,
+    holders: Mutex<Vec<Weak<dyn Holder>>>,
+}
+
+#[derive(Default)]
+struct State {
+    is_watched: bool,
+    changed: HashMap<Subject, Instant>,
+    /// Those that the holders have yet to hear of.
+    untold: HashSet<Subject>,
+    longest_ttl: u32,
+}
+
+impl State {
+    /// A replica's own cache may give the old answer for a whole TTL.
+    fn is_unsettled(&self, subject: &Subject, now: Instant) -> bool {
+        let pause = Duration::from_secs(self.longest_ttl.into()) + SLACK;
+        self.changed.get(subject).is_some_and(|changed| now < *changed + pause)
+    }
+}
+
+impl Changes {
+    pub fn add_holder(&self, holder: Weak<dyn Holder>) {
+        let mut holders = self.holders.lock();
+        holders.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&holder));
+        holders.push(holder);
+    }
+
+    pub fn note(&self, subject: Subject, now: Instant) {
+        let mut state = self.state.lock();
+        state.changed.insert(subject, now);
+        state.untold.insert(subject);
+    }
+
+    /// It reads all that they hold, so changes are told in batches.
+    pub fn tell_holders(&self, now: Instant) {
+        let untold = {
+            let mut state = self.state.lock();
+            let memory = Duration::from_secs(state.longest_ttl.max(USUAL_TTL).into()) + SLACK;
+            state.changed.retain(|_, changed| now < *changed + memory);
+            let kept = state.changed.len();
+            state.changed.shrink_to(2 * kept);
+            std::mem::take(&mut state.untold)
+        };
+        if !untold.is_empty() {
+            self.tell(&Outdated::These(untold));
+        }
+    }
+
+    pub fn set_watched(&self, is_watched: bool) {
+        if std::mem::replace(&mut self.state.lock().is_watched, is_watched) && !is_watched {
+            self.expire_all();
+        }
+    }
+
+    pub fn expire_all(&self) {
+        self.tell(&Outdated::All);
+    }
+
+    fn tell(&self, outdated: &Outdated) {
+        let holders = self.holders.lock().clone();
+        holders.iter().filter_map(Weak::upgrade).for_each(|holder| holder.forget(outdated));
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.state.lock().is_watched
+    }
+
+    pub fn lately_changed(&self) -> usize {
+        self.state.lock().changed.len()
+    }
+}
+
+/// One block's `service_watch`.
+pub struct Freshness {
+    pub zones: Zones,
+    pub changes: Arc<Changes>,
+}
+
+impl Freshness {
+    pub(super) fn subjects(&self, name: NameRef<'_>, answer: Answer<'_>) -> Subjects {
+        let subject = |name: NameRef<'_>| Subject::of(name, &self.zones);
+        let has_targets = answer.types().any(|it| !matches!(it, RecordType::A | RecordType::AAAA));
+        let records = has_targets.then(|| Sections::decode(name, answer)).flatten();
+        let targets =
+            records.iter().flat_map(|it| &it.answer).filter_map(|it| subject(it.target()?.view()));
+        targets.chain(subject(name)).fold(Subjects::None, Subjects::with)
+    }
+
+    /// For how many seconds at most such an answer may be kept.
+    pub(super) fn limit(
+        &self,
+        name: NameRef<'_>,
+        answer: Answer<'_>,
+        subjects: Subjects,
+        now: Instant,
+    ) -> u32 {
+        // An event does not say which addresses a Service has.
+        if name.is_reverse() && answer.counts.answer == 0 {
+            return 0;
+        } else if subjects == Subjects::None {
+            return u32::MAX;
+        }
+        let mut state = self.changes.state.lock();
+        state.longest_ttl = state.longest_ttl.max(answer.least_ttl().unwrap_or(0).min(MAX_TTL));
+        match subjects {
+            Subjects::Few(few) if few.iter().any(|it| state.is_unsettled(it, now)) => 0,
+            Subjects::Few(_) if state.is_watched => u32::MAX,
+            _ => UNWATCHED_TTL,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::directive::testing::name;
+
+    #[test]
+    fn a_name_is_about_its_service_or_its_namespace() {
+        let zones = Zones(vec![name("c.local")]);
+        let (web, shop) = (Subject::new(b"shop", Some(b"web")), Subject::new(b"shop", None));
+        for (text, expected) in [
+            ("web.shop.svc.c.local", Some(web)),
+            ("_http._tcp.web.shop.svc.c.local", Some(web)),
+            ("shop.svc.c.local", Some(shop)),
+            ("svc.c.local", None),
+            ("c.local", None),
+            ("192-0-2-1.shop.pod.c.local", None),
+            ("web.shop.svc.other.local", None),
+        ] {
+            assert_eq!(Subject::of(name(text).view(), &zones), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_change_is_forgotten_once_no_cache_can_have_the_old_answer() {
+        let (changes, start) = (Changes::default(), Instant::now());
+        changes.note(Subject::new(b"shop", None), start);
+        let counts = [31, 32].map(|seconds| {
+            changes.tell_holders(start + Duration::from_secs(seconds));
+            changes.lately_changed()
+        });
+        assert_eq!(counts, [1, 0]);
+    }
+}

@@ -1,0 +1,200 @@
+//! Hears of every Service that changes, for `service_watch`. It reads only metadata, and lists nothing.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::core::{NamespaceResourceScope, PartialObjectMeta};
+use kube::runtime::watcher::Config;
+use kube::{Resource, ResourceExt};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::api::ApiServer;
+use super::login::Login;
+use super::slice::SERVICE_LABEL;
+use super::watch::{self, Change, Subscriber, WatchState};
+use super::{LocalNames, unblock};
+use crate::cache::{Changes, Subject};
+use crate::source::Kubeconfig;
+
+/// Only a headless Service's endpoints are in DNS. A hand-made slice may not say whether its Service is.
+const SLICES: [&str; 2] = [
+    "service.kubernetes.io/headless",
+    "!service.kubernetes.io/headless,endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io",
+];
+/// Between two passes over the caches.
+const BATCH_TIME: Duration = Duration::from_millis(150);
+/// To renew a watch takes less, and loses no event.
+const HARMLESS_GAP: Duration = Duration::from_millis(200);
+const IDLE_PAUSE: Duration = Duration::from_secs(10);
+
+/// Watches until it is dropped.
+pub struct ChangeWatch {
+    pub kubeconfig: Option<Kubeconfig>,
+    shared: Arc<Shared>,
+    _tasks: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct Shared {
+    changes: Arc<Changes>,
+    watches: Mutex<[Progress; 1 + SLICES.len()]>,
+    wake: Notify,
+}
+
+struct Progress {
+    closed_since: Option<Instant>,
+    trouble: Option<String>,
+    /// It has begun anew, as after a 410.
+    has_skipped: bool,
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self {
+            closed_since: Some(Instant::now() - HARMLESS_GAP),
+            trouble: None,
+            has_skipped: false,
+        }
+    }
+}
+
+impl ChangeWatch {
+    /// Runs on the current runtime, and never waits for the network.
+    pub fn start(kubeconfig: Option<Kubeconfig>, local_names: LocalNames) -> Self {
+        let server = Arc::new(ApiServer::new(Login::new(kubeconfig.clone()), local_names, None));
+        let (shared, mut tasks) = (Arc::<Shared>::default(), JoinSet::new());
+        let services = Events::<Service> { shared: shared.clone(), index: 0, kind: PhantomData };
+        tasks.spawn(watch::follow(None, Config::default(), server.clone(), services));
+        for (index, labels) in (1..).zip(SLICES) {
+            let slices =
+                Events::<EndpointSlice> { shared: shared.clone(), index, kind: PhantomData };
+            tasks.spawn(watch::follow(
+                None,
+                Config::default().labels(labels),
+                server.clone(),
+                slices,
+            ));
+        }
+        tasks.spawn(shared.clone().tell_holders());
+        Self { kubeconfig, shared, _tasks: tasks }
+    }
+
+    pub fn changes(&self) -> &Arc<Changes> {
+        &self.shared.changes
+    }
+
+    /// Why changes go unseen.
+    pub fn trouble(&self) -> Option<String> {
+        let cause = self.shared.watches.lock().iter().find_map(|it| it.trouble.clone());
+        cause
+            .or_else(|| (!self.changes().is_watched()).then(|| "waiting for the API server".into()))
+    }
+}
+
+impl Shared {
+    async fn tell_holders(self: Arc<Self>) {
+        loop {
+            let (gap, has_skipped) = {
+                let mut watches = self.watches.lock();
+                let gap = watches.iter().filter_map(|it| Some(it.closed_since?.elapsed())).max();
+                (
+                    gap,
+                    watches
+                        .iter_mut()
+                        .fold(false, |any, it| any | std::mem::take(&mut it.has_skipped)),
+                )
+            };
+            let changes = self.changes.clone();
+            unblock(move || {
+                changes.tell_holders(Instant::now());
+                if has_skipped {
+                    changes.expire_all();
+                }
+                changes
+                    .set_watched(gap.is_none_or(|gap| gap < HARMLESS_GAP && changes.is_watched()));
+            })
+            .await;
+            sleep(BATCH_TIME).await;
+            if gap.is_none() || !self.changes.is_watched() {
+                let _ = timeout(IDLE_PAUSE, self.wake.notified()).await;
+            }
+        }
+    }
+}
+
+struct Events<K> {
+    shared: Arc<Shared>,
+    index: usize,
+    kind: PhantomData<K>,
+}
+
+impl<K> Subscriber for Events<K>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + std::fmt::Debug
+        + Send
+        + Sync
+        + 'static,
+{
+    type Object = PartialObjectMeta<K>;
+    type Kept = PartialObjectMeta<K>;
+    const NEEDS_ALL: bool = false;
+
+    fn note_gap(&self) {
+        self.shared.watches.lock()[self.index].closed_since.get_or_insert_with(Instant::now);
+        self.shared.wake.notify_one();
+    }
+
+    async fn apply(&self, change: Change<Self::Kept>) {
+        match change {
+            Change::Listed(_) => self.shared.watches.lock()[self.index].has_skipped = true,
+            Change::Applied(object) | Change::Deleted(object) => {
+                let (namespace, is_service) =
+                    (object.namespace().unwrap_or_default(), self.index == 0);
+                let name = if is_service {
+                    object.metadata.name.as_ref()
+                } else {
+                    object.labels().get(SERVICE_LABEL)
+                };
+                // In DNS, a namespace exists if it has a Service.
+                let subjects = name
+                    .map(|it| Some(it.as_bytes()))
+                    .into_iter()
+                    .chain(is_service.then_some(None));
+                subjects.for_each(|it| {
+                    self.shared.changes.note(Subject::new(namespace.as_bytes(), it), Instant::now())
+                });
+            }
+        }
+        self.shared.wake.notify_one();
+    }
+
+    async fn set_state(&self, state: WatchState) {
+        let mut watches = self.shared.watches.lock();
+        let had_trouble = watches.iter().any(|it| it.trouble.is_some());
+        let own = &mut watches[self.index];
+        match state {
+            WatchState::Failing(cause) => {
+                if !had_trouble {
+                    warn!(
+                        "service_watch: {cause}; Services' names are kept for 5 s at most until that ends"
+                    );
+                }
+                own.trouble = Some(cause);
+            }
+            _ => (own.closed_since, own.trouble) = (None, None),
+        }
+        if had_trouble && watches.iter().all(|it| it.trouble.is_none()) {
+            info!("service_watch is in sync again");
+        }
+        self.shared.wake.notify_one();
+    }
+}
