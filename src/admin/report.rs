@@ -48,7 +48,7 @@ pub enum Watch {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum TailLine {
-    Query(QueryReport),
+    Query(Box<QueryReport>),
     Gap { dropped: u64 },
 }
 

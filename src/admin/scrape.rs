@@ -39,13 +39,14 @@ pub(super) fn render(instance: &Instance) -> String {
         help: "Whether the Corefile was rejected, and an older one is in service.",
     };
     page.gauge(family, &[], instance.rejected_reload.lock().is_some().into());
-    if let Some((client, rate)) = FLOODS.busiest(Instant::now()) {
-        let family = Family {
-            name: "sidecar_dns_busiest_client_misses",
-            help: "Queries a second that no cache answered, of the client with the most.",
-        };
-        page.gauge(family, &[("client", &client.to_string())], rate);
-    }
+    let busiest = FLOODS.busiest(Instant::now());
+    let (client, rate) =
+        busiest.map(|(client, rate)| (client.to_string(), rate)).unwrap_or_default();
+    let family = Family {
+        name: "sidecar_dns_busiest_client_misses",
+        help: "Queries a second that no cache answered, of the client with the most.",
+    };
+    page.gauge(family, &[("client", &client)], rate);
     if let Some(watch) = service.service_watch() {
         let family = Family {
             name: "sidecar_dns_service_watch_synced",

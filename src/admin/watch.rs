@@ -67,7 +67,7 @@ fn serve(
             let reader = Reader::new(stream, filter, kernel_cache);
             reader.read_for(span.unwrap_or(Duration::MAX), |events| {
                 for Seen { event, answer } in events {
-                    out.send(Some(TailLine::Query(event.report(answer))))?;
+                    out.send(Some(TailLine::Query(event.report(answer).into())))?;
                 }
                 if let dropped @ 1.. = reader.subscription.take_dropped() {
                     out.send(Some(TailLine::Gap { dropped }))?;

@@ -186,7 +186,9 @@ impl Freshness {
             return u32::MAX;
         }
         let mut state = self.changes.state.lock();
-        state.longest_ttl = state.longest_ttl.max(answer.least_ttl().unwrap_or(0).min(MAX_TTL));
+        if self.zones.contains(name) {
+            state.longest_ttl = state.longest_ttl.max(answer.least_ttl().unwrap_or(0).min(MAX_TTL));
+        }
         match subjects {
             Subjects::Few(few) if few.iter().any(|it| state.is_unsettled(it, now)) => 0,
             Subjects::Few(_) if state.is_watched => u32::MAX,

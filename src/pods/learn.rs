@@ -10,7 +10,7 @@ use super::frame::Datagram;
 use super::layout::{Event, monotonic_ns};
 use super::observe::{self, Summary};
 use super::pod::{Flow, MAX_OUTSTANDING, Origin, Pending, Purpose};
-use super::retry::Tries;
+use super::retry::{Tries, between};
 use super::state::State;
 use super::view::{RoutePlan, View};
 use crate::cache::{Lifetime, Subjects};
@@ -23,6 +23,8 @@ use crate::wire::{
 
 /// glibc's wait for a reply. A later one finds the client gone.
 const MAX_WAIT: Duration = Duration::from_secs(5);
+/// For our own queries, of which many go to a dead replica.
+const MAX_OWN_WAIT: Duration = Duration::from_secs(1);
 /// Bounds how long the kernel gives our own answers for a server that hangs, and how long an unused one takes room.
 const MAX_LOCAL_LIFE: Duration = Duration::from_secs(30);
 
@@ -64,11 +66,13 @@ impl State {
         }
         let (pod, flow) =
             (self.pods.get_mut(&origin.pod)?, Flow::new(origin.client, origin.server, packet)?);
-        if purpose.is_own() {
+        let count =
+            |is_own| pod.pending.values().filter(|it| it.purpose.is_own() == is_own).count();
+        if pod.pending.len() >= MAX_OUTSTANDING && count(purpose.is_own()) >= MAX_OUTSTANDING {
+            return None;
+        } else if purpose.is_own() {
             let key: [u8; _] = transmute!(flow.own_query(origin.pod));
             self.own_queries.insert(key, 0, 0).ok()?;
-        } else if pod.pending.len() >= MAX_OUTSTANDING {
-            return None;
         } else if view.is_intercepted {
             self.outage.note_query(&mut pod.contact, origin.time_ns);
             pod.retries.earn();
@@ -203,8 +207,10 @@ impl State {
 
     pub fn forget_lost_queries(&mut self) {
         let now_ns = monotonic_ns();
-        let is_lost =
-            |it: &Pending| now_ns.saturating_sub(it.origin.time_ns) > MAX_WAIT.as_nanos() as u64;
+        let is_lost = |it: &Pending| {
+            between(it.origin.time_ns, now_ns)
+                > if it.purpose.is_own() { MAX_OWN_WAIT } else { MAX_WAIT }
+        };
         let lost =
             self.pods.values_mut().flat_map(|pod| pod.pending.extract_if(|_, it| is_lost(it)));
         for (flow, Pending { origin, query, purpose, .. }) in lost.collect::<Vec<_>>() {

@@ -151,7 +151,9 @@ impl PodCache {
     /// From now on all queries pass. Those that were handed over are still served.
     pub async fn stop_taking(self: &Arc<Self>) {
         {
-            let _no_heartbeat_meanwhile = self.state.lock();
+            // Under the lock, so that no heartbeat comes meanwhile.
+            let mut state = self.state.lock();
+            state.stop_steering();
             self.is_stopping.store(true, Relaxed);
             self.shared.alive_until_ns.store(0, SeqCst);
         }

@@ -37,6 +37,10 @@ pub struct Contact {
 }
 
 impl Contact {
+    pub fn is_silent(&self) -> bool {
+        self.silent_since_ns.is_some()
+    }
+
     pub fn is_recent(&self, now_ns: u64) -> bool {
         self.was_answered
             && self.silent_since_ns.is_none_or(|since| between(since, now_ns) < MAX_SILENCE)
@@ -135,11 +139,7 @@ impl State {
 
     fn end_outage(&mut self) {
         info!("the cluster's DNS answers again");
-        for contact in self.pods.values_mut().map(|pod| &mut pod.contact) {
-            if std::mem::take(&mut contact.gets_stale) {
-                contact.silent_since_ns = None;
-            }
-        }
+        self.pods.values_mut().for_each(|pod| pod.contact.gets_stale = false);
     }
 
     /// For the queries that left before the outage was known.

@@ -16,7 +16,7 @@ use super::retry::{Retries, Tries};
 use super::trust::Trust;
 use crate::sys::bpf;
 
-/// Of each: queries that passed and have no reply yet, and queries that wait in the server.
+/// Of each: queries that passed and have no reply yet, ours in its name, and queries that wait in the server.
 pub const MAX_OUTSTANDING: usize = 256;
 
 pub struct Pod {

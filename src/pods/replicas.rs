@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::PodCache;
+use super::layout::monotonic_ns;
 use super::state::State;
 use crate::source::cluster_domain;
 use crate::upstream::Upstream;
@@ -26,15 +27,24 @@ pub struct Replicas {
     /// By the latest survey.
     good: Vec<SocketAddr>,
     bad: Vec<SocketAddr>,
+    /// Those that have answered a probe in a pod's name, since that survey began.
+    reached_by_pods: Vec<SocketAddr>,
     last_survey: Option<Instant>,
     pause: Duration,
 }
 
 impl Replicas {
-    pub fn set_ready(&mut self, ready: Vec<SocketAddr>) {
+    /// Gives whether they have changed.
+    pub fn set_ready(&mut self, ready: Vec<SocketAddr>) -> bool {
         self.good.retain(|it| ready.contains(it));
         self.bad.retain(|it| ready.contains(it));
-        self.ready = ready;
+        std::mem::replace(&mut self.ready, ready) != self.ready
+    }
+
+    pub fn note_answer_to_pod(&mut self, server: SocketAddr) {
+        if !self.reached_by_pods.contains(&server) {
+            self.reached_by_pods.push(server);
+        }
     }
 
     /// If none answers, the node may just not be allowed to ask.
@@ -78,36 +88,54 @@ impl State {
         };
         (replicas.is_survey_wanted, replicas.last_survey, replicas.pause) =
             (false, Some(Instant::now()), pause);
+        replicas.reached_by_pods.clear();
         // Its upstreams keep the results, for `status` and the metrics.
-        if let Some(forwarder) =
-            self.views.service.forwarders().find(|it| self.views.intercepted.is_all_of(it))
-        {
-            cache.environment.runtime.spawn(survey(cache.clone(), forwarder.upstreams()));
+        let forwarder =
+            self.views.service.forwarders().find(|it| self.views.intercepted.is_all_of(it));
+        let Some(upstreams) = forwarder.map(|it| it.upstreams()) else { return };
+        for unheard in upstreams.iter().filter(|it| it.address.is_replica && !it.has_replied()) {
+            self.probe_as_pod(unheard.address.socket);
         }
+        let patience = PATIENCE.max(self.losses.pace.patience());
+        cache.environment.runtime.spawn(survey(cache.clone(), upstreams, patience));
+    }
+
+    /// CoreDNS may accept only pods, and the node that it runs on. So the silence of one that has never answered
+    /// the node counts only if pods suffer too.
+    fn is_to_blame(&self, upstream: &Upstream) -> bool {
+        let (address, replicas) = (&upstream.address.socket, &self.replicas);
+        let pods_suffer = self.losses.are_recent(monotonic_ns())
+            || self.outage.is_on()
+            || replicas.bad.contains(address);
+        upstream.has_replied()
+            || pods_suffer
+                && !replicas.reached_by_pods.contains(address)
+                && (self.outage.is_on() || !replicas.good.is_empty())
     }
 }
 
-async fn survey(cache: Arc<PodCache>, upstreams: Arc<Vec<Arc<Upstream>>>) {
+async fn survey(cache: Arc<PodCache>, upstreams: Arc<Vec<Arc<Upstream>>>, patience: Duration) {
     let question = Arc::new(Question::probe(cluster_domain(), RecordType::SOA, true));
     let ask = |upstream: &Arc<Upstream>| {
-        let (cache, all) = (cache.clone(), upstreams.clone());
-        // CoreDNS may accept only pods.
-        let blames =
-            move || all.iter().any(|it| it.has_replied()) || cache.state.lock().outage.is_on();
-        timeout(PATIENCE, tokio::spawn(upstream.clone().survey(question.clone(), blames)))
+        let (cache, asked) = (cache.clone(), upstream.clone());
+        let blames = move || cache.state.lock().is_to_blame(&asked);
+        timeout(patience, tokio::spawn(upstream.clone().survey(question.clone(), blames)))
     };
     let results = join_all(upstreams.iter().map(ask)).await;
-    let replicas = &mut cache.state.lock().replicas;
-    let with = |wanted| {
-        let found =
-            upstreams.iter().zip(&results).filter(|(_, it)| matches!(it, Ok(Ok(true))) == wanted);
-        found
-            .map(|(upstream, _)| upstream.address.socket)
-            .filter(|it| replicas.ready.contains(it))
-            .collect()
-    };
-    (replicas.good, replicas.bad) = (with(true), with(false));
-    if replicas.are_mixed() {
-        replicas.pause = SHORTEST_PAUSE;
+    let mut state = cache.state.lock();
+    let ready = upstreams
+        .iter()
+        .zip(results)
+        .filter(|(it, _)| state.replicas.ready.contains(&it.address.socket));
+    let (good, others): (Vec<_>, Vec<_>) =
+        ready.partition(|(_, result)| matches!(result, Ok(Ok(true))));
+    state.replicas.good = good.iter().map(|(it, _)| it.address.socket).collect();
+    state.replicas.bad = others
+        .iter()
+        .filter(|(it, _)| state.is_to_blame(it))
+        .map(|(it, _)| it.address.socket)
+        .collect();
+    if state.replicas.are_mixed() {
+        state.replicas.pause = SHORTEST_PAUSE;
     }
 }

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::layout::{FIRST_OWN_PORT, ID_SIZE, PodSerial, monotonic_ns};
-use super::pod::{Flow, Origin, Pending, Purpose};
+use super::pod::{Flow, Origin, Pending, Pod, Purpose};
 use super::state::State;
 use crate::upstream::Pace;
 use crate::wire::Rcode;
@@ -36,6 +36,8 @@ pub struct Losses {
     pub tries: u64,
     /// Queries whose answer came by a copy.
     pub saved: u64,
+    /// The reply to a copy would no longer reach us.
+    is_stopping: bool,
 }
 
 /// A pod's part.
@@ -44,6 +46,8 @@ pub struct Retries {
     debt: f32,
     /// The last that worked. Behind a Service's address, the same port leads to the same replica.
     path: Option<(Path, u64)>,
+    /// Whether the search for one tries the Service's address next, and not a replica's.
+    tries_service: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -61,7 +65,17 @@ pub struct Tries {
     is_held_back: bool,
 }
 
+impl Losses {
+    pub fn are_recent(&self, now_ns: u64) -> bool {
+        self.last_ns.is_some_and(|last| between(last, now_ns) < LOSS_MEMORY)
+    }
+}
+
 impl Retries {
+    pub fn forget_path(&mut self) {
+        self.path = None;
+    }
+
     pub fn earn(&mut self) {
         self.debt = (self.debt - PER_QUERY).max(0.0);
     }
@@ -71,7 +85,7 @@ impl Pending {
     fn is_due(&self, patience: Duration, is_losing: bool, now_ns: u64) -> bool {
         let wait = match (self.tries.count, is_losing) {
             (0, false) => patience,
-            (0, true) => patience / 2,
+            (0, true) => patience - QUICK,
             (1..QUICK_TRIES, true) => patience / 4,
             (count, true) => patience * (1 << (count - QUICK_TRIES)),
             (count, false) => patience * (1 << count) / 4,
@@ -85,7 +99,7 @@ impl State {
     /// Gives whether any query still waits.
     pub fn ask_again(&mut self) -> bool {
         let (now_ns, patience) = (monotonic_ns(), self.losses.pace.patience());
-        let is_losing = self.losses.last_ns.is_some_and(|last| between(last, now_ns) < LOSS_MEMORY);
+        let is_losing = self.losses.are_recent(now_ns);
         let (mut due, mut is_waiting) = (Vec::new(), false);
         for (&serial, pod) in self.pods.iter().filter(|(_, pod)| !pod.pending.is_empty()) {
             let is_covered = |it: &Pending| {
@@ -106,7 +120,13 @@ impl State {
         due.sort_unstable_by_key(|(tries, ..)| *tries);
         for (tries, pod, flow) in due {
             self.replicas.is_survey_wanted = true;
-            self.try_again(pod, flow, is_losing && tries == 0, now_ns);
+            // A pod whose slow names have used up its budget must still get a first try.
+            self.try_again(
+                pod,
+                flow,
+                if is_losing && tries == 0 { 2.0 * BURST } else { BURST },
+                now_ns,
+            );
         }
         is_waiting
     }
@@ -115,17 +135,18 @@ impl State {
         &mut self,
         serial: PodSerial,
         flow: Flow,
-        is_free: bool,
+        max_debt: f32,
         now_ns: u64,
     ) -> Option<()> {
         let pod = self.pods.get_mut(&serial)?;
         let Pending { origin, tries, .. } = *pod.pending.get(&flow)?;
         if tries.is_held_back {
-            pod.retries.path = None;
+            pod.retries.path.take_if(|(_, worked_ns)| *worked_ns < origin.time_ns);
+            pod.retries.tries_service ^= true;
             return self.release(serial, flow, now_ns);
         }
-        (is_free || pod.retries.debt + 1.0 <= BURST).then_some(())?;
-        pod.retries.debt += f32::from(!is_free);
+        (pod.retries.debt + 1.0 <= max_debt).then_some(())?;
+        pod.retries.debt += 1.0;
         pod.pending.get_mut(&flow)?.tries =
             Tries { count: tries.count + 1, last_ns: now_ns, is_held_back: false };
         self.losses.tries += 1;
@@ -163,16 +184,32 @@ impl State {
     /// would be too late where the dead one refuses, since the pod hears of that at once.
     pub fn steer(&mut self, origin: &Origin, query: &[u8]) -> Option<()> {
         let (flow, now_ns) = (Flow::new(origin.client, origin.server, query)?, monotonic_ns());
-        let is_intercepted = self.views.get(origin.view)?.is_intercepted;
-        (is_intercepted
-            && self.replicas.are_mixed()
-            && self.pods.get(&origin.pod)?.contact.is_recent(now_ns))
-        .then_some(())?;
-        let path = self
-            .known_path(origin, now_ns)
-            .or_else(|| self.replicas.good(flow.server).map(new_path))?;
+        let Pod { contact, retries, .. } = self.pods.get(&origin.pod)?;
+        let is_needed = self.replicas.are_mixed() && self.views.get(origin.view)?.is_intercepted;
+        (is_needed
+            && !self.losses.is_stopping
+            && contact.is_recent(now_ns)
+            && retries.debt < BURST)
+            .then_some(())?;
+        let server = if retries.tries_service && !self.replicas.is_bad(flow.server) {
+            Some(flow.server)
+        } else {
+            self.replicas.good(flow.server)
+        };
+        let path = self.known_path(origin, now_ns).or(server.map(new_path))?;
         self.pods.get_mut(&origin.pod)?.pending.get_mut(&flow)?.tries.is_held_back = true;
         self.send_copy(origin.pod, flow, path)
+    }
+
+    pub fn stop_steering(&mut self) {
+        self.losses.is_stopping = true;
+        let pods = self.pods.iter();
+        for (pod, flow) in pods
+            .flat_map(|(&serial, pod)| pod.pending.keys().map(move |&flow| (serial, flow)))
+            .collect::<Vec<_>>()
+        {
+            self.release(pod, flow, monotonic_ns());
+        }
     }
 
     /// Sends a query that was held back.
@@ -180,6 +217,7 @@ impl State {
         let pod = self.pods.get_mut(&serial)?;
         pod.pending.get_mut(&flow).filter(|it| it.tries.is_held_back)?.tries =
             Tries { last_ns: now_ns, ..Tries::default() };
+        pod.retries.debt += 1.0;
         let Pending { origin, query, .. } = &pod.pending[&flow];
         pod.send_query(origin, query);
         Some(())
@@ -189,8 +227,9 @@ impl State {
     pub fn note_answer(&mut self, sent: &Origin, rcode: Rcode, purpose: Purpose, now_ns: u64) {
         self.outage.note_reply(self.pods.get_mut(&sent.pod).map(|pod| &mut pod.contact), now_ns);
         self.replicas.is_survey_wanted |= !rcode.is_conclusive();
-        if purpose != Purpose::Probe {
-            self.losses.pace.note(between(sent.time_ns, now_ns));
+        match purpose {
+            Purpose::Probe => self.replicas.note_answer_to_pod(sent.server.address),
+            _ => self.losses.pace.note(between(sent.time_ns, now_ns)),
         }
     }
 

@@ -3,6 +3,7 @@
 //! Any reply that the pod gets is proof. When there has been none lately, we ask in its name.
 
 use std::cmp::Reverse;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -95,9 +96,19 @@ impl State {
         }
     }
 
+    pub fn probe_as_pod(&mut self, server: SocketAddr) {
+        let mut askers = self.latest_askers().into_iter();
+        if let Some(mut origin) = askers.find(|it| it.server.address.is_ipv4() == server.is_ipv4())
+        {
+            origin.server.address = server;
+            self.send_probe(origin);
+        }
+    }
+
     /// Those that were answered before come first, and then those that asked last.
     fn latest_askers(&self) -> Vec<Origin> {
-        let is_trusted = |pod: &Pod| pod.trust.values().any(|it| it.is_trusted);
+        let is_trusted =
+            |pod: &Pod| (pod.trust.values().any(|it| it.is_trusted), !pod.contact.is_silent());
         let mut askers: Vec<_> =
             self.pods.values().filter_map(|pod| Some((is_trusted(pod), pod.last_query?))).collect();
         askers.sort_by_key(|(is_trusted, origin)| Reverse((*is_trusted, origin.time_ns)));

@@ -40,10 +40,13 @@ pub async fn run(cache: Arc<PodCache>, events: AsyncFd<OwnedFd>) {
                 state.views.refresh();
                 let ready = state.views.intercepted.ready_endpoints();
                 state.outage.has_no_endpoint = ready.as_ref().is_some_and(Vec::is_empty);
-                state.replicas.set_ready(ready.unwrap_or_default());
+                if state.replicas.set_ready(ready.unwrap_or_default()) {
+                    state.pods.values_mut().for_each(|pod| pod.retries.forget_path());
+                }
             }
-            // A query whose reply is still in the ring would look lost.
-            if count < BATCH && rescue.is_due() && !cache.is_stopping.load(Relaxed) {
+            // A query whose reply is still in the ring would look lost, but a flood must not hold up the others.
+            rescue.interval = if count < BATCH { BUSY_PAUSE } else { IDLE_PAUSE };
+            if rescue.is_due() && !cache.is_stopping.load(Relaxed) {
                 is_waiting = state.ask_again();
                 state.survey_if_due(&cache);
                 state.look_for_outage(&cache);

@@ -82,11 +82,8 @@ fn fire_for_a_flood_a_missing_cache_and_a_missing_watch_on_a_real_run() {
     let mut names = (0..).map(|number| format!("n{number}.example"));
     let mut flood =
         || names.by_ref().take(300).for_each(|name| drop(server.ask(&name, RecordType::A)));
-    let (page, start) =
-        (|| http::get(server.site.http, "/metrics").body, std::time::Instant::now());
-    while !page().contains("busiest_client")
-        || server.metric("sidecar_dns_busiest_client_misses", &[]) <= 250.0
-    {
+    let start = std::time::Instant::now();
+    while server.metric("sidecar_dns_busiest_client_misses", &[]) <= 250.0 {
         assert!(start.elapsed() < 3 * PATIENCE, "no flood was seen");
         flood();
     }
@@ -113,9 +110,8 @@ fn use_only_metrics_that_the_server_exports() {
 
     let words = include_str!("../../deploy/alerts/rules.yaml").split([' ', '(', ')', '[', '\n']);
     // These take more than a server on loopback. `on_call::prometheus` checks them too.
-    let needs_more = |word: &str| {
-        ["_address_", "_kernel_", "_busiest_", "_service_"].iter().any(|it| word.contains(it))
-    };
+    let needs_more =
+        |word: &str| ["_address_", "_kernel_", "_service_"].iter().any(|it| word.contains(it));
     let is_ours = |word: &&str| word.starts_with("sidecar_dns_") && !needs_more(word);
     let metrics: Vec<_> = words.filter(is_ours).collect();
     assert!(!metrics.is_empty());

@@ -5,16 +5,17 @@ use std::time::Duration;
 const SHORTEST: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(2);
 
-/// The times of the latest replies. One slow name among quick ones changes nothing.
+/// The times of the latest replies. One slow name's A and AAAA records change nothing.
 #[derive(Default)]
-pub struct Pace([Duration; 2]);
+pub struct Pace([Duration; 4]);
 
 impl Pace {
     pub fn note(&mut self, took: Duration) {
-        self.0 = [self.0[1], took];
+        self.0.rotate_left(1);
+        self.0[3] = took;
     }
 
     pub fn patience(&self) -> Duration {
-        (2 * self.0[0].min(self.0[1])).clamp(SHORTEST, LONGEST)
+        (2 * self.0.into_iter().fold(LONGEST, Duration::min)).clamp(SHORTEST, LONGEST)
     }
 }

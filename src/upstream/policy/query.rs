@@ -75,8 +75,10 @@ impl<'a, U: HasStanding> Query<'a, U> {
         };
         query.ask_next_by(now);
         let interval = plan.settings.health_check.interval;
-        for index in usize::from(!plan.settings.fail_fast)..upstreams.len() {
-            if upstreams[index].standing(|it| it.health.claim_trial(interval, now)) {
+        for (index, upstream) in
+            upstreams.iter().enumerate().skip((!plan.settings.fail_fast).into())
+        {
+            if upstream.standing(|it| it.health.claim_trial(interval, now)) {
                 query.send(index, query.first_way(index, Level::AsSent), Kind::Trial);
             }
         }

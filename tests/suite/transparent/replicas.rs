@@ -201,3 +201,30 @@ fn forward_follows_the_replicas_and_starts_without_the_api_server() {
         all_answered(&start(&network));
     });
 }
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nsenter etcd kube-apiserver kube-proxy nft"]
+fn a_replica_that_accepts_only_pods_is_not_called_bad() {
+    isolated(|| {
+        let mut network = Network::start(ProxyMode::Nftables);
+        let replicas = scripted_replicas(&mut network);
+        nft(
+            "table ip policy { chain node { type filter hook output priority 0; ip daddr 203.0.113.54 drop; }; }",
+        );
+        let (server, socket) = (start(&network), || client(&network.routed, CLUSTER_DNS));
+        for replica in &replicas {
+            replica
+                .set_script(|it| if it.name() == "slow.example." { slow(it) } else { answer(it) });
+        }
+        let surveys = || server.metric("coredns_proxy_request_duration_seconds_count", &[]);
+        wait_until("three surveys", || {
+            ask_new_names(4, socket);
+            ask(&socket(), &query("slow.example"));
+            surveys() >= 3.0
+        });
+        assert!(state(&server, SECOND).iter().all(|it| it == "healthy"));
+        replicas[1].forget();
+        ask_new_names(40, socket);
+        assert!(replicas[1].received().len() > 5);
+    });
+}
