@@ -8,7 +8,11 @@
 {{- define "sidecar-dns.addDefaults" -}}
 {{- $cache := dict "size" 9984 "ttl" 30 "denialSize" 9984 "denialTTL" 5 }}
 {{- $defaults := dict "stub" (dict "enabled" false) "cache" $cache "outsideNames" "cluster" }}
-{{- $_ := merge .Values $defaults (dict "dnsService" "kube-system/kube-dns" "netnsDir" "/var/run/netns") }}
+{{- $_ := merge .Values $defaults (dict "dnsService" "kube-system/kube-dns" "netnsDir" "/run/netns") }}
+{{- /* `merge` would take false for absent. */}}
+{{- range list "serviceWatch" "podNames" }}
+{{- $_ := set $.Values . (hasKey $.Values . | ternary (get $.Values .) true) }}
+{{- end }}
 {{- end }}
 
 {{/* Takes root and a template's name, and runs that for each workload: the mode's, and a stub beside it. */}}

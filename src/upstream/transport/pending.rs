@@ -21,11 +21,16 @@ pub(super) struct Pending(Mutex<State>);
 struct State {
     waiters: HashMap<u16, Waiter>,
     closed: Option<Fault>,
-    has_answered: bool,
+    sent: u64,
+    /// The highest number among the queries that were answered, or zero.
+    newest_answered: u64,
+    has_reordered: bool,
 }
 
 /// Stays until its [`PendingReply`] is dropped, so that its ID is not given out again before that.
 struct Waiter {
+    /// Its place in the order of sending, from one.
+    number: u64,
     question: Arc<Question>,
     used_edns: bool,
     sender: Option<oneshot::Sender<AttemptResult>>,
@@ -50,12 +55,14 @@ impl Pending {
         if state.waiters.len() >= MAX_WAITERS {
             return Err(Fault::Busy);
         }
-        let Request { question, form, .. } = request;
+        state.sent += 1;
+        let (Request { question, form, .. }, number) = (request, state.sent);
         let id = loop {
             let id = rand::random();
             if let hash_map::Entry::Vacant(slot) = state.waiters.entry(id) {
                 slot.insert(Waiter {
                     question: question.clone(),
+                    number,
                     used_edns: form.edns_size.is_some(),
                     sender: Some(sender),
                     room: None,
@@ -78,7 +85,9 @@ impl Pending {
             outcome => {
                 waiter.finish(outcome.map_err(Fault::from));
                 waiter.room = room;
-                state.has_answered = true;
+                let number = waiter.number;
+                state.has_reordered |= number < state.newest_answered;
+                state.newest_answered = state.newest_answered.max(number);
             }
         }
     }
@@ -103,7 +112,12 @@ impl Pending {
     }
 
     pub fn has_answered(&self) -> bool {
-        self.0.lock().has_answered
+        self.0.lock().newest_answered > 0
+    }
+
+    /// Whether a reply came after that to a later query, which a peer that works in turn cannot do.
+    pub fn has_reordered(&self) -> bool {
+        self.0.lock().has_reordered
     }
 }
 

@@ -1,7 +1,8 @@
 //! The pool of TCP or TLS connections to one upstream (RFC 7766 section 6.2).
 //!
 //! Many servers, CoreDNS among them, answer a connection's queries one by one, so a slow name would hold up
-//! those behind it. A query therefore has a connection to itself, unless there are too many.
+//! those behind it. A query therefore has a connection to itself, unless there are too many or the upstream
+//! has shown that it answers out of order.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,6 +20,8 @@ use crate::metrics::PoolMetrics;
 
 /// For all upstreams of one `forward`.
 const MAX_CONNECTIONS: usize = 1024;
+/// Queries on one connection to an upstream that answers out of order, before another is opened.
+const MAX_SHARING: usize = 64;
 /// A client with this many queries in flight gets none of the last connections.
 const HEAVY_LOAD: usize = 32;
 
@@ -35,6 +38,7 @@ struct State {
     /// Longest idle first.
     idle: VecDeque<Arc<Connection>>,
     busy: Vec<Busy>,
+    answers_out_of_order: bool,
 }
 
 struct Busy {
@@ -97,18 +101,32 @@ impl StreamPool {
         let reserve = limit / 8;
         let is_heavy = client_load >= HEAVY_LOAD.min(reserve);
         let state = &mut *self.state.lock();
-        if state.busy.len() >= limit - if is_heavy { reserve } else { 0 } {
-            let open =
-                state.busy.iter_mut().filter(|it| !it.is_retired && (it.is_heavy || !is_heavy));
-            let busy =
-                open.filter(|it| self.is_usable(&it.connection)).min_by_key(|it| it.queries)?;
-            self.metrics.hits.inc();
-            busy.queries += 1;
-            return Some(busy.connection.clone());
-        }
+        let is_full = state.busy.len() >= limit - if is_heavy { reserve } else { 0 };
         let mut newest_first = std::iter::from_fn(|| state.idle.pop_back());
-        let idle =
-            if wants_new_connection { None } else { newest_first.find(|it| self.is_usable(it)) };
+        let idle = if is_full || wants_new_connection {
+            None
+        } else {
+            newest_first.find(|it| self.is_usable(it))
+        };
+        // With every connection gone, another server may have the address by now.
+        state.answers_out_of_order &= idle.is_some() || !state.busy.is_empty();
+        if is_full || idle.is_none() && state.answers_out_of_order && !wants_new_connection {
+            let has_room = |it: &Busy| {
+                if is_full { it.is_heavy || !is_heavy } else { it.queries < MAX_SHARING }
+            };
+            let open = state
+                .busy
+                .iter_mut()
+                .filter(|it| !it.is_retired && has_room(it) && self.is_usable(&it.connection));
+            if let Some(busy) = open.min_by_key(|it| it.queries) {
+                self.metrics.hits.inc();
+                busy.queries += 1;
+                return Some(busy.connection.clone());
+            }
+        }
+        if is_full {
+            return None;
+        }
         let connection = idle.inspect(|_| self.metrics.hits.inc()).unwrap_or_else(|| {
             self.metrics.misses.inc();
             if state.idle.len() + state.busy.len() >= limit {
@@ -133,6 +151,7 @@ impl Drop for Lease<'_> {
         let state = &mut *self.pool.state.lock();
         let is_ours = |busy: &Busy| Arc::ptr_eq(&busy.connection, &self.connection);
         let Some(index) = state.busy.iter().rposition(is_ours) else { return };
+        state.answers_out_of_order |= self.connection.pending.has_reordered();
         let busy = &mut state.busy[index];
         busy.queries -= 1;
         busy.is_retired |= !self.was_answered;

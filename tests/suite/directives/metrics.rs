@@ -58,7 +58,7 @@ fn page_of_templates_and_dns64() -> String {
 fn page_of_a_node() -> String {
     add_address("192.0.2.53");
     let site = site();
-    site.write_corefile(&Site::root_block("bind 192.0.2.53\nsearch_shortcut cluster.local"));
+    site.write_corefile(&Site::root_block("bind 192.0.2.53\nsearch_shortcut cluster.local\ncache\nservice_watch {\nkubeconfig absent\n}"));
     let mut serve = site.serve_command();
     let server = site.start_with(serve.args(["--kernel-cache", "veth*"]));
     server.process.wait_for_log(" serves ");

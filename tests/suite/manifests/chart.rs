@@ -286,7 +286,18 @@ fn the_transparent_mode_needs_no_value_and_may_bring_a_stub_of_its_own() {
         "{TRANSPARENT},updateStrategy.type=OnDelete,netnsDir=/run/docker/netns"
     ));
     let kinds = Vec::from_iter(objects.iter().map(|object| &object["kind"]));
-    assert_eq!(kinds, ["ServiceAccount", "Role", "RoleBinding", "DaemonSet"]);
+    assert_eq!(
+        kinds,
+        ["ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "DaemonSet"]
+    );
+    let least =
+        json!(checkout.template(&format!("{TRANSPARENT},serviceWatch=false,podNames=false")))
+            .to_string();
+    assert!(
+        ["ClusterRole", "service_watch", "DAC_OVERRIDE", "/var/lib/cni"]
+            .iter()
+            .all(|it| !least.contains(it))
+    );
     assert_eq!(
         find(&objects, "DaemonSet")["spec"]["updateStrategy"],
         json!({ "type": "OnDelete" })
@@ -312,7 +323,7 @@ fn values_that_an_installed_release_lacks_get_their_defaults() {
     let whole = [STUB, TAKEOVER, DAEMONSET].map(|base| checkout.template(base));
     let mut values = objects(include_str!("../../../deploy/chart/values.yaml")).remove(0);
     for key in
-        "stub dnsService outsideNames cache netnsDir updateStrategy seLinuxOptions appArmorProfile"
+        "stub dnsService outsideNames cache netnsDir updateStrategy seLinuxOptions appArmorProfile serviceWatch podNames"
             .split(' ')
     {
         values.as_object_mut().unwrap().remove(key).expect(key);

@@ -21,7 +21,8 @@ fn glibc_musl_go_and_dig_get_our_names_and_their_repeats_from_the_kernel() {
             let output = command.args(arguments).env("GODEBUG", "netdns=go").output().unwrap();
             String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
         };
-        let clients: [(&str, &dyn Fn(&str) -> String); 4] = [
+        type Resolver<'a> = &'a dyn Fn(&str) -> String;
+        let clients: [(&str, Resolver<'_>); 4] = [
             ("glibc", &|name| with(pod.command("getent"), &["ahosts", name])),
             ("musl", &|name| with(pod.command("env"), &[musl.to_str().unwrap(), name])),
             // Its error names the address that it could not reach.
