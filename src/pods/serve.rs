@@ -12,7 +12,7 @@ use super::learn::{Answered, author_of};
 use super::pod::{Origin, Purpose};
 use super::state::State;
 use super::trust::Verdict;
-use super::view::View;
+use super::view::{RoutePlan, View};
 use crate::chain::{Driver, LocalOnly, Reply, Step};
 use crate::node::probe::cluster_domain;
 use crate::traffic::{self, Event};
@@ -137,7 +137,7 @@ impl State {
         let has_failed = |reply: &Reply| {
             matches!(reply.rcode, Rcode::SERVFAIL | Rcode::REFUSED)
                 && !plan.means_errors_of(reply.plugin)
-                || is_unfounded_denial(query.name(), reply)
+                || is_unfounded_denial(plan, query.name(), reply)
         };
         if matches!(&step, Step::Reply(reply) if has_failed(reply)) {
             return Err(Purpose::Observe);
@@ -177,17 +177,22 @@ impl State {
     }
 }
 
-/// An upstream that does not know the cluster's domain denies all its names, and gives another zone's SOA.
-fn is_unfounded_denial(name: NameRef<'_>, reply: &Reply) -> bool {
-    let is_in_cluster = |name: NameRef<'_>| name.is_within(cluster_domain().view());
-    let lacks_its_soa = |it: Sections| {
-        it.answer.is_empty()
-            && !it.authority.iter().any(|record| is_in_cluster(record.owner.view()))
-    };
-    reply.is_relayed
-        && reply.rcode == Rcode::NXDOMAIN
-        && is_in_cluster(name)
-        && Sections::decode(name, reply.answer()).is_none_or(lacks_its_soa)
+/// Whether the denial comes from one who cannot know: an upstream that lacks the cluster's domain, or a file
+/// that was given all of it, or the root.
+fn is_unfounded_denial(plan: &RoutePlan, name: NameRef<'_>, reply: &Reply) -> bool {
+    if reply.rcode != Rcode::NXDOMAIN {
+        return false;
+    }
+    let cluster = cluster_domain();
+    let sections = Sections::decode(name, reply.answer()).unwrap_or_default();
+    let mut zones = sections.authority.iter().map(|record| record.owner.view());
+    if reply.is_relayed {
+        name.is_within(cluster.view())
+            && sections.answer.is_empty()
+            && !zones.any(|zone| zone.is_within(cluster.view()))
+    } else {
+        !plan.means_errors_of(reply.plugin) && zones.any(|zone| cluster.view().is_within(zone))
+    }
 }
 
 impl Waiting {

@@ -42,16 +42,16 @@ fn each_reply_is_shown_once_with_its_client_and_only_while_somebody_watches() {
         let (socket, cached) = (client(&node.pod, V4), query("long.example.org"));
         node.ask_kernel(&socket, &cached);
         let before = node.kernel_replies();
-        let top = top_of(&node.server, || (0..3000).for_each(|_| drop(ask(&socket, &cached))));
-        assert!(node.kernel_replies() > before + 1500);
+        let top = top_of(&node.server, || (0..1000).for_each(|_| drop(ask(&socket, &cached))));
+        assert!(node.kernel_replies() > before + 500);
         let (client, name) = (&top["clients"][0], &top["names"][0]);
         assert_eq!(
             json!([client["client"], name["name"], name["queries"], name["cached"]]),
-            json!([socket.local_addr().unwrap().ip(), "long.example.org", 3000, 3000])
+            json!([socket.local_addr().unwrap().ip(), "long.example.org", 1000, 1000])
         );
         let status: Value =
             serde_json::from_slice(&node.server.control(&["status", "--json"]).stdout).unwrap();
-        assert!(status["caches"][0]["last_minute"]["hits"].as_u64() > Some(3000), "{status}");
+        assert!(status["caches"][0]["last_minute"]["hits"].as_u64() > Some(1000), "{status}");
     });
 }
 

@@ -30,7 +30,7 @@ fn the_intercepted_address_gets_no_socket_and_failed_reloads_cost_nothing() {
         assert!(reloads(""));
         // Our own address may come later.
         add_address(LOCAL_IP);
-        assert!(dns::is_answering((dns_address(LOCAL_IP).ip(), 5300).into()));
+        wait_until("an answer", || dns::is_answering((dns_address(LOCAL_IP).ip(), 5300).into()));
         assert_eq!(run(command("ss").args(["-Hlntu", "src", CLUSTER_DNS])), "");
     });
 }

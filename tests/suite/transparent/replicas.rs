@@ -109,12 +109,15 @@ fn a_pod_that_tries_once_loses_nothing_to_a_dead_replica_which_is_named() {
         second.kill();
         all_answered(100);
         nft(
-            "table ip policy { chain pods { type filter hook prerouting priority -200; iifname veth-routed ip daddr 203.0.113.0/25 drop; }; }",
+            "table ip network_policy { chain pods { type filter hook prerouting priority -200; iifname veth-routed ip daddr 203.0.113.0/25 drop; }; }",
         );
-        nft("add rule ip policy pods ip saddr 203.0.113.54 icmp type destination-unreachable drop");
+        nft(
+            "add rule ip network_policy pods ip saddr 203.0.113.54 icmp type destination-unreachable drop",
+        );
         all_answered(100);
 
         // kube-proxy rejects all queries to a Service without endpoints.
+        server.control(&["flush"]);
         let denial = query("absent.default.svc.cluster.local");
         [query(SERVICE_NAME), denial.clone()].iter().for_each(|it| drop(ask(&socket(), it)));
         network.set_replicas(&[]);
@@ -209,7 +212,7 @@ fn a_replica_that_accepts_only_pods_is_not_called_bad() {
         let mut network = Network::start(ProxyMode::Nftables);
         let replicas = scripted_replicas(&mut network);
         nft(
-            "table ip policy { chain node { type filter hook output priority 0; ip daddr 203.0.113.54 drop; }; }",
+            "table ip network_policy { chain node { type filter hook output priority 0; ip daddr 203.0.113.54 drop; }; }",
         );
         let (server, socket) = (start(&network), || client(&network.routed, CLUSTER_DNS));
         for replica in &replicas {
