@@ -119,12 +119,14 @@ fn a_pod_that_tries_once_loses_nothing_to_a_dead_replica_which_is_named() {
         // kube-proxy rejects all queries to a Service without endpoints.
         server.control(&["flush"]);
         let denial = query("absent.default.svc.cluster.local");
-        [query(SERVICE_NAME), denial.clone()].iter().for_each(|it| drop(ask(&socket(), it)));
+        // Not kube-dns's own name: its slice is hand-made, so a change of it ends that entry.
+        let known = query("kubernetes.default.svc.cluster.local");
+        [known.clone(), denial.clone()].iter().for_each(|it| drop(ask(&socket(), it)));
         network.set_replicas(&[]);
         wait_until("the outage", || {
             status(&server)["outage"] == true && status(&server)["entries"] == 0
         });
-        assert_eq!(dns::answers(&ask(&socket(), &query(SERVICE_NAME))), [CLUSTER_DNS]);
+        assert_eq!(dns::answers(&ask(&socket(), &known)), ["198.51.100.1"]);
         assert_eq!(ask(&socket(), &denial).metadata.response_code, ResponseCode::NXDomain);
         network.set_replicas(&HOSTS[..1]);
         wait_until("its end", || status(&server)["outage"] == false);
