@@ -1,8 +1,6 @@
 //! Micro-benchmarks of a hit: its steps, and the whole for each kind of answer. An argument picks those with
 //! it in their name.
 
-mod tables;
-
 use std::hint::black_box;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -75,9 +73,6 @@ fn main() {
     let queries: Vec<_> =
         packets.iter().map(|packet| Query::parse(packet).expect("a plain query")).collect();
     let (known, absent) = queries.split_at(NAMES as usize);
-    if is_chosen("table") {
-        tables::compare(known);
-    }
 
     let hosts = files.write("hosts", lines(|name, address| format!("{address} {name}\n")));
     let hosts = format!("hosts {} k8s.local", hosts.display());

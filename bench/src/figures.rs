@@ -31,6 +31,10 @@ pub enum Work {
     Watch,
     Churn,
     Scale,
+    Zone,
+    /// Measured in the rounds of `Zone`.
+    #[value(skip)]
+    ZoneAsHosts,
 }
 
 impl Work {
@@ -61,6 +65,8 @@ impl Work {
             Self::Watch => "With a watch running",
             Self::Churn => "300 events among 10,000 slices",
             Self::Scale => "Large hosts files",
+            Self::Zone => "A zone of 100,000 records",
+            Self::ZoneAsHosts => "The same names in a hosts file",
         }
     }
 

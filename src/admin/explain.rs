@@ -16,7 +16,7 @@ use crate::pods::PodCache;
 use crate::wire::{
     Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType, ResourceRecord,
 };
-use crate::zone::file::record::data_text;
+use crate::zone::file::data_text;
 
 /// One explanation for each block that some listener would give the name to.
 pub(super) fn explain(

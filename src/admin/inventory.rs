@@ -118,7 +118,7 @@ fn count_served(service: &Service, feeds: &[&Arc<Feed>]) -> Vec<usize> {
     let place = |feed: &Arc<Feed>| feeds.iter().position(|known| Arc::ptr_eq(known, feed));
     let mut hashes = vec![Vec::new(); feeds.len()];
     for block in &service.blocks {
-        let zones = block.config.zones();
+        let zones = &block.config.zones;
         if let Some(sources) = &block.engines.sources {
             sources.for_each_record(
                 false,
@@ -133,8 +133,8 @@ fn count_served(service: &Service, feeds: &[&Arc<Feed>]) -> Vec<usize> {
         for source in &block.engines.zone_files {
             let zone = source.zone();
             let (Some(place), Some(zone)) = (place(&source.feed), &*zone) else { continue };
-            let served = zone.records.iter().filter(|it| zones.contains(it.record.owner.view()));
-            hashes[place].extend(served.map(|it| hasher.hash_one((&it.record, &it.file, it.line))));
+            let served = zone.records().filter(|(owner, _)| zones.contains(*owner));
+            hashes[place].extend(served.map(|it| hasher.hash_one(it)));
         }
     }
     let count_distinct = |mut hashes: Vec<u64>| {
@@ -148,7 +148,7 @@ fn count_served(service: &Service, feeds: &[&Arc<Feed>]) -> Vec<usize> {
 pub(super) fn served_records(service: &Service, zone: NameRef<'_>) -> Vec<RecordReport> {
     let mut list = Vec::new();
     for block in &service.blocks {
-        let zones = block.config.zones();
+        let zones = &block.config.zones;
         let is_wanted = |name: NameRef<'_>| name.is_within(zone) && zones.contains(name);
         if let Some(sources) = &block.engines.sources {
             list.extend(sources.records(false, |record| is_wanted(record.name)));

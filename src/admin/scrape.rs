@@ -2,14 +2,14 @@
 
 use std::sync::atomic::Ordering;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Instant, SystemTime};
 
 use super::Instance;
+use crate::files::ORPHANED;
 use crate::metrics::{FLOODS, Family, Page};
 use crate::pipeline::{Block, Service};
 use crate::source::SourceKind;
-use crate::source::hosts::ORPHANED;
 use crate::upstream::HealthState;
 use crate::{directive, traffic};
 
@@ -254,10 +254,13 @@ fn upstreams(page: &mut Page, service: &Service) {
 fn directives(page: &mut Page, block: &Block) {
     let help = "Always 1, for each directive of each block.";
     let family = Family { name: "coredns_plugin_enabled", help };
+    let mut servers = HashSet::new();
     for (_, route) in &block.routes {
         for name in block.config.names() {
             page.gauge(family, &[&route.labels.all()[..], &[("name", name)]].concat(), 1.0);
         }
-        route.chain.stages.iter().for_each(|stage| stage.handler.scrape(page, &route.labels));
+        if servers.insert(&route.labels.server) {
+            route.chain.stages.iter().for_each(|stage| stage.handler.scrape(page, &route.labels));
+        }
     }
 }

@@ -2,12 +2,21 @@
 
 use std::fmt::Display;
 
-use crate::admin::without_repeats;
+use indexmap::IndexSet;
+
 use crate::pipeline::Block;
 use crate::upstream::Target;
+use crate::wire::NameRef;
+
+const MAX_LISTED: usize = 20;
 
 fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    without_repeats(items.into_iter().map(|item| item.to_string()).collect()).join(", ")
+    let texts: IndexSet<_> = items.into_iter().map(|item| item.to_string()).collect();
+    let shown = Vec::from_iter(texts.iter().take(MAX_LISTED).map(String::as_str)).join(", ");
+    match texts.len().saturating_sub(MAX_LISTED) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
 }
 
 pub(super) fn describe(block: &Block) -> String {
@@ -19,7 +28,7 @@ pub(super) fn describe(block: &Block) -> String {
         let feed = binding.feed();
         clauses.push(format!(
             "{} from {} {}",
-            list(&binding.scope.patterns),
+            list(binding.scope.patterns()),
             feed.kind.as_str(),
             feed.label
         ));
@@ -29,11 +38,10 @@ pub(super) fn describe(block: &Block) -> String {
     }
     for forwarder in block.forwarders() {
         let settings = &forwarder.plan.settings;
-        let names = match &settings.from.0[..] {
-            [zone] if zone.view().is_root() => {
-                if clauses.is_empty() { "everything" } else { "the rest" }.to_owned()
-            }
-            zones => list(zones),
+        let names = match settings.from.only() {
+            Some(NameRef::ROOT) if clauses.is_empty() => "everything".into(),
+            Some(NameRef::ROOT) => "the rest".into(),
+            _ => list(settings.from.iter()),
         };
         let mut clause = format!("{names} to {}", list(&settings.targets));
         if settings.targets.iter().any(|target| matches!(target, Target::ResolvConf(_))) {
@@ -47,9 +55,9 @@ pub(super) fn describe(block: &Block) -> String {
     if config.forwards.is_empty() {
         clauses.push("nothing is forwarded".into());
     }
-    let zones = match &config.zones().0[..] {
-        [zone] if zone.view().is_root() => String::new(),
-        zones => format!(" {}", list(zones)),
+    let zones = match config.zones.only() {
+        Some(NameRef::ROOT) => String::new(),
+        _ => format!(" {}", list(config.zones.iter())),
     };
     format!(
         "sidecar-dns {} serves{zones} on {addresses}: {}",

@@ -111,13 +111,12 @@ fn probes(service: &Service, router: &Router) -> Vec<Probe> {
     for block in &blocks {
         // One zone stands for all of a `forward`'s.
         let first = |it: &Arc<Forwarder>| {
-            it.plan.settings.from.intersection(&block.config.zones()).0.into_iter().next()
+            it.plan.settings.from.intersection(&block.config.zones).iter().next().cloned()
         };
         zones.extend(block.forwarders().filter_map(first).filter(|zone| !zone.view().is_root()));
     }
     let probe = |zone: Name| {
-        let route =
-            router.routes.all().iter().find(|route| zone.view().is_within(route.zone.view()));
+        let route = router.routes.holding(zone.view());
         let serves = |block: &&&Block| {
             block.routes.iter().any(|(_, it)| route.is_some_and(|route| Arc::ptr_eq(it, route)))
         };

@@ -87,7 +87,7 @@ async fn reasons_to_wait(
 /// An upstream at our own address seems to work only because the predecessor still answers there.
 fn forwards_to_itself(service: &Service, router: &Router) -> Option<String> {
     let domain = probe::cluster_domain();
-    let route = router.routes.all().iter().find(|it| domain.view().is_within(it.zone.view()))?;
+    let route = router.routes.holding(domain.view())?;
     let block =
         service.blocks.iter().find(|it| it.routes.iter().any(|(_, it)| Arc::ptr_eq(it, route)))?;
     let forwarder =

@@ -32,7 +32,7 @@ impl Subject {
 
     /// For `NAMESPACE.svc.ZONE`, and for names at and below `SERVICE.NAMESPACE.svc.ZONE`.
     fn of(name: NameRef<'_>, zones: &Zones) -> Option<Self> {
-        let depth = name.labels().count() - zones.closest(name)?.view().labels().count();
+        let depth = name.labels().count() - zones.closest(name)?.1.labels().count();
         let label = |from_zone: usize| name.labels().nth(depth.checked_sub(from_zone)?);
         label(1).filter(|it| *it == b"svc")?;
         Some(Self::new(label(2)?, label(3)))
@@ -204,7 +204,7 @@ mod tests {
 
     #[test]
     fn a_name_is_about_its_service_or_its_namespace() {
-        let zones = Zones(vec![name("c.local")]);
+        let zones = Zones::from_iter([name("c.local")]);
         let (web, shop) = (Subject::new(b"shop", Some(b"web")), Subject::new(b"shop", None));
         for (text, expected) in [
             ("web.shop.svc.c.local", Some(web)),

@@ -3,7 +3,6 @@
 mod entry;
 mod freshness;
 mod lookups;
-mod memo;
 mod settings;
 mod store;
 
@@ -14,7 +13,6 @@ use std::time::{Duration, Instant};
 pub use entry::Entry;
 pub use freshness::{Changes, Freshness, Holder, Outdated, Subject, Subjects};
 pub use lookups::{LookupCounts, Lookups};
-pub use memo::Memo;
 use parking_lot::Mutex;
 pub use settings::{CacheSettings, Prefetch, Refresh, ServeStale, StoreSettings};
 pub use store::{Found, Store};

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 
 use super::{Arrival, Plugin, Reply, Resolution, Route, Routes, Stage, Trace};
 use crate::cache::Cache;
-use crate::wire::{Answer, Lookup, Rcode};
+use crate::wire::{Answer, Flags, Lookup, Rcode, RecordType, Sections};
 
 /// Inner lookups within one another, such as the links of a chain of aliases.
 const MAX_DEPTH: u8 = 8;
@@ -180,6 +180,33 @@ impl<'a> Driver<'a> {
             None | Some(Step::Drop) => self.empty(Rcode::REFUSED),
             Some(step) => step,
         }
+    }
+
+    /// Makes `reply` of `sections`, whose answer ends in an alias, and of what an inner lookup says of its target.
+    pub fn follow_alias(
+        &self,
+        lookup: &Lookup<'_>,
+        mut reply: Reply,
+        mut sections: Sections,
+    ) -> Step {
+        let (name, target) = (lookup.name.to_name(), sections.last_name(lookup.name));
+        let asked = lookup.record_type;
+        self.ask(&Lookup { name: target.view(), ..*lookup }).map(move |found| {
+            let Sections { answer, mut authority, .. } = found.sections(target.view());
+            sections.answer.extend(answer);
+            // A denial is about the last name, and so is its SOA record (RFC 2308 section 2, RFC 6604).
+            if found.rcode.is_conclusive() && !found.answer().has_type(asked) {
+                authority.retain(|record| record.record_type == RecordType::SOA);
+                (sections.authority, sections.additional) = (authority, Vec::new());
+            }
+            // If nobody here serves the target, the client's resolver can look for it.
+            if matches!(found.rcode, Rcode::NXDOMAIN | Rcode::SERVFAIL) {
+                reply.rcode = found.rcode;
+            }
+            reply.flags = reply.flags | found.flags & Flags::TC;
+            reply.is_stale |= found.is_stale;
+            reply.with_sections(name.view(), sections)
+        })
     }
 
     /// As [`Step::map`], for an edit that needs the lookup or the driver.

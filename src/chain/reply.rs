@@ -77,12 +77,16 @@ impl Reply {
 
     /// Replaces any option with this code.
     pub fn set_option(&mut self, code: OptionCode, data: &[u8]) {
+        self.remove_option(code);
+        code.append(data, &mut self.bytes);
+    }
+
+    pub fn remove_option(&mut self, code: OptionCode) {
         if self.bytes.len() > self.options_start {
             let options = self.bytes.split_off(self.options_start);
             let others = OptionCode::split(&options).filter(|option| !code.starts(option));
             self.bytes.extend(others.flatten());
         }
-        code.append(data, &mut self.bytes);
     }
 
     /// The records with their final TTLs. `name` is that of the lookup which this replies to.
@@ -94,7 +98,8 @@ impl Reply {
     }
 
     /// Replaces the records, for a lookup of `name`. Too many for any message make it SERVFAIL.
-    pub fn with_sections(mut self, name: NameRef<'_>, sections: &Sections) -> Self {
+    pub fn with_sections(mut self, name: NameRef<'_>, mut sections: Sections) -> Self {
+        sections.tidy();
         let Some((counts, records)) = sections.encode(name) else {
             return Self::empty(Rcode::SERVFAIL, self.plugin);
         };

@@ -1,16 +1,17 @@
 //! Which block serves a name.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::Chain;
+use crate::corefile::Zones;
 use crate::metrics::RouteLabels;
-use crate::wire::{Class, Lookup, Name, RecordType};
+use crate::wire::{Class, Lookup, Name, NameRef, RecordType};
 
 /// One zone of one block at one address.
 pub struct Route {
     pub zone: Name,
+    pub port: u16,
     pub labels: RouteLabels,
     /// Its place among the block's routes.
     pub index: usize,
@@ -27,26 +28,35 @@ pub struct Misses {
     pub failed: AtomicU64,
 }
 
-/// The routes of one listening address, longest zone first.
-pub struct Routes(Vec<Arc<Route>>);
+/// The routes of one listening address.
+pub struct Routes {
+    all: Vec<Arc<Route>>,
+    /// In the same order.
+    zones: Zones,
+}
 
 impl Routes {
-    pub fn new(mut routes: Vec<Arc<Route>>) -> Self {
-        routes.sort_by_key(|route| Reverse(route.zone.view().wire().len()));
-        Self(routes)
+    /// No two have the same zone.
+    pub fn new(all: Vec<Arc<Route>>) -> Self {
+        Self { zones: all.iter().map(|route| route.zone.clone()).collect(), all }
     }
 
     pub fn all(&self) -> &[Arc<Route>] {
-        &self.0
+        &self.all
+    }
+
+    #[inline]
+    pub fn holding(&self, name: NameRef<'_>) -> Option<&Arc<Route>> {
+        self.zones.closest(name).map(|(index, _)| &self.all[index])
     }
 
     #[inline]
     pub fn find(&self, lookup: &Lookup<'_>) -> Option<&Arc<Route>> {
-        let mut matching = self.0.iter().filter(|route| lookup.name.is_within(route.zone.view()));
-        let longest = matching.next()?;
+        let mut route = self.holding(lookup.name)?;
         // A zone's DS record is its parent's (RFC 4035 section 2.4).
-        let is_parents = lookup.record_type == RecordType::DS && longest.zone.view() == lookup.name;
-        let route = if is_parents { matching.next().unwrap_or(longest) } else { longest };
+        if lookup.record_type == RecordType::DS {
+            route = lookup.name.parent().and_then(|it| self.holding(it)).unwrap_or(route);
+        }
         (lookup.class == Class::IN || route.chain.serves_other_classes).then_some(route)
     }
 }

@@ -1,6 +1,7 @@
 //! One server block, parsed.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -47,8 +48,17 @@ impl BlockConfig {
             return block;
         }
         block.settings.keys = parse_keys(node, default_port, problems);
+        let zones: BTreeSet<_> = block.keys.iter().map(|key| key.zone.clone()).collect();
+        block.settings.zones = zones.into_iter().collect();
         let mut own = Problems::default();
         block.parse_directives(node.children(), &mut own);
+        // Each address has a route for each key.
+        if own
+            .keep(node.count_zones(block.keys.len() * block.bind.len().saturating_sub(1)))
+            .is_none()
+        {
+            block.settings.keys.clear();
+        }
         // What failed to parse is missing from the block, which would set off false alarms.
         if !own.has_errors() && !block.keys.is_empty() {
             block.validate(&mut own);
@@ -84,7 +94,14 @@ fn parse_keys(node: &Node, default_port: u16, problems: &mut Problems) -> Vec<Bl
     if texts.clone().next().is_none() {
         problems.add(node.at.error("this server block has no zone"));
     }
-    let keys =
-        texts.map(|text| BlockKey::parse(text, default_port).map_err(|it| node.at.error(it)));
-    keys.filter_map(|keys| problems.keep(keys)).flatten().collect()
+    let mut keys = Vec::new();
+    for text in texts {
+        let parsed = BlockKey::parse(text, default_port).map_err(|cause| node.at.error(cause));
+        let parsed = problems.keep(parsed).unwrap_or_default();
+        if problems.keep(node.count_zones(parsed.len())).is_none() {
+            return Vec::new();
+        }
+        keys.extend(parsed);
+    }
+    keys
 }

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
+use super::budget::Budget;
 use super::lexer::MAX_WORDS;
 use super::problem::suggestion;
 use super::syntax::{self, Node};
@@ -25,9 +27,10 @@ pub fn expand(
     environment: Variables<'_>,
     problems: &mut Problems,
 ) -> Vec<Node> {
-    let mut expander = Expander { environment, problems, snippets: HashMap::new(), budget: None };
+    let (snippets, budget) = Default::default();
+    let mut expander = Expander { environment, problems, snippets, room: None, budget };
     let nodes = expander.parse(text, file);
-    expander.budget = Some(Size { bytes: MAX_SIZE, words: MAX_WORDS - Size::of(&nodes).words });
+    expander.room = Some(Size { bytes: MAX_SIZE, words: MAX_WORDS - Size::of(&nodes).words });
     expander.expand(braced(nodes), true, 0)
 }
 
@@ -44,13 +47,14 @@ struct Expander<'a> {
     problems: &'a mut Problems,
     snippets: HashMap<String, Vec<Node>>,
     /// What imports may still add. Gone once a limit was passed.
-    budget: Option<Size>,
+    room: Option<Size>,
+    budget: Rc<Budget>,
 }
 
 impl Expander<'_> {
     fn parse(&mut self, text: &str, file: &str) -> Vec<Node> {
         let lines = lexer::lex(text, file, self.environment, self.problems);
-        syntax::parse(lines, self.problems)
+        syntax::parse(lines, &self.budget, self.problems)
     }
 
     fn expand(&mut self, nodes: Vec<Node>, top_level: bool, depth: usize) -> Vec<Node> {
@@ -64,7 +68,7 @@ impl Expander<'_> {
             } else if node.name() != "import" {
                 node.body = node.body.map(|body| self.expand(body, false, depth));
                 expanded.push(node);
-            } else if self.budget.is_some() {
+            } else if self.room.is_some() {
                 let imported = self.import(&node, depth);
                 let imported = self.problems.keep(imported).unwrap_or_default();
                 expanded.extend(self.expand(imported, top_level, depth + 1));
@@ -77,7 +81,7 @@ impl Expander<'_> {
         let pattern = node.single("SNIPPET|FILE|GLOB")?;
         node.no_options()?;
         if depth == MAX_IMPORT_DEPTH {
-            self.budget = None;
+            self.room = None;
             return Err(node.error(format!(
                 "imports go more than {MAX_IMPORT_DEPTH} deep; does one import itself?"
             )));
@@ -105,10 +109,10 @@ impl Expander<'_> {
     }
 
     fn spend(&mut self, node: &Node, size: Size) -> Result<(), Problem> {
-        let left = self.budget.take().unwrap_or_default();
+        let left = self.room.take().unwrap_or_default();
         let bytes = left.bytes.checked_sub(size.bytes + 1);
         let words = left.words.checked_sub(size.words);
-        self.budget = Some(Size {
+        self.room = Some(Size {
             bytes: bytes.ok_or_else(|| node.error("imports add more than 1 MiB"))?,
             words: words.ok_or_else(|| {
                 node.error(format!("with its imports the Corefile has more than {MAX_WORDS} words"))

@@ -3,6 +3,7 @@
 //! Text passes through `lexer` (words), `syntax` (a tree) and `imports` (snippets and files expanded).
 //! Every step reports to the same list of problems and goes on, so that one run shows them all.
 
+mod budget;
 mod imports;
 mod lexer;
 mod placeholders;

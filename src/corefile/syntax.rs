@@ -1,5 +1,8 @@
 //! Lines of words to a tree of server blocks, directives and options.
 
+use std::rc::Rc;
+
+use super::budget::Budget;
 use super::lexer::{Line, Token};
 use super::problem::suggestion;
 use super::{Located, Location, Problem, Problems};
@@ -14,9 +17,10 @@ pub struct Node {
     /// Never empty.
     pub words: Vec<String>,
     pub body: Option<Vec<Node>>,
+    pub(super) budget: Rc<Budget>,
 }
 
-pub(super) fn parse(lines: Vec<Line>, problems: &mut Problems) -> Vec<Node> {
+pub(super) fn parse(lines: Vec<Line>, budget: &Rc<Budget>, problems: &mut Problems) -> Vec<Node> {
     // The nodes of each level that is open. A level's last node owns the next level.
     let mut levels: Vec<Vec<Node>> = vec![Vec::new()];
     let mut continued = false;
@@ -30,7 +34,8 @@ pub(super) fn parse(lines: Vec<Line>, problems: &mut Problems) -> Vec<Node> {
             match (token, level.last_mut()) {
                 (Token::Word(word), Some(node)) if in_node => node.words.push(word),
                 (Token::Word(word), _) => {
-                    level.push(Node { at: at.clone(), words: vec![word], body: None })
+                    let (at, budget) = (at.clone(), budget.clone());
+                    level.push(Node { at, words: vec![word], body: None, budget })
                 }
                 (Token::Open, Some(Node { body: None, .. })) if depth < MAX_DEPTH => {
                     levels.push(Vec::new())

@@ -50,8 +50,16 @@ impl Node {
             let limit = format!("a regular expression may have {MAX_PATTERN_LENGTH} bytes at most");
             return Err(self.error(limit));
         }
-        let regex =
-            RegexBuilder::new(&escape_hyphens(text)).size_limit(MAX_COMPILED_PATTERN).build();
+        self.count_pattern_memory(0)?;
+        // regex-lite does not tell a pattern's size, but the least limit that it fits in does.
+        let (mut builder, mut size) = (RegexBuilder::new(&escape_hyphens(text)), 1 << 10);
+        let mut regex = builder.size_limit(size).build();
+        while regex.is_err() && size < MAX_COMPILED_PATTERN {
+            size *= 2;
+            regex = builder.size_limit(size).build();
+        }
+        // A search takes about as much again for each group.
+        self.count_pattern_memory(size * regex.as_ref().map_or(1, Regex::captures_len))?;
         regex
             .map(Pattern)
             .map_err(|error| self.error(format!("`{text}` is not a regular expression: {error}")))

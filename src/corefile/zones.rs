@@ -1,54 +1,85 @@
 //! Zone arguments.
 
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 use ipnet::IpNet;
 
 use super::{Node, Problem};
 use crate::wire::{Name, NameRef};
 
-/// A set of zones, with everything below them.
+/// Up to this many, to compare each zone is quicker than to hash each ancestor of a name.
+const FEW: usize = 6;
+
+/// A set of zones, with everything below them. It keeps their order.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
-pub struct Zones(pub Vec<Name>);
+pub struct Zones(IndexSet<Name, RandomState>);
+
+impl FromIterator<Name> for Zones {
+    fn from_iter<I: IntoIterator<Item = Name>>(zones: I) -> Self {
+        Self(zones.into_iter().collect())
+    }
+}
 
 impl Zones {
     pub fn everything() -> Self {
-        Self(vec![Name::root()])
+        Self::from_iter([Name::root()])
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Name> {
+        self.0.iter()
+    }
+
+    pub fn add(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn only(&self) -> Option<NameRef<'_>> {
+        self.0.first().filter(|_| self.0.len() == 1).map(Name::view)
     }
 
     #[inline]
     pub fn contains(&self, name: NameRef<'_>) -> bool {
-        self.0.iter().any(|zone| name.is_within(zone.view()))
+        self.closest(name).is_some()
     }
 
-    /// The longest zone that holds `name`.
-    pub fn closest(&self, name: NameRef<'_>) -> Option<&Name> {
-        let holders = self.0.iter().filter(|zone| name.is_within(zone.view()));
-        holders.max_by_key(|zone| zone.view().wire().len())
-    }
-
-    /// Adds the zones of an option such as `fallthrough [ZONES...]`, where none means all.
-    pub fn extend_from(&mut self, option: &Node) -> Result<(), Problem> {
-        self.0.extend(Self::parse(option, &option.arguments(), &Self::everything())?.0);
-        Ok(())
+    /// The longest zone that holds `name`, and its place.
+    #[inline]
+    pub fn closest(&self, name: NameRef<'_>) -> Option<(usize, NameRef<'_>)> {
+        if self.0.len() > FEW {
+            let found = name.ancestry().find_map(|ancestor| self.0.get_full(ancestor.wire()));
+            return found.map(|(index, zone)| (index, zone.view()));
+        }
+        let zones = self.0.iter().map(Name::view).enumerate();
+        zones.filter(|(_, zone)| name.is_within(*zone)).max_by_key(|(_, zone)| zone.wire().len())
     }
 
     /// The zones that lie in both sets.
     pub fn intersection(&self, other: &Self) -> Self {
-        let ours = self.0.iter().filter(|zone| other.contains(zone.view()));
-        let theirs =
-            other.0.iter().filter(|zone| self.contains(zone.view()) && !self.0.contains(zone));
-        Self(ours.chain(theirs).cloned().collect())
+        let ours = self.iter().filter(|zone| other.contains(zone.view()));
+        ours.chain(other.iter().filter(|zone| self.contains(zone.view()))).cloned().collect()
+    }
+
+    /// Those of an option such as `fallthrough [ZONES...]`, where none means all.
+    pub fn of_option(option: &Node) -> Result<Self, Problem> {
+        Self::parse(option, &option.arguments(), &Self::everything())
     }
 
     /// `default` stands in if there are no arguments.
     pub fn parse(node: &Node, texts: &[&str], default: &Self) -> Result<Self, Problem> {
         if texts.is_empty() {
-            return Ok(default.clone());
+            return node.count_zones(default.0.len()).map(|()| default.clone());
         }
-        let mut zones = Vec::new();
+        let mut zones = Self::default();
         for text in texts {
-            zones.extend(zone_names(text).map_err(|cause| node.error(cause))?);
+            let names = zone_names(text).map_err(|cause| node.error(cause))?;
+            node.count_zones(names.len())?;
+            zones.0.extend(names);
         }
-        Ok(Self(zones))
+        Ok(zones)
     }
 }
 

@@ -52,7 +52,7 @@ impl Directive for Acl {
             policies.push(Policy::parse(node, option)?);
             Ok(())
         });
-        Ok(Self { zones: Zones::parse(node, &node.arguments(), &block.zones())?, policies })
+        Ok(Self { zones: Zones::parse(node, &node.arguments(), &block.zones)?, policies })
     }
 
     fn start(all: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
@@ -136,7 +136,7 @@ impl Handler for AccessControl {
     }
 
     fn role(&self) -> Role {
-        Role::Decides(Zones(self.acls.iter().flat_map(|acl| acl.zones.0.clone()).collect()))
+        Role::Decides(self.acls.iter().flat_map(|acl| acl.zones.iter()).cloned().collect())
     }
 
     fn depends_on_client(&self) -> bool {

@@ -1,6 +1,7 @@
 //! A server block's zones and ports, and what its directives tell one another and the server.
 
-use std::collections::BTreeSet;
+use std::cell::LazyCell;
+use std::collections::HashSet;
 use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
@@ -22,6 +23,8 @@ pub struct BlockKey {
 pub struct BlockSettings {
     pub at: Location,
     pub keys: Vec<BlockKey>,
+    /// Those of `keys`, each once.
+    pub zones: Zones,
     /// The directives that can answer, in their order.
     pub answering: Vec<&'static str>,
     /// With port 0. Empty for every address, unless `bind_services` has any.
@@ -81,11 +84,6 @@ pub struct ReloadPoll {
 }
 
 impl BlockSettings {
-    pub fn zones(&self) -> Zones {
-        let zones: BTreeSet<_> = self.keys.iter().map(|key| key.zone.clone()).collect();
-        Zones(zones.into_iter().collect())
-    }
-
     /// Adds to `bind` an address that it lacks.
     pub fn bind_to(&mut self, address: Located<SocketAddr>) {
         if self.bind.iter().all(|bound| bound.value != address.value) {
@@ -123,9 +121,12 @@ impl BlockSettings {
         at: &Location,
         problems: &mut Problems,
     ) {
-        let own = self.zones();
+        // A zone above one of the block's holds some of its names.
+        let above = LazyCell::new(|| -> HashSet<_> {
+            self.zones.iter().flat_map(|zone| zone.view().ancestry()).collect()
+        });
         for zone in zones {
-            if own.intersection(&Zones(vec![zone.clone()])).0.is_empty() {
+            if !self.zones.contains(zone.view()) && !above.contains(&zone.view()) {
                 let message = format!(
                     "`{zone}` is outside this block's zones, so no query for it comes here"
                 );

@@ -64,12 +64,14 @@ impl Handler for Chaos {
         let sections =
             Sections { answer: texts.iter().map(record).collect(), ..Sections::default() };
         Step::Reply(
-            Reply::empty(Rcode::NOERROR, driver.plugin).with_sections(lookup.name, &sections),
+            Reply::empty(Rcode::NOERROR, driver.plugin).with_sections(lookup.name, sections),
         )
     }
 
     fn role(&self) -> Role {
-        Role::Decides(Zones(["bind", "server"].map(|it| it.parse().expect("a valid name")).into()))
+        Role::Decides(Zones::from_iter(
+            ["bind", "server"].map(|it| it.parse().expect("a valid name")),
+        ))
     }
 
     fn depends_on_client(&self) -> bool {

@@ -8,7 +8,7 @@ use super::{BlockSettings, Directive, Startup};
 use crate::chain::{Driver, Handler, PerRoute, Reply, Role, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
 use crate::metrics::{Counter, Family, Series};
-use crate::wire::{Flags, Lookup, NameRef, Rcode, RecordType, ResourceRecord};
+use crate::wire::{Flags, Lookup, Name, NameRef, Rcode, RecordType, ResourceRecord, Sections};
 
 const OPTIONS: &[&str] = &["prefix", "translate_all", "allow_ipv4"];
 /// RFC 6052 section 2.1.
@@ -50,8 +50,8 @@ impl Directive for Dns64 {
 
     /// Several lines add up, as in CoreDNS.
     fn start(all: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
-        let counters = startup.counters(|route| {
-            Counter::new([Series::new(TRANSLATED, &[("server", &route.server)])])
+        let counters = startup.server_counters(|server| {
+            Counter::new([Series::new(TRANSLATED, &[("server", server)])])
         });
         startup.add_handler(Translator {
             prefix: all.iter().rev().find_map(|it| it.prefix).unwrap_or(WELL_KNOWN_PREFIX),
@@ -74,9 +74,54 @@ fn prefix(node: &Node, text: &str) -> Result<Ipv6Net, Problem> {
 /// RFC 6052 section 2.2: the address follows the prefix, but leaves out byte 8.
 fn embed(prefix: Ipv6Net, address: Ipv4Addr) -> Ipv6Addr {
     let mut bytes = prefix.network().octets();
-    let places = (usize::from(prefix.prefix_len() / 8)..).filter(|place| *place != 8);
-    places.zip(address.octets()).for_each(|(place, byte)| bytes[place] = byte);
+    places(prefix).zip(address.octets()).for_each(|(place, byte)| bytes[place] = byte);
     bytes.into()
+}
+
+fn places(prefix: Ipv6Net) -> impl Iterator<Item = usize> {
+    (usize::from(prefix.prefix_len() / 8)..).filter(|place| *place != 8)
+}
+
+/// The IPv4 address within the one whose reverse name this is.
+fn embedded(prefix: Ipv6Net, name: NameRef<'_>) -> Option<Ipv4Addr> {
+    let digits: Vec<_> = name.labels().take(32).flatten().map(|&digit| char::from(digit)).collect();
+    let bytes =
+        u128::from_str_radix(&String::from_iter(digits.iter().rev()), 16).ok()?.to_be_bytes();
+    let octets: Vec<_> = places(prefix).take(4).map(|place| bytes[place]).collect();
+    let address = <[u8; 4]>::try_from(octets).ok()?.into();
+    (Name::reverse(embed(prefix, address).into()).view() == name).then_some(address)
+}
+
+/// RFC 6147 section 5.3.1. An address without a name gets no alias, and goes on as it was asked for.
+fn alias_to_reverse_name(address: Ipv4Addr, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
+    let target = Name::reverse(address.into());
+    let step = driver.ask(&Lookup { name: target.view(), ..*lookup });
+    driver.then(lookup, step, move |mut reply, lookup, driver| {
+        if !reply.answer().has_type(RecordType::PTR) {
+            return driver.next(lookup);
+        }
+        let mut answer = reply.sections(target.view()).answer;
+        let (ttl, data) = (answer[0].ttl, target.view().wire().into());
+        answer.insert(0, ResourceRecord::new(lookup.name, RecordType::CNAME, ttl, data));
+        (reply.flags, reply.is_relayed, reply.plugin) =
+            (reply.flags & Flags::TC, false, driver.plugin);
+        Step::Reply(reply.with_sections(lookup.name, Sections { answer, ..Sections::default() }))
+    })
+}
+
+/// An address such as `::ffff:192.0.2.1` is of no use to a client without IPv4 (RFC 6147 section 5.1.4).
+fn without_mapped_addresses(mut reply: Reply, name: NameRef<'_>) -> Reply {
+    let mapped_prefix = &Ipv4Addr::UNSPECIFIED.to_ipv6_mapped().octets()[..12];
+    // Most replies need not be taken apart.
+    if !reply.answer().records.windows(12).any(|bytes| bytes == mapped_prefix) {
+        return reply;
+    }
+    let mut sections = reply.sections(name);
+    sections
+        .answer
+        .retain(|it| it.record_type != RecordType::AAAA || !it.data.starts_with(mapped_prefix));
+    reply.flags = reply.flags.without(Flags::AD);
+    reply.with_sections(name, sections)
 }
 
 struct Translator {
@@ -88,7 +133,9 @@ struct Translator {
 
 impl Handler for Translator {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
-        if lookup.record_type != RecordType::AAAA {
+        // A client that validates for itself would take our records for forged (RFC 6147 section 5.5).
+        let validates = lookup.dnssec_ok() && lookup.flags.has(Flags::CD);
+        if validates || !matches!(lookup.record_type, RecordType::AAAA | RecordType::PTR) {
             return driver.next(lookup);
         }
         if !self.allow_ipv4 && driver.arrival.client_ip().is_ipv4() {
@@ -96,7 +143,16 @@ impl Handler for Translator {
             return driver.next(lookup);
         }
         let Self { prefix, translate_all, .. } = *self;
-        let step = match driver.next(lookup) {
+        if lookup.record_type == RecordType::PTR {
+            return match embedded(prefix, lookup.name) {
+                Some(address) => alias_to_reverse_name(address, lookup, driver),
+                None => driver.next(lookup),
+            };
+        }
+        let step = driver.then(lookup, driver.next(lookup), |reply, lookup, _| {
+            Step::Reply(without_mapped_addresses(reply, lookup.name))
+        });
+        let step = match step {
             Step::Reply(reply) if !needs_translation(&reply, translate_all) => {
                 return Step::Reply(reply);
             }
@@ -156,7 +212,7 @@ fn translate(mut reply: Reply, name: NameRef<'_>, prefix: Ipv6Net, max_ttl: u32)
         reply.rcode = Rcode::NOERROR;
     }
     (reply.flags, reply.is_relayed) = (reply.flags & Flags::TC, false);
-    reply.with_sections(name, &sections)
+    reply.with_sections(name, sections)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! `endpoints`: answers from Kubernetes EndpointSlices.
 
 use super::{BlockSettings, Directive, Startup, sources};
-use crate::corefile::{Located, Node, Problem, Problems};
+use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::source::{self, Binding, ClusterWatch, ServiceNames};
 use crate::wire::Name;
 use crate::zone::Scope;
@@ -36,7 +36,7 @@ impl Directive for Endpoints {
         node.each_option(problems, |option| {
             match option.name() {
                 "ttl" => scope.ttl = sources::parse_ttl(option)?,
-                "fallthrough" => scope.fallthrough.extend_from(option)?,
+                "fallthrough" => scope.fallthrough = Zones::of_option(option)?,
                 "cluster" => watch.cluster = Some(cluster_name(option)?),
                 "apiserver" => watch
                     .apiserver

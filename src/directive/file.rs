@@ -4,14 +4,17 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexMap;
+use indexmap::map::Entry;
+
 use super::block::OwnedZones;
 use super::{BlockSettings, Directive, Startup};
 use crate::chain::{Driver, Handler, Reply, Resolution, Role, Step, Trace};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::source::{WatchedFile, ZoneFile};
-use crate::wire::{Flags, Lookup, Name, Rcode};
+use crate::wire::{Lookup, Rcode, RecordType};
 use crate::zone::ZonePattern;
-use crate::zone::file::FileZone;
+use crate::zone::file::Outcome;
 
 const OPTIONS: &[&str] = &["reload", "reload_by_mtime", "fallthrough", "upstream"];
 
@@ -19,8 +22,8 @@ const OPTIONS: &[&str] = &["reload", "reload_by_mtime", "fallthrough", "upstream
 pub struct File {
     file: WatchedFile,
     zones: Zones,
-    /// Where NXDOMAIN sends the query on.
-    fallthrough: Zones,
+    /// Where a name without records goes on.
+    fallthrough: Option<Zones>,
 }
 
 impl Directive for File {
@@ -34,21 +37,22 @@ impl Directive for File {
         problems: &mut Problems,
     ) -> Result<Self, Problem> {
         let arguments = node.at_least_one("PATH [ZONES...]")?;
-        let (mut reload, mut fallthrough) = (Some(Duration::from_secs(60)), Zones::default());
+        let (mut reload, mut fallthrough) = (Some(Duration::from_secs(60)), None);
         node.each_option(problems, |option| {
             match option.name() {
                 "reload" => reload = option.duration_unless_zero()?,
-                "fallthrough" => fallthrough.extend_from(option)?,
+                "fallthrough" => fallthrough = Some(Zones::of_option(option)?),
                 // Any change is served, and aliases are always followed.
                 "reload_by_mtime" | "upstream" => {}
                 _ => return Err(node.unknown_option(option, OPTIONS)),
             }
             Ok(())
         });
-        let zones = Zones::parse(node, &arguments[1..], &block.zones())?;
-        block.owned_zones.push(
-            node.locate(OwnedZones { zones: zones.clone(), fallthrough: fallthrough.clone() }),
-        );
+        let zones = Zones::parse(node, &arguments[1..], &block.zones)?;
+        block.owned_zones.push(node.locate(OwnedZones {
+            zones: zones.clone(),
+            fallthrough: fallthrough.clone().unwrap_or_default(),
+        }));
         Ok(Self {
             file: WatchedFile { path: block.root.join(arguments[0]), reload },
             zones,
@@ -58,11 +62,11 @@ impl Directive for File {
 
     fn validate(all: &[Located<Self>], block: &BlockSettings, problems: &mut Problems) {
         for Located { value: Self { file, zones, fallthrough }, at } in all {
-            block.warn_of_outside_zones(&zones.0, at, problems);
+            block.warn_of_outside_zones(zones.iter(), at, problems);
             if file.reload.is_some() && !file.path.exists() {
                 problems.add(at.warning(format!("{} does not exist yet", file.path.display())));
             }
-            if !fallthrough.0.is_empty() && !block.has_answers_after(Self::NAME) {
+            if fallthrough.is_some() && !block.has_answers_after(Self::NAME) {
                 problems.add(at.warning(super::sources::NOTHING_TO_FALL_TO));
             }
         }
@@ -70,52 +74,52 @@ impl Directive for File {
 
     fn check_files(all: &[Located<Self>], problems: &mut Problems) {
         for it in all.iter().filter(|it| it.file.reload.is_none() || it.file.path.exists()) {
-            it.zones
-                .0
-                .iter()
-                .for_each(|zone| problems.add_all(ZoneFile::check(&it.file.path, zone)));
+            it.zones.iter().for_each(|zone| problems.add_all(ZoneFile::check(&it.file.path, zone)));
         }
     }
 
     fn start(all: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
-        let (mut zones, mut problems) = (Vec::<Served>::new(), Problems::default());
+        let (mut sources, mut problems) = (IndexMap::new(), Problems::default());
         // Of two files for one zone the later counts, as in CoreDNS.
         for directive in all.iter().rev() {
-            for origin in &directive.zones.0 {
-                if zones.iter().any(|served| served.source.origin == *origin) {
-                    continue;
-                }
-                match startup.pool.zone_file(&directive.file, origin) {
-                    Ok(source) => {
-                        zones.push(Served { source, fallthrough: directive.fallthrough.clone() })
+            for origin in directive.zones.iter() {
+                if let Entry::Vacant(place) = sources.entry(origin.clone()) {
+                    match startup.pool.zone_file(&directive.file, origin) {
+                        Ok(source) => _ = place.insert(source),
+                        Err(found) => problems.add_all(found),
                     }
-                    Err(found) => problems.add_all(found),
                 }
             }
         }
-        zones.sort_by_key(|served| Reverse(served.source.origin.view().wire().len()));
-        startup.engines.zone_files = zones.iter().map(|served| served.source.clone()).collect();
-        let is_last = !startup.block.has_answers_after(Self::NAME);
-        startup.add_handler(ZoneFiles { zones, is_last });
+        sources.sort_by_key(|origin, _| Reverse(origin.view().wire().len()));
+        startup.engines.zone_files = sources.values().cloned().collect();
+        startup.add_handler(ZoneFiles {
+            zones: sources.keys().cloned().collect(),
+            sources: sources.into_values().collect(),
+            // As in CoreDNS, the last `fallthrough` holds for every `file` of the block.
+            fallthrough: all.iter().rev().find_map(|it| it.fallthrough.clone()).unwrap_or_default(),
+            is_last: !startup.block.has_answers_after(Self::NAME),
+        });
         if problems.has_errors() { Err(problems) } else { Ok(()) }
     }
 }
 
 struct ZoneFiles {
-    /// Longest zone first.
-    zones: Vec<Served>,
-    is_last: bool,
-}
-
-struct Served {
-    source: Arc<ZoneFile>,
+    zones: Zones,
+    /// One for each zone.
+    sources: Vec<Arc<ZoneFile>>,
     fallthrough: Zones,
+    is_last: bool,
 }
 
 impl Handler for ZoneFiles {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
-        let holder = self.zones.iter().find(|it| lookup.name.is_within(it.source.origin.view()));
-        let Some(Served { source, fallthrough }) = holder else {
+        // A zone's DS record is its parent's (RFC 4035 section 2.4).
+        let parent = lookup.name.parent().filter(|_| lookup.record_type == RecordType::DS);
+        let holder = parent
+            .and_then(|it| self.zones.closest(it))
+            .or_else(|| self.zones.closest(lookup.name));
+        let Some(source) = holder.map(|(index, _)| &self.sources[index]) else {
             if !self.is_last {
                 return driver.next(lookup);
             }
@@ -124,29 +128,34 @@ impl Handler for ZoneFiles {
             return driver.empty(Rcode::REFUSED);
         };
         driver.explain(|trace| trace.notes.extend(source.feed.trouble_note()));
-        let Some(zone) = &*source.zone() else {
+        let answered = source.zone().as_ref().map(|zone| {
+            zone.answer(lookup.name, lookup.record_type, |answer, outcome| {
+                (Reply::new(answer, driver.plugin), outcome)
+            })
+        });
+        let Some((reply, outcome)) = answered else {
             return driver
                 .fail(lookup, &format_args!("{} has not been read yet", source.feed.label));
         };
-        let reply = zone.answer(lookup, |answer| Reply::new(answer, driver.plugin));
-        match reply.rcode {
-            Rcode::NXDOMAIN if fallthrough.contains(lookup.name) => return driver.next(lookup),
-            Rcode::SERVFAIL => {
-                return driver
-                    .fail(lookup, &"the name's aliases loop, or its records are too many");
-            }
-            _ => driver.explain(|trace| describe(source, lookup, &reply, trace)),
+        if reply.rcode == Rcode::SERVFAIL {
+            return driver.fail(lookup, &"the name's aliases loop, or its records are too many");
         }
-        if FileZone::ends_in_alias(reply.answer(), lookup.record_type) {
-            return follow_alias(zone.clone(), reply, lookup, driver);
+        if matches!(outcome, Outcome::NoSuchName | Outcome::OnlyDescendants)
+            && reply.answer().counts.answer == 0
+            && self.fallthrough.contains(lookup.name)
+        {
+            return driver.next(lookup);
+        }
+        driver.explain(|trace| describe(source, lookup, outcome, trace));
+        if outcome == Outcome::LeadsOut {
+            let sections = reply.sections(lookup.name);
+            return driver.follow_alias(lookup, reply, sections);
         }
         Step::Reply(reply)
     }
 
     fn role(&self) -> Role {
-        Role::Serves(
-            self.zones.iter().map(|it| ZonePattern::Zone(it.source.origin.clone())).collect(),
-        )
+        Role::Serves(self.zones.iter().cloned().map(ZonePattern::Zone).collect())
     }
 
     fn depends_on_client(&self) -> bool {
@@ -154,44 +163,14 @@ impl Handler for ZoneFiles {
     }
 }
 
-/// Completes an answer whose last alias leads out of the zone.
 #[cold]
-fn follow_alias(
-    zone: Arc<FileZone>,
-    reply: Reply,
-    lookup: &Lookup<'_>,
-    driver: &Driver<'_>,
-) -> Step {
-    let name: Name = lookup.name.to_name();
-    let mut sections = reply.sections(lookup.name);
-    let Some(target) = sections.answer.last().and_then(|alias| alias.target()) else {
-        return Step::Reply(reply);
-    };
-    driver.ask(&Lookup { name: target.view(), ..*lookup }).map(move |found| {
-        let mut reply = reply;
-        let records = found.sections(target.view()).answer;
-        let is_denial =
-            found.rcode == Rcode::NXDOMAIN || found.rcode == Rcode::NOERROR && records.is_empty();
-        sections.authority = if is_denial { &zone.soa } else { &zone.name_servers }.clone();
-        sections.answer.extend(records);
-        // If nobody here serves the target, the client's resolver can look for it.
-        if matches!(found.rcode, Rcode::NXDOMAIN | Rcode::SERVFAIL) {
-            reply.rcode = found.rcode;
-        }
-        reply.flags = reply.flags | found.flags & Flags::TC;
-        reply.with_sections(name.view(), &sections)
-    })
-}
-
-#[cold]
-fn describe(source: &ZoneFile, lookup: &Lookup<'_>, reply: &Reply, trace: &mut Trace) {
+fn describe(source: &ZoneFile, lookup: &Lookup<'_>, outcome: Outcome, trace: &mut Trace) {
     let records = source.records(|name| name == lookup.name);
-    let answer = reply.answer();
-    let verdict = match answer.counts.answer {
-        _ if !answer.flags.has(Flags::AA) => "delegates the name to other servers",
-        0 if answer.rcode == Rcode::NXDOMAIN => "does not have the name",
-        0 => "has the name, but not with this type",
-        _ if records.is_empty() => "has a wildcard that matches the name",
+    let verdict = match outcome {
+        Outcome::Delegated => "delegates the name to other servers",
+        Outcome::NoSuchName => "does not have the name",
+        Outcome::NoSuchType | Outcome::OnlyDescendants => "has the name, but not with this type",
+        _ if records.is_empty() => "has a wildcard or a DNAME that matches the name",
         _ => "has the name",
     };
     let (origin, path) = (&source.origin, &source.feed.label);
@@ -219,7 +198,7 @@ mod tests {
         check_options("file db", parsed::<File>, &[
             ("reload 5s", |it| it.file.reload = Some(seconds(5.0))),
             ("reload 0", |it| it.file.reload = None),
-            ("fallthrough a", |it| it.fallthrough = zones(&["a"])),
+            ("fallthrough a", |it| it.fallthrough = Some(zones(&["a"]))),
             ("reload_by_mtime\nupstream 192.0.2.1", |_| {}),
         ]);
     }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use super::{BlockSettings, Directive, Startup, sources};
-use crate::corefile::{Located, Node, Problem, Problems};
+use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::source::hosts::{self, HostsEntry, hosts_line};
 use crate::source::{Binding, WatchedFile};
 use crate::zone::{Loopback, Origin, Record, Records, Scope};
@@ -85,7 +85,7 @@ impl Hosts {
     fn apply(&mut self, node: &Node, option: &Node) -> Result<(), Problem> {
         match option.name() {
             "ttl" => self.scope.ttl = sources::parse_ttl(option)?,
-            "fallthrough" => self.scope.fallthrough.extend_from(option)?,
+            "fallthrough" => self.scope.fallthrough = Zones::of_option(option)?,
             "fallthrough_unsupported" => self.scope.fallthrough_unsupported = option.flag()?,
             "no_reverse" => self.scope.reverse = !option.flag()?,
             "reload" => self.file.reload = option.duration_unless_zero()?,
@@ -117,9 +117,7 @@ fn parse_loopback(option: &Node) -> Result<Loopback, Problem> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::corefile::Zones;
     use crate::directive::testing::*;
-    use crate::wire::Name;
     use crate::zone::ZonePattern;
 
     #[test]
@@ -128,9 +126,9 @@ mod tests {
         let Hosts { file, scope, loopback, .. } = pick("hosts");
         assert_eq!(file, WatchedFile { path: "/etc/hosts".into(), reload: Some(seconds(5.0)) });
         assert_eq!((scope.ttl, scope.reverse, loopback), (3600, true, Loopback::Keep));
-        assert_eq!(scope.patterns, [ZonePattern::Zone(Name::root())]);
+        assert_eq!(scope.zones, Zones::everything());
         assert_eq!(
-            pick("hosts file *.k8s.local api.internal.*").scope.patterns,
+            Vec::from_iter(pick("hosts file *.k8s.local api.internal.*").scope.patterns()),
             [ZonePattern::Zone(name("k8s.local")), ZonePattern::Prefix(name("api.internal"))]
         );
         #[rustfmt::skip]

@@ -109,7 +109,7 @@ fn reorder(reply: Reply, name: NameRef<'_>, prefer: &[IpNet]) -> Reply {
             }
         }
     }
-    reply.with_sections(name, &sections)
+    reply.with_sections(name, sections)
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

@@ -25,13 +25,13 @@ impl Directive for SearchShortcut {
 
     fn parse(node: &Node, block: &mut BlockSettings, _: &mut Problems) -> Result<Self, Problem> {
         node.no_options()?;
-        let mut zones = Zones::parse(node, &node.arguments(), &block.zones())?;
+        let mut zones = Zones::parse(node, &node.arguments(), &block.zones)?;
         // The plugin denies every ancestor of an address's reverse name.
         let is_reverse = |zone: &Name| zone.view().labels().last() == Some(b"arpa");
         if node.arguments().is_empty() {
-            zones.0.retain(|zone| !is_reverse(zone));
+            zones = zones.iter().filter(|zone| !is_reverse(zone)).cloned().collect();
         }
-        if zones.0.is_empty() || zones.0.iter().any(is_reverse) || zones.contains(NameRef::ROOT) {
+        if zones.is_empty() || zones.iter().any(is_reverse) || zones.contains(NameRef::ROOT) {
             return Err(
                 node.error("name the cluster's domain, as in `search_shortcut cluster.local`")
             );
@@ -41,7 +41,7 @@ impl Directive for SearchShortcut {
 
     fn validate(all: &[Located<Self>], block: &BlockSettings, problems: &mut Problems) {
         let Located { value: Self(zones), at } = &all[0];
-        block.warn_of_outside_zones(&zones.0, at, problems);
+        block.warn_of_outside_zones(zones.iter(), at, problems);
         if block.cache.is_none() || block.forwards.is_empty() {
             problems
                 .add(at.warning("`search_shortcut` has no effect without `cache` and `forward`"));
@@ -50,12 +50,12 @@ impl Directive for SearchShortcut {
 
     fn start(all: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
         let forwards = startup.block.forwards.iter();
-        let forward_zones = forwards.flat_map(|it| it.from.0.iter().chain(&it.except.0)).cloned();
+        let forward_zones = forwards.flat_map(|it| it.from.iter().chain(it.except.iter())).cloned();
         let counters = startup
             .counters(|route| Counter::new([Series::new(DENIALS, &route.all()).shown_at_zero()]));
         startup.add_handler(Shortcut {
             zones: all[0].0.clone(),
-            forward_zones: Zones(forward_zones.collect()),
+            forward_zones: forward_zones.collect(),
             counters,
             runtime: startup.runtime.clone(),
         });
@@ -102,7 +102,9 @@ impl Handler for Shortcut {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
         // A client that validates needs a proof for its own name.
         let zone = self.zones.closest(lookup.name).filter(|_| !lookup.dnssec_ok());
-        let (Some(zone), Some(cache)) = (zone, driver.cache) else { return driver.next(lookup) };
+        let (Some((_, zone)), Some(cache)) = (zone, driver.cache) else {
+            return driver.next(lookup);
+        };
         // Only a reply from an upstream can replace what is stored.
         let own = cache.lookup(lookup, driver.arrival.time);
         if own.is_some_and(|hit| hit.entry.answer.view().rcode != Rcode::NXDOMAIN) {
@@ -110,7 +112,7 @@ impl Handler for Shortcut {
         }
         let forward_zone = self.forward_zones.closest(lookup.name);
         let mut unknown = Vec::new();
-        for ancestor in deciding_ancestors(lookup.name, zone.view()) {
+        for ancestor in deciding_ancestors(lookup.name, zone) {
             if self.forward_zones.closest(ancestor) != forward_zone {
                 continue;
             }
@@ -165,7 +167,7 @@ impl Shortcut {
         let mut sections = reply.sections(ancestor.view());
         sections.authority.retain(|record| record.record_type == RecordType::SOA);
         reply.flags = reply.flags.without(Flags::AD);
-        Step::Reply(reply.with_sections(lookup.name, &sections))
+        Step::Reply(reply.with_sections(lookup.name, sections))
     }
 }
 

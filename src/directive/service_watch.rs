@@ -19,8 +19,8 @@ impl Directive for ServiceWatch {
         block: &mut BlockSettings,
         problems: &mut Problems,
     ) -> Result<Self, Problem> {
-        let zones = Zones::parse(node, &node.arguments(), &Zones(vec![cluster_domain()]))?;
-        if zones.0.iter().any(|zone| zone.view().is_root() || zone.view().is_reverse()) {
+        let zones = Zones::parse(node, &node.arguments(), &Zones::from_iter([cluster_domain()]))?;
+        if zones.iter().any(|zone| zone.view().is_root() || zone.view().is_reverse()) {
             return Err(
                 node.error("name the cluster's domain, as in `service_watch cluster.local`")
             );

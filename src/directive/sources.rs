@@ -19,16 +19,26 @@ pub(super) fn parse_scope(
     ttl: u32,
     problems: &mut Problems,
 ) -> Scope {
-    let mut patterns = Vec::new();
+    let (mut zones, mut prefixes) = (Vec::new(), Vec::new());
     for text in texts {
         let parsed = ZonePattern::parse_all(text).map_err(|cause| node.error(cause));
-        patterns.extend(problems.keep(parsed).unwrap_or_default());
+        let parsed = problems.keep(parsed).unwrap_or_default();
+        if problems.keep(node.count_zones(parsed.len())).is_none() {
+            break;
+        }
+        for pattern in parsed {
+            match pattern {
+                ZonePattern::Zone(zone) => zones.push(zone),
+                ZonePattern::Prefix(prefix) => prefixes.push(prefix),
+            }
+        }
     }
-    if texts.is_empty() {
-        patterns.extend(block.zones().0.into_iter().map(ZonePattern::Zone));
-    }
+    let zones = match texts {
+        [] => problems.keep(Zones::parse(node, &[], &block.zones)).unwrap_or_default(),
+        _ => zones.into_iter().collect(),
+    };
     let fallthrough = Zones::default();
-    Scope { patterns, fallthrough, fallthrough_unsupported: false, reverse: true, ttl }
+    Scope { zones, prefixes, fallthrough, fallthrough_unsupported: false, reverse: true, ttl }
 }
 
 pub(super) fn parse_kubeconfig(
@@ -48,10 +58,7 @@ pub(super) fn parse_ttl(option: &Node) -> Result<u32, Problem> {
 }
 
 pub(super) fn owned_zones(scope: &Scope) -> OwnedZones {
-    OwnedZones {
-        zones: Zones(scope.zones().cloned().collect()),
-        fallthrough: scope.fallthrough.clone(),
-    }
+    OwnedZones { zones: scope.zones.clone(), fallthrough: scope.fallthrough.clone() }
 }
 
 pub(super) fn validate(
@@ -63,8 +70,8 @@ pub(super) fn validate(
     let has_reverse_zone = block.keys.iter().any(|key| key.zone.view().is_reverse());
     // A reverse zone's block must list the zones of the names that its PTR records give.
     let is_for_ptr = |zone: &&Name| has_reverse_zone && !zone.view().is_reverse();
-    block.warn_of_outside_zones(scope.zones().filter(|zone| !is_for_ptr(zone)), at, problems);
-    if !scope.fallthrough.0.is_empty() && !block.has_answers_after("hosts") {
+    block.warn_of_outside_zones(scope.zones.iter().filter(|zone| !is_for_ptr(zone)), at, problems);
+    if !scope.fallthrough.is_empty() && !block.has_answers_after("hosts") {
         problems.add(at.warning(NOTHING_TO_FALL_TO));
     }
 }

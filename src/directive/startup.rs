@@ -1,5 +1,6 @@
 //! A server block while its directives start.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -105,5 +106,13 @@ impl<'a> Startup<'a> {
     pub(super) fn counters<T>(&self, make: impl FnMut(&RouteLabels) -> T) -> PerRoute<T> {
         let routes = if self.block.prometheus.is_some() { self.routes } else { &[] };
         PerRoute(routes.iter().map(make).collect())
+    }
+
+    /// The same, for counters that all the zones of an address share.
+    pub(super) fn server_counters<T: Clone>(&self, make: impl Fn(&str) -> T) -> PerRoute<T> {
+        let mut made = HashMap::new();
+        self.counters(|route| {
+            made.entry(route.server.clone()).or_insert_with(|| make(&route.server)).clone()
+        })
     }
 }

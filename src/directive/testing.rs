@@ -44,7 +44,7 @@ pub fn block(directives: &str) -> BlockConfig {
 }
 
 pub fn zones(names: &[&str]) -> Zones {
-    Zones(names.iter().map(|name| name.parse().unwrap()).collect())
+    names.iter().map(|name| name.parse().unwrap()).collect()
 }
 
 /// The text has exactly one problem of this severity.

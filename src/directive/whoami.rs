@@ -42,7 +42,7 @@ impl Handler for Whoami {
         });
         let reply = Reply::new(Answer::authoritative(0, &[]), driver.plugin);
         Step::Reply(
-            reply.with_sections(lookup.name, &Sections { additional, ..Sections::default() }),
+            reply.with_sections(lookup.name, Sections { additional, ..Sections::default() }),
         )
     }
 

@@ -1,5 +1,7 @@
 //! Reading and watching the files that people give us.
 
+mod inotify;
+mod versions;
 mod watch;
 
 use std::borrow::Cow;
@@ -8,7 +10,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
-pub use watch::{FileWatch, Observer, Reading};
+pub use versions::{Files, ORPHANED};
+pub use watch::{FileWatch, Observer};
 
 /// Reads a whole file, unless it has more than `limit` bytes.
 pub fn read_limited(path: &Path, limit: usize) -> io::Result<Vec<u8>> {

@@ -1,6 +1,6 @@
 //! Builds a running service from a configuration.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -65,7 +65,8 @@ impl Service {
     }
 
     fn predecessor(&self, new: &BlockConfig) -> Option<Predecessor<'_>> {
-        let shares_a_key = |old: &&Block| old.config.keys.iter().any(|key| new.keys.contains(key));
+        let keys: HashSet<_> = new.keys.iter().collect();
+        let shares_a_key = |old: &&Block| old.config.keys.iter().any(|key| keys.contains(key));
         let mut candidates = self.blocks.iter().filter(shares_a_key);
         let old = candidates.clone().find(|old| old.config.addresses_match(new));
         let old = old.or_else(|| candidates.next())?;
@@ -129,6 +130,7 @@ impl Block {
                     at,
                     Arc::new(Route {
                         zone: zone.clone(),
+                        port: at.port(),
                         labels,
                         index,
                         chain: chain.clone(),
@@ -178,7 +180,14 @@ fn router(address: SocketAddr, blocks: &[&Block]) -> Router {
     Router::new(
         address,
         routes,
-        Route { zone: Name::root(), labels, index: 0, chain, misses: Misses::default() },
+        Route {
+            zone: Name::root(),
+            port: address.port(),
+            labels,
+            index: 0,
+            chain,
+            misses: Misses::default(),
+        },
         forwards,
     )
 }

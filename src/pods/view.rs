@@ -74,13 +74,13 @@ impl View {
 
 impl RoutePlan {
     fn taken(&self) -> Vec<ZonePattern> {
-        let zones = self.other_forwarders.iter().flat_map(|it| &it.plan.settings.from.0);
+        let zones = self.other_forwarders.iter().flat_map(|it| it.plan.settings.from.iter());
         let mut patterns: Vec<_> = zones.cloned().map(ZonePattern::Zone).collect();
         for (_, role) in &self.roles {
             match role {
                 Role::Serves(served) => patterns.extend(served.iter().cloned()),
                 Role::Decides(zones) => {
-                    patterns.extend(zones.0.iter().cloned().map(ZonePattern::Zone))
+                    patterns.extend(zones.iter().cloned().map(ZonePattern::Zone))
                 }
                 Role::Edits => patterns.push(ZonePattern::Zone(self.route.zone.clone())),
                 Role::Relays | Role::Shuffles => {}

@@ -45,9 +45,10 @@ impl Binding {
         matches!(self.loopback, Loopback::Replace { always: false, .. })
     }
 
-    /// Whether the first records are there. Inline entries count, since their file may never be meant to exist.
+    /// Whether the first records are there. With inline entries or `fallthrough`, a file may never be meant to exist.
     pub fn has_started(&self) -> bool {
-        self.feed().snapshot().complete || !self.inline.is_empty()
+        let is_optional = !self.inline.is_empty() || self.scope.always_falls_through();
+        self.feed().snapshot().complete || self.feed().kind == SourceKind::Hosts && is_optional
     }
 
     /// `snapshot` is one of this binding's feed.

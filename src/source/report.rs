@@ -10,8 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Feed, SourceKind, Sources, ZoneFile};
 use crate::wire::{Name, NameRef};
 use crate::zone::Record;
-use crate::zone::file::PlacedRecord;
-use crate::zone::file::record::data_text;
+use crate::zone::file::data_text;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RecordReport {
@@ -104,18 +103,22 @@ impl Sources {
 impl ZoneFile {
     pub fn records(&self, is_wanted: impl Fn(NameRef<'_>) -> bool) -> Vec<RecordReport> {
         let (zone, age_seconds) = (self.zone(), age_seconds(self.feed.condition().changed));
-        let records = zone.iter().flat_map(|zone| &zone.records);
-        let report = |PlacedRecord { record, file, line }: &PlacedRecord| RecordReport {
-            name: record.owner.clone(),
-            address: record.address(),
-            record_type: Some(record.record_type.to_string()),
-            data: Some(data_text(record)),
-            ttl: record.ttl,
-            kind: SourceKind::File,
-            origin: format!("{file}:{line}"),
-            age_seconds,
-            overridden: false,
-        };
-        records.filter(|it| is_wanted(it.record.owner.view())).map(report).collect()
+        let Some(zone) = &*zone else { return Vec::new() };
+        let wanted = zone.records().filter(|(owner, _)| is_wanted(*owner));
+        let reports = wanted.map(|(owner, stored)| {
+            let record = stored.owned_by(owner);
+            RecordReport {
+                address: record.address(),
+                record_type: Some(record.record_type.to_string()),
+                data: Some(data_text(&record)),
+                ttl: record.ttl,
+                kind: SourceKind::File,
+                origin: format!("{}:{}", zone.files[usize::from(stored.file)], stored.line),
+                age_seconds,
+                overridden: false,
+                name: record.owner,
+            }
+        });
+        reports.collect()
     }
 }

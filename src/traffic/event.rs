@@ -11,7 +11,7 @@ use crate::metrics::milliseconds;
 use crate::wire::{
     Answer, MAX_NAME, Name, NameRef, Protocol, Query, Rcode, RecordType, ResourceRecord, Sections,
 };
-use crate::zone::file::record::data_text;
+use crate::zone::file::data_text;
 
 const MAX_RECORDS: usize = 8;
 const MAX_DATA: usize = 120;

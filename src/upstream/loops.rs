@@ -91,7 +91,7 @@ impl Shared {
     }
 
     async fn check(&self, upstream: &Arc<Upstream>, zones: &Zones) -> bool {
-        let probes = zones.0.iter().take(MAX_ZONES).map(|zone| self.probe(upstream, zone));
+        let probes = zones.iter().take(MAX_ZONES).map(|zone| self.probe(upstream, zone));
         let is_looping = join_all(probes).await.contains(&true);
         if !is_looping && upstream.standing(|it| replace(&mut it.health.is_looping, false)) {
             info!("the forwarding loop through upstream {} has ended", upstream.address);

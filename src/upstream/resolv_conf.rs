@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tracing::{info, warn};
 use super::set::UpstreamSet;
 use super::target::interface_index;
 use super::{Target, UpstreamAddress};
-use crate::files::{self, FileWatch, Observer, Reading};
+use crate::files::{self, FileWatch, Files, ORPHANED, Observer};
 use crate::wire::Name;
 
 const MAX_SIZE: usize = 1 << 20;
@@ -20,32 +21,32 @@ const POLL: Duration = Duration::from_secs(5);
 pub(super) fn watch_all(targets: &[Target], set: &Arc<UpstreamSet>) -> io::Result<Vec<FileWatch>> {
     let watches = targets.iter().enumerate().filter_map(|(index, target)| {
         let Target::ResolvConf(path) = target else { return None };
-        let follower = Follower { path: target.to_string(), target: index, set: set.clone() };
-        Some(FileWatch::start(path, MAX_SIZE, Some(POLL), follower))
+        let mut follower = Follower { path: path.clone(), target: index, set: set.clone() };
+        let mut files = Files::default();
+        follower.read(&mut files);
+        Some(FileWatch::start(files, POLL, follower))
     });
     watches.collect()
 }
 
 struct Follower {
-    path: String,
+    path: PathBuf,
     target: usize,
     set: Arc<UpstreamSet>,
 }
 
 impl Observer for Follower {
-    fn changed(&mut self, reading: Reading) {
-        let path = &self.path;
-        let addresses = match reading {
-            Reading::Content(bytes) => nameservers(&files::decode(&bytes), path),
-            Reading::Unreadable(error) => {
+    fn read(&mut self, files: &mut Files) {
+        let path = &self.path.display().to_string();
+        let addresses = match files.read(&self.path, MAX_SIZE) {
+            Ok(bytes) => nameservers(&files::decode(&bytes), path),
+            Err(error) => {
                 return warn!("cannot read {path}: {error}; its upstreams stay as they are");
             }
-            Reading::Orphaned => {
-                return warn!(
-                    "{path} is a mount of a file that was deleted or replaced, so it will never change"
-                );
-            }
         };
+        if files.has_orphan() {
+            warn!("{path} {ORPHANED}");
+        }
         // libc would turn to 127.0.0.1 here, which may well be us.
         if addresses.is_empty() {
             return warn!("{path} names no nameserver; its upstreams stay as they are");

@@ -65,6 +65,7 @@ impl Rcode {
     pub const NXDOMAIN: Self = Self(3);
     pub const NOTIMP: Self = Self(4);
     pub const REFUSED: Self = Self(5);
+    pub const YXDOMAIN: Self = Self(6);
 
     const NAMES: [&str; 11] = [
         "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "YXDOMAIN", "YXRRSET",
@@ -149,7 +150,12 @@ impl FromStr for Class {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let found = Self::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-        found.map(|(_, code)| Self(*code)).ok_or("expected IN, CH or ANY")
+        let numbered = || {
+            text.get(..5)
+                .filter(|it| it.eq_ignore_ascii_case("CLASS"))
+                .and_then(|_| text[5..].parse().ok())
+        };
+        found.map(|(_, code)| *code).or_else(numbered).map(Self).ok_or("expected IN, CH or ANY")
     }
 }
 
@@ -170,18 +176,22 @@ impl RecordType {
     pub const NAPTR: Self = Self(35);
     pub const DNAME: Self = Self(39);
     pub const OPT: Self = Self(41);
+    pub const APL: Self = Self(42);
     pub const DS: Self = Self(43);
     pub const RRSIG: Self = Self(46);
+    pub const NSEC: Self = Self(47);
+    pub const NSEC3: Self = Self(50);
+    pub const NSEC3PARAM: Self = Self(51);
     pub const SVCB: Self = Self(64);
     pub const HTTPS: Self = Self(65);
-    pub const SPF: Self = Self(99);
     pub const IXFR: Self = Self(251);
     pub const AXFR: Self = Self(252);
     pub const ANY: Self = Self(255);
 
     /// The mnemonics that hickory-proto lacks.
     #[rustfmt::skip]
-    const MORE_NAMES: [(&str, u16); 50] = [
+    const MORE_NAMES: [(&str, u16); 53] = [
+        ("WKS", 11), ("NSAP", 22), ("WALLET", 262),
         ("MD", 3), ("MF", 4), ("MB", 7), ("MG", 8), ("MR", 9), ("MINFO", 14), ("RP", 17),
         ("AFSDB", 18), ("X25", 19), ("ISDN", 20), ("RT", 21), ("NSAP-PTR", 23), ("PX", 26),
         ("GPOS", 27), ("LOC", 29), ("NXT", 30), ("EID", 31), ("NIMLOC", 32), ("ATMA", 34),
@@ -192,19 +202,32 @@ impl RecordType {
         ("MAILB", 253), ("MAILA", 254), ("URI", 256), ("AVC", 258), ("AMTRELAY", 260),
         ("RESINFO", 261), ("TA", 32768), ("DLV", 32769),
     ];
+
+    pub fn mnemonic(self) -> Option<&'static str> {
+        match hickory_proto::rr::RecordType::from(self.0) {
+            hickory_proto::rr::RecordType::Unknown(code) => {
+                Self::MORE_NAMES.iter().find(|(_, known)| *known == code).map(|(name, _)| *name)
+            }
+            known => Some(known.into()),
+        }
+    }
+
+    pub fn is_from_signing(self) -> bool {
+        matches!(self, Self::RRSIG | Self::NSEC | Self::NSEC3 | Self::NSEC3PARAM)
+    }
+
+    /// Whether a record of this type may stand in the answer to a question for `asked`.
+    pub fn answers(self, asked: Self) -> bool {
+        self == asked || asked == Self::ANY || matches!(self, Self::CNAME | Self::DNAME)
+    }
 }
 
 /// The mnemonic, or `TYPE123` (RFC 3597 section 5).
 impl fmt::Display for RecordType {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match hickory_proto::rr::RecordType::from(self.0) {
-            hickory_proto::rr::RecordType::Unknown(code) => {
-                match Self::MORE_NAMES.iter().find(|(_, known)| *known == code) {
-                    Some((name, _)) => out.write_str(name),
-                    None => write!(out, "TYPE{code}"),
-                }
-            }
-            known => write!(out, "{known}"),
+        match self.mnemonic() {
+            Some(name) => out.write_str(name),
+            None => write!(out, "TYPE{}", self.0),
         }
     }
 }
@@ -216,7 +239,7 @@ impl FromStr for RecordType {
         let text = text.to_ascii_uppercase();
         // hickory's own parser asserts on odd text and lacks some of the names that it prints.
         static NAMES: LazyLock<HashMap<String, RecordType>> = LazyLock::new(|| {
-            let codes = (1..=261).chain([32768, 32769]).map(RecordType);
+            let codes = (1..=262).chain([32768, 32769]).map(RecordType);
             codes.map(|code| (code.to_string(), code)).collect()
         });
         let code = match text.strip_prefix("TYPE") {

@@ -5,7 +5,7 @@
 use foldhash::HashMap;
 
 use super::HEADER_SIZE;
-use super::record::{POINTER, name_tail, spans};
+use super::record::{POINTER, compressible_names, name_tail, spans};
 
 const MAX_TARGET: usize = 0x3fff;
 
@@ -17,13 +17,7 @@ pub(super) fn compress(message: &[u8], start: usize) -> Option<Vec<u8>> {
     compressor.copy(question_end, start);
     for span in spans(message, start) {
         let data = span.data();
-        // Only the types of RFC 1035 may have pointers in their data (RFC 3597 section 4).
-        let (before, names) = match span.record_type.0 {
-            2 | 5 | 12 => (0, 1), // NS, CNAME, PTR
-            6 => (0, 2),          // SOA
-            15 => (2, 1),         // MX
-            _ => (0, 0),
-        };
+        let (before, names) = compressible_names(span.record_type);
         let owner_end = compressor.name(span.start)?;
         compressor.copy(owner_end, data.start + before);
         let data_start = compressor.out.len() - before;

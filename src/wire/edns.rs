@@ -10,7 +10,7 @@ const DNSSEC_OK: u16 = 0x8000;
 const HOP_BY_HOP: [u16; 3] = [10, 11, 12];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct OptionCode(u16);
+pub struct OptionCode(pub u16);
 
 impl OptionCode {
     /// RFC 5001.
@@ -25,6 +25,10 @@ impl OptionCode {
     /// Whether the encoded `option` has this code.
     pub fn starts(self, option: &[u8]) -> bool {
         read_u16(option, 0) == Some(self.0)
+    }
+
+    pub fn is_hop_by_hop(self) -> bool {
+        HOP_BY_HOP.contains(&self.0)
     }
 
     /// Appends an option with this code.

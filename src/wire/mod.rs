@@ -14,6 +14,7 @@ mod record;
 mod sections;
 mod upstream_reply;
 mod writer;
+mod zone_writer;
 
 pub use answer::{Answer, Counts, StoredAnswer};
 pub use codes::{Class, Flags, Rcode, RecordType};
@@ -25,9 +26,10 @@ pub use name::{MAX_NAME, Name, NameError, NameRef};
 pub use query::{Protocol, Query};
 pub use question::{Form, Question};
 pub use record::{append_address, append_record};
-pub use sections::{ResourceRecord, Sections};
+pub use sections::{ResourceRecord, Sections, comparable_data, first_name, set_name};
 pub use upstream_reply::{ReplyError, parse_reply};
 pub use writer::{Style, Ttl, Written, write_reply};
+pub use zone_writer::{Section, ZoneWriter};
 
 pub const HEADER_SIZE: usize = 12;
 /// The largest query that we read and the largest reply that we send over UDP.

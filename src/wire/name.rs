@@ -1,5 +1,6 @@
 //! Domain names in their canonical form: uncompressed wire format, in lower case.
 
+use std::borrow::Borrow;
 use std::fmt::{self, Write};
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -82,43 +83,46 @@ impl Name {
 
     /// Reads a name of a zone file: any byte may be escaped, and without a last dot it lies under `origin`.
     pub fn from_zone_text(text: &str, origin: NameRef<'_>) -> Result<Self, NameError> {
-        match text {
-            "@" => return Ok(origin.to_name()),
-            "." => return Ok(Self::root()),
-            // With an escape, the bytes are meant as they are, and not as punycode.
-            _ if text.is_ascii() || text.contains('\\') => {}
-            _ if text.ends_with('.') => return text.parse(),
-            _ => return text.parse::<Self>()?.under(origin),
-        }
-        let bytes = unescape(text).take(MAX_NAME + 1).collect::<Option<Vec<_>>>();
-        let bytes = bytes.ok_or(NameError::Escape)?;
-        let is_dot = |byte: &TextByte| byte.value == b'.' && !byte.was_escaped;
-        let (labels, origin) = match &bytes[..] {
-            _ if bytes.len() > MAX_NAME => return Err(NameError::TooLong),
-            [labels @ .., last] if is_dot(last) => (labels, NameRef::ROOT),
-            labels => (labels, origin),
-        };
-        let labels =
-            labels.split(is_dot).map(|label| Vec::from_iter(label.iter().map(|it| it.value)));
-        Self::from_labels(labels)?.under(origin)
+        let mut wire = Self::spelled(text, origin.0)?;
+        wire.make_ascii_lowercase();
+        Ok(Self(wire.into()))
     }
 
-    pub fn from_labels(labels: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<Self, NameError> {
-        let mut wire = Vec::new();
-        for label in labels {
-            match label.as_ref().len() {
-                0 => return Err(NameError::EmptyLabel),
-                length @ 1..=MAX_LABEL => wire.push(length as u8),
-                length => return Err(NameError::LongLabel(length)),
+    /// The same in wire format, with its letter case. `origin` has that form too.
+    pub fn spelled(text: &str, origin: &[u8]) -> Result<Vec<u8>, NameError> {
+        let mut wire = Vec::with_capacity(text.len().min(MAX_NAME) + 1 + origin.len());
+        let mut origin = origin;
+        match text {
+            "" => return Err(NameError::EmptyLabel),
+            "@" => {}
+            "." => origin = NameRef::ROOT.0,
+            // With an escape, the bytes are meant as they are, and not as punycode.
+            _ if !text.is_ascii() && !text.contains('\\') => {
+                wire.extend(text.parse::<Self>()?.0.split_last().map_or(&[][..], |it| it.1));
+                origin = if text.ends_with('.') { NameRef::ROOT.0 } else { origin };
             }
-            wire.extend(label.as_ref().iter().map(u8::to_ascii_lowercase));
+            _ => {
+                let bytes = unescape(text).take(MAX_NAME + 1).collect::<Option<Vec<_>>>();
+                let mut bytes = bytes.ok_or(NameError::Escape)?;
+                if bytes.len() > MAX_NAME {
+                    return Err(NameError::TooLong);
+                }
+                let is_dot = |byte: &TextByte| byte.value == b'.' && !byte.was_escaped;
+                if bytes.pop_if(|last| is_dot(last)).is_some() {
+                    origin = NameRef::ROOT.0;
+                }
+                for label in bytes.split(is_dot) {
+                    wire.push(label_length(label.len())?);
+                    wire.extend(label.iter().map(|byte| byte.value));
+                }
+            }
         }
-        wire.push(0);
-        Self::checked(wire)
+        wire.extend(origin);
+        if wire.len() > MAX_NAME { Err(NameError::TooLong) } else { Ok(wire) }
     }
 
     /// `wire` must be a well-formed name without pointers, in any letter case.
-    pub(super) fn from_wire(wire: &[u8]) -> Self {
+    pub fn from_wire(wire: &[u8]) -> Self {
         // A length byte is below `A`, so lower-casing leaves it alone.
         Self(wire.to_ascii_lowercase().into())
     }
@@ -144,15 +148,27 @@ impl Name {
                 Some(b'*') if is_wildcard => {}
                 Some(b'*') => return Err(NameError::Wildcard),
                 Some(&byte) => return Err(NameError::Character(byte.into())),
-                None if label.is_empty() => return Err(NameError::EmptyLabel),
-                None if label.len() > MAX_LABEL => return Err(NameError::LongLabel(label.len())),
                 None => {}
             }
-            wire.push(label.len() as u8);
+            wire.push(label_length(label.len())?);
             wire.extend(label.iter().map(u8::to_ascii_lowercase));
         }
         wire.push(0);
         Self::checked(wire)
+    }
+}
+
+fn label_length(length: usize) -> Result<u8, NameError> {
+    match length {
+        0 => Err(NameError::EmptyLabel),
+        1..=MAX_LABEL => Ok(length as u8),
+        _ => Err(NameError::LongLabel(length)),
+    }
+}
+
+impl Borrow<[u8]> for Name {
+    fn borrow(&self) -> &[u8] {
+        &self.0
     }
 }
 
@@ -195,6 +211,14 @@ impl<'a> NameRef<'a> {
 
     pub fn is_wildcard(self) -> bool {
         self.0.starts_with(b"\x01*")
+    }
+
+    /// `*` below this name, unless that is too long.
+    pub fn wildcard(self, buffer: &mut [u8; MAX_NAME]) -> Option<NameRef<'_>> {
+        let wire = buffer.get_mut(..2 + self.0.len())?;
+        wire[..2].copy_from_slice(b"\x01*");
+        wire[2..].copy_from_slice(self.0);
+        Some(NameRef(wire))
     }
 
     pub fn is_reverse(self) -> bool {

@@ -60,6 +60,17 @@ impl NameLayout {
     }
 }
 
+/// The bytes before the names that we may compress in a type's data, and their number (RFC 3597 section 4).
+#[inline]
+pub(super) fn compressible_names(record_type: RecordType) -> (usize, usize) {
+    match record_type {
+        RecordType::NS | RecordType::CNAME | RecordType::PTR => (0, 1),
+        RecordType::SOA => (0, 2),
+        RecordType::MX => (2, 1),
+        _ => (0, 0),
+    }
+}
+
 /// Where one record lies in a buffer.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Span {

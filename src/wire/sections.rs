@@ -6,6 +6,8 @@
 use std::net::IpAddr;
 use std::ops::Range;
 
+use foldhash::{HashMap, HashSet};
+
 use super::compress::compress;
 use super::query::plain_name_length;
 use super::record::{NameLayout, QUESTION_NAME, name_tail, spans, walk_name};
@@ -49,29 +51,12 @@ impl ResourceRecord {
         }
     }
 
-    /// The first name in the data, such as an alias's target.
     pub fn target(&self) -> Option<Name> {
-        Some(Name::from_wire(&self.data[self.name_range(0)?]))
+        first_name(self.record_type, &self.data)
     }
 
-    /// Replaces one of the names in the data, counted from zero, if the record has that many.
-    pub fn set_name(&mut self, index: usize, name: NameRef<'_>) {
-        if let Some(range) = self.name_range(index) {
-            self.data.splice(range, name.wire().iter().copied());
-        }
-    }
-
-    fn name_range(&self, index: usize) -> Option<Range<usize>> {
-        let NameLayout { before, count, .. } = match self.record_type {
-            // These never have pointers (RFC 9460 section 2.2), so a reply's check passes them by.
-            RecordType::SVCB | RecordType::HTTPS => NameLayout { before: 2, count: 1, after: None },
-            other => NameLayout::of(other, &self.data)?,
-        };
-        let mut range = before..before;
-        for _ in 0..=Some(index).filter(|index| *index < count)? {
-            range = range.end..name_tail(&self.data, range.end)?.end;
-        }
-        (range.end <= self.data.len()).then_some(range)
+    pub fn set_target(&mut self, name: NameRef<'_>) {
+        set_name(self.record_type, &mut self.data, 0, name.wire());
     }
 
     /// Whether the data has all the names of its type, well formed and without pointers.
@@ -106,6 +91,40 @@ impl ResourceRecord {
     }
 }
 
+/// The first name in data without compression, such as an alias's target.
+pub fn first_name(record_type: RecordType, data: &[u8]) -> Option<Name> {
+    Some(Name::from_wire(&data[name_range(record_type, data, 0)?]))
+}
+
+/// Replaces one of the names in the data, counted from zero, if it has that many.
+pub fn set_name(record_type: RecordType, data: &mut Vec<u8>, index: usize, wire: &[u8]) {
+    if let Some(range) = name_range(record_type, data, index) {
+        data.splice(range, wire.iter().copied());
+    }
+}
+
+/// With its names in lower case, since their case does not make another record.
+pub fn comparable_data(record_type: RecordType, data: &[u8]) -> Vec<u8> {
+    let mut lower = data.to_vec();
+    (0..)
+        .map_while(|index| name_range(record_type, data, index))
+        .for_each(|it| lower[it].make_ascii_lowercase());
+    lower
+}
+
+fn name_range(record_type: RecordType, data: &[u8], index: usize) -> Option<Range<usize>> {
+    let NameLayout { before, count, .. } = match record_type {
+        // These never have pointers (RFC 9460 section 2.2), so a reply's check passes them by.
+        RecordType::SVCB | RecordType::HTTPS => NameLayout { before: 2, count: 1, after: None },
+        other => NameLayout::of(other, data)?,
+    };
+    let mut range = before..before;
+    for _ in 0..=Some(index).filter(|index| *index < count)? {
+        range = range.end..name_tail(data, range.end)?.end;
+    }
+    (range.end <= data.len()).then_some(range)
+}
+
 /// A header and a question for the records' pointers to lead into. Only the name matters.
 fn question_part(name: NameRef<'_>) -> Vec<u8> {
     [&[0; HEADER_SIZE], name.wire(), &[0; 4]].concat()
@@ -138,6 +157,39 @@ impl Sections {
 
     pub fn all_mut(&mut self) -> impl Iterator<Item = &mut ResourceRecord> {
         self.answer.iter_mut().chain(&mut self.authority).chain(&mut self.additional)
+    }
+
+    /// Gives each set of records one TTL, and no record twice (RFC 2181 section 5).
+    pub fn tidy(&mut self) {
+        for records in [&mut self.answer, &mut self.authority, &mut self.additional] {
+            let set = |it: &ResourceRecord| (it.owner.clone(), it.record_type, it.class);
+            let (mut ttls, mut seen) = (HashMap::default(), HashSet::default());
+            records.retain(|it| {
+                ttls.entry(set(it)).and_modify(|ttl| *ttl = it.ttl.min(*ttl)).or_insert(it.ttl);
+                seen.insert((set(it), comparable_data(it.record_type, &it.data)))
+            });
+            // A signature has the TTL of the set that it covers (RFC 4034 section 3).
+            for record in records.iter_mut().filter(|it| it.record_type != RecordType::RRSIG) {
+                record.ttl = ttls[&set(record)];
+            }
+        }
+    }
+
+    /// Removes the answers of other types than `asked`, except aliases. Strict clients refuse such a reply.
+    pub fn keep_answers_to(&mut self, asked: RecordType) {
+        let before = self.answer.len();
+        self.answer.retain(|it| it.record_type.answers(asked));
+        if self.answer.len() < before && self.answer.iter().all(|it| it.record_type != asked) {
+            // Name servers without an answer would make it a referral.
+            self.authority.retain(|it| it.record_type == RecordType::SOA);
+            self.additional.clear();
+        }
+    }
+
+    /// Where the aliases of the answer lead from `name`.
+    pub fn last_name(&self, name: NameRef<'_>) -> Name {
+        let aliases = self.answer.iter().filter(|it| it.record_type == RecordType::CNAME);
+        aliases.filter_map(ResourceRecord::target).next_back().unwrap_or_else(|| name.to_name())
     }
 
     /// The records, compressed to follow a question for `name`. `None` if no message could hold them.

@@ -6,10 +6,12 @@ use std::ops::Range;
 
 use super::compress::compress;
 use super::edns::OPT_SIZE;
-use super::record::{NameLayout, POINTER, Span, name_tail, pointer_target, walk_name};
+use super::record::{
+    NameLayout, POINTER, Span, compressible_names, name_tail, pointer_target, same_owner, walk_name,
+};
 use super::{
-    Answer, Class, Counts, Edns, Flags, HEADER_SIZE, MIN_DATAGRAM, Question, Rcode, RecordType,
-    StoredAnswer, read_u16,
+    Answer, Class, Counts, Edns, Flags, HEADER_SIZE, MIN_DATAGRAM, NameRef, Question, Rcode,
+    RecordType, Sections, StoredAnswer, read_u16,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -49,7 +51,7 @@ pub fn parse_reply(
     };
     let flags = flags & (Flags::AA | Flags::TC | Flags::RA | Flags::AD);
     let head = Answer { flags, counts, ..Answer::empty(rcode) };
-    match store(packet, start, head) {
+    match store(packet, start, asked.name.view(), head) {
         Some(answer) => Ok(answer),
         // Some servers cut a long reply anywhere. All that counts then is the flag.
         None if flags.has(Flags::TC) => {
@@ -69,11 +71,16 @@ fn question_end(packet: &[u8], asked: &Question) -> Option<usize> {
 }
 
 /// Checks every record, and takes the OPT record out.
-fn store(packet: &[u8], start: usize, mut answer: Answer<'_>) -> Option<StoredAnswer> {
+fn store(
+    packet: &[u8],
+    start: usize,
+    name: NameRef<'_>,
+    mut answer: Answer<'_>,
+) -> Option<StoredAnswer> {
     let first_additional = answer.counts.total() - usize::from(answer.counts.additional);
     let mut names = Names::new(packet)?;
     let mut opt: Option<Range<usize>> = None;
-    let mut end = start;
+    let (mut end, mut last) = (start, None);
     for index in 0..answer.counts.total() {
         // Some servers echo the query's count of additional records. Nothing that is needed is missing.
         if index >= first_additional && end == packet.len() {
@@ -84,6 +91,7 @@ fn store(packet: &[u8], start: usize, mut answer: Answer<'_>) -> Option<StoredAn
         end = span.end;
         if span.record_type != RecordType::OPT {
             names.check_record(span)?;
+            names.needs_encoding |= has_odd_ttl(packet, span, last.replace(span));
         } else if index < first_additional || opt.replace(span.start..end).is_some() {
             return None;
         }
@@ -101,7 +109,25 @@ fn store(packet: &[u8], start: usize, mut answer: Answer<'_>) -> Option<StoredAn
     if names.pointers.is_empty() && message.len() + OPT_SIZE > MIN_DATAGRAM.into() {
         message = compress(&message, start)?.into();
     }
-    Some(StoredAnswer::new(Answer { records: &message[start..], options: &options, ..answer }))
+    let answer = Answer { records: &message[start..], options: &options, ..answer };
+    if !names.needs_encoding {
+        return Some(StoredAnswer::new(answer));
+    }
+    let mut sections = Sections::decode(name, answer)?;
+    sections.tidy();
+    let (counts, records) = sections.encode(name)?;
+    Some(StoredAnswer::new(Answer { counts, records: &records, ..answer }))
+}
+
+/// One with its top bit set, or other than that of the record before it in its set (RFC 2181 sections 5.2 and 8).
+fn has_odd_ttl(packet: &[u8], span: Span, before: Option<Span>) -> bool {
+    let differs = |before: Span| {
+        before.record_type == span.record_type
+            && span.record_type != RecordType::RRSIG
+            && before.ttl(packet) != span.ttl(packet)
+            && same_owner(packet, before, span)
+    };
+    packet[span.ttl_offset()] >= 0x80 || before.is_some_and(differs)
 }
 
 /// The records after `cut` move up, and so must the pointers to them.
@@ -138,12 +164,14 @@ struct Names<'a> {
     /// One for each byte.
     targets: Vec<Target>,
     pointers: Vec<usize>,
+    /// The reply breaks a rule that strict clients hold us to, and that encoding it anew mends.
+    needs_encoding: bool,
 }
 
 impl<'a> Names<'a> {
     fn new(packet: &'a [u8]) -> Option<Self> {
         let targets = vec![Target::Forbidden; packet.len()];
-        let mut names = Self { packet, targets, pointers: Vec::new() };
+        let mut names = Self { packet, targets, pointers: Vec::new(), needs_encoding: false };
         names.check_name(HEADER_SIZE, packet.len())?;
         Some(names)
     }
@@ -163,10 +191,13 @@ impl<'a> Names<'a> {
                 return Some(());
             }
         };
-        let mut at = data.start + before;
+        let (mut at, pointers) = (data.start + before, self.pointers.len());
         for _ in 0..count {
             at = self.check_name(at, data.end)?;
         }
+        // Such as an SRV record's target (RFC 2782).
+        self.needs_encoding |=
+            self.pointers.len() > pointers && compressible_names(span.record_type).1 == 0;
         after.is_none_or(|after| at + after == data.end).then_some(())
     }
 

@@ -99,6 +99,7 @@ pub fn write_reply(
     if query.edns.is_none() {
         answer.options = &[];
     }
+    let whole = answer;
     if answer.records.len() + answer.options.len() > room {
         answer = shorten(answer, room);
         if !style.allows_partial || answer.counts.answer == 0 {
@@ -111,12 +112,15 @@ pub fn write_reply(
     counts.additional += u16::from(query.edns.is_some());
     out.extend_from_slice(&header(query.id, flags.0 | answer.rcode.0 & 0xf, counts));
     out.extend_from_slice(question);
-    out.extend_from_slice(answer.records);
-    let message = &mut out[start..];
-    set_ttls(message, records_start, style.ttl);
     if let Some(random) = style.shuffle {
-        shuffle_addresses(message, records_start, counts.answer.into(), random);
+        // Before the cut, so that each address has its turn.
+        out.extend_from_slice(whole.records);
+        shuffle_addresses(&mut out[start..], records_start, whole.counts.answer.into(), random);
+        out.truncate(start + records_start + answer.records.len());
+    } else {
+        out.extend_from_slice(answer.records);
     }
+    set_ttls(&mut out[start..], records_start, style.ttl);
     if let Some(edns) = query.edns {
         let udp_size = style.bufsize.unwrap_or(DEFAULT_DATAGRAM);
         Edns { udp_size, dnssec_ok: edns.dnssec_ok, options: answer.options }

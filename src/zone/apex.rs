@@ -1,19 +1,16 @@
 //! The records that we make up for a zone. They follow the locally served zones of RFC 6303 section 3:
 //! the zone names itself as its server, and has no mailbox.
 
-use hickory_proto::rr::rdata::{HINFO, NS, SOA};
-use hickory_proto::rr::{self, RData};
-
-use super::file::record::{encode, hickory_name};
-use crate::wire::{Answer, Name, NameRef, Rcode, RecordType, append_record};
+use crate::wire::{Answer, NameRef, Rcode, RecordType, append_record};
 
 /// Short, so that a name which appears is soon seen through other caches.
 const NEGATIVE_TTL: u32 = 5;
+const NO_MAILBOX: &[u8] = b"\x06nobody\x07invalid\0";
+/// The two strings of RFC 8482 section 4.2.
+const HINFO_FOR_ANY: &[u8] = b"\x07RFC8482\0";
 
-/// Encoded records for one zone, or for the names under a prefix pattern.
+/// Encoded records for one zone.
 pub(super) struct Apex {
-    /// Absent for a pattern. No zone is ours there, so each name stands in as its own.
-    pub zone: Option<Name>,
     denial: Vec<u8>,
     soa: Vec<u8>,
     ns: Vec<u8>,
@@ -21,23 +18,21 @@ pub(super) struct Apex {
 }
 
 impl Apex {
-    pub fn new(zone: Option<Name>, ttl: u32) -> Self {
+    /// Without a `zone`, each name stands in as its own.
+    pub fn new(zone: Option<NameRef<'_>>, ttl: u32) -> Self {
         let negative_ttl = ttl.min(NEGATIVE_TTL);
-        let own_name = hickory_name(zone.as_ref().map_or(NameRef::ROOT, Name::view));
-        let mailbox = rr::Name::from_ascii("nobody.invalid.").expect("a constant name");
-        let soa =
-            RData::SOA(SOA::new(own_name.clone(), mailbox, 1, 3600, 1200, 604_800, negative_ttl));
-        let mut denial = at_question(&soa, negative_ttl);
-        if let Some(zone) = &zone {
-            denial.splice(..2, zone.view().wire().iter().copied());
+        let server = zone.unwrap_or(NameRef::ROOT).wire();
+        let serial_and_times = [1, 3600, 1200, 604_800, negative_ttl].map(u32::to_be_bytes);
+        let soa = [server, NO_MAILBOX, serial_and_times.as_flattened()].concat();
+        let mut denial = at_question(RecordType::SOA, negative_ttl, &soa);
+        if let Some(zone) = zone {
+            denial.splice(..2, zone.wire().iter().copied());
         }
         Self {
-            zone,
             denial,
-            soa: at_question(&soa, ttl),
-            ns: at_question(&RData::NS(NS(own_name)), ttl),
-            // RFC 8482 section 4.2.
-            any: at_question(&RData::HINFO(HINFO::new("RFC8482".into(), String::new())), ttl),
+            soa: at_question(RecordType::SOA, ttl, &soa),
+            ns: at_question(RecordType::NS, ttl, server),
+            any: at_question(RecordType::HINFO, ttl, HINFO_FOR_ANY),
         }
     }
 
@@ -60,10 +55,8 @@ impl Apex {
     }
 }
 
-/// A record of the question's name. Its data is uncompressed, since its place in a reply varies.
-fn at_question(data: &RData, ttl: u32) -> Vec<u8> {
-    let encoded = encode(data).expect("small records encode");
+fn at_question(record_type: RecordType, ttl: u32, data: &[u8]) -> Vec<u8> {
     let mut record = Vec::new();
-    append_record(&mut record, RecordType(data.record_type().into()), ttl, &encoded);
+    append_record(&mut record, record_type, ttl, data);
     record
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::apex::Apex;
-use super::table::Node;
+use super::node::Node;
 use super::{Layer, Scope, SourceKind};
 use crate::wire::{Answer, MAX_NAME, NameRef, Rcode, RecordType};
 
@@ -13,14 +13,24 @@ const NOT_READY: Answer<'static> =
 
 /// The part of a block's sources that only a reload changes: what they claim.
 pub struct Authority {
-    /// Longest zone first, patterns last.
     claims: Vec<Claim>,
 }
 
+/// That of one directive.
 struct Claim {
     kind: SourceKind,
     scope: Scope,
-    apex: Apex,
+    /// One for each of the scope's zones.
+    apexes: Vec<Apex>,
+    /// For a name whose zone is not ours.
+    alone: Apex,
+}
+
+#[derive(Clone, Copy)]
+struct OwnedZone<'a> {
+    source: SourceKind,
+    name: NameRef<'a>,
+    apex: &'a Apex,
 }
 
 pub struct Finding<'a> {
@@ -42,16 +52,13 @@ pub enum Reason {
 
 impl Authority {
     pub fn new<'a>(sources: impl IntoIterator<Item = (SourceKind, &'a Scope)>) -> Self {
-        let mut claims = Vec::new();
-        for (kind, scope) in sources {
-            for zone in scope.zones().cloned().map(Some).chain([None]) {
-                claims.push(Claim { kind, scope: scope.clone(), apex: Apex::new(zone, scope.ttl) });
-            }
-        }
-        claims.sort_by_key(|claim| {
-            Reverse(claim.apex.zone.as_ref().map(|zone| zone.view().wire().len()))
-        });
-        Self { claims }
+        let claim = |(kind, scope): (SourceKind, &Scope)| Claim {
+            kind,
+            scope: scope.clone(),
+            apexes: scope.zones.iter().map(|it| Apex::new(Some(it.view()), scope.ttl)).collect(),
+            alone: Apex::new(None, scope.ttl),
+        };
+        Self { claims: sources.into_iter().map(claim).collect() }
     }
 
     /// `None` sends the query on. `layers` are in their order of precedence.
@@ -72,15 +79,15 @@ impl Authority {
             if node.has_addresses() {
                 return self.held(node, source, Reason::Held, name, record_type);
             }
-            exists = Some(if node.answer(RecordType::PTR).is_some() {
-                Reason::Held
-            } else {
-                Reason::OnlyDescendants
-            });
+            let has_names = node.answer(RecordType::PTR).is_some();
+            exists = Some(if has_names { Reason::Held } else { Reason::OnlyDescendants });
         }
         for (source, layer) in layers.clone().filter(|(_, layer)| layer.has_wildcards) {
             let mut buffer = [0; MAX_NAME];
-            let node = wildcard_for(name, &mut buffer)
+            let node = name
+                .parent()
+                // A wildcard is one label deep, as in CoreDNS.
+                .and_then(|parent| parent.wildcard(&mut buffer))
                 .and_then(|wildcard| layer.get(wildcard, client_on_loopback));
             if let Some(node) = node.filter(|node| node.has_addresses()) {
                 return self.held(node, source, Reason::Wildcard, name, record_type);
@@ -88,27 +95,27 @@ impl Authority {
         }
 
         let owner = self.owner(name, record_type);
-        let is_apex = owner.is_some_and(|claim| claim.is_apex(name));
-        let would_deny = owner.is_some() && exists.is_none() && !is_apex;
+        if owner.is_some() && layers.clone().any(|(_, layer)| layer.has_descendants(name)) {
+            exists.get_or_insert(Reason::OnlyDescendants);
+        }
+        let would_deny = owner.is_some_and(|zone| zone.name != name) && exists.is_none();
         for (source, layer) in layers {
             let Some(awaited) = &layer.awaited else { continue };
             let may_hold = would_deny || awaited.iter().any(|awaited| awaited.view() == name);
-            if may_hold
-                && self.claims.iter().any(|claim| claim.kind == source && claim.scope.covers(name))
-            {
+            if may_hold && self.covering(name).any(|claim| claim.kind == source) {
                 return Some(Finding { answer: NOT_READY, source, reason: Reason::NotSynced });
             }
         }
-        let Claim { kind, apex, .. } = owner?;
+        let OwnedZone { source, name: zone, apex } = owner?;
         let (answer, reason) = match exists {
-            _ if is_apex => {
+            _ if zone == name => {
                 (apex.answer(record_type).unwrap_or(apex.denial(Rcode::NOERROR)), Reason::Apex)
             }
             Some(Reason::Held) if record_type == RecordType::ANY => (apex.any(), Reason::Held),
             Some(reason) => (apex.denial(Rcode::NOERROR), reason),
             None => (apex.denial(Rcode::NXDOMAIN), Reason::Unknown),
         };
-        Some(Finding { answer, source: *kind, reason })
+        Some(Finding { answer, source, reason })
     }
 
     /// The answer for a name that has addresses.
@@ -123,62 +130,35 @@ impl Authority {
         if let Some(answer) = node.answer(record_type) {
             return Some(Finding { answer, source, reason });
         }
-        let claim = self
-            .owner(name, record_type)
-            .or_else(|| self.claims.iter().find(|claim| claim.covers(name)))?;
-        let is_supported =
-            matches!(record_type, RecordType::A | RecordType::AAAA | RecordType::PTR);
-        let falls_through = claim.scope.fallthrough.contains(name);
-        let passes_on = |claim: &Claim| claim.scope.fallthrough_unsupported && claim.covers(name);
-        if !is_supported && self.claims.iter().any(passes_on) {
+        if self.covering(name).any(|claim| claim.scope.passes_on(name, record_type)) {
             return None;
         }
+        // A resolver that sends us only a part of the tree rejects an SOA record from above that part.
+        let owner = self.owner(name, record_type).filter(|zone| !zone.name.is_root());
+        let apex =
+            owner.map(|zone| zone.apex).or_else(|| Some(&self.covering(name).next()?.alone))?;
         let answer = match record_type {
-            RecordType::ANY => Some(claim.apex.any()),
-            _ if claim.is_apex(name) && !falls_through => claim.apex.answer(record_type),
-            _ => None,
+            RecordType::ANY => Some(apex.any()),
+            _ => owner.filter(|zone| zone.name == name).and_then(|_| apex.answer(record_type)),
         };
-        Some(Finding {
-            answer: answer.unwrap_or(claim.apex.denial(Rcode::NOERROR)),
-            source,
-            reason,
-        })
+        Some(Finding { answer: answer.unwrap_or(apex.denial(Rcode::NOERROR)), source, reason })
+    }
+
+    fn covering(&self, name: NameRef<'_>) -> impl Iterator<Item = &Claim> {
+        self.claims.iter().filter(move |claim| claim.scope.covers(name))
     }
 
     /// The closest zone that keeps this name from going on.
-    fn owner(&self, name: NameRef<'_>, record_type: RecordType) -> Option<&Claim> {
-        self.claims.iter().find(|claim| {
-            claim.apex.zone.as_ref().is_some_and(|zone| {
-                // To own `.` is not to own every address: as in CoreDNS, a PTR miss goes on.
-                let is_foreign_ptr = || {
-                    record_type == RecordType::PTR && name.is_reverse() && !zone.view().is_reverse()
-                };
-                name.is_within(zone.view())
-                    && !claim.scope.fallthrough.contains(name)
-                    && !is_foreign_ptr()
-            })
-        })
+    fn owner(&self, name: NameRef<'_>, record_type: RecordType) -> Option<OwnedZone<'_>> {
+        let keepers = self.claims.iter().filter(|claim| !claim.scope.fallthrough.contains(name));
+        let zones = keepers.filter_map(|claim| {
+            let (index, name) = claim.scope.zones.closest(name)?;
+            Some(OwnedZone { source: claim.kind, name, apex: &claim.apexes[index] })
+        });
+        // To own `.` is not to own every address: as in CoreDNS, a PTR miss goes on.
+        let asks_address = record_type == RecordType::PTR && name.is_reverse();
+        zones
+            .filter(|zone| !asks_address || zone.name.is_reverse())
+            .min_by_key(|zone| Reverse(zone.name.wire().len()))
     }
-}
-
-impl Claim {
-    fn covers(&self, name: NameRef<'_>) -> bool {
-        match &self.apex.zone {
-            Some(zone) => name.is_within(zone.view()),
-            None => self.scope.covers(name),
-        }
-    }
-
-    fn is_apex(&self, name: NameRef<'_>) -> bool {
-        self.apex.zone.as_ref().is_some_and(|zone| zone.view() == name)
-    }
-}
-
-/// `name` with `*` for its first label: a wildcard is one label deep, as in CoreDNS.
-fn wildcard_for<'a>(name: NameRef<'_>, buffer: &'a mut [u8; MAX_NAME]) -> Option<NameRef<'a>> {
-    let parent = name.parent()?.wire();
-    let wire = buffer.get_mut(..2 + parent.len())?;
-    wire[..2].copy_from_slice(b"\x01*");
-    wire[2..].copy_from_slice(parent);
-    Some(NameRef::from_canonical(wire))
 }

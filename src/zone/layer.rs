@@ -5,7 +5,8 @@ use std::hash::{BuildHasher, Hash};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::table::{Contents, Node, Table};
+use super::node::Node;
+use super::table::Table;
 use super::{Loopback, Record, Records, Scope};
 use crate::wire::{Name, NameRef};
 
@@ -102,10 +103,8 @@ impl Layer {
         let address = |row: &Row| served(row, true).map(|record| record.address);
         let names = group(&mut by_name, |row| record(row).name);
         let addresses = group(&mut by_address, address);
-        // Ancestors are few beside the names, and rehashing a large table is slow.
-        let capacity = (names.len() + addresses.len()) * 33 / 32;
+        let capacity = names.len() + addresses.len();
         let mut layer = Self { names: Table::with_capacity(capacity), awaited, ..Self::default() };
-        let mut parents = HashSet::default();
 
         for rows in names {
             let name = record(&rows[0]).name;
@@ -113,48 +112,32 @@ impl Layer {
                 distinct(rows.iter().filter_map(|row| Some(served(row, on_loopback)?.address)))
             };
             let addresses = seen_by(true);
-            layer
-                .names
-                .insert(name, &Contents { ttl: ttl(rows), addresses: &addresses, targets: &[] });
+            layer.names.insert(name, |out| Node::write(out, ttl(rows), &addresses, &[]));
             if addresses.iter().any(|address| address.is_loopback()) {
-                layer.for_remote_clients.insert(
-                    name,
-                    &Contents { ttl: ttl(rows), addresses: &seen_by(false), targets: &[] },
-                );
+                let write = |out: &mut _| Node::write(out, ttl(rows), &seen_by(false), &[]);
+                layer.for_remote_clients.insert(name, write);
             }
             layer.has_wildcards |= name.is_wildcard();
-            parents.extend(name.parent());
         }
-        let mut reverse_parents = HashSet::default();
         for rows in addresses {
             let Some(name) = address(&rows[0]).map(Name::reverse) else { continue };
             let targets = distinct(rows.iter().map(|row| record(row).name));
-            layer.names.insert(
-                name.view(),
-                &Contents { ttl: ttl(rows), addresses: &[], targets: &targets },
-            );
-            // Only where a reverse zone is owned does it matter which of its names have descendants.
-            if inputs.iter().any(|input| input.scope.covers(name.view())) {
-                reverse_parents.extend(name.view().parent().map(NameRef::to_name));
-            }
+            layer.names.insert(name.view(), |out| Node::write(out, ttl(rows), &[], &targets));
         }
-        for ancestor in parents
-            .into_iter()
-            .chain(reverse_parents.iter().map(Name::view))
-            .flat_map(NameRef::ancestry)
-        {
-            layer.names.insert(ancestor, &Contents::default());
-        }
-        layer.names.shrink_to_fit();
+        layer.names.finish();
         layer
+    }
+
+    pub(super) fn has_descendants(&self, name: NameRef<'_>) -> bool {
+        self.names.has_descendants(name)
     }
 
     #[inline(always)]
     pub(super) fn get(&self, name: NameRef<'_>, client_on_loopback: bool) -> Option<Node<'_>> {
-        if !client_on_loopback && let Some(node) = self.for_remote_clients.get(name) {
-            return Some(node);
+        if !client_on_loopback && let Some(value) = self.for_remote_clients.get(name) {
+            return Node::read(value);
         }
-        self.names.get(name)
+        Node::read(self.names.get(name)?)
     }
 }
 

@@ -5,6 +5,7 @@ mod authority;
 pub mod file;
 mod index;
 mod layer;
+mod node;
 mod records;
 mod scope;
 mod table;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use crate::corefile::{Zones, zone_names};
-use crate::wire::{Name, NameRef};
+use crate::wire::{Name, NameRef, RecordType};
 
 /// A zone argument of `hosts` or `endpoints`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -49,7 +49,9 @@ impl fmt::Display for ZonePattern {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Scope {
-    pub patterns: Vec<ZonePattern>,
+    pub zones: Zones,
+    /// See [`ZonePattern::Prefix`].
+    pub prefixes: Vec<Name>,
     /// Where unknown names go on, although the zone is owned.
     pub fallthrough: Zones,
     /// A known name goes on when it is asked for a type other than A, AAAA and PTR.
@@ -60,21 +62,36 @@ pub struct Scope {
 
 impl Scope {
     pub fn covers(&self, name: NameRef<'_>) -> bool {
-        self.patterns.iter().any(|pattern| pattern.matches(name))
+        self.zones.contains(name)
+            || self.prefixes.iter().any(|prefix| name.strip_prefix(prefix.view()).is_some())
+    }
+
+    /// Whether a query goes on although the name has addresses.
+    pub fn passes_on(&self, name: NameRef<'_>, record_type: RecordType) -> bool {
+        let falls_through = || self.fallthrough.contains(name);
+        match record_type {
+            RecordType::A | RecordType::AAAA => false,
+            RecordType::PTR => falls_through(),
+            _ => self.fallthrough_unsupported && (self.fallthrough.is_empty() || falls_through()),
+        }
+    }
+
+    /// Whether `fallthrough` leaves it no name to deny.
+    pub fn always_falls_through(&self) -> bool {
+        !self.fallthrough.is_empty()
+            && self.zones.iter().all(|zone| self.fallthrough.contains(zone.view()))
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = ZonePattern> {
+        let prefixes = self.prefixes.iter().cloned().map(ZonePattern::Prefix);
+        self.zones.iter().cloned().map(ZonePattern::Zone).chain(prefixes)
     }
 
     /// Of all names that may be answered. A PTR record is served outside the patterns too.
     pub fn all_patterns(&self) -> impl Iterator<Item = ZonePattern> {
         let reverse =
             [NameRef::IN_ADDR_ARPA, NameRef::IP6_ARPA].into_iter().filter(|_| self.reverse);
-        self.patterns.iter().cloned().chain(reverse.map(|zone| ZonePattern::Zone(zone.to_name())))
-    }
-
-    pub fn zones(&self) -> impl Iterator<Item = &Name> {
-        self.patterns.iter().filter_map(|pattern| match pattern {
-            ZonePattern::Zone(zone) => Some(zone),
-            ZonePattern::Prefix(_) => None,
-        })
+        self.patterns().chain(reverse.map(|zone| ZonePattern::Zone(zone.to_name())))
     }
 }
 

@@ -1,47 +1,36 @@
-//! An immutable map from a name to its encoded records.
+//! An immutable map from a name to bytes, which also knows the names that exist only by having descendants.
 //!
-//! A name and its records lie side by side in one buffer, so a lookup in a table of any size touches the
+//! A name and its bytes lie side by side in one buffer, so a lookup in a table of any size touches the
 //! index and one or two cache lines.
 
+use std::cmp::Ordering;
 use std::hash::BuildHasher;
-use std::net::IpAddr;
 
 use foldhash::quality::RandomState;
 
 use super::index::Index;
 use crate::sys;
-use crate::wire::{Answer, NameRef, RecordType, append_address, append_record};
+use crate::wire::NameRef;
 
-const A_SIZE: usize = 16;
-const AAAA_SIZE: usize = 28;
 /// On the high side, since room that is never written costs nothing.
 const USUAL_NODE_SIZE: usize = 128;
-/// More records of one type than any reply could hold.
-const MAX_RECORDS: usize = 5000;
 
-/// A node is the name's length (1 byte), the name, the counts of A, AAAA and PTR (2 bytes each), the size
-/// of the PTR records (4 bytes), and then the records in that order.
+/// A node is the name's length (1 byte), the name, the value's length (4 bytes), and the value.
 #[derive(Default)]
 pub(super) struct Table {
     nodes: Vec<u8>,
     index: Index,
     hasher: RandomState,
+    /// Each once, and sorted from their last bytes on, which puts the names below any name side by side.
+    /// To give every ancestor a node would take memory by the square of a name's length.
+    parents: Vec<Parent>,
 }
 
+/// The end of some node's name.
 #[derive(Clone, Copy)]
-pub(super) struct Node<'a> {
-    a: u16,
-    aaaa: u16,
-    ptr: u16,
-    records: &'a [u8],
-}
-
-/// What to store under one name. With nothing in it, the name exists but has no records.
-#[derive(Default)]
-pub(super) struct Contents<'a> {
-    pub ttl: u32,
-    pub addresses: &'a [IpAddr],
-    pub targets: &'a [NameRef<'a>],
+struct Parent {
+    start: u32,
+    length: u8,
 }
 
 impl Table {
@@ -56,79 +45,118 @@ impl Table {
     }
 
     #[inline(always)]
-    pub fn get(&self, name: NameRef<'_>) -> Option<Node<'_>> {
+    pub fn get(&self, name: NameRef<'_>) -> Option<&[u8]> {
         if self.index.is_empty() {
             return None;
         }
         let wire = name.wire();
         let start =
-            self.index.find(self.hash(wire), |start| name_at(&self.nodes, start) == wire)?;
-        let (head, records) =
-            self.nodes[start as usize + 1 + wire.len()..].split_first_chunk::<10>()?;
-        let [a, aaaa, ptr] = [0, 2, 4].map(|at| u16::from_le_bytes([head[at], head[at + 1]]));
-        let ptr_size = u32::from_le_bytes(*head.last_chunk()?) as usize;
-        let size = usize::from(a) * A_SIZE + usize::from(aaaa) * AAAA_SIZE + ptr_size;
-        Some(Node { a, aaaa, ptr, records: &records[..size] })
+            self.index.find(self.hash(wire), |start| self.name_at(start as usize) == wire)?;
+        Some(self.value_at(start as usize + 1 + wire.len()))
     }
 
-    /// Changes nothing if the name is there already.
-    pub fn insert(&mut self, name: NameRef<'_>, contents: &Contents<'_>) {
-        let wire = name.wire();
-        let hash = self.hash(wire);
-        let Self { nodes, index, .. } = self;
-        if index.find(hash, |start| name_at(nodes, start) == wire).is_some() {
+    #[inline(always)]
+    fn name_at(&self, start: usize) -> &[u8] {
+        &self.nodes[start + 1..][..self.nodes[start].into()]
+    }
+
+    #[inline(always)]
+    fn value_at(&self, at: usize) -> &[u8] {
+        let (length, rest) = self.nodes[at..].split_first_chunk().expect("a whole node");
+        &rest[..u32::from_le_bytes(*length) as usize]
+    }
+
+    fn parent(&self, parent: Parent) -> &[u8] {
+        &self.nodes[parent.start as usize..][..parent.length.into()]
+    }
+
+    pub fn has_descendants(&self, name: NameRef<'_>) -> bool {
+        let first =
+            self.parents.partition_point(|it| from_end(self.parent(*it), name.wire()).is_lt());
+        let later = self.parents[first..].iter().map(|it| self.parent(*it));
+        // A label's bytes can spell the same end.
+        later
+            .take_while(|wire| wire.ends_with(name.wire()))
+            .any(|wire| NameRef::from_canonical(wire).is_within(name))
+    }
+
+    /// In the order of their insertion.
+    pub fn iter(&self) -> impl Iterator<Item = (NameRef<'_>, &[u8])> {
+        self.starts().map(|start| {
+            let name = self.name_at(start);
+            (NameRef::from_canonical(name), self.value_at(start + 1 + name.len()))
+        })
+    }
+
+    fn starts(&self) -> impl Iterator<Item = usize> {
+        let within = |start| (start < self.nodes.len()).then_some(start);
+        std::iter::successors(within(0), move |&start| {
+            let value = start + 1 + self.name_at(start).len();
+            within(value + 4 + self.value_at(value).len())
+        })
+    }
+
+    /// `write` appends the value. Nothing changes if the name is there already.
+    pub fn insert(&mut self, name: NameRef<'_>, write: impl FnOnce(&mut Vec<u8>)) {
+        if self.get(name).is_some() {
             return;
         }
-        index.insert(
-            hash,
-            u32::try_from(nodes.len()).expect("the sources' limits keep a table under 4 GiB"),
-        );
-
-        let family = |v4: bool| {
-            contents.addresses.iter().filter(move |ip| ip.is_ipv4() == v4).take(MAX_RECORDS)
-        };
-        let targets = || contents.targets.iter().take(MAX_RECORDS);
-        nodes.push(wire.len() as u8);
-        nodes.extend(wire);
-        for count in [family(true).count(), family(false).count(), targets().count()] {
-            nodes.extend((count as u16).to_le_bytes());
-        }
-        let size_at = nodes.len();
-        nodes.extend([0; 4]);
-        family(true)
-            .chain(family(false))
-            .for_each(|address| append_address(nodes, contents.ttl, *address));
-        let ptr_start = nodes.len();
-        targets()
-            .for_each(|target| append_record(nodes, RecordType::PTR, contents.ttl, target.wire()));
-        let ptr_size = (nodes.len() - ptr_start) as u32;
-        nodes[size_at..size_at + 4].copy_from_slice(&ptr_size.to_le_bytes());
+        let start = u32::try_from(self.nodes.len()).expect("the limits keep a table under 4 GiB");
+        self.index.insert(self.hash(name.wire()), start);
+        self.nodes.push(name.wire().len() as u8);
+        self.nodes.extend(name.wire());
+        self.nodes.extend([0; 4]);
+        let value = self.nodes.len();
+        write(&mut self.nodes);
+        let length = (self.nodes.len() - value) as u32;
+        self.nodes[value - 4..value].copy_from_slice(&length.to_le_bytes());
     }
 
-    pub fn shrink_to_fit(&mut self) {
+    /// To be called after the last insertion.
+    pub fn finish(&mut self) {
         self.nodes.shrink_to_fit();
+        let (mut parents, mut seen) = (Vec::new(), Index::default());
+        for start in self.starts() {
+            let name = self.name_at(start);
+            let Some(wire) = NameRef::from_canonical(name).parent().map(NameRef::wire) else {
+                continue;
+            };
+            let hash = self.hash(wire);
+            if seen.find(hash, |known| self.parent(parents[known as usize]) == wire).is_none() {
+                seen.insert(hash, parents.len() as u32);
+                let start = (start + 1 + name.len() - wire.len()) as u32;
+                parents.push(Parent { start, length: wire.len() as u8 });
+            }
+        }
+        parents.sort_unstable_by(|a, b| from_end(self.parent(*a), self.parent(*b)));
+        self.parents = parents;
     }
 }
 
-fn name_at(nodes: &[u8], start: u32) -> &[u8] {
-    let start = start as usize;
-    &nodes[start + 1..][..nodes[start].into()]
+fn from_end(a: &[u8], b: &[u8]) -> Ordering {
+    a.iter().rev().cmp(b.iter().rev())
 }
 
-impl<'a> Node<'a> {
-    pub fn has_addresses(self) -> bool {
-        self.a > 0 || self.aaaa > 0
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::Name;
 
-    pub fn answer(self, record_type: RecordType) -> Option<Answer<'a>> {
-        let (a, rest) = self.records.split_at(usize::from(self.a) * A_SIZE);
-        let (aaaa, ptr) = rest.split_at(usize::from(self.aaaa) * AAAA_SIZE);
-        let (count, records) = match record_type {
-            RecordType::A => (self.a, a),
-            RecordType::AAAA => (self.aaaa, aaaa),
-            RecordType::PTR => (self.ptr, ptr),
-            _ => return None,
-        };
-        (count > 0).then(|| Answer::authoritative(count, records))
+    #[test]
+    fn exactly_the_ancestors_have_descendants() {
+        let name = |text| Name::from_escaped(text).unwrap();
+        let mut table = Table::default();
+        for text in ["a.b.c.test", "x.bc.test", r"y.z\001d.test", "leaf.test"] {
+            table.insert(name(text).view(), |value| value.extend(text.bytes()));
+        }
+        table.finish();
+        for text in ["b.c.test", "c.test", "bc.test", "test", "."] {
+            assert!(table.has_descendants(name(text).view()), "{text}");
+        }
+        for text in ["a.b.c.test", "leaf.test", "d.test", "b.test", "est", "other"] {
+            assert!(!table.has_descendants(name(text).view()), "{text}");
+        }
+        assert_eq!(table.get(name("leaf.test").view()), Some(&b"leaf.test"[..]));
+        assert_eq!(table.iter().count(), 4);
     }
 }

@@ -9,6 +9,7 @@ mod queries;
 mod reaction;
 mod scale;
 mod watch;
+mod zone;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -139,6 +140,7 @@ impl Lab {
             Work::Watch => watch::run(self),
             Work::Churn => churn::run(self),
             Work::Scale => scale::run(self),
+            Work::Zone => zone::run(self),
             _ => queries::run(self),
         }
     }
@@ -158,6 +160,7 @@ impl Lab {
             more_upstreams: Vec::new(),
             directives: String::new(),
             is_for_pods: false,
+            is_zone_file: false,
         }
     }
 

@@ -42,7 +42,7 @@ pub fn run(lab: &mut Lab) {
 }
 
 /// A garbage collection over a million names would otherwise run into the next server's turn.
-fn await_rest(server: &Server) {
+pub fn await_rest(server: &Server) {
     const GLANCE: Duration = Duration::from_millis(50);
     testbed::wait::wait_until("the server to come to rest", || {
         let before = server.cpu();

@@ -128,6 +128,13 @@ pub fn judge(figures: &Figures) -> Vec<Target> {
             bound: AtMost(1.5),
         });
     }
+    let [zone, hosts] = [Work::Zone, Work::ZoneAsHosts].map(|work| Subject { work, ..medium });
+    targets.push(zone.against(&[Coredns], Metric::PeakMemory, AtMost(0.5)));
+    targets.push(Target {
+        name: zone.name("CPU a query ÷ that for a hosts name"),
+        figure: ratio(zone.ours(Metric::Cpu), hosts.ours(Metric::Cpu)),
+        bound: AtMost(1.15),
+    });
     targets
 }
 

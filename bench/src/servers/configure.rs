@@ -24,6 +24,8 @@ pub struct Setup {
     /// More directives for the Corefile's local block.
     pub directives: String,
     pub is_for_pods: bool,
+    /// Whether the Corefile has `file` in place of `hosts`.
+    pub is_zone_file: bool,
 }
 
 impl Setup {
@@ -31,9 +33,11 @@ impl Setup {
         self.lines(|text, name, address| writeln!(text, "{address}\t{name}"))
     }
 
-    fn zone(&self) -> String {
+    /// Its serial is the number of names, since CoreDNS and Knot load only a higher one.
+    pub fn zone(&self) -> String {
         let records = self.lines(|text, name, address| writeln!(text, "{name}. 30 IN A {address}"));
-        format!("{SOA}\nk8s.local. 30 IN NS ns.k8s.local.\nns.k8s.local. 30 IN A 127.0.0.1\n")
+        let soa = SOA.replace(" 1 ", &format!(" {} ", self.names));
+        format!("{soa}\nk8s.local. 30 IN NS ns.k8s.local.\nns.k8s.local. 30 IN A 127.0.0.1\n")
             + &records
     }
 
@@ -55,7 +59,10 @@ pub fn write(kind: Kind, listen: SocketAddr, setup: &Setup, files: &Scratch) -> 
     let arguments: &[&str] = match kind {
         Kind::Echo => &["echo", &listen.to_string()],
         Kind::Sidecar | Kind::Kernel | Kind::Coredns => {
-            files.write(HOSTS, setup.hosts());
+            match setup.is_zone_file {
+                true => files.write("zone", setup.zone()),
+                false => files.write(HOSTS, setup.hosts()),
+            };
             files.write("Corefile", corefile(kind, listen, setup));
             match kind {
                 Kind::Sidecar => &["-conf", "Corefile", "--control", "control.sock"],
@@ -154,14 +161,18 @@ fn nsd_config(listen: SocketAddr, files: &Scratch) -> String {
 fn corefile(
     kind: Kind,
     listen: SocketAddr,
-    Setup { upstream, more_upstreams, directives, .. }: &Setup,
+    Setup { upstream, more_upstreams, directives, is_zone_file, .. }: &Setup,
 ) -> String {
     let more: String = more_upstreams.iter().map(|address| format!(" {address}")).collect();
     let port = listen.port();
     let shortcut = if kind == Kind::Kernel { "search_shortcut cluster.local\n" } else { "" };
+    let source = match is_zone_file {
+        true => "file zone {\nreload 2s\n}".into(),
+        false => format!("hosts {HOSTS} {{\nttl 30\n}}"),
+    };
     let common = format!("bind {}\nerrors\nprometheus {}", listen.ip(), free_address());
     format!(
-        "k8s.local:{port} {{\n{common}\nhosts {HOSTS} {{\nttl 30\n}}\n{directives}\n}}\n\
+        "k8s.local:{port} {{\n{common}\n{source}\n{directives}\n}}\n\
         .:{port} {{\n{common}\ncache\n{shortcut}loop\nforward . {upstream}{more}\n}}\n"
     )
 }

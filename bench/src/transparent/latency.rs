@@ -39,6 +39,7 @@ fn start_peers() -> Vec<Peer> {
         more_upstreams: Vec::new(),
         directives: String::new(),
         is_for_pods: true,
+        is_zone_file: false,
     };
     let packaged = [Kind::Coredns, Kind::Dnsmasq, Kind::Unbound].into_iter().filter_map(|kind| {
         let (program, files) = (kind.program("".as_ref())?, Scratch::default());

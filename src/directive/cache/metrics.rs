@@ -14,13 +14,13 @@ pub(super) struct Counters {
 }
 
 fn zones_label(zones: &Zones) -> String {
-    zones.0.iter().map(|zone| zone.view().fqdn()).collect::<Vec<_>>().join(",")
+    zones.iter().map(|zone| zone.view().fqdn()).collect::<Vec<_>>().join(",")
 }
 
 impl Counters {
-    pub fn new(route: &RouteLabels, zones: &Zones) -> Self {
+    pub fn new(server: &str, zones: &Zones) -> Self {
         let zones = zones_label(zones);
-        let base = [("server", &*route.server), ("zones", &zones), ("view", "")];
+        let base = [("server", server), ("zones", &zones), ("view", "")];
         let series = |name, help| Series::new(Family { name, help }, &base).shown_at_zero();
         let requests = series("coredns_cache_requests_total", "Queries that came to the cache.");
         let hits = |kind: Kind| {

@@ -24,7 +24,7 @@ impl Directive for Cache {
         block: &mut BlockSettings,
         problems: &mut Problems,
     ) -> Result<Self, Problem> {
-        let settings = parse::settings(node, &block.zones(), problems);
+        let settings = parse::settings(node, &block.zones, problems);
         block.cache = Some(settings.clone());
         Ok(Self(settings))
     }
@@ -34,7 +34,8 @@ impl Directive for Cache {
         let kept = startup.predecessor.and_then(|it| still_valid(it, startup.block));
         let cache = kept.unwrap_or_else(|| Arc::new(cache::Cache::new(settings.clone())));
         startup.engines.cache = Some(cache.clone());
-        let counters = startup.counters(|route| Arc::new(Counters::new(route, &settings.zones)));
+        let counters =
+            startup.server_counters(|server| Arc::new(Counters::new(server, &settings.zones)));
         startup.add_handler(Cached { cache, counters, runtime: startup.runtime.clone() });
         Ok(())
     }

@@ -77,7 +77,7 @@ fn apply(cache: &mut CacheSettings, node: &Node, option: &Node) -> Result<(), Pr
                 ["denial", zones @ ..] => (&mut cache.denial, zones.to_vec()),
                 _ => return Err(option.usage("success|denial [ZONES...]")),
             };
-            store.disabled.0.extend(Zones::parse(option, &zones, &Zones::everything())?.0);
+            store.disabled.add(Zones::parse(option, &zones, &Zones::everything())?);
         }
         "keepttl" => cache.keep_ttl = option.flag()?,
         _ => return Err(node.unknown_option(option, OPTIONS)),

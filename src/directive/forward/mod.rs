@@ -81,7 +81,7 @@ fn start_forwarder(
     let plan = Plan {
         settings: settings.clone(),
         edns_size: block.bufsize.unwrap_or(DEFAULT_DATAGRAM),
-        loop_zones: block.detect_loops.then(|| settings.from.intersection(&block.zones())),
+        loop_zones: block.detect_loops.then(|| settings.from.intersection(&block.zones)),
         own_addresses: if has_host_name { startup.own_addresses.to_vec() } else { Vec::new() },
     };
     let old = startup.predecessor.and_then(|old| old.engines.resolver.as_ref());

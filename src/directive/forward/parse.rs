@@ -116,10 +116,11 @@ fn apply(forward: &mut Settings, node: &Node, option: &Node, root: &Path) -> Res
     let unless_zero = |count: usize| Some(count).filter(|count| *count > 0);
     let rcodes = || option.values::<Rcode>(&option.at_least_one("RCODE...")?, "a response code");
     match option.name() {
-        "except" => forward
-            .except
-            .0
-            .extend(Zones::parse(option, &option.at_least_one("ZONE...")?, &Zones::default())?.0),
+        "except" => forward.except.add(Zones::parse(
+            option,
+            &option.at_least_one("ZONE...")?,
+            &Zones::default(),
+        )?),
         "force_tcp" | "prefer_udp" => {
             option.flag()?;
             // With both, TCP wins, as in CoreDNS.

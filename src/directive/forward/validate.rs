@@ -13,13 +13,13 @@ pub(super) fn unreachable(
     earlier: &[Located<Forward>],
     block: &BlockSettings,
 ) -> Option<String> {
-    let reach = forward.from.intersection(&block.zones());
-    if reach.0.is_empty() {
+    let reach = forward.from.intersection(&block.zones);
+    if reach.is_empty() {
         return Some("its zone is outside the block's zones".into());
     }
     let takes_all = |zones: &Zones, except: &Zones| {
-        reach.0.iter().all(|zone| zones.contains(zone.view()))
-            && reach.intersection(except).0.is_empty()
+        reach.iter().all(|zone| zones.contains(zone.view()))
+            && reach.intersection(except).is_empty()
     };
     if let Some(owner) = block.owned_zones.iter().find(|it| takes_all(&it.zones, &it.fallthrough)) {
         let at = &owner.at;

@@ -1,16 +1,20 @@
-//! `rewrite`: changes a lookup's name or type, and its reply's names, TTLs or code.
+//! `rewrite`: changes a lookup's name, type or EDNS options, and its reply's names, aliases, TTLs or code.
 
+mod edns;
 mod names;
 mod parse;
+mod reply;
 
 use std::sync::Arc;
 
+use edns::OptionRule;
 use names::{Matcher, Replacement};
+use reply::Edit;
 
 use super::{BlockSettings, Directive, Startup};
-use crate::chain::{Driver, Handler, Reply, Role, Step};
+use crate::chain::{Driver, Handler, Role, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
-use crate::wire::{Flags, Lookup, Name, NameRef, Rcode, RecordType, Sections, Ttl};
+use crate::wire::{DEFAULT_DATAGRAM, Edns, Lookup, MAX_DATAGRAM, Name, NameRef, RecordType};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rewrite {
@@ -33,19 +37,7 @@ enum Rule {
     },
     /// Leaves the lookup alone.
     Reply(Matcher, Edit),
-}
-
-/// A change to the reply.
-#[derive(Debug, Clone, PartialEq)]
-enum Edit {
-    Owners(Arc<Replacement>),
-    /// The name in the data of CNAME, DNAME, MX, NAPTR, NS, PTR, SOA and SRV records.
-    Values(Arc<Replacement>),
-    Ttl(Ttl),
-    Rcode {
-        from: Rcode,
-        to: Rcode,
-    },
+    Option(OptionRule),
 }
 
 impl Directive for Rewrite {
@@ -69,12 +61,18 @@ struct Rewritten {
     /// With its last dot, and its odd bytes escaped.
     name: String,
     record_type: RecordType,
+    /// Absent until a rule has changed them.
+    options: Option<Vec<u8>>,
     edits: Vec<Edit>,
 }
 
 impl Rule {
     /// Returns whether the rule matched.
-    fn apply(&self, lookup: &mut Rewritten) -> bool {
+    fn apply(
+        &self,
+        lookup: &mut Rewritten,
+        apply_option: impl Fn(&OptionRule, &mut Rewritten) -> bool,
+    ) -> bool {
         match self {
             Self::Name { question, is_automatic, answers } => {
                 let Some(name) = question.apply(&lookup.name) else { return false };
@@ -89,6 +87,7 @@ impl Rule {
             Self::Reply(names, edit) if names.matches(&lookup.name) => {
                 lookup.edits.push(edit.clone())
             }
+            Self::Option(rule) => return apply_option(rule, lookup),
             Self::Type { .. } | Self::Reply(..) => return false,
         }
         true
@@ -98,52 +97,62 @@ impl Rule {
 impl Rewriter {
     /// `None` if no rule matches. Each is tried once, and the lookup then only goes on down the block, so rules
     /// cannot loop.
-    fn rewrite(
-        &self,
-        lookup: &Lookup<'_>,
-        matched: impl Fn(&Located<Rewrite>, &Rewritten),
-    ) -> Option<Rewritten> {
-        let mut new = Rewritten {
-            name: lookup.name.fqdn(),
-            record_type: lookup.record_type,
-            edits: Vec::new(),
-        };
+    fn rewrite(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Option<Rewritten> {
+        let (name, record_type) = (lookup.name.fqdn(), lookup.record_type);
+        let mut new = Rewritten { name, record_type, options: None, edits: Vec::new() };
         let mut has_matched = false;
-        for rewrite in &self.0 {
-            if !rewrite.rule.apply(&mut new) {
+        for Located { value: Rewrite { rule, stops }, at } in &self.0 {
+            if !rule.apply(&mut new, |rule, new| rule.apply(new, lookup, driver)) {
                 continue;
             }
             has_matched = true;
-            matched(rewrite, &new);
+            driver.explain(|trace| {
+                trace.note(match rule {
+                    Rule::Reply(..) => format!("the `rewrite` at {at} edits the reply"),
+                    Rule::Option(_) => format!("the `rewrite` at {at} changes an EDNS option"),
+                    _ => format!("the `rewrite` at {at} makes it {} {}", new.name, new.record_type),
+                });
+            });
             // A name that has grown too long cannot come back.
-            if rewrite.stops || new.name.len() > names::MAX_TEXT {
+            if *stops || new.name.len() > names::MAX_TEXT {
                 break;
             }
         }
         has_matched.then_some(new)
     }
+
+    fn option_rules(&self) -> impl Iterator<Item = &OptionRule> {
+        self.0
+            .iter()
+            .filter_map(|it| if let Rule::Option(rule) = &it.rule { Some(rule) } else { None })
+    }
 }
 
 impl Handler for Rewriter {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
-        let explain = |Located { value: Rewrite { rule, .. }, at }: &Located<Rewrite>,
-                       new: &Rewritten| {
-            driver.explain(|trace| {
-                trace.note(match rule {
-                    Rule::Reply(..) => format!("the `rewrite` at {at} edits the reply"),
-                    _ => format!("the `rewrite` at {at} makes it {} {}", new.name, new.record_type),
-                });
-            });
-        };
-        let Some(new) = self.rewrite(lookup, explain) else { return driver.next(lookup) };
+        let Some(new) = self.rewrite(lookup, driver) else { return driver.next(lookup) };
         let Ok(name) = Name::from_zone_text(&new.name, NameRef::ROOT) else {
             return driver
                 .fail(lookup, &format_args!("invalid name after rewrite: {:.300}", new.name));
         };
-        let step =
-            driver.next(&Lookup { name: name.view(), record_type: new.record_type, ..*lookup });
-        let original = lookup.name.to_name();
-        step.map(move |reply| restore(reply, name.view(), original.view(), &new.edits))
+        if new.options.as_ref().is_some_and(|options| options.len() > MAX_DATAGRAM) {
+            return driver.fail(lookup, &"the EDNS options are too long after rewrite");
+        }
+        // They are a part of the cache's key, so an answer for one subnet is never given for another.
+        let with_options =
+            |options| Edns { udp_size: DEFAULT_DATAGRAM, dnssec_ok: lookup.dnssec_ok(), options };
+        let edns = new.options.as_deref().map(with_options).or(lookup.edns);
+        let rewritten = Lookup { name: name.view(), record_type: new.record_type, edns, ..*lookup };
+        let (edits, mut step) = (Arc::<[Edit]>::from(new.edits), driver.next(&rewritten));
+        if edits.iter().any(|edit| matches!(edit, Edit::Alias(_))) {
+            let edits = edits.clone();
+            step = driver.then(&rewritten, step, move |it, lookup, driver| {
+                reply::redirect(it, &edits, lookup, driver)
+            });
+        }
+        let (original, asked) =
+            (lookup.name.to_name(), Some(lookup.record_type).filter(|it| *it != new.record_type));
+        step.map(move |it| reply::restore(it, name.view(), original.view(), asked, &edits))
     }
 
     fn role(&self) -> Role {
@@ -152,70 +161,22 @@ impl Handler for Rewriter {
 
     /// A TTL that is rewritten does not count down as the kernel would have it.
     fn is_repeatable(&self, lookup: &Lookup<'_>) -> bool {
-        let edits = self.rewrite(lookup, |_, _| {}).map(|it| it.edits).unwrap_or_default();
-        !edits.iter().any(|edit| matches!(edit, Edit::Ttl(_)))
+        let (name, record_type) = (lookup.name.fqdn(), lookup.record_type);
+        let mut new = Rewritten { name, record_type, options: None, edits: Vec::new() };
+        // A rule for options may or may not be the last.
+        let _ = self.0.iter().find(|it| {
+            it.rule.apply(&mut new, |_, _| false) && (it.stops || new.name.len() > names::MAX_TEXT)
+        });
+        !new.edits.iter().any(|edit| matches!(edit, Edit::Ttl(_)))
+            && !self.option_rules().any(OptionRule::differs_for_each_query)
     }
 
     fn depends_on_client(&self) -> bool {
-        false
+        self.option_rules().any(OptionRule::depends_on_client)
     }
 
     fn sees_unusual_lookups(&self) -> bool {
         true
-    }
-}
-
-/// Turns the reply for the `rewritten` name into one for the `original`. Edits run last to first.
-fn restore(
-    mut reply: Reply,
-    rewritten: NameRef<'_>,
-    original: NameRef<'_>,
-    edits: &[Edit],
-) -> Reply {
-    let changes_names = edits.iter().any(|edit| matches!(edit, Edit::Owners(_) | Edit::Values(_)));
-    if rewritten != original || changes_names {
-        let mut sections = reply.sections(rewritten);
-        if edits.iter().rev().try_for_each(|edit| edit.rename(&mut sections)).is_none() {
-            return Reply::empty(Rcode::SERVFAIL, reply.plugin);
-        }
-        // Nobody has validated these records for this name.
-        reply.flags = reply.flags.without(Flags::AD);
-        reply = reply.with_sections(original, &sections);
-    }
-    for edit in edits.iter().rev() {
-        match *edit {
-            Edit::Ttl(ttl) => reply.ttl = reply.ttl.followed_by(ttl),
-            Edit::Rcode { from, to } if reply.rcode == from => reply.rcode = to,
-            _ => {}
-        }
-    }
-    reply
-}
-
-impl Edit {
-    /// Gives nothing if it makes a name that is not valid.
-    fn rename(&self, sections: &mut Sections) -> Option<()> {
-        use RecordType as Type;
-        const HAVE_VALUES: [Type; 8] = [
-            Type::CNAME,
-            Type::DNAME,
-            Type::MX,
-            Type::NAPTR,
-            Type::NS,
-            Type::PTR,
-            Type::SOA,
-            Type::SRV,
-        ];
-        for record in sections.all_mut() {
-            match self {
-                Self::Owners(rule) => record.owner = rule.rename(&record.owner)?,
-                Self::Values(rule) if HAVE_VALUES.contains(&record.record_type) => {
-                    record.set_name(0, rule.rename(&record.target()?)?.view());
-                }
-                _ => {}
-            }
-        }
-        Some(())
     }
 }
 

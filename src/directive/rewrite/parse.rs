@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::names::{MAX_TEXT, Matcher, Piece, Replacement, pieces};
-use super::{Edit, Rewrite, Rule};
+use super::{Edit, OptionRule, Rewrite, Rule};
 use crate::corefile::{Node, Pattern, Problem, suggestion};
 use crate::wire::{MAX_TTL, Name, NameRef, Rcode, Ttl};
 
-const RULES: &[&str] = &["name", "type", "ttl", "rcode"];
+const RULES: &[&str] = &["name", "type", "ttl", "rcode", "cname", "edns0"];
 const KINDS: &str = "[exact|prefix|suffix|substring|regex]";
 
 pub(super) fn rewrite(node: &Node) -> Result<Rewrite, Problem> {
@@ -21,7 +21,7 @@ pub(super) fn rewrite(node: &Node) -> Result<Rewrite, Problem> {
         |index: usize, word: &str| words.get(index).is_some_and(|it| it.eq_ignore_ascii_case(word));
     let stops = !is(0, "continue");
     let [kind, rest @ ..] = &words[usize::from(!stops || is(0, "stop"))..] else {
-        return Err(node.usage("[stop|continue] name|type|ttl|rcode ..."));
+        return Err(node.usage("[stop|continue] name|type|ttl|rcode|cname|edns0 ..."));
     };
     let rule = match (kind.to_ascii_lowercase().as_str(), rest) {
         ("name", _) => name_rule(node, rest)?,
@@ -39,12 +39,18 @@ pub(super) fn rewrite(node: &Node) -> Result<Rewrite, Problem> {
             Rule::Reply(matcher(node, name)?, edit)
         }
         ("rcode", _) => return Err(node.usage(&format!("rcode {KINDS} NAME FROM TO"))),
+        ("cname", [from @ .., to]) if matches!(from.len(), 1 | 2) => {
+            // It counts as a match for every name, as in CoreDNS.
+            Rule::Reply(Matcher::Prefix(String::new()), Edit::Alias(alias_rule(node, from, to)?))
+        }
+        ("cname", _) => return Err(node.usage(&format!("cname {KINDS} FROM TO"))),
+        ("edns0", _) => Rule::Option(OptionRule::parse(node, rest)?),
         ("answer", _) => {
             return Err(
                 node.error("`answer` must follow a `name` rule, on its line or within its braces")
             );
         }
-        ("class" | "cname" | "edns0", _) => {
+        ("class", _) => {
             return Err(node.error(format!(
                 "`{kind}` rules are not supported; there are {}",
                 RULES.join(", ")
@@ -100,6 +106,17 @@ fn replacement(node: &Node, from: Matcher, to: &str) -> Result<Arc<Replacement>,
         _ => {}
     }
     Ok(Arc::new(Replacement { from, to: normalized(to) }))
+}
+
+/// Unlike that of a `name` rule, a prefix or a substring may end within a label.
+fn alias_rule(node: &Node, from: &[&str], to: &str) -> Result<Arc<Replacement>, Problem> {
+    let mut rule = replacement(node, matcher(node, from)?, to)?;
+    if let Replacement { from: Matcher::Prefix(text) | Matcher::Substring(text), to: new } =
+        Arc::make_mut(&mut rule)
+    {
+        (*text, *new) = (from[1].to_lowercase(), to.to_lowercase());
+    }
+    Ok(rule)
 }
 
 fn name_rule(node: &Node, words: &[&str]) -> Result<Rule, Problem> {

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::directive::testing::*;
+use crate::wire::{Rcode, Ttl};
 
 #[test]
 fn rules_change_the_question() {
@@ -26,9 +27,14 @@ fn rules_change_the_question() {
             Some("x.a.."),
         ),
     ] {
-        let mut lookup =
-            Rewritten { name: asked.into(), record_type: RecordType::A, edits: Vec::new() };
-        let has_matched = parsed::<Rewrite>(&format!("rewrite {rule}")).rule.apply(&mut lookup);
+        let mut lookup = Rewritten {
+            name: asked.into(),
+            record_type: RecordType::A,
+            options: None,
+            edits: Vec::new(),
+        };
+        let has_matched =
+            parsed::<Rewrite>(&format!("rewrite {rule}")).rule.apply(&mut lookup, |_, _| false);
         assert_eq!(has_matched.then_some(&*lookup.name), expected, "{rule}");
     }
 }
@@ -52,10 +58,18 @@ fn rules_for_the_reply() {
 #[test]
 fn errors() {
     assert_errors(&[
-        ("rewrite", "is written `rewrite [stop|continue] name|type|ttl|rcode ...`"),
+        ("rewrite", "is written `rewrite [stop|continue] name|type|ttl|rcode|cname|edns0 ...`"),
         ("rewrite continue", "is written"),
         ("rewrite nmae a b", "did you mean `name`?"),
-        ("rewrite edns0 local set 1 a", "`edns0` rules are not supported"),
+        ("rewrite class CH IN", "`class` rules are not supported"),
+        ("rewrite cname a", "is written `rewrite cname [exact|"),
+        ("rewrite edns0 local set 1", "is written `rewrite edns0 local|nsid|subnet"),
+        ("rewrite edns0 nsid unset 1", "is written `rewrite edns0 local|nsid|subnet"),
+        ("rewrite edns0 local set 0x10000 a", "is not a code"),
+        ("rewrite edns0 local set 1 0xabc", "pairs of digits"),
+        ("rewrite edns0 local set 1 {kubernetes/client-pod-name}", "is not one of {qname}, "),
+        ("rewrite edns0 local set 10 a", "option 10 is for one hop"),
+        ("rewrite edns0 subnet set 33 56", "from 0 to 32"),
         ("rewrite answer name a b", "must follow a `name` rule"),
         ("rewrite name a", "FROM TO [answer auto|"),
         ("rewrite name a b c", "`a` is not one of [exact|"),

@@ -1,34 +1,39 @@
 //! What `template` does with a lookup.
 
+use std::sync::{Arc, OnceLock};
+
 use regex_lite::Regex;
 
+use super::Template;
 use super::expression::{Expression, Group};
 use super::metrics::Counters;
 use super::record::Failure;
-use super::{Section, Template};
 use crate::chain::{Driver, Handler, PerRoute, Reply, Resolution, Role, Step};
-use crate::corefile::Zones;
 use crate::corefile::{Located, Pattern};
 use crate::directive::Startup;
 use crate::wire::{
-    Answer, Class, Counts, Flags, Lookup, Name, NameRef, OptionCode, Rcode, RecordType, Sections,
-    StoredAnswer, escape,
+    Answer, Class, Counts, Flags, Lookup, NameRef, OptionCode, Rcode, RecordType, Section,
+    Sections, StoredAnswer, escape,
 };
 
-pub(super) struct Templates(Vec<Running>);
+pub(super) struct Templates {
+    all: Vec<Running>,
+    /// One for each zone of each template, made at its first match.
+    counters: PerRoute<Arc<[OnceLock<Box<Counters>>]>>,
+}
 
 struct Running {
     template: Located<Template>,
     /// The answer, if it is the same for every name.
     constant: Option<StoredAnswer>,
-    /// One for each of the template's zones.
-    counters: PerRoute<Vec<Counters>>,
+    /// The place of its first zone's counters.
+    first_counter: usize,
 }
 
 /// A lookup that a template answers.
 struct Matched<'a> {
     lookup: &'a Lookup<'a>,
-    zone: &'a Name,
+    zone: NameRef<'a>,
     regex: Option<&'a Regex>,
     /// The query's, unless that is ANY.
     class: Class,
@@ -38,20 +43,25 @@ struct Matched<'a> {
 
 impl Templates {
     pub fn new(all: &[Located<Template>], startup: &Startup<'_>) -> Self {
-        let start = |template: &Located<Template>| Running {
-            constant: constant_answer(template),
-            counters: startup.counters(|route| {
-                template.zones.0.iter().map(|zone| Counters::new(route, zone)).collect()
-            }),
-            template: template.clone(),
+        let mut zones = 0;
+        let start = |template: &Located<Template>| {
+            let first_counter = zones;
+            zones += template.zones.iter().len();
+            Running {
+                constant: constant_answer(template),
+                first_counter,
+                template: template.clone(),
+            }
         };
-        Self(all.iter().map(start).collect())
+        let all = all.iter().map(start).collect();
+        let counters = startup.server_counters(|_| (0..zones).map(|_| OnceLock::new()).collect());
+        Self { all, counters }
     }
 }
 
 /// An alias has none, since its target must be looked up.
 fn constant_answer(template: &Template) -> Option<StoredAnswer> {
-    let (mut counts, mut records) = (Counts::NONE, Vec::new());
+    let (mut counts, mut records, mut all) = (Counts::NONE, Vec::new(), Sections::default());
     for Located { value: (section, text), .. } in &template.records {
         let uses_name = |it: &Expression| *it.field() == Expression::Name;
         let has_fixed_owner = !text.expressions.iter().any(uses_name);
@@ -70,19 +80,23 @@ fn constant_answer(template: &Template) -> Option<StoredAnswer> {
             Section::Authority => &mut counts.authority,
             Section::Additional => &mut counts.additional,
         } += 1;
+        all.answer.push(record);
     }
+    let written = all.clone();
+    all.tidy();
     let answer =
         Answer { flags: Flags::AA, counts, records: &records, ..Answer::empty(template.rcode) };
     // Larger ones are better compressed.
-    (records.len() <= 256).then(|| StoredAnswer::new(answer))
+    (records.len() <= 256 && all == written).then(|| StoredAnswer::new(answer))
 }
 
 impl Handler for Templates {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
         let mut text = None;
-        for running in self.0.iter().filter(|_| !lookup.is_transfer()) {
+        for running in self.all.iter().filter(|_| !lookup.is_transfer()) {
             let Located { value: template, at } = &running.template;
-            let Some(zone) = template.zones.closest(lookup.name).filter(|_| template.takes(lookup))
+            let Some((index, zone)) =
+                template.zones.closest(lookup.name).filter(|_| template.takes(lookup))
             else {
                 continue;
             };
@@ -90,7 +104,16 @@ impl Handler for Templates {
             let regex =
                 regexes.find(|it| it.is_match(text.get_or_insert_with(|| lookup.name.fqdn())));
             if regex.is_some() || template.patterns.is_empty() {
-                return running.answer(&running.matched(lookup, zone, regex, driver), driver);
+                let counters = driver.counters(&self.counters).map(|all| {
+                    let make = || Counters::new(&driver.route.labels.server, zone).into();
+                    &**all[running.first_counter + index].get_or_init(make)
+                });
+                let own_if = |is_any: bool| is_any.then_some(template);
+                let class = own_if(lookup.class == Class::ANY).map_or(lookup.class, |it| it.class);
+                let record_type = own_if(lookup.record_type == RecordType::ANY)
+                    .map_or(lookup.record_type, |it| it.record_type);
+                let matched = Matched { lookup, zone, regex, class, record_type, counters };
+                return running.answer(&matched, driver);
             }
             if !template.fallthrough.contains(lookup.name) {
                 driver.explain(|trace| {
@@ -106,11 +129,11 @@ impl Handler for Templates {
     }
 
     fn role(&self) -> Role {
-        Role::Decides(Zones(self.0.iter().flat_map(|it| it.template.zones.0.clone()).collect()))
+        Role::Decides(self.all.iter().flat_map(|it| it.template.zones.iter()).cloned().collect())
     }
 
     fn depends_on_client(&self) -> bool {
-        let records = self.0.iter().flat_map(|running| &running.template.records);
+        let records = self.all.iter().flat_map(|running| &running.template.records);
         records.flat_map(|record| &record.1.expressions).any(|it| *it.field() == Expression::Remote)
     }
 
@@ -128,29 +151,6 @@ impl Template {
 }
 
 impl Running {
-    fn matched<'a>(
-        &'a self,
-        lookup: &'a Lookup<'a>,
-        zone: &'a Name,
-        regex: Option<&'a Regex>,
-        driver: &Driver<'_>,
-    ) -> Matched<'a> {
-        let Template { class, record_type, zones, .. } = &self.template.value;
-        let counters = driver.counters(&self.counters).into_iter().flatten();
-        Matched {
-            lookup,
-            zone,
-            regex,
-            class: if lookup.class == Class::ANY { *class } else { lookup.class },
-            record_type: if lookup.record_type == RecordType::ANY {
-                *record_type
-            } else {
-                lookup.record_type
-            },
-            counters: zones.0.iter().zip(counters).find(|(it, _)| *it == zone).map(|(_, it)| it),
-        }
-    }
-
     fn answer(&self, matched: &Matched<'_>, driver: &Driver<'_>) -> Step {
         let Located { value: template, at } = &self.template;
         if let Some(counters) = matched.counters {
@@ -173,8 +173,12 @@ impl Running {
             _ if template.rcode == Rcode::SERVFAIL => {
                 Step::Reply(reply(Answer::empty(Rcode::SERVFAIL)))
             }
-            Some(answer) => Step::Reply(reply(answer.view())),
-            None => match self.render(matched, driver) {
+            Some(answer)
+                if answer.view().types().all(|it| it.answers(matched.lookup.record_type)) =>
+            {
+                Step::Reply(reply(answer.view()))
+            }
+            _ => match self.render(matched, driver) {
                 Ok(sections) => {
                     let empty = reply(Answer { flags: Flags::AA, ..Answer::empty(template.rcode) });
                     complete(empty, sections, matched.lookup, driver)
@@ -190,7 +194,7 @@ impl Running {
             std::cell::LazyCell::new(|| matched.regex.and_then(|regex| regex.captures(&name)));
         let value = |field: &Expression| {
             Ok(match (field, &*groups) {
-                (Expression::Zone, _) => matched.zone.view().fqdn(),
+                (Expression::Zone, _) => matched.zone.fqdn(),
                 (Expression::Class, _) => matched.class.to_string(),
                 (Expression::Type, _) => matched.record_type.to_string(),
                 (Expression::Regex, _) => {
@@ -234,26 +238,16 @@ impl Running {
 
 /// Puts the records in `reply`. For an address, the target of the last alias is looked up too.
 fn complete(
-    mut reply: Reply,
+    reply: Reply,
     mut sections: Sections,
     lookup: &Lookup<'_>,
     driver: &Driver<'_>,
 ) -> Step {
+    sections.keep_answers_to(lookup.record_type);
     let wants_address = matches!(lookup.record_type, RecordType::A | RecordType::AAAA);
-    let alias = sections.answer.iter().rposition(|record| record.record_type == RecordType::CNAME);
-    let alias =
-        alias.filter(|_| wants_address).and_then(|at| Some((at, sections.answer[at].target()?)));
-    let Some((at, target)) = alias else {
-        return Step::Reply(reply.with_sections(lookup.name, &sections));
-    };
-    let name = lookup.name.to_name();
-    driver.ask(&Lookup { name: target.view(), ..*lookup }).map(move |found| {
-        // An alias alone would pass for a name without addresses.
-        if found.rcode == Rcode::SERVFAIL {
-            return Reply::empty(Rcode::SERVFAIL, reply.plugin);
-        }
-        sections.answer.splice(at + 1..at + 1, found.sections(target.view()).answer);
-        reply.flags = reply.flags | found.flags & Flags::TC;
-        reply.with_sections(name.view(), &sections)
-    })
+    if wants_address && sections.answer.last().is_some_and(|it| it.record_type == RecordType::CNAME)
+    {
+        return driver.follow_alias(lookup, reply, sections);
+    }
+    Step::Reply(reply.with_sections(lookup.name, sections))
 }

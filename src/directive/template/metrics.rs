@@ -2,10 +2,10 @@
 
 use std::sync::OnceLock;
 
-use super::Section;
 use super::record::{Failure, RecordTemplate};
-use crate::metrics::{Counter, Family, Label, RouteLabels, Series, TypeLabel};
-use crate::wire::{Class, Name, RecordType};
+use super::section_name;
+use crate::metrics::{Counter, Family, Label, Series, TypeLabel};
+use crate::wire::{Class, NameRef, RecordType, Section};
 
 const MATCHES: Family =
     Family { name: "coredns_template_matches_total", help: "Queries that a template matched." };
@@ -27,8 +27,8 @@ pub(super) struct Counters {
 }
 
 impl Counters {
-    pub fn new(route: &RouteLabels, zone: &Name) -> Self {
-        Self { server: route.server.clone(), zone: zone.view().fqdn(), matches: Default::default() }
+    pub fn new(server: &str, zone: NameRef<'_>) -> Self {
+        Self { server: server.into(), zone: zone.fqdn(), matches: Default::default() }
     }
 
     fn counter(
@@ -69,7 +69,7 @@ impl Counters {
             Failure::Expression(_) => EXPRESSION_FAILURES,
             Failure::Record(_) => RECORD_FAILURES,
         };
-        let more = [("section", section.name()), ("template", &record.text)];
+        let more = [("section", section_name(*section)), ("template", &record.text)];
         self.counter(family, class, record_type, &more).increment();
     }
 }

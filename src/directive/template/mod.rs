@@ -10,7 +10,7 @@ use record::{Failure, RecordTemplate};
 
 use super::{BlockSettings, Directive, Startup};
 use crate::corefile::{Located, Node, Pattern, Problem, Problems, Zones};
-use crate::wire::{Class, NameRef, Rcode, RecordType, ResourceRecord, escape};
+use crate::wire::{Class, NameRef, Rcode, RecordType, ResourceRecord, Section, escape};
 
 const OPTIONS: &[&str] =
     &["match", "answer", "authority", "additional", "rcode", "ederror", "fallthrough", "upstream"];
@@ -32,23 +32,14 @@ pub struct Template {
     fallthrough: Zones,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Section {
-    Answer,
-    Authority,
-    Additional,
-}
+const SECTIONS: [(&str, Section); 3] = [
+    ("answer", Section::Answer),
+    ("authority", Section::Authority),
+    ("additional", Section::Additional),
+];
 
-impl Section {
-    const ALL: [Self; 3] = [Self::Answer, Self::Authority, Self::Additional];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Answer => "answer",
-            Self::Authority => "authority",
-            Self::Additional => "additional",
-        }
-    }
+fn section_name(section: Section) -> &'static str {
+    SECTIONS[section as usize].0
 }
 
 impl Directive for Template {
@@ -69,7 +60,7 @@ impl Directive for Template {
             record_type: problems
                 .keep(node.value(record_type, "a record type"))
                 .unwrap_or(RecordType::ANY),
-            zones: problems.keep(Zones::parse(node, zones, &block.zones())).unwrap_or_default(),
+            zones: problems.keep(Zones::parse(node, zones, &block.zones)).unwrap_or_default(),
             patterns: Vec::new(),
             records: Vec::new(),
             rcode: Rcode::NOERROR,
@@ -84,7 +75,9 @@ impl Directive for Template {
         let has_all_patterns = !own.has_errors();
         for Located { value: (section, record), at } in &template.records {
             let result = template.check(record, has_all_patterns);
-            own.keep(result.map_err(|cause| at.error(format!("`{}`: {cause}", section.name()))));
+            own.keep(
+                result.map_err(|cause| at.error(format!("`{}`: {cause}", section_name(*section)))),
+            );
         }
         problems.add_all(own);
         // Even a template for IN takes a query of class ANY.
@@ -93,7 +86,7 @@ impl Directive for Template {
     }
 
     fn validate(all: &[Located<Self>], block: &BlockSettings, problems: &mut Problems) {
-        all.iter().for_each(|it| block.warn_of_outside_zones(&it.zones.0, &it.at, problems));
+        all.iter().for_each(|it| block.warn_of_outside_zones(it.zones.iter(), &it.at, problems));
     }
 
     fn start(all: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
@@ -110,7 +103,7 @@ impl Template {
         option: &Node,
         problems: &mut Problems,
     ) -> Result<(), Problem> {
-        if let Some(section) = Section::ALL.into_iter().find(|it| it.name() == option.name()) {
+        if let Some((_, section)) = SECTIONS.into_iter().find(|(name, _)| *name == option.name()) {
             for text in option.at_least_one("\"RECORD\"...")? {
                 let record = RecordTemplate::parse(text).map_err(|cause| option.error(cause));
                 self.records.extend(problems.keep(record).map(|it| option.locate((section, it))));
@@ -125,7 +118,7 @@ impl Template {
             }
             "rcode" => self.rcode = option.value(option.single("CODE")?, "a response code")?,
             "ederror" => self.extended_error = Some(extended_error(option)?),
-            "fallthrough" => self.fallthrough.extend_from(option)?,
+            "fallthrough" => self.fallthrough = Zones::of_option(option)?,
             // Aliases are always followed.
             "upstream" => {}
             "var" | "expr" => {
@@ -138,8 +131,8 @@ impl Template {
 
     /// A field's text, if it is the same for every query that this template answers.
     fn fixed_value(&self, field: &Expression) -> Option<String> {
-        match (field, &self.zones.0[..], &self.patterns[..]) {
-            (Expression::Zone, [zone], _) => Some(zone.view().fqdn()),
+        match (field, self.zones.only(), &self.patterns[..]) {
+            (Expression::Zone, Some(zone), _) => Some(zone.fqdn()),
             (Expression::Class, ..) if self.class != Class::ANY => Some(self.class.to_string()),
             (Expression::Type, ..) if self.record_type != RecordType::ANY => {
                 Some(self.record_type.to_string())

@@ -4,7 +4,7 @@
 //! word, end a quote or begin a record.
 
 use super::expression::Expression;
-use crate::wire::{Name, NameRef, ResourceRecord, is_escaped_text};
+use crate::wire::{Name, ResourceRecord, is_escaped_text};
 use crate::zone::file::record::{self, DEFAULT_TTL};
 use crate::zone::file::words::{Word, entries};
 
@@ -83,12 +83,11 @@ impl RecordTemplate {
         let constant =
             words.iter().take_while(|it| self.expressions_in(it).next().is_none()).count();
         if constant == words.len() {
-            return record::parse(Name::root(), words, NameRef::ROOT, DEFAULT_TTL).map(drop);
+            return record::parse(Name::root(), words, record::ROOT, DEFAULT_TTL).map(drop);
         }
         match record::header(&words[..constant])? {
             Some((header, data)) if !record::is_generic(data) => {
-                record::text_layout(header.record_type, data.len() + words.len() - constant)
-                    .map(drop)
+                record::check_word_count(header.record_type, data.len() + words.len() - constant)
             }
             _ => Ok(()),
         }
@@ -101,8 +100,8 @@ impl RecordTemplate {
     ) -> Result<ResourceRecord, Failure> {
         let words = self.words.iter().map(|word| self.fill(word, value));
         let words = words.collect::<Result<Vec<_>, _>>().map_err(Failure::Expression)?;
-        let owner = record::name(&words[0], NameRef::ROOT).map_err(Failure::Record)?;
-        let parsed = record::parse(owner, &words[1..], NameRef::ROOT, DEFAULT_TTL);
+        let owner = record::name(&words[0], record::ROOT).map_err(Failure::Record)?;
+        let parsed = record::parse(owner, &words[1..], record::ROOT, DEFAULT_TTL);
         parsed.map(|(record, _)| record).map_err(Failure::Record)
     }
 

@@ -74,7 +74,7 @@ fn what_no_group_can_mend_is_found_at_load() {
     for (record, error) in [
         ("{{ .Name }} A {{ .Group.a }} extra", "A data has 1 words"),
         ("{{ .Name }} MX {{ .Group.a }}", "MX data has 2 words"),
-        ("{{ .Name }} LOC {{ .Group.a }}", "can only be written as"),
+        ("{{ .Name }} HIP {{ .Group.a }}", "can only be written as"),
         ("{{ .Remote }} 60 IN", "has no type"),
     ] {
         let directive = format!("template IN A {{\nmatch (?P<a>x)\nanswer \"{record}\"\n}}");

@@ -15,17 +15,16 @@ pub use parse::{HostsFile, parse};
 use tracing::{info, warn};
 
 use super::{Feed, Snapshot, SourceKind, WatchedFile};
-use crate::files::{self, FileWatch, Observer, Reading};
+use crate::files::{self, FileWatch, Files, ORPHANED, Observer};
 use crate::zone::Records;
 
 const MAX_FILE_SIZE: usize = 64 << 20;
 const WRITER_TIMEOUT: Duration = Duration::from_secs(1);
-pub const ORPHANED: &str = "is a mount of a file that was deleted or replaced outside, so it will never change; mount its folder, or restart the pod";
 
 /// Watches one file until it is dropped.
 pub struct HostsSource {
     feed: Arc<Feed>,
-    _watch: FileWatch,
+    _watch: Option<FileWatch>,
 }
 
 impl HostsSource {
@@ -37,17 +36,17 @@ impl HostsSource {
             Some(snapshot) => feed.publish(Arc::unwrap_or_clone(snapshot)),
             None => wait_for_writer(&file.path),
         }
-        let publisher = Publisher {
+        let mut publisher = Publisher {
+            file: file.clone(),
             feed: feed.clone(),
-            is_watched: file.reload.is_some(),
             has_warned: false,
             lingering: Lingering::default(),
             reported: Vec::new(),
         };
-        Ok(Self {
-            _watch: FileWatch::start(&file.path, MAX_FILE_SIZE, file.reload, publisher)?,
-            feed,
-        })
+        let mut files = Files::default();
+        publisher.read(&mut files);
+        let watch = file.reload.map(|poll| FileWatch::start(files, poll, publisher));
+        Ok(Self { feed, _watch: watch.transpose()? })
     }
 
     pub fn feed(&self) -> &Arc<Feed> {
@@ -69,24 +68,19 @@ fn wait_for_writer(path: &Path) {
 
 /// What serving this file would warn of.
 pub fn warnings(path: &Path) -> Vec<String> {
-    let name = path.display().to_string();
-    let reading =
-        files::read_regular(path, MAX_FILE_SIZE).map_or_else(Reading::Unreadable, Reading::Content);
-    interpret(reading, &name)
-        .map_or_else(|cause| vec![format!("{name} {cause}")], |parsed| parsed.warnings)
+    let failed = |cause| vec![format!("{} {cause}", path.display())];
+    read(path, &mut Files::default()).map_or_else(failed, |parsed| parsed.warnings)
 }
 
-fn interpret(reading: Reading, path: &str) -> Result<HostsFile, String> {
-    match reading {
-        Reading::Content(bytes) => parse(&files::decode(&bytes), path),
-        Reading::Unreadable(error) => Err(format!("cannot be read: {error}")),
-        Reading::Orphaned => Err(ORPHANED.to_owned()),
-    }
+fn read(path: &Path, files: &mut Files) -> Result<HostsFile, String> {
+    let bytes =
+        files.read(path, MAX_FILE_SIZE).map_err(|error| format!("cannot be read: {error}"))?;
+    parse(&files::decode(&bytes), &path.display().to_string())
 }
 
 struct Publisher {
+    file: WatchedFile,
     feed: Arc<Feed>,
-    is_watched: bool,
     has_warned: bool,
     lingering: Lingering,
     /// The last reading's warnings, which need not be repeated when another line changes.
@@ -94,18 +88,21 @@ struct Publisher {
 }
 
 impl Observer for Publisher {
-    fn changed(&mut self, reading: Reading) {
-        let path = &self.feed.label;
-        match interpret(reading, path) {
-            Ok(parsed) => self.accept(parsed),
-            Err(cause) if self.feed.set_trouble(&cause) => {
+    fn read(&mut self, files: &mut Files) {
+        let result = read(&self.file.path, files).map(|parsed| self.accept(parsed));
+        let (path, count) = (&self.feed.label, self.feed.snapshot().records.len());
+        match result.err().or(files.has_orphan().then(|| ORPHANED.into())) {
+            Some(cause) if self.feed.set_trouble(&cause) => {
                 self.has_warned = true;
-                warn!(
-                    "hosts file {path} {cause}; keeping its {} records",
-                    self.feed.snapshot().records.len()
-                );
+                warn!("hosts file {path} {cause}; keeping its {count} records");
             }
-            Err(_) => {}
+            Some(_) => {}
+            None => {
+                self.feed.set_synced();
+                if std::mem::take(&mut self.has_warned) {
+                    info!("hosts file {path} can be read now, and has {count} records");
+                }
+            }
         }
     }
 
@@ -137,19 +134,14 @@ impl Publisher {
             warn!("{}: {} entries are skipped in all", self.feed.label, parsed.skipped);
         }
         self.reported = parsed.warnings;
-        let count = parsed.records.len();
         // Without a watch, nothing would ever end the lingering.
-        let records = match self.is_watched || count == 0 {
+        let records = match self.file.reload.is_some() || parsed.records.is_empty() {
             true => {
                 self.lingering.merge(&self.feed.snapshot().records, parsed.records, Instant::now())
             }
             false => parsed.records,
         };
         self.publish(records, parsed.skipped);
-        self.feed.set_synced();
-        if std::mem::take(&mut self.has_warned) {
-            info!("hosts file {} can be read now, and has {count} records", self.feed.label);
-        }
     }
 
     fn publish(&self, records: Records, skipped: usize) {

@@ -1,13 +1,19 @@
 //! Zone files (RFC 1035 section 5): their text, and the zone that is served from it.
 //!
-//! hickory-proto reads most record data, but its zone parser names no line, stops at the first error, puts no
-//! bound on `$INCLUDE`, and misreads `@` in data, quotes within parentheses, and `\DDD`. So `words`, `record`
-//! and `reader` take a file apart down to the data.
+//! hickory-proto reads the data of the usual types, but its zone parser names no line, stops at the first error,
+//! puts no bound on `$INCLUDE`, and misreads `@` in data, quotes within parentheses, and `\DDD`. So `words`,
+//! `reader` and `record` take a file apart down to the data, and `fields` reads the types that it lacks.
 
+mod answer;
+mod data;
+mod fields;
+mod generate;
 mod reader;
 pub mod record;
+mod store;
 pub mod words;
-mod zone;
 
-pub use reader::{Contents, MAX_SIZE, PlacedRecord, read};
-pub use zone::FileZone;
+pub use answer::Outcome;
+pub use data::data_text;
+pub use reader::{Contents, MAX_SIZE, read};
+pub use store::FileZone;

@@ -4,39 +4,33 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
+use super::generate;
 use super::record::{self, DEFAULT_TTL};
+use super::store::{Draft, FileZone, Stored};
 use super::words::{Entry, Word, entries};
 use crate::corefile::{Location, Problem, Problems};
 use crate::files;
-use crate::wire::{Class, Name, RecordType, ResourceRecord};
+use crate::wire::{Class, Name, NameRef, RecordType, ResourceRecord, comparable_data};
 
-/// Of a zone file and all that it includes.
-pub const MAX_SIZE: usize = 16 << 20;
-const MAX_RECORDS: usize = 100_000;
-/// Of one name and type. The time to add one grows with their number.
-const MAX_SET: usize = 2000;
-/// Of those records, as they are sent. A message can hold little more.
+/// Of a zone file, all that it includes, and all that `$GENERATE` makes.
+pub const MAX_SIZE: usize = 64 << 20;
+/// Of the records with their whole names.
+const MAX_STORED: usize = 128 << 20;
+const MAX_RECORDS: usize = 1_000_000;
+/// Of the records of one name and type, as they are sent. A message can hold little more.
 const MAX_SET_BYTES: usize = 64_500;
 /// An owner's pointer, the type, the class, the TTL and the length.
 const RECORD_OVERHEAD: usize = 12;
 const MAX_INCLUDES: usize = 32;
 const MAX_INCLUDE_DEPTH: usize = 7;
+const MAX_SKIP_WARNINGS: usize = 10;
+const SIGNED: &str = "this zone is signed, and DNSSEC is not served; use the file from before the signing, or `forward` the zone to a server that has it";
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct PlacedRecord {
-    pub record: ResourceRecord,
-    pub file: Arc<str>,
-    pub line: u32,
-}
-
-#[derive(Default)]
 pub struct Contents {
-    /// If there is no error, they are all within the zone, and one is its SOA.
-    pub records: Vec<PlacedRecord>,
-    /// Records that are valid, but are not served.
-    pub skipped: usize,
+    /// Absent if any problem is an error.
+    pub zone: Option<FileZone>,
     pub problems: Problems,
 }
 
@@ -47,47 +41,57 @@ pub fn read(path: &Path, zone: &Name, open: Open<'_>) -> Contents {
     let mut reader = Reader {
         zone,
         open,
-        contents: Contents::default(),
-        set_sizes: HashMap::default(),
+        draft: Draft::default(),
+        findings: Findings::default(),
+        has_soa: false,
         size: 0,
         includes: 0,
-        is_past_a_limit: false,
+        must_stop: false,
     };
     let whole = Location::whole_file(&path.display().to_string());
-    let start =
-        Defaults { origin: zone.clone(), owner: None, ttl: DEFAULT_TTL, has_ttl_line: false };
-    if let Err(cause) = reader.file(path, start, 0) {
-        reader.contents.problems.add(whole.error(cause));
+    let origin = zone.view().wire().into();
+    let start = Defaults { origin, owner: None, ttl: DEFAULT_TTL, has_ttl_line: false };
+    let result = reader.file(path, start, 0);
+    let Reader { draft, mut findings, has_soa, must_stop, .. } = reader;
+    if let Err(cause) = result {
+        findings.problems.add(whole.error(cause));
     }
-    let has_soa = reader.set_sizes.contains_key(&(zone.clone(), RecordType::SOA));
-    let mut contents = reader.contents;
-    if !has_soa && !contents.problems.has_errors() {
-        contents.problems.add(whole.error(format!("there is no SOA record for the zone {zone}")));
+    let files = draft.files.clone();
+    let review =
+        |owner: NameRef<'_>, records: &mut Vec<Stored<'_>>| findings.review(owner, records, &files);
+    let built = (!must_stop).then(|| draft.build(zone, review));
+    let Findings { mut problems, skipped } = findings;
+    if !has_soa && !problems.has_errors() {
+        problems.add(whole.error(format!("there is no SOA record for the zone {zone}")));
     }
-    contents.skip_data_beside_aliases();
-    contents
+    let mut zone = built.filter(|_| !problems.has_errors());
+    zone.iter_mut().for_each(|zone| zone.skipped = skipped);
+    Contents { zone, problems }
 }
 
 struct Reader<'a> {
     zone: &'a Name,
     open: Open<'a>,
-    contents: Contents,
-    set_sizes: HashMap<(Name, RecordType), SetSize>,
+    draft: Draft,
+    findings: Findings,
+    has_soa: bool,
     size: usize,
     includes: usize,
-    is_past_a_limit: bool,
+    /// After an error that every later line would repeat.
+    must_stop: bool,
 }
 
-#[derive(Default, Clone, Copy)]
-struct SetSize {
-    records: usize,
-    bytes: usize,
+#[derive(Default)]
+struct Findings {
+    problems: Problems,
+    skipped: usize,
 }
 
 /// What earlier lines have set. An included file changes only its own copy.
 #[derive(Clone)]
 struct Defaults {
-    origin: Name,
+    /// In wire format, with its letter case.
+    origin: Vec<u8>,
     owner: Option<Name>,
     ttl: u32,
     has_ttl_line: bool,
@@ -97,15 +101,19 @@ struct Defaults {
 struct Place<'a> {
     path: &'a Path,
     name: Arc<str>,
-    lines: Vec<&'a str>,
     line: u32,
+    text: &'a str,
     depth: usize,
 }
 
 impl Place<'_> {
     fn location(&self) -> Location {
-        let text = self.lines.get(self.line as usize - 1).copied().unwrap_or_default();
-        Location::line_of(&self.name, self.line, &text[..text.floor_char_boundary(200)])
+        let text = &self.text[..self.text.floor_char_boundary(200)];
+        Location::line_of(
+            &self.name,
+            self.line,
+            text.split(['\n', '\r']).next().unwrap_or_default(),
+        )
     }
 }
 
@@ -113,32 +121,36 @@ impl Reader<'_> {
     fn file(&mut self, path: &Path, mut defaults: Defaults, depth: usize) -> Result<(), String> {
         let name: Arc<str> = path.display().to_string().into();
         let bytes = (self.open)(path).map_err(|error| format!("{name} cannot be read: {error}"))?;
-        self.size += bytes.len();
-        self.limit(self.size <= MAX_SIZE, || format!("{} MiB of text", MAX_SIZE >> 20))?;
+        self.count_text(bytes.len())?;
         let text = files::decode(&bytes);
-        let lines = text.lines().flat_map(|line| line.split('\r')).collect();
-        let mut place = Place { path, name, lines, line: 0, depth };
+        let mut place = Place { path, name, line: 0, text: "", depth };
         for entry in entries(&text) {
-            place.line = entry.line;
+            (place.line, place.text) = (entry.line, entry.text);
             if let Err(cause) = self.entry(entry, &mut defaults, &place) {
-                self.contents.problems.add(place.location().error(cause));
+                self.findings.problems.add(place.location().error(cause));
             }
             // Some other kind of file has an error on each line.
-            if self.is_past_a_limit || self.contents.problems.left_out() > MAX_RECORDS {
+            self.must_stop |= self.findings.problems.left_out() > MAX_RECORDS / 10;
+            if self.must_stop {
                 break;
             }
         }
         Ok(())
     }
 
+    fn count_text(&mut self, bytes: usize) -> Result<(), String> {
+        self.size += bytes;
+        self.limit(self.size <= MAX_SIZE, || format!("{} MiB of text", MAX_SIZE >> 20))
+    }
+
     fn limit(&mut self, is_within: bool, limit: impl Fn() -> String) -> Result<(), String> {
-        self.is_past_a_limit |= !is_within;
+        self.must_stop |= !is_within;
         if is_within { Ok(()) } else { Err(format!("the zone is past the limit of {}", limit())) }
     }
 
     fn entry(
         &mut self,
-        entry: Entry,
+        entry: Entry<'_>,
         defaults: &mut Defaults,
         place: &Place<'_>,
     ) -> Result<(), String> {
@@ -147,14 +159,29 @@ impl Reader<'_> {
         if first.text.starts_with('$') && !first.is_quoted {
             return self.directive(&first.text, rest, defaults, place);
         }
-        if entry.is_indented {
+        if entry.text.starts_with(char::is_whitespace) {
             rest = &words;
         } else {
-            defaults.owner = Some(record::name(first, defaults.origin.view())?);
+            defaults.owner = Some(record::name(first, &defaults.origin)?);
         }
         let owner = defaults.owner.clone();
         let owner = owner.ok_or("this line begins with a space, but no name stands before it")?;
-        let (record, own_ttl) = record::parse(owner, rest, defaults.origin.view(), defaults.ttl)?;
+        self.record(owner, rest, defaults, place)
+    }
+
+    fn record(
+        &mut self,
+        owner: Name,
+        words: &[Word],
+        defaults: &mut Defaults,
+        place: &Place<'_>,
+    ) -> Result<(), String> {
+        if record::header(words)?.is_some_and(|(it, _)| it.record_type.is_from_signing()) {
+            // Whatever else is wrong, it is no use to mend it.
+            (self.must_stop, self.findings) = (true, Findings::default());
+            return Err(SIGNED.into());
+        }
+        let (record, own_ttl) = record::parse(owner, words, &defaults.origin, defaults.ttl)?;
         defaults.ttl = own_ttl.filter(|_| !defaults.has_ttl_line).unwrap_or(defaults.ttl);
         self.add(record, place)
     }
@@ -167,14 +194,14 @@ impl Reader<'_> {
         place: &Place<'_>,
     ) -> Result<(), String> {
         match (name.to_ascii_uppercase().as_str(), words) {
-            ("$ORIGIN", [name]) => defaults.origin = record::name(name, defaults.origin.view())?,
+            ("$ORIGIN", [name]) => defaults.origin = record::spelled_name(name, &defaults.origin)?,
             ("$TTL", [ttl]) => {
                 (defaults.ttl, defaults.has_ttl_line) = (record::ttl(&ttl.text)?, true)
             }
             ("$INCLUDE", [path, origin @ ..]) if origin.len() < 2 => {
                 let mut inner = defaults.clone();
                 if let [origin] = origin {
-                    inner.origin = record::name(origin, defaults.origin.view())?;
+                    inner.origin = record::spelled_name(origin, &defaults.origin)?;
                 }
                 self.includes += 1;
                 self.limit(self.includes <= MAX_INCLUDES, || format!("{MAX_INCLUDES} includes"))?;
@@ -186,11 +213,16 @@ impl Reader<'_> {
                 let folder = place.path.parent().unwrap_or(Path::new(""));
                 self.file(&folder.join(&path.text), inner, place.depth + 1)?;
             }
-            ("$GENERATE", _) => return Err("$GENERATE is not supported; use `template`".into()),
+            ("$GENERATE", [range, template @ ..]) => {
+                for number in generate::numbers(range)? {
+                    let words = generate::record(template, number)?;
+                    self.count_text(words.iter().map(|word| word.text.len() + 1).sum())?;
+                    let owner = record::name(&words[0], &defaults.origin)?;
+                    self.record(owner, &words[1..], defaults, place)?;
+                }
+            }
             _ => {
-                return Err(
-                    "expected `$ORIGIN NAME`, `$TTL TIME` or `$INCLUDE FILE [ORIGIN]`".into()
-                );
+                return Err("expected `$ORIGIN NAME`, `$TTL TIME`, `$INCLUDE FILE [ORIGIN]` or `$GENERATE RANGE RECORD`".into());
             }
         }
         Ok(())
@@ -201,76 +233,78 @@ impl Reader<'_> {
         if record.class != Class::IN {
             return Err(format!("the class is {}, and only IN is served", record.class));
         }
-        if record_type == RecordType::DNAME {
-            return Err("DNAME is not supported; use `rewrite name suffix`".into());
-        }
         if record_type == RecordType::SOA && record.owner != *zone {
             let message = format!(
                 "this SOA is for {}, but the file is served as the zone {zone}",
                 record.owner
             );
-            self.contents.problems.add(place.location().warning(message));
+            self.findings.problems.add(place.location().warning(message));
             record.owner = zone.clone();
         }
         if !record.owner.view().is_within(zone.view()) {
             let message = || format!("{} is outside the zone {zone}", record.owner);
-            self.contents.skip(|| place.location().warning(message() + ", so it is not served"));
+            self.findings.skip(|| place.location().warning(message() + ", so it is not served"));
             return Ok(());
         }
-        let size = self.set_sizes.entry((record.owner.clone(), record_type)).or_default();
-        size.records += 1;
-        size.bytes += RECORD_OVERHEAD + record.data.len();
-        let size = *size;
-        if size.records > 1 && matches!(record_type, RecordType::SOA | RecordType::CNAME) {
-            let message = format!(
-                "{} has a {record_type} record already, so this is not served",
-                record.owner
-            );
-            self.contents.skip(|| place.location().warning(message));
-            return Ok(());
-        }
-        self.limit(size.bytes <= MAX_SET_BYTES, || {
-            format!("{MAX_SET_BYTES} bytes for one name and type")
+        self.has_soa |= record_type == RecordType::SOA;
+        self.limit(self.draft.record_count() < MAX_RECORDS, || format!("{MAX_RECORDS} records"))?;
+        self.limit(self.draft.size() <= MAX_STORED, || {
+            format!("{} MiB of records", MAX_STORED >> 20)
         })?;
-        self.limit(size.records <= MAX_SET, || format!("{MAX_SET} records of one name and type"))?;
-        self.limit(self.contents.records.len() < MAX_RECORDS, || format!("{MAX_RECORDS} records"))?;
-        self.contents.records.push(PlacedRecord {
-            record,
-            file: place.name.clone(),
-            line: place.line,
-        });
+        let (file, line) = (self.draft.file(&place.name), place.line);
+        let stored = Stored { record_type, ttl: record.ttl, file, line, data: &record.data };
+        self.draft.push(record.owner.view(), stored);
         Ok(())
     }
 }
 
-impl Contents {
-    /// Only the first few are reported.
+impl Findings {
     fn skip(&mut self, warning: impl FnOnce() -> Problem) {
         self.skipped += 1;
-        if self.skipped <= 10 {
+        if self.skipped <= MAX_SKIP_WARNINGS {
             self.problems.add(warning());
         }
     }
 
-    /// An alias has no other data (RFC 1034 section 3.6.2), and wins over it as in CoreDNS. The zone's own
-    /// name keeps its SOA and NS records.
-    fn skip_data_beside_aliases(&mut self) {
-        let owners = |wanted| -> HashSet<_> {
-            let records = self.records.iter().filter(|it| it.record.record_type == wanted);
-            records.map(|it| it.record.owner.clone()).collect()
-        };
-        let (aliases, apex) = (owners(RecordType::CNAME), owners(RecordType::SOA));
-        let is_hidden = |PlacedRecord { record, .. }: &mut PlacedRecord| {
-            let is_kept = record.record_type == RecordType::CNAME
-                || apex.contains(&record.owner)
-                    && matches!(record.record_type, RecordType::SOA | RecordType::NS);
-            aliases.contains(&record.owner) && !is_kept
-        };
-        let hidden: Vec<_> = self.records.extract_if(.., is_hidden).collect();
-        for PlacedRecord { record, file, line } in hidden {
-            let message =
-                format!("{} is an alias, so its other records are not served", record.owner);
-            self.skip(|| Location::line_of(&file, line, "").warning(message));
+    /// Makes the records of one name, which are sorted by type, keep the rules of RFC 2181 sections 5 and 10.
+    fn review(&mut self, owner: NameRef<'_>, records: &mut Vec<Stored<'_>>, files: &[Arc<str>]) {
+        if records.len() == 1 {
+            return;
+        }
+        let at = |it: &Stored<'_>| Location::line_of(&files[usize::from(it.file)], it.line, "");
+        let has = |wanted| records.iter().any(|it| it.record_type == wanted);
+        let (is_alias, is_apex) = (has(RecordType::CNAME), has(RecordType::SOA));
+        for set in records.chunk_by_mut(|a, b| a.record_type == b.record_type) {
+            let least = set.iter().map(|it| it.ttl).min().unwrap_or_default();
+            set.iter_mut().for_each(|it| it.ttl = least);
+        }
+        let (mut seen, mut last_type) = (HashSet::default(), None);
+        records.retain(|it| {
+            let record_type = it.record_type;
+            if !seen.insert((record_type, comparable_data(record_type, it.data))) {
+                return false;
+            }
+            let is_second = last_type.replace(record_type) == Some(record_type);
+            // An alias wins over other data, as in CoreDNS.
+            let cause = match record_type {
+                RecordType::SOA | RecordType::CNAME | RecordType::DNAME if is_second => {
+                    format!("has a {record_type} record already, so this is not served")
+                }
+                RecordType::SOA | RecordType::NS if is_apex => return true,
+                _ if is_alias && record_type != RecordType::CNAME => {
+                    "is an alias, so its other records are not served".into()
+                }
+                _ => return true,
+            };
+            self.skip(|| at(it).warning(format!("{owner} {cause}")));
+            false
+        });
+        for set in records.chunk_by(|a, b| a.record_type == b.record_type) {
+            if set.iter().map(|it| RECORD_OVERHEAD + it.data.len()).sum::<usize>() > MAX_SET_BYTES {
+                let limit = format!("{MAX_SET_BYTES} bytes for one name and type");
+                self.problems
+                    .add(at(&set[0]).error(format!("{owner} is past the limit of {limit}")));
+            }
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Zone-file text to entries of words.
 
-use std::iter::Peekable;
 use std::str::Chars;
 
 /// More than the longest record has, in hexadecimal with a space after each byte.
@@ -15,33 +14,43 @@ pub struct Word {
 
 /// A record or a `$` directive. Parentheses may carry it over several lines.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct Entry<'a> {
     pub line: u32,
-    /// It begins with white space, and so has the owner of the record before it.
-    pub is_indented: bool,
+    /// From the start of that line to the end of the file.
+    pub text: &'a str,
     /// Never empty.
     pub words: Result<Vec<Word>, &'static str>,
 }
 
 /// After an entry with an error, the next begins on the next line.
-pub fn entries(text: &str) -> impl Iterator<Item = Entry> {
-    let mut lexer = Lexer { rest: text.chars().peekable(), line: 1 };
+pub fn entries(text: &str) -> impl Iterator<Item = Entry<'_>> {
+    let mut lexer = Lexer { rest: Rest(text.chars()), line: 1 };
     std::iter::from_fn(move || {
         loop {
             // Files joined with `cat` may have byte order marks in the middle.
-            lexer.rest.next_if_eq(&'\u{feff}');
-            let (line, is_indented) = (lexer.line, lexer.rest.peek()?.is_whitespace());
+            lexer.rest.next_if(|next| *next == '\u{feff}');
+            let (line, text) =
+                (lexer.line, Some(lexer.rest.0.as_str()).filter(|it| !it.is_empty())?);
             let words = lexer.entry().inspect_err(|_| lexer.skip_to_line_end());
             if !words.as_ref().is_ok_and(Vec::is_empty) {
-                return Some(Entry { line, is_indented, words });
+                return Some(Entry { line, text, words });
             }
         }
     })
 }
 
 struct Lexer<'a> {
-    rest: Peekable<Chars<'a>>,
+    rest: Rest<'a>,
     line: u32,
+}
+
+/// `Peekable` would hide the text that is left.
+struct Rest<'a>(Chars<'a>);
+
+impl Rest<'_> {
+    fn next_if(&mut self, is_wanted: impl FnOnce(&char) -> bool) -> Option<char> {
+        self.0.clone().next().filter(is_wanted).and_then(|_| self.0.next())
+    }
 }
 
 /// A carriage return alone also ends a line, as in files from old Macs.
@@ -56,9 +65,9 @@ impl Lexer<'_> {
 
     fn entry(&mut self) -> Result<Vec<Word>, &'static str> {
         let (mut words, mut depth) = (Vec::new(), 0_u32);
-        while let Some(character) = self.rest.next() {
+        while let Some(character) = self.rest.0.next() {
             match character {
-                '\r' if self.rest.peek() == Some(&'\n') => {}
+                '\r' if self.rest.0.as_str().starts_with('\n') => {}
                 '\n' | '\r' => {
                     self.line += 1;
                     if depth == 0 {

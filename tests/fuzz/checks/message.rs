@@ -29,6 +29,8 @@ pub struct Message {
     pub trailing: usize,
     /// Whether it ends before all the additional records that it counts.
     pub is_short: bool,
+    /// In the data of a type that must not be compressed (RFC 3597 section 4).
+    pub has_forbidden_pointer: bool,
 }
 
 impl Message {
@@ -39,7 +41,7 @@ impl Message {
             Query::read(decoder)?;
         }
         let (mut records, mut sizes, mut opt) = (Vec::new(), Vec::new(), None);
-        let mut is_short = false;
+        let (mut is_short, mut has_forbidden_pointer) = (false, false);
         let sections = [counts.answers, counts.authorities, counts.additionals];
         for (section, count) in sections.into_iter().enumerate() {
             for _ in 0..count {
@@ -48,7 +50,9 @@ impl Message {
                     break;
                 }
                 let start = decoder.index();
-                let record = Record::read(decoder, section)?;
+                let (record, was_compressed) = Record::read(decoder, section)?;
+                has_forbidden_pointer |=
+                    was_compressed && ![2, 5, 6, 12, 15].contains(&record.record_type);
                 if record.record_type != RecordType::OPT.0 {
                     records.push(record);
                     sizes.push(decoder.index() - start);
@@ -59,28 +63,41 @@ impl Message {
         }
         let upper_bits = opt.as_ref().map_or(0, |opt| (opt.ttl >> 24) as u16);
         let rcode = upper_bits << 4 | u16::from(packet[3] & 0xf);
-        Ok(Self { records, sizes, opt, rcode, trailing: decoder.len(), is_short })
+        Ok(Self {
+            records,
+            sizes,
+            opt,
+            rcode,
+            trailing: decoder.len(),
+            is_short,
+            has_forbidden_pointer,
+        })
     }
 }
 
 impl Record {
-    fn read(decoder: &mut BinDecoder<'_>, section: usize) -> Result<Self, DecodeError> {
+    /// Also gives whether its data was compressed.
+    fn read(decoder: &mut BinDecoder<'_>, section: usize) -> Result<(Self, bool), DecodeError> {
         let owner = canonical(&Name::read(decoder)?);
         let record_type = decoder.read_u16()?.unverified();
         let class = decoder.read_u16()?.unverified();
         let ttl = decoder.read_u32()?.unverified();
         let end = usize::from(decoder.read_u16()?.unverified()) + decoder.index();
-        let mut data = Vec::new();
+        let (mut data, mut was_compressed) = (Vec::new(), false);
         for field in layout(record_type) {
             match *field {
                 Field::Bytes(count) => data.extend(decoder.read_slice(count)?.unverified()),
                 Field::Text => data.extend(decoder.read_character_data()?.unverified()),
-                Field::Name => data.extend(canonical(&Name::read(decoder)?)),
+                Field::Name => {
+                    let (start, name) = (decoder.index(), canonical(&Name::read(decoder)?));
+                    was_compressed |= decoder.index() - start != name.len();
+                    data.extend(name);
+                }
             }
         }
         let rest = end.checked_sub(decoder.index()).ok_or(DecodeError::InsufficientBytes)?;
         data.extend(decoder.read_slice(rest)?.unverified());
-        Ok(Self { section, owner, record_type, class, ttl, data })
+        Ok((Self { section, owner, record_type, class, ttl, data }, was_compressed))
     }
 }
 

@@ -57,9 +57,11 @@ pub fn relay(packet: &[u8], clients: impl IntoIterator<Item = Client>) -> Option
             rcode: answer.rcode.0,
             trailing: 0,
             is_short: false,
+            has_forbidden_pointer: false,
         },
         came => came.expect("what we accept, hickory can read"),
     };
+    let came = mended(came, &asked, answer);
     let ttls = came.records.iter().map(|record| usable(record.ttl));
     assert_eq!(answer.least_ttl(), ttls.min());
     assert!(answer.negative_ttl() <= answer.least_ttl());
@@ -68,6 +70,45 @@ pub fn relay(packet: &[u8], clients: impl IntoIterator<Item = Client>) -> Option
     Some(
         clients.into_iter().map(|client| send(&question, answer, &came, was_cut, client)).collect(),
     )
+}
+
+/// A reply that breaks RFC 2181 or RFC 3597 may be mended: each set then has its least TTL, and no record twice.
+fn mended(mut came: Message, asked: &Question, answer: Answer<'_>) -> Message {
+    let query = query_for(&[asked.name.view().wire(), &[0, 1, 0, 1]].concat(), Some(512));
+    let (protocol, ttl) = (Protocol::Tcp, Ttl::Keep);
+    let style = Style { protocol, bufsize: None, allows_partial: false, ttl, shuffle: None };
+    let mut reply = Vec::new();
+    write_reply(
+        &Query::parse(&query).unwrap(),
+        Answer { options: &[], ..answer },
+        style,
+        &mut reply,
+    );
+    let stored = Message::read(&reply).expect("readable");
+    assert!(
+        !stored.has_forbidden_pointer && stored.records.iter().all(|it| it.ttl == usable(it.ttl))
+    );
+    if stored.records != came.records
+        && stored.records.len() <= came.records.len()
+        && answer.records.len() < 65_000
+    {
+        let all = std::mem::take(&mut came.records);
+        let set = |it: &Record| (it.section, it.owner.clone(), it.record_type, it.class);
+        for mut record in all.iter().cloned() {
+            let fellows = all.iter().filter(|it| set(it) == set(&record));
+            record.ttl = match record.record_type == RecordType::RRSIG.0 {
+                true => usable(record.ttl),
+                false => fellows.map(|it| usable(it.ttl)).min().unwrap(),
+            };
+            if !came.records.iter().any(|it| set(it) == set(&record) && it.data == record.data) {
+                came.records.push(record);
+            }
+        }
+        came.sizes = stored.sizes;
+    } else if came.has_forbidden_pointer {
+        came.sizes = stored.sizes;
+    }
+    came
 }
 
 /// Taken apart and encoded for a name of another length, the records are still those that came.
@@ -145,7 +186,15 @@ fn send(
     if let Some([last, next]) = came.records.get(kept.max(1) - 1..=kept).filter(|_| !is_cut) {
         assert_ne!(last.section, next.section, "part of a section without TC, for {client:?}");
     }
-    same_records(&came.records[..kept], went.records, client.style);
+    if client.style.shuffle.is_some() && is_cut {
+        // Any of the addresses may be among those that fit.
+        let came_as = |it: &Record| {
+            came.records.iter().any(|old| (&old.owner, &old.data) == (&it.owner, &it.data))
+        };
+        assert!(went.records.iter().all(came_as));
+    } else {
+        same_records(&came.records[..kept], went.records, client.style);
+    }
     reply.to_vec()
 }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 use sidecar_dns::config::{Config, Context};
 use sidecar_dns::pipeline::{Arrival, Outcome, Service};
 use sidecar_dns::source::Pool;
-use sidecar_dns::wire::{Form, Name, Protocol, Question, RecordType};
+use sidecar_dns::wire::{Form, Name, Protocol, Question, RecordType, escape};
 use tokio::runtime::{Builder, Runtime};
 
 use super::message::Message;
@@ -37,7 +37,9 @@ pub fn check(input: &[u8]) -> bool {
     let mut pool = Pool::new(Arc::new(|_| Vec::new()));
     let service =
         Service::start(&config, &mut pool, &Service::default(), RUNTIME.handle()).unwrap();
-    let name = Name::from_labels(name.split(|byte| *byte == b'.')).unwrap_or(Name::root());
+    let name =
+        Name::from_escaped(&Vec::from_iter(name.split(|byte| *byte == b'.').map(escape)).join("."))
+            .unwrap_or(Name::root());
     let local = Ipv4Addr::LOCALHOST.into();
     let arrival =
         Arrival { client: (local, 1).into(), local, protocol: Protocol::Tcp, time: Instant::now() };

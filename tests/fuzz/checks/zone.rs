@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use sidecar_dns::wire::{Class, Flags, Lookup, Name, Rcode, RecordType, Sections};
+use sidecar_dns::wire::{Flags, Name, Rcode, RecordType, ResourceRecord, Sections};
 use sidecar_dns::zone::file::{FileZone, read};
 
 /// Returns whether the file was accepted. It can include itself and one other file, and nothing else.
@@ -18,21 +18,19 @@ pub fn check(input: &[u8]) -> bool {
     for problem in contents.problems.iter() {
         assert!(!problem.message.is_empty() && problem.at.line as usize <= lines, "{problem}");
     }
-    if contents.problems.has_errors() {
-        return false;
-    }
-    let zone = FileZone::new(origin, contents.records.clone());
-    assert_eq!(zone.soa.len(), 1);
-    for record in contents.records.iter().map(|placed| &placed.record) {
+    assert_eq!(contents.zone.is_none(), contents.problems.has_errors());
+    let Some(zone) = contents.zone else { return false };
+    let types: Vec<_> = zone.records().map(|(_, record)| record.record_type).collect();
+    assert_eq!(types.iter().filter(|it| **it == RecordType::SOA).count(), 1);
+    for record in zone.records().map(|(owner, stored)| stored.owned_by(owner)) {
         let Some((flags, rcode, sections)) = ask(&zone, &record.owner, record.record_type) else {
             continue;
         };
-        // Unless it lies in a delegated zone.
-        if flags.has(Flags::AA) {
-            let is_served = sections
-                .answer
-                .iter()
-                .any(|it| it.owner == record.owner && it.record_type == record.record_type);
+        // Unless a delegation or a DNAME hides it.
+        let is_above =
+            |it: &ResourceRecord| it.record_type == RecordType::DNAME && it.owner != record.owner;
+        if flags.has(Flags::AA) && !sections.answer.first().is_some_and(is_above) {
+            let is_served = sections.answer.contains(&record);
             assert!(rcode == Rcode::NOERROR && is_served, "{record:?} got {sections:?}");
         }
         if let Ok(below) = Name::from_zone_text("below", record.owner.view()) {
@@ -44,15 +42,10 @@ pub fn check(input: &[u8]) -> bool {
     true
 }
 
-/// The second answer is the stored one. Gives nothing for SERVFAIL.
+/// Gives nothing for SERVFAIL.
 fn ask(zone: &FileZone, name: &Name, record_type: RecordType) -> Option<(Flags, Rcode, Sections)> {
-    let lookup =
-        Lookup { name: name.view(), record_type, class: Class::IN, flags: Flags::NONE, edns: None };
-    let [first, second] = [(); 2].map(|()| {
-        zone.answer(&lookup, |it| {
-            (it.flags, it.rcode, Sections::decode(lookup.name, it).expect("well formed"))
-        })
-    });
-    assert_eq!(first, second);
-    Some(first).filter(|(_, rcode, _)| *rcode != Rcode::SERVFAIL)
+    zone.answer(name.view(), record_type, |it, _| {
+        let sections = Sections::decode(name.view(), it).expect("well formed");
+        (it.rcode != Rcode::SERVFAIL).then_some((it.flags, it.rcode, sections))
+    })
 }

@@ -37,10 +37,10 @@ pub const DIFFERENCES: &[Difference] = &[
         }
     }),
     ("PTR query for a host name", |case, reply, _| {
-        if case.record_type == RecordType::PTR && case.zone.is_some() && !is_reverse(case) {
+        if case.record_type == RecordType::PTR && owns(case) && !is_reverse(case) {
             if has_addresses(case) {
                 reply.empty(ResponseCode::NoError, true);
-            } else if owns(case) {
+            } else {
                 reply.empty(ResponseCode::ServFail, false);
             }
         }
@@ -75,6 +75,8 @@ pub const DIFFERENCES: &[Difference] = &[
     ("SOA in negative answers", |case, reply, ours| {
         if let Some(zone) = case.zone.filter(|_| is_local(case, reply) && reply.answers.is_empty())
         {
+            let is_ours = owns(case) && zone != ".";
+            let zone = if has_addresses(case) && !is_ours { &case.name } else { zone };
             reply.authorities = only(&ours.authorities, zone, RecordType::SOA);
             reply.authorities[0].ttl = 5;
         }

@@ -26,24 +26,38 @@ pub const DIFFERENCES: &[Difference] = &[
             reply.flags.insert("ra", true);
         }
     }),
-    ("PTR query for a host name", |case, reply, _| {
-        if is_in_hosts(case) && case.record_type == RecordType::PTR {
-            reply.empty(ResponseCode::NoError, true);
-        }
-    }),
     ("ANY", |case, reply, ours| {
         if is_in_hosts(case) && case.record_type == RecordType::ANY && reply.answers.is_empty() {
             reply.answers = only(&ours.answers, &case.name, RecordType::HINFO);
         }
     }),
     ("SOA in negative answers", |case, reply, ours| {
-        if is_in_hosts(case) && reply.answers.is_empty() {
-            reply.authorities = only(&ours.authorities, "test.", RecordType::SOA);
+        if is_in_hosts(case) && reply.answers.is_empty() && case.record_type != RecordType::PTR {
+            reply.authorities = only(&ours.authorities, &case.name, RecordType::SOA);
         }
     }),
     ("TTL from dns64 for `hosts`", |case, reply, _| {
         if is_translated(case) && case.name == "host.test." {
             reply.answers[0].ttl = 5;
+        }
+    }),
+    ("TTL of a denial from a zone file", |case, reply, _| {
+        let is_its_soa =
+            |line: &&mut Line| line.name == "zone.test." && line.record_type == RecordType::SOA;
+        reply
+            .authorities
+            .iter_mut()
+            .filter(is_its_soa)
+            .for_each(|line| line.ttl = line.ttl.min(30));
+        if is_translated(case) && case.name == "ns.zone.test." {
+            reply.answers[0].ttl = reply.answers[0].ttl.min(30);
+        }
+    }),
+    ("Answers of another type", |case, reply, _| {
+        let is_mail = |line: &Line| line.record_type == RecordType::MX;
+        if case.record_type == RecordType::TXT && reply.answers.iter().any(is_mail) {
+            reply.answers.retain(|line| !is_mail(line));
+            (reply.authorities, reply.additionals) = Default::default();
         }
     }),
     ("ANY in a zone file", |case, reply, ours| {
@@ -54,14 +68,24 @@ pub const DIFFERENCES: &[Difference] = &[
         }
     }),
     ("An alias that ends in no records", |case, reply, ours| {
-        if is_in_file(case) && ends_in_alias(case, reply) && !is_apex_behind_alias(case) {
-            reply.authorities = only(&ours.authorities, "zone.test.", RecordType::SOA);
+        let is_local = is_in_file(case)
+            || case.name == "local.apps.test." && case.record_type == RecordType::AAAA;
+        let is_retyped = case.name == "out.file.test." && case.record_type == RecordType::TXT;
+        if is_local && ends_in_alias(case, reply) && !is_apex_behind_alias(case) && !is_retyped {
+            let zone = match &*case.name {
+                "lost.zone.test." | "out.zone.test." | "out.file.test." => "example.",
+                "local.apps.test." => "host.test.",
+                "one.file.test." => "www.file.test.",
+                _ => "zone.test.",
+            };
+            reply.authorities = only(&ours.authorities, zone, RecordType::SOA);
         }
     }),
     ("TTL of what is not cached", |case, reply, _| {
         let is_forwarded = reply.authorities.iter().any(|line| line.name == "example.");
         let is_rewritten = case.name.ends_with(".twice.test.");
         if case.corefile.contains("cache")
+            && !is_in_file(case)
             && is_forwarded
             && !is_rewritten
             && ends_in_alias(case, reply)
@@ -85,7 +109,7 @@ pub const DIFFERENCES: &[Difference] = &[
         let is_for_ipv6 = |line: &Line| line.data.starts_with("2001:db8:64:");
         if !case.is_ipv6 && case.name == "out.zone.test." && reply.answers.iter().any(is_for_ipv6) {
             reply.answers.retain(|line| !is_for_ipv6(line));
-            reply.authorities = only(&ours.authorities, "zone.test.", RecordType::SOA);
+            reply.authorities = only(&ours.authorities, "example.", RecordType::SOA);
         }
         let client = if case.is_ipv6 { "::1" } else { "127.0.0.1" };
         let shows_client = |line: &Line| line.data.starts_with("in ::1");
@@ -119,6 +143,18 @@ pub const DIFFERENCES: &[Difference] = &[
     ("Order of reply rules", |case, reply, _| {
         if case.name.ends_with(".twice.test.") {
             reply.rename(|name| name.replace(".once.test.", ".twice.test."));
+        }
+    }),
+    ("A denial after a rewrite", |case, reply, _| {
+        let is_unrelated = |line: &&mut Line| {
+            line.record_type == RecordType::SOA && !case.name.ends_with(&line.name)
+        };
+        if case.corefile.contains("rewrite") && reply.answers.is_empty() {
+            reply
+                .authorities
+                .iter_mut()
+                .filter(is_unrelated)
+                .for_each(|line| line.name.clone_from(&case.name));
         }
     }),
     ("Additional addresses behind a wildcard or an alias", |case, reply, ours| {

@@ -5,8 +5,10 @@ mod logs;
 mod metrics;
 mod probes;
 mod replies;
+mod rewrite;
 mod sockets;
 mod upstream_options;
+mod zone_answers;
 mod zone_files;
 
 pub use metrics::exercised;

@@ -19,7 +19,7 @@ fn serve(records: &str, directives: &str) -> Sidecar {
 }
 
 /// Each error of `check`, as `FILE:LINE: CAUSE`.
-fn errors(site: &Site) -> Vec<String> {
+pub fn errors(site: &Site) -> Vec<String> {
     let output = site.command().args(["check", "--json"]).output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     let errors =
@@ -87,12 +87,21 @@ fn a_missing_file_is_waited_for() {
 }
 
 #[test]
-fn only_an_unknown_name_falls_through() {
+fn a_name_without_records_falls_through() {
     let upstream = Scripted::constant([198, 51, 100, 1].into());
     let directives = format!("file db test {{\nfallthrough\n}}\nforward . {}", upstream.address);
     let server = serve("a.b TXT x\n", &directives);
     assert_eq!(server.addresses("absent.test"), ["198.51.100.1"]);
-    assert_eq!([server.addresses("a.b.test"), server.addresses("b.test")], [[""; 0]; 2]);
+    assert_eq!(server.addresses("b.test"), ["198.51.100.1"]);
+    assert_eq!(server.addresses("a.b.test"), [""; 0]);
+
+    // The last one holds for the block, and only in its zones.
+    let files = "file db one.test {\nfallthrough\n}\nfile db two.test {\nfallthrough b.one.test\n}";
+    let server = serve("", &format!("{files}\nforward . {}", upstream.address));
+    assert_eq!(server.addresses("a.b.one.test"), ["198.51.100.1"]);
+    for name in ["a.one.test", "a.two.test"] {
+        assert_eq!(server.rcode(name, RecordType::A), ResponseCode::NXDomain);
+    }
 }
 
 #[test]
@@ -107,7 +116,7 @@ fn every_problem_is_named_with_those_of_the_corefile_and_stops_the_start() {
         ("a TXT \"open", "db:8: this quote is never closed"),
         ("a CH TXT x", "db:9: the class is CH"),
         (r"a NS \# 2 c00c", "db:10: this is not valid NS data"),
-        ("$GENERATE 1-9 a$ A 192.0.2.$", "db:11: $GENERATE is not supported"),
+        ("$GENERATE 250-260 a$ A 192.0.2.$", "db:11: bad A data"),
         ("$INCLUDE absent", "db:12: absent cannot be read"),
         ("a TXT ( x", "db:13: this `(` is never closed"),
     ];
@@ -143,16 +152,16 @@ fn a_zone_past_a_limit_is_refused() {
         ("a A 192.0.2.1".to_owned(), "db:0: there is no SOA record for the zone test"),
         ("$INCLUDE db".to_owned(), "does one include itself?"),
         ("$INCLUDE empty\n".repeat(33), "db:33: the zone is past the limit of 32 includes"),
-        ("$INCLUDE /dev/zero".to_owned(), "larger than the limit of 16 MiB"),
+        ("$INCLUDE /dev/zero".to_owned(), "larger than the limit of 64 MiB"),
+        ("$GENERATE 0-65536 a$ A 192.0.2.1".to_owned(), "may make 65536 records at most"),
         (
-            many(2001, |n| format!("a TXT {n}\n")),
-            "db:2001: the zone is past the limit of 2000 records of one",
+            format!("$GENERATE 1-65536 a$ TXT {}", "x".repeat(20_000)),
+            "db:1: the zone is past the limit of 64 MiB of text",
         ),
         (
-            many(100_001, |n| format!("a{n} TXT x\n")),
-            "db:100001: the zone is past the limit of 100000 records",
+            many(700, |n| format!("a TXT {n:0100}\n")),
+            "db:1: a.test is past the limit of 64500 bytes for one name",
         ),
-        (many(700, |n| format!("a TXT {n:0100}\n")), "the limit of 64500 bytes for one name"),
         (format!("a TXT {}", "x".repeat(65_000)), "more than the limit of 64000 bytes"),
     ] {
         site.files.write("db", text);

@@ -3,6 +3,7 @@
 mod admin;
 mod files;
 mod memory;
+mod sizes;
 mod tcp;
 mod upstream;
 

@@ -69,7 +69,7 @@ const CASES: &[(&str, RecordType, Expected)] = &[
     ("elsewhere.example", A, Forwarded),
     // With fallthrough, only the names that the file has stay with us.
     ("a.b.shared.test", A, Records(&["192.0.2.10"])),
-    ("a.b.shared.test", AAAA, Denied(NoError, "shared.test")),
+    ("a.b.shared.test", AAAA, Denied(NoError, "a.b.shared.test")),
     ("b.shared.test", A, Forwarded),
     ("shared.test", A, Forwarded),
     // Reverse names.

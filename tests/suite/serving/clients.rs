@@ -12,6 +12,7 @@ use testbed::process::{command, run};
 use testbed::scripted::Scripted;
 use testbed::wait::{PATIENCE, wait_for};
 
+use super::strict_clients::{NAMES, serve_each_kind};
 use super::{ADDRESSES, API, HOSTS, serve};
 
 /// Builds a lookup program with `build`, and runs it as a pod would, with `ndots:5` and a search list.
@@ -21,7 +22,8 @@ fn resolves_in_a_pod(build: impl FnOnce(&Path, &Path) -> Command) {
         let mut site = crate::site();
         site.dns = ([127, 0, 0, 1], 53).into();
         site.files.write("hosts", format!("{HOSTS}192.0.2.9 api.internal.prod.example\n2001:db8::9 api.internal.prod.example\n"));
-        let program = site.files.path("lookup");
+        let folder = testbed::scratch::Scratch::default();
+        let program = folder.path("lookup");
         run(&mut build(
             &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/serving/resolvers"),
             &program,
@@ -46,6 +48,17 @@ fn resolves_in_a_pod(build: impl FnOnce(&Path, &Path) -> Command) {
             assert_eq!(addresses, expected);
             server.process.wait_for_log(&format!("{name}.default.svc.example.test."));
         }
+
+        let address = server.site.dns;
+        drop(server);
+        let _servers = serve_each_kind(Some(address));
+        for name in NAMES {
+            assert_eq!(
+                run(Command::new(&program).arg(format!("{name}."))),
+                "127.0.0.1\n",
+                "{name}"
+            );
+        }
     });
 }
 
@@ -56,19 +69,19 @@ fn c_compiler(name: &str, sources: &Path, program: &Path) -> Command {
 }
 
 #[test]
-#[ignore = "needs cc unbound namespaces"]
+#[ignore = "needs cc unbound nsd namespaces"]
 fn glibc_walks_its_search_list() {
     resolves_in_a_pod(|sources, program| c_compiler("cc", sources, program));
 }
 
 #[test]
-#[ignore = "needs musl-gcc unbound namespaces"]
+#[ignore = "needs musl-gcc unbound nsd namespaces"]
 fn musl_walks_its_search_list() {
     resolves_in_a_pod(|sources, program| c_compiler("musl-gcc", sources, program));
 }
 
 #[test]
-#[ignore = "needs go unbound namespaces"]
+#[ignore = "needs go unbound nsd namespaces"]
 fn go_walks_its_search_list() {
     resolves_in_a_pod(|sources, program| {
         let go = || {

@@ -163,7 +163,7 @@ fn polling_takes_over_without_inotify() {
         .args(["--map-root-user", "sh", "-c", script])
         .arg(&site.binary);
     let server = site.start_with(&mut unshare);
-    server.process.wait_for_log("cannot watch hosts with inotify");
+    server.process.wait_for_log("with inotify (Too many open files");
     server.site.files.write("hosts", entry(1));
     wait_for_host(&server, 1);
 }

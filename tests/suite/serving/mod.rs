@@ -6,6 +6,7 @@ mod hosts_file;
 mod lifecycle;
 mod quick_start;
 mod reload;
+mod strict_clients;
 
 use testbed::sidecar::Sidecar;
 

@@ -73,7 +73,9 @@ fn waits_for_its_upstreams_and_sources(node: &Takeover) {
             .replace("force_tcp", "")
     });
     assert_waits("forwards cluster.local");
-    node.write_corefile(|shipped| shipped.replace("hosts hosts", "hosts missing"));
+    node.write_corefile(|shipped| {
+        shipped.replace("hosts hosts", "hosts missing").replace("fallthrough", "")
+    });
     assert_waits("hosts missing");
     node.write_corefile(|shipped| shipped);
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use testbed::dns::{self, ResponseCode};
 use testbed::namespace::isolated;
 use testbed::node::CLUSTER_DNS;
-use testbed::node::network::{Network, ProxyMode, SERVICE_NAME, dns_address};
+use testbed::node::network::{Network, ProxyMode, dns_address};
 use testbed::process::{Signal, command, run};
 use testbed::scripted::{Exchange, Scripted};
 use testbed::sidecar::Sidecar;

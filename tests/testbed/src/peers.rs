@@ -13,7 +13,7 @@ use crate::wait::wait_until;
 /// The zone that every peer here serves.
 pub const ZONE: &str = "example.test";
 
-const APEX: &str = "$ORIGIN example.test.\n$TTL 300\n@ SOA ns hostmaster 1 3600 600 86400 120\n@ NS ns\nns A 192.0.2.53\n";
+pub const APEX: &str = "$ORIGIN example.test.\n$TTL 300\n@ SOA ns hostmaster 1 3600 600 86400 120\n@ NS ns\nns A 192.0.2.53\n";
 
 pub struct Peer {
     pub process: Process,
@@ -47,16 +47,59 @@ impl Peer {
 
     /// Signs the zone with keys of its own making.
     pub fn signing_knot(records: &str) -> Self {
+        Self::knot_with(records, "on")
+    }
+
+    pub fn knot(records: &str) -> Self {
+        Self::knot_with(records, "off")
+    }
+
+    fn knot_with(records: &str, signing: &str) -> Self {
         let (address, files) = (unique_address(), Scratch::default());
         files.write("zone", format!("{APEX}{records}\n"));
         let (folder, listen) = (files.root().display(), at(address));
         let config = format!(
             "server:\n  listen: {listen}\n  rundir: {folder}\n  udp-workers: 1\n  tcp-workers: 1\n\
              database:\n  storage: {folder}\n\
-             zone:\n  - domain: {ZONE}\n    file: {folder}/zone\n    dnssec-signing: on\n"
+             zone:\n  - domain: {ZONE}\n    file: {folder}/zone\n    dnssec-signing: {signing}\n"
         );
         let config = files.write("knot.conf", config);
         Self::start(command("knotd").arg("-c").arg(config), address, files)
+    }
+
+    pub fn bind_with_zone(records: &str) -> Self {
+        Self::bind(records, "no", "")
+    }
+
+    /// Recurses, but only by forwarding each of `zones` to `upstream`.
+    pub fn bind_in_front(upstream: SocketAddr, zones: &[&str]) -> Self {
+        let (ip, port) = (upstream.ip(), upstream.port());
+        let zone = |name| {
+            format!(
+                "zone \"{name}\" {{ type forward; forward only; forwarders {{ {ip} port {port}; }}; }};\n"
+            )
+        };
+        Self::bind("", "yes", &zones.iter().map(zone).collect::<String>())
+    }
+
+    /// BIND listens only on an address that an interface has. It is given no root server that it could reach.
+    fn bind(records: &str, recursion: &str, zones: &str) -> Self {
+        let (port, files) = (unique_address().port(), Scratch::default());
+        files.write("zone", format!("{APEX}{records}\n"));
+        files.write("hints", ". 60 NS root.\nroot. 60 A 127.255.255.254\n");
+        let config = format!(
+            "options {{ directory \"{}\"; listen-on port {port} {{ 127.0.0.1; }}; listen-on-v6 {{ none; }};
+                pid-file none; session-keyfile none; dnssec-validation no; notify no; check-names primary ignore;
+                minimal-responses yes; recursion {recursion}; }};
+            controls {{ }};
+            zone \".\" {{ type hint; file \"hints\"; }};
+            zone \"{ZONE}\" {{ type primary; file \"zone\"; }};
+            {zones}",
+            files.root().display()
+        );
+        let config = files.write("named.conf", config);
+        let address = ([127, 0, 0, 1], port).into();
+        Self::start(command("named").args(["-g", "-n1", "-c"]).arg(config), address, files)
     }
 
     /// Answers from `records`, which have full names, and never recurses. `tls` is where to serve TLS, and as whom.

@@ -1,0 +1,45 @@
+//! Bounds what a few words of a Corefile can grow into.
+
+use std::cell::Cell;
+
+use super::{Node, Problem};
+
+const MAX_ZONES: usize = 100_000;
+const MAX_PATTERN_MEMORY: usize = 32 << 20;
+
+/// What one Corefile has used. All its nodes share it.
+#[derive(Debug, Default)]
+pub(super) struct Budget {
+    zones: Cell<usize>,
+    pattern_memory: Cell<usize>,
+}
+
+impl Node {
+    pub fn count_zones(&self, count: usize) -> Result<(), Problem> {
+        self.spend(&self.budget.zones, count, MAX_ZONES, || {
+            format!(
+                "{MAX_ZONES} zones; a CIDR such as a /25 stands for up to 128, and a block's count for each directive and address"
+            )
+        })
+    }
+
+    pub(super) fn count_pattern_memory(&self, bytes: usize) -> Result<(), Problem> {
+        self.spend(&self.budget.pattern_memory, bytes, MAX_PATTERN_MEMORY, || {
+            format!("{} MiB for all its regular expressions", MAX_PATTERN_MEMORY >> 20)
+        })
+    }
+
+    fn spend(
+        &self,
+        used: &Cell<usize>,
+        amount: usize,
+        most: usize,
+        limit: impl FnOnce() -> String,
+    ) -> Result<(), Problem> {
+        used.set(used.get().saturating_add(amount));
+        if used.get() > most {
+            return Err(self.at.error(format!("the Corefile is past the limit of {}", limit())));
+        }
+        Ok(())
+    }
+}

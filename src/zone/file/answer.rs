@@ -1,0 +1,203 @@
+//! What a zone says to a question (RFC 1034 section 4.3.2), with wildcards (RFC 4592) and DNAME (RFC 6672).
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+
+use super::store::{FileZone, Node, Stored};
+use crate::wire::{
+    Answer, Flags, MAX_NAME, Name, NameRef, Rcode, RecordType, Section, ZoneWriter, first_name,
+};
+
+/// Far more than any resolver follows. A longer chain is taken for a loop.
+const MAX_ALIASES: usize = 256;
+
+thread_local! {
+    /// Kept, so that an answer need not allocate.
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Found,
+    Delegated,
+    NoSuchType,
+    OnlyDescendants,
+    NoSuchName,
+    /// The last alias leads to a name that the zone does not have.
+    LeadsOut,
+    /// A DNAME would make a name that is too long.
+    NameTooLong,
+    Loop,
+}
+
+/// Where a name stands in the zone.
+enum Position<'a, 'n> {
+    /// With its own records, or those of a wildcard.
+    Present(Node<'a>),
+    Delegated {
+        cut: NameRef<'n>,
+        node: Node<'a>,
+    },
+    Redirected {
+        owner: NameRef<'n>,
+        dname: Stored<'a>,
+    },
+    Absent(Outcome),
+}
+
+impl FileZone {
+    /// Shows `take` the answer for a name in the zone. It is SERVFAIL for a loop, or if no message could hold it.
+    #[inline]
+    pub fn answer<T>(
+        &self,
+        name: NameRef<'_>,
+        asked: RecordType,
+        take: impl FnOnce(Answer<'_>, Outcome) -> T,
+    ) -> T {
+        let mut buffer = BUFFER.take();
+        let mut writer = ZoneWriter::new(name, self.origin.view(), &mut buffer);
+        let outcome = self.resolve(name, asked, &mut writer);
+        let rcode = match outcome {
+            Outcome::NoSuchName => Rcode::NXDOMAIN,
+            Outcome::NameTooLong => Rcode::YXDOMAIN,
+            _ => Rcode::NOERROR,
+        };
+        let answer = writer.finish().filter(|_| outcome != Outcome::Loop);
+        let answer = answer.map_or(Answer::empty(Rcode::SERVFAIL), |answer| {
+            let is_referral = outcome == Outcome::Delegated && answer.counts.answer == 0;
+            Answer { rcode, flags: if is_referral { Flags::NONE } else { Flags::AA }, ..answer }
+        });
+        let result = take(answer, outcome);
+        BUFFER.set(buffer);
+        result
+    }
+
+    fn resolve(
+        &self,
+        question: NameRef<'_>,
+        asked: RecordType,
+        out: &mut ZoneWriter<'_>,
+    ) -> Outcome {
+        let (mut target, mut used_dnames) = (None::<Name>, BTreeSet::new());
+        for _ in 0..=MAX_ALIASES {
+            let name = target.as_ref().map_or(question, Name::view);
+            let position = match name.is_within(self.origin.view()) {
+                true => self.locate(name, asked),
+                false => Position::Absent(Outcome::NoSuchName),
+            };
+            let next = match position {
+                Position::Absent(Outcome::NoSuchName) if target.is_some() => {
+                    self.add_name_servers(out);
+                    return Outcome::LeadsOut;
+                }
+                Position::Absent(outcome) => return self.deny(outcome, out),
+                Position::Delegated { cut, node } => {
+                    add(out, Section::Authority, cut, node.set(RecordType::NS));
+                    self.add_addresses(node.set(RecordType::NS), out);
+                    return Outcome::Delegated;
+                }
+                Position::Redirected { owner, dname } => {
+                    let is_new = used_dnames.insert(owner.to_name());
+                    add(out, Section::Answer, owner, is_new.then_some(dname));
+                    let below = &name.wire()[..name.wire().len() - owner.wire().len()];
+                    let (record_type, data) = (RecordType::CNAME, &[below, dname.data].concat());
+                    if data.len() > MAX_NAME {
+                        return Outcome::NameTooLong;
+                    }
+                    add(out, Section::Answer, name, [Stored { record_type, data, ..dname }]);
+                    if asked == RecordType::CNAME {
+                        return Outcome::Found;
+                    }
+                    Name::from_wire(data)
+                }
+                Position::Present(node) => {
+                    // ANY gets one set of records (RFC 8482 section 4.1).
+                    let wanted =
+                        node.all().find(|it| it.record_type == asked || asked == RecordType::ANY);
+                    if let Some(Stored { record_type, .. }) = wanted {
+                        add(out, Section::Answer, name, node.set(record_type));
+                        if record_type != RecordType::NS || name != self.origin.view() {
+                            self.add_name_servers(out);
+                        }
+                        if matches!(record_type, RecordType::MX | RecordType::NS | RecordType::SRV)
+                        {
+                            self.add_addresses(node.set(record_type), out);
+                        }
+                        return Outcome::Found;
+                    }
+                    let Some(alias) = node.first(RecordType::CNAME) else {
+                        return self.deny(Outcome::NoSuchType, out);
+                    };
+                    add(out, Section::Answer, name, [alias]);
+                    Name::from_wire(alias.data)
+                }
+            };
+            target = Some(next);
+        }
+        Outcome::Loop
+    }
+
+    #[inline]
+    fn locate<'n>(&self, name: NameRef<'n>, asked: RecordType) -> Position<'_, 'n> {
+        let origin = self.origin.view();
+        let in_zone = name.ancestry().take_while(|it| it.wire().len() >= origin.wire().len());
+        let cut = |owner: NameRef<'n>| {
+            let node = self.node(owner)?;
+            // A delegation's DS record is on this side of the cut.
+            let is_ours = owner == origin || owner == name && asked == RecordType::DS;
+            if !is_ours && node.first(RecordType::NS).is_some() {
+                return Some(Position::Delegated { cut: owner, node });
+            }
+            let dname = node.first(RecordType::DNAME).filter(|_| owner != name)?;
+            Some(Position::Redirected { owner, dname })
+        };
+        // The highest hides all that is below it.
+        if let Some(cut) = in_zone.filter(|it| self.may_be_cut(*it)).filter_map(cut).last() {
+            return cut;
+        }
+        let own = |name: NameRef<'_>| match self.node(name) {
+            Some(node) => Some(Position::Present(node)),
+            None => {
+                self.has_descendants(name).then_some(Position::Absent(Outcome::OnlyDescendants))
+            }
+        };
+        let by_wildcard = || {
+            let encloser = name.ancestry().skip(1).find(|ancestor| own(*ancestor).is_some())?;
+            own(encloser.wildcard(&mut [0; MAX_NAME])?)
+        };
+        own(name).or_else(by_wildcard).unwrap_or(Position::Absent(Outcome::NoSuchName))
+    }
+
+    fn deny(&self, outcome: Outcome, out: &mut ZoneWriter<'_>) -> Outcome {
+        // RFC 2308 section 3.
+        let with_least_ttl = self.authority().set(RecordType::SOA).map(|soa| {
+            let minimum = soa.data.last_chunk().copied().map_or(0, u32::from_be_bytes);
+            Stored { ttl: soa.ttl.min(minimum), ..soa }
+        });
+        add(out, Section::Authority, self.origin.view(), with_least_ttl);
+        outcome
+    }
+
+    #[inline]
+    fn add_name_servers(&self, out: &mut ZoneWriter<'_>) {
+        add(out, Section::Authority, self.origin.view(), self.authority().set(RecordType::NS));
+    }
+
+    fn add_addresses<'a>(&self, set: impl Iterator<Item = Stored<'a>>, out: &mut ZoneWriter<'_>) {
+        let hosts: BTreeSet<_> = set.filter_map(|it| first_name(it.record_type, it.data)).collect();
+        for (host, node) in hosts.iter().filter_map(|it| Some((it.view(), self.node(it.view())?))) {
+            let addresses = node.set(RecordType::A).chain(node.set(RecordType::AAAA));
+            add(out, Section::Additional, host, addresses);
+        }
+    }
+}
+
+#[inline]
+fn add<'a>(
+    out: &mut ZoneWriter<'_>,
+    section: Section,
+    owner: NameRef<'_>,
+    records: impl IntoIterator<Item = Stored<'a>>,
+) {
+    records.into_iter().for_each(|it| out.add(section, owner, it.record_type, it.ttl, it.data));
+}
