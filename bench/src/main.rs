@@ -26,7 +26,7 @@ struct Arguments {
     /// Where results.md, results.json and chart.svg go
     #[arg(long, value_name = "FOLDER", default_value = "target/bench")]
     out: PathBuf,
-    /// Also put the main figures, the targets and the chart into this page, such as docs/performance.md
+    /// Also put the main figures and the chart into this page, such as docs/performance.md
     #[arg(long, value_name = "PAGE")]
     publish: Option<PathBuf>,
 }
@@ -92,7 +92,7 @@ fn build_release() -> Result<PathBuf, String> {
         target.trim(),
     ]);
     cargo.arg("--message-format=json-render-diagnostics");
-    run(cargo.args(["--", "-Clink-arg=-Wl,-z,pack-relative-relocs,-T,src/optional.ld"]))
+    run(cargo.args(["--", "-Clink-arg=-Wl,-z,pack-relative-relocs"]))
         .lines()
         .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 
 use super::report::{Explanation, LiveAnswer};
 use super::without_repeats;
-use crate::chain::{Arrival, Driver, Reply, Resolution, Route, Step, Trace};
+use crate::chain::{Arrival, Driver, DryRun, Reply, Resolution, Route, Step, Trace};
 use crate::pipeline::{Router, Service};
 use crate::pods::PodCache;
 use crate::wire::{
@@ -79,10 +79,11 @@ impl Explanation {
         query: &Query<'_>,
         arrival: &Arrival,
     ) {
-        let trace = RefCell::default();
-        let driver = Driver::new(&router.routes, route, arrival).traced(&trace);
+        let run = DryRun { trace: Some(RefCell::default()), ..DryRun::default() };
+        let driver = Driver::new(&router.routes, route, arrival).dry(&run);
         let step = driver.next(&Lookup::of(query));
-        let Trace { conclusion, notes, records, upstreams, .. } = trace.into_inner();
+        let Trace { conclusion, notes, records, upstreams, .. } =
+            run.trace.unwrap_or_default().into_inner();
         (self.outcome, self.reason) = conclusion.unwrap_or((Resolution::Local, String::new()));
         // Inner lookups pass the same directives again.
         (self.notes, self.records) = (without_repeats(notes), without_repeats(records));

@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::{Instant, SystemTime};
 
 use super::Instance;
-use crate::files::ORPHANED;
 use crate::metrics::{FLOODS, Family, Page};
 use crate::pipeline::{Block, Service};
 use crate::source::SourceKind;
@@ -178,7 +177,7 @@ fn sources(page: &mut Page, service: &Service) {
             );
         }
         if feed.kind == SourceKind::Hosts {
-            let is_orphaned = condition.trouble.is_some_and(|trouble| trouble.cause == ORPHANED);
+            let is_orphaned = condition.trouble.is_some_and(|trouble| trouble.is_orphan);
             for (name, help, value) in [
                 ("coredns_hosts_entries", "Records in the hosts file.", condition.records as f64),
                 (

@@ -4,12 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use tracing::info;
 
+use crate::cluster::ServiceName;
 use crate::config::{Config, Loaded};
 use crate::corefile::{Problem, overlap};
 use crate::node::DNS_PORT;
 use crate::pipeline::Service;
 use crate::pods::Intercepted;
-use crate::source::{Pool, ServiceName};
+use crate::source::Pool;
 
 /// The cluster's DNS. With both, the addresses serve until the Service has been read, and must be its.
 #[derive(Default)]
@@ -24,7 +25,7 @@ impl Intercept {
     }
 
     pub(super) fn watch(&self, pool: &mut Pool) -> Intercepted {
-        let service = self.service.as_ref().map(|name| pool.service(name));
+        let service = self.service.as_ref().map(|name| pool.clusters.service(name));
         Intercepted { given: self.addresses.clone(), service }
     }
 

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::admin::Instance;
-use crate::source::kube::LocalNames;
+use crate::cluster::LocalNames;
 use crate::wire::NameRef;
 
 /// Every address that a source has for the wanted names, best source first, as a client on loopback would get it.

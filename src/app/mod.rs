@@ -308,6 +308,7 @@ impl App {
             service.blocks.iter().for_each(|block| info!("{}", banner::describe(block)));
             intercept::announce(&service, &self.intercepted);
         }
+        sys::unmap_used_code();
     }
 
     /// A signal or a command (`is_requested`) always reloads. A poll does so only if the Corefile has changed.

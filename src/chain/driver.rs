@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 
 use super::{Arrival, Plugin, Reply, Resolution, Route, Routes, Stage, Trace};
 use crate::cache::Cache;
-use crate::wire::{Answer, Flags, Lookup, Rcode, RecordType, Sections};
+use crate::wire::{Answer, Flags, Lookup, OptionCode, Rcode, RecordType, Sections};
 
 /// Inner lookups within one another, such as the links of a chain of aliases.
 const MAX_DEPTH: u8 = 8;
@@ -43,27 +43,15 @@ pub async fn within(deadline: Instant, reply: BoxFuture<'static, Reply>, plugin:
     }
 }
 
-/// A run that may use only our own data. Where it would take a cache or an upstream, it gives a
-/// [`Step::Wait`] that never ends.
-pub struct LocalOnly {
-    is_counted: bool,
-    follows_alias: Cell<bool>,
-}
-
-impl LocalOnly {
-    pub fn counted() -> Self {
-        Self { is_counted: true, follows_alias: false.into() }
-    }
-
-    /// For a query that has been served already.
-    pub fn uncounted() -> Self {
-        Self { is_counted: false, ..Self::counted() }
-    }
-
-    /// Whether the lookup that needs an upstream is an inner one.
-    pub fn follows_alias(&self) -> bool {
-        self.follows_alias.get()
-    }
+/// A run that asks no upstream and stores nothing. Where it would ask, it gives a [`Step::Wait`] that never ends.
+#[derive(Default)]
+pub struct DryRun {
+    /// Whether a client gets its reply, if it has one.
+    pub is_counted: bool,
+    /// If present, handlers say in it what they do.
+    pub trace: Option<RefCell<Trace>>,
+    /// Set if the lookup that needs an upstream is an inner one.
+    pub follows_alias: Cell<bool>,
 }
 
 /// A handler's place in a query: what comes after it, and who asks.
@@ -78,8 +66,7 @@ pub struct Driver<'a> {
     routes: &'a Arc<Routes>,
     rest: &'a [Stage],
     depth: u8,
-    trace: Option<&'a RefCell<Trace>>,
-    local_only: Option<&'a LocalOnly>,
+    dry_run: Option<&'a DryRun>,
     uses_cache: bool,
 }
 
@@ -96,15 +83,18 @@ impl<'a> Driver<'a> {
             routes,
             rest,
             depth: 0,
-            trace: None,
-            local_only: None,
+            dry_run: None,
             uses_cache: true,
         }
     }
 
-    /// Under a trace, handlers say what they would do, and change nothing.
-    pub fn traced(self, trace: &'a RefCell<Trace>) -> Self {
-        Self { trace: Some(trace), ..self }
+    pub fn dry(self, run: &'a DryRun) -> Self {
+        Self { dry_run: Some(run), ..self }
+    }
+
+    #[inline]
+    pub fn is_dry(&self) -> bool {
+        self.dry_run.is_some()
     }
 
     pub fn without_cache(self) -> Self {
@@ -116,19 +106,10 @@ impl<'a> Driver<'a> {
         self.uses_cache
     }
 
-    pub fn local_only(self, run: &'a LocalOnly) -> Self {
-        Self { local_only: Some(run), ..self.without_cache() }
-    }
-
-    #[inline]
-    pub fn is_local_only(&self) -> bool {
-        self.local_only.is_some()
-    }
-
-    /// Stands for an upstream's reply, in a run that must not ask one.
+    /// Stands for an upstream's reply, in a dry run.
     #[cold]
     pub fn withhold(&self) -> Step {
-        self.local_only.inspect(|run| run.follows_alias.set(self.depth > 0));
+        self.dry_run.inspect(|run| run.follows_alias.set(self.depth > 0));
         Step::Wait(Box::pin(std::future::pending()))
     }
 
@@ -151,7 +132,8 @@ impl<'a> Driver<'a> {
 
     #[cold]
     fn unanswered(&self, lookup: &Lookup<'_>) -> Step {
-        if self.is_local_only() && self.depth == 0 {
+        // For a pod, the cluster's DNS stands behind the block.
+        if self.depth == 0 && self.dry_run.is_some_and(|run| run.trace.is_none()) {
             return self.withhold();
         }
         let (rcode, resolution, reason) = if lookup.is_ordinary() {
@@ -205,6 +187,13 @@ impl<'a> Driver<'a> {
             }
             reply.flags = reply.flags | found.flags & Flags::TC;
             reply.is_stale |= found.is_stale;
+            // The whole holds only for the narrower of the two subnets (RFC 7871 section 7.3).
+            let subnets = [&reply, &found].map(|it| it.option(OptionCode::CLIENT_SUBNET));
+            if let Some(subnet) =
+                subnets.into_iter().flatten().max_by_key(|it| it.get(3)).map(Vec::from)
+            {
+                reply.set_option(OptionCode::CLIENT_SUBNET, &subnet);
+            }
             reply.with_sections(name.view(), sections)
         })
     }
@@ -271,19 +260,14 @@ impl<'a> Driver<'a> {
     }
 
     #[inline]
-    pub fn is_traced(&self) -> bool {
-        self.trace.is_some()
-    }
-
-    #[inline]
     fn is_counted(&self) -> bool {
-        !self.is_traced() && self.local_only.is_none_or(|run| run.is_counted)
+        self.dry_run.is_none_or(|run| run.is_counted)
     }
 
     /// Runs `describe` only for `explain`.
     #[inline]
     pub fn explain(&self, describe: impl FnOnce(&mut Trace)) {
-        if let Some(trace) = self.trace {
+        if let Some(DryRun { trace: Some(trace), .. }) = self.dry_run {
             describe(&mut trace.borrow_mut());
         }
     }

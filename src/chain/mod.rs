@@ -9,7 +9,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use driver::{Driver, LocalOnly, Step, within};
+pub use driver::{Driver, DryRun, Step, within};
 pub use reply::Reply;
 pub use routes::{Misses, PerRoute, Route, Routes};
 pub use trace::{Resolution, Trace};

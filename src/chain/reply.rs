@@ -75,6 +75,11 @@ impl Reply {
         Answer { rcode: self.rcode, flags: self.flags, counts: self.counts, records, options }
     }
 
+    /// The data of the first option with this code.
+    pub fn option(&self, code: OptionCode) -> Option<&[u8]> {
+        OptionCode::split(self.answer().options).find(|it| code.starts(it)).map(|it| &it[4..])
+    }
+
     /// Replaces any option with this code.
     pub fn set_option(&mut self, code: OptionCode, data: &[u8]) {
         self.remove_option(code);

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::Failure;
 use super::setup_node::parse_address;
 use crate::app::Intercept;
-use crate::source::ServiceName;
+use crate::cluster::ServiceName;
 
 #[derive(Clone)]
 pub(super) enum Target {

@@ -9,9 +9,9 @@ use std::path::Path;
 
 pub use block::BlockConfig;
 
+use crate::cluster::ServiceName;
 use crate::corefile::{self, Located, Location, Problems, Variables};
 use crate::directive::ReloadPoll;
-use crate::source::ServiceName;
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Config {

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
 use super::Config;
+use crate::cluster::ServiceName;
 use crate::corefile::{Problems, overlap};
-use crate::source::ServiceName;
 
 pub(super) fn find_conflicts(config: &Config, problems: &mut Problems) {
     duplicate_zones(config, problems);

@@ -5,12 +5,14 @@ use std::cell::Cell;
 use super::{Node, Problem};
 
 const MAX_ZONES: usize = 100_000;
+const MAX_FILE_ZONES: usize = 1000;
 const MAX_PATTERN_MEMORY: usize = 32 << 20;
 
 /// What one Corefile has used. All its nodes share it.
 #[derive(Debug, Default)]
 pub(super) struct Budget {
     zones: Cell<usize>,
+    file_zones: Cell<usize>,
     pattern_memory: Cell<usize>,
 }
 
@@ -20,6 +22,13 @@ impl Node {
             format!(
                 "{MAX_ZONES} zones; a CIDR such as a /25 stands for up to 128, and a block's count for each directive and address"
             )
+        })
+    }
+
+    /// Each is read, held and watched by itself.
+    pub fn count_file_zones(&self, count: usize) -> Result<(), Problem> {
+        self.spend(&self.budget.file_zones, count, MAX_FILE_ZONES, || {
+            format!("{MAX_FILE_ZONES} zones from files")
         })
     }
 

@@ -3,8 +3,8 @@
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 use super::{BlockSettings, Directive};
+use crate::cluster::ServiceName;
 use crate::corefile::{Node, Problem, Problems};
-use crate::source::ServiceName;
 
 #[derive(Debug, PartialEq)]
 pub struct Bind;

@@ -8,8 +8,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::cache::CacheSettings;
+use crate::cluster::{Kubeconfig, ServiceName};
 use crate::corefile::{Located, Location, Problems, Zones, zone_names};
-use crate::source::{ClusterWatch, Kubeconfig, ServiceName};
+use crate::source::ClusterWatch;
 use crate::upstream;
 use crate::wire::Name;
 

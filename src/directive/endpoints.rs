@@ -1,8 +1,9 @@
 //! `endpoints`: answers from Kubernetes EndpointSlices.
 
 use super::{BlockSettings, Directive, Startup, sources};
+use crate::cluster;
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
-use crate::source::{self, Binding, ClusterWatch, ServiceNames};
+use crate::source::{Binding, ClusterWatch, ServiceNames};
 use crate::wire::Name;
 use crate::zone::Scope;
 
@@ -101,15 +102,15 @@ fn cluster_name(option: &Node) -> Result<Name, Problem> {
 }
 
 fn object_name(option: &Node, text: &str) -> Result<String, Problem> {
-    source::object_name(text).map_err(|error| option.error(error.to_string()))
+    cluster::object_name(text).map_err(|error| option.error(error.to_string()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cluster::Kubeconfig;
     use crate::corefile::Zones;
     use crate::directive::testing::*;
-    use crate::source::Kubeconfig;
 
     #[test]
     fn options() {

@@ -14,7 +14,7 @@ use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::source::{WatchedFile, ZoneFile};
 use crate::wire::{Lookup, Rcode, RecordType};
 use crate::zone::ZonePattern;
-use crate::zone::file::Outcome;
+use crate::zone::file::Ending;
 
 const OPTIONS: &[&str] = &["reload", "reload_by_mtime", "fallthrough", "upstream"];
 
@@ -49,6 +49,7 @@ impl Directive for File {
             Ok(())
         });
         let zones = Zones::parse(node, &arguments[1..], &block.zones)?;
+        node.count_file_zones(zones.iter().len())?;
         block.owned_zones.push(node.locate(OwnedZones {
             zones: zones.clone(),
             fallthrough: fallthrough.clone().unwrap_or_default(),
@@ -129,25 +130,25 @@ impl Handler for ZoneFiles {
         };
         driver.explain(|trace| trace.notes.extend(source.feed.trouble_note()));
         let answered = source.zone().as_ref().map(|zone| {
-            zone.answer(lookup.name, lookup.record_type, |answer, outcome| {
-                (Reply::new(answer, driver.plugin), outcome)
+            zone.answer(lookup.name, lookup.record_type, |answer, ending| {
+                (Reply::new(answer, driver.plugin), ending)
             })
         });
-        let Some((reply, outcome)) = answered else {
+        let Some((reply, ending)) = answered else {
             return driver
                 .fail(lookup, &format_args!("{} has not been read yet", source.feed.label));
         };
         if reply.rcode == Rcode::SERVFAIL {
             return driver.fail(lookup, &"the name's aliases loop, or its records are too many");
         }
-        if matches!(outcome, Outcome::NoSuchName | Outcome::OnlyDescendants)
+        if matches!(ending, Ending::NoSuchName | Ending::OnlyDescendants)
             && reply.answer().counts.answer == 0
             && self.fallthrough.contains(lookup.name)
         {
             return driver.next(lookup);
         }
-        driver.explain(|trace| describe(source, lookup, outcome, trace));
-        if outcome == Outcome::LeadsOut {
+        driver.explain(|trace| describe(source, lookup, ending, trace));
+        if ending == Ending::LeadsOut {
             let sections = reply.sections(lookup.name);
             return driver.follow_alias(lookup, reply, sections);
         }
@@ -164,12 +165,12 @@ impl Handler for ZoneFiles {
 }
 
 #[cold]
-fn describe(source: &ZoneFile, lookup: &Lookup<'_>, outcome: Outcome, trace: &mut Trace) {
+fn describe(source: &ZoneFile, lookup: &Lookup<'_>, ending: Ending, trace: &mut Trace) {
     let records = source.records(|name| name == lookup.name);
-    let verdict = match outcome {
-        Outcome::Delegated => "delegates the name to other servers",
-        Outcome::NoSuchName => "does not have the name",
-        Outcome::NoSuchType | Outcome::OnlyDescendants => "has the name, but not with this type",
+    let verdict = match ending {
+        Ending::Delegated => "delegates the name to other servers",
+        Ending::NoSuchName => "does not have the name",
+        Ending::NoSuchType | Ending::OnlyDescendants => "has the name, but not with this type",
         _ if records.is_empty() => "has a wildcard or a DNAME that matches the name",
         _ => "has the name",
     };

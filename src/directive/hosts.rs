@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::{BlockSettings, Directive, Startup, sources};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
-use crate::source::hosts::{self, HostsEntry, hosts_line};
+use crate::source::hosts;
 use crate::source::{Binding, WatchedFile};
+use crate::zone::hosts_line::{HostsEntry, hosts_line};
 use crate::zone::{Loopback, Origin, Record, Records, Scope};
 
 const OPTIONS: &[&str] =

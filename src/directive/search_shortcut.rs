@@ -127,7 +127,7 @@ impl Handler for Shortcut {
                 }
             }
         }
-        if unknown.is_empty() || driver.is_traced() {
+        if unknown.is_empty() || driver.is_dry() {
             return driver.next(lookup);
         }
         let runtime = self.runtime.clone();

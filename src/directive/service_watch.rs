@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::block::ServiceWatchSettings;
 use super::{BlockSettings, Directive, Startup, sources};
 use crate::cache::Freshness;
+use crate::cluster::cluster_domain;
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
-use crate::source::cluster_domain;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ServiceWatch(ServiceWatchSettings);
@@ -49,7 +49,7 @@ impl Directive for ServiceWatch {
         let (Self(settings), Some(cache)) = (&all[0].value, &startup.engines.cache) else {
             return Ok(());
         };
-        let watch = startup.pool.changes(&settings.kubeconfig);
+        let watch = startup.pool.clusters.changes(&settings.kubeconfig);
         cache.freshness.get_or_init(|| Freshness {
             zones: settings.zones.clone(),
             changes: watch.changes().clone(),

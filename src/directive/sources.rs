@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::block::OwnedZones;
 use super::{BlockSettings, Startup, plugin_named};
 use crate::chain::{Driver, Handler, Plugin, Reply, Resolution, Role, Step, Trace};
+use crate::cluster::Kubeconfig;
 use crate::corefile::{Location, Node, Problem, Problems, Zones};
-use crate::source::{Kubeconfig, SourceKind, Sources};
+use crate::source::{SourceKind, Sources};
 use crate::wire::{Lookup, Name, NameRef};
 use crate::zone::{Finding, Reason, Scope, ZonePattern};
 

@@ -10,9 +10,10 @@ use tracing::debug;
 use super::{BlockSettings, Parsed, Row, TABLE, plugin_named};
 use crate::cache::Cache;
 use crate::chain::{Chain, ErrorLog, Handler, Observer, PerRoute, Plugin, Stage};
+use crate::cluster::ChangeWatch;
 use crate::corefile::Problems;
 use crate::metrics::RouteLabels;
-use crate::source::{Binding, ChangeWatch, Pool, Sources, ZoneFile};
+use crate::source::{Binding, Pool, Sources, ZoneFile};
 use crate::upstream::Resolver;
 
 /// What a block's directives have started. A reload takes them over, and operators look into them.

@@ -1,6 +1,6 @@
 //! Keeps inotify's watches on the inodes that a set of paths now leads to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::SyncSender;
@@ -29,7 +29,11 @@ impl Inotify {
     /// Returns whether events can be expected for all of `files`.
     pub fn arm<'a>(&mut self, files: impl Iterator<Item = &'a Path>) -> bool {
         let with_inode = |path: PathBuf| path.metadata().ok().map(|meta| (path, meta.ino()));
-        let wanted: BTreeMap<_, _> = files.flat_map(places).filter_map(with_inode).collect();
+        let wanted: BTreeMap<_, _> = BTreeSet::from_iter(files)
+            .into_iter()
+            .flat_map(places)
+            .filter_map(with_inode)
+            .collect();
         // Inode numbers are reused, so also ask whether the kernel has dropped a watch.
         let alive = self.watcher.as_ref().ok().and_then(|it| it.watched_paths().ok());
         if wanted == self.watched && alive.map_or(0, |it| it.len()) == wanted.len() {

@@ -5,6 +5,7 @@
 //! the same, for filesystems that send no events.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -106,7 +107,9 @@ fn run(mut inotify: Inotify, events: &Receiver<()>) {
         all.append(&mut ADDED.lock());
         all.retain(|it| it.alive.strong_count() > 0);
         let is_armed = inotify.arm(all.iter().flat_map(|it| it.files.paths()));
-        let readings = all.iter_mut().map(Watched::look).filter(|has_read| *has_read).count();
+        // A bug that one file sets off must not end the watch of the others. The panic hook reports it.
+        let look = |it: &mut Watched| catch_unwind(AssertUnwindSafe(|| it.look())).unwrap_or(false);
+        let readings = all.iter_mut().map(look).filter(|has_read| *has_read).count();
         let waits = all.iter().map(Watched::time_to_next_look);
         // A reading may have opened files that have no watch yet.
         let waits = waits.chain((readings > 0).then_some(SETTLE));

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::general::{self, Verdict};
+use super::general;
 use super::sender::Sender;
 use super::{Miss, Outcome};
 use crate::chain::{Arrival, Driver, Plugin, Reply, Route, Routes, Step};
@@ -48,14 +48,14 @@ impl Router {
     /// The general path, for what the fast parser declines.
     #[cold]
     pub fn handle_unusual(&self, packet: &[u8], arrival: &Arrival, out: &mut Vec<u8>) -> Outcome {
-        match general::examine(packet, arrival) {
-            Verdict::Plain(packet) => Query::parse(&packet)
+        match general::plain_query(packet, arrival) {
+            Ok(packet) => Query::parse(&packet)
                 .map_or(Outcome::Silence, |query| self.serve(&query, arrival, out)),
-            Verdict::Error(reply) => {
+            Err(Some(reply)) => {
                 out.extend(reply);
                 Outcome::Replied
             }
-            Verdict::Silence => Outcome::Silence,
+            Err(None) => Outcome::Silence,
         }
     }
 

@@ -9,11 +9,12 @@ use tokio::runtime::Handle;
 use super::Router;
 use crate::cache::Cache;
 use crate::chain::{Chain, Misses, Route, Routes};
+use crate::cluster::ChangeWatch;
 use crate::config::{BlockConfig, Config};
 use crate::corefile::{Located, Problems};
 use crate::directive::{self, Engines, Predecessor, Startup};
 use crate::metrics::RouteLabels;
-use crate::source::{Binding, ChangeWatch, Feed, Pool, ZoneFile};
+use crate::source::{Binding, Feed, Pool, ZoneFile};
 use crate::upstream::Forwarder;
 use crate::wire::Name;
 

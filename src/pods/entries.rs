@@ -12,7 +12,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use zerocopy::{IntoBytes, transmute};
 
-use super::entry::{self, Entry};
+use super::entry::{self, KernelEntry};
 use super::layout::{
     EntryHeader, EntryKey, LARGE_ENTRY, MAX_ENTRIES, PodSerial, SMALL_ENTRY, Shared, ViewId,
     monotonic_ns,
@@ -194,8 +194,14 @@ impl Entries {
         }
     }
 
-    pub fn insert(&mut self, owner: Owner, entry: Entry, summary: Summary, count: CountHits<'_>) {
-        let (Owner { pod, client, view }, Entry { query, mut header, data, subjects }) =
+    pub fn insert(
+        &mut self,
+        owner: Owner,
+        entry: KernelEntry,
+        summary: Summary,
+        count: CountHits<'_>,
+    ) {
+        let (Owner { pod, client, view }, KernelEntry { query, mut header, data, subjects }) =
             (owner, entry);
         let Some(key) = EntryKey::new(pod, client, view, &query) else { return };
         let hash = self.hasher.hash_one(key);

@@ -23,7 +23,7 @@ pub struct Life {
     pub may_be_stale: bool,
 }
 
-pub struct Entry {
+pub struct KernelEntry {
     /// With the ID and any client cookie zeroed, as the program looks it up.
     pub query: Box<[u8]>,
     /// Its serial and slot are yet to be set.
@@ -32,7 +32,7 @@ pub struct Entry {
     pub subjects: Subjects,
 }
 
-impl Entry {
+impl KernelEntry {
     /// `None` if the reply is too large, or holds something that is meant for one query only. It must have
     /// been checked, or be our own.
     pub fn new(query: &Query<'_>, reply: &[u8], life: Life) -> Option<Self> {

@@ -3,9 +3,9 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use crate::cluster::{ServiceName, ServiceState, ServiceWatch};
 use crate::node::DNS_PORT;
 use crate::pipeline::{Router, Service};
-use crate::source::{ServiceName, ServiceState, ServiceWatch};
 use crate::upstream::Forwarder;
 
 /// One server at all of its addresses. Without `--intercept` it has none.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use zerocopy::transmute;
 
-use super::entry::{Entry, Life};
+use super::entry::{KernelEntry, Life};
 use super::frame::Datagram;
 use super::layout::{Event, monotonic_ns};
 use super::observe::{self, Summary};
@@ -14,7 +14,7 @@ use super::retry::{Tries, between};
 use super::state::State;
 use super::view::{RoutePlan, View};
 use crate::cache::{Lifetime, Subjects};
-use crate::chain::{Arrival, Driver, LocalOnly, Plugin, Step};
+use crate::chain::{Arrival, Driver, DryRun, Plugin, Step};
 use crate::directive::plugin_named;
 use crate::wire::{
     Answer, Flags, Lookup, Query, Question, ReplyError, Sections, StoredAnswer, Written,
@@ -187,7 +187,7 @@ impl State {
             (life.ttl, life.lasts) = (Some(ttl), Duration::from_secs(seconds.into()));
             Summary { written, plugin: plugin_named("cache"), cached: Some(kind) }
         };
-        let mut entry = Entry::new(query, message, life).filter(|_| !life.lasts.is_zero())?;
+        let mut entry = KernelEntry::new(query, message, life).filter(|_| !life.lasts.is_zero())?;
         entry.header.is_reported =
             observe::is_logged(&plan.route, query, &origin.arrival(time_ns), &summary);
         self.change_entries(|entries, count| entries.insert(origin.owner(), entry, summary, count));
@@ -238,8 +238,9 @@ pub fn author_of(
     arrival: &Arrival,
     answer: Answer<'_>,
 ) -> Option<Author> {
-    let rehearsal = LocalOnly::uncounted();
-    let driver = Driver::new(&view.router.routes, &plan.route, arrival).local_only(&rehearsal);
+    let rehearsal = DryRun::default();
+    let driver =
+        Driver::new(&view.router.routes, &plan.route, arrival).without_cache().dry(&rehearsal);
     let content = |answer: Answer<'_>| {
         let records = Sections::decode(query.name(), answer)?.answer;
         Some((answer.rcode, BTreeSet::from_iter(records.into_iter().map(|it| it.data))))

@@ -14,8 +14,8 @@ use super::pod::Pending;
 use super::retry::between;
 use super::state::State;
 use super::{PodCache, observe};
+use crate::cluster::cluster_domain;
 use crate::node::probe::{self, ProbeReply};
-use crate::source::cluster_domain;
 
 /// Every query of a pod that is denied looks lost, so help ends after this much silence.
 const MAX_SILENCE: Duration = Duration::from_secs(5);

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::PodCache;
 use super::layout::monotonic_ns;
 use super::state::State;
-use crate::source::cluster_domain;
+use crate::cluster::cluster_domain;
 use crate::upstream::Upstream;
 use crate::wire::{Question, RecordType};
 

@@ -27,13 +27,10 @@ pub struct KernelCacheStatus {
     pub entries: usize,
     pub replies: u64,
     /// Copies of pods' queries that seemed lost.
-    #[serde(default)]
     pub retries: u64,
     /// Queries whose answer came by such a copy.
-    #[serde(default)]
     pub saved: u64,
     /// Whether the cluster's DNS answers no pod.
-    #[serde(default)]
     pub outage: bool,
     /// Why it is off, or does not serve every pod.
     pub trouble: Option<String>,

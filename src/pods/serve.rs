@@ -11,9 +11,9 @@ use super::layout::monotonic_ns;
 use super::learn::{Answered, author_of};
 use super::pod::{Origin, Purpose};
 use super::state::State;
-use super::trust::Verdict;
+use super::trust::Permission;
 use super::view::{RoutePlan, View};
-use crate::chain::{Driver, LocalOnly, Reply, Step};
+use crate::chain::{Driver, DryRun, Reply, Step};
 use crate::node::probe::cluster_domain;
 use crate::traffic::{self, Event};
 use crate::wire::{Lookup, NameRef, Query, Rcode, Sections};
@@ -53,12 +53,12 @@ impl State {
         let driver = Driver::new(&view.router.routes, &plan.route, &arrival);
         let does_more = plan.does_more(lookup.name);
         let mut verdict = does_more.then(|| self.check_trust(cache, &origin));
-        if !matches!(verdict, Some(Verdict::Trusted)) {
+        if !matches!(verdict, Some(Permission::Trusted)) {
             // Any pod gets our own names, since they leave no node.
-            let run = LocalOnly::counted();
-            match driver.local_only(&run).next(&lookup) {
+            let run = DryRun { is_counted: true, ..DryRun::default() };
+            match driver.without_cache().dry(&run).next(&lookup) {
                 Step::Wait(_) if does_more => {}
-                Step::Wait(_) if run.follows_alias() => {
+                Step::Wait(_) if run.follows_alias.get() => {
                     verdict = Some(self.check_trust(cache, &origin))
                 }
                 Step::Wait(_) => return Err(Purpose::Keep),
@@ -71,8 +71,8 @@ impl State {
             (cache.clone(), query.packet.into(), place.ok_or(Purpose::Observe)?);
         let waiting = Waiting { cache, view: view.clone(), origin, packet, _place };
         match verdict {
-            Some(Verdict::Trusted) => self.resolve(waiting),
-            Some(Verdict::Pending(verdict)) => waiting.spawn(|waiting| async move {
+            Some(Permission::Trusted) => self.resolve(waiting),
+            Some(Permission::Pending(verdict)) => waiting.spawn(|waiting| async move {
                 let is_trusted = verdict.await;
                 let cache = waiting.cache.clone();
                 let mut state = cache.state.lock();

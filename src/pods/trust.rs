@@ -38,7 +38,7 @@ pub struct Trust {
     probe: Option<watch::Sender<bool>>,
 }
 
-pub enum Verdict {
+pub enum Permission {
     Trusted,
     Denied,
     Pending(BoxFuture<'static, bool>),
@@ -64,8 +64,8 @@ impl State {
             .then(|| all.entry(client).or_default())
     }
 
-    pub fn check_trust(&mut self, cache: &Arc<PodCache>, origin: &Origin) -> Verdict {
-        let Some(trust) = self.trust(origin) else { return Verdict::Denied };
+    pub fn check_trust(&mut self, cache: &Arc<PodCache>, origin: &Origin) -> Permission {
+        let Some(trust) = self.trust(origin) else { return Permission::Denied };
         let age = trust.checked.map_or(Duration::MAX, |time| time.elapsed());
         let recheck = if trust.is_trusted { RECHECK_TRUSTED } else { RECHECK_DENIED };
         if age >= recheck && trust.probe.is_none() {
@@ -73,9 +73,11 @@ impl State {
             cache.environment.runtime.spawn(probe(cache.clone(), *origin));
         }
         match &trust.probe {
-            Some(probe) if age >= MAX_TRUST => Verdict::Pending(verdict(probe.subscribe()).boxed()),
-            _ if trust.is_trusted => Verdict::Trusted,
-            _ => Verdict::Denied,
+            Some(probe) if age >= MAX_TRUST => {
+                Permission::Pending(verdict(probe.subscribe()).boxed())
+            }
+            _ if trust.is_trusted => Permission::Trusted,
+            _ => Permission::Denied,
         }
     }
 

@@ -21,7 +21,7 @@ use tracing::warn;
 use super::Environment;
 use super::connections::ConnectionSlot;
 use crate::pipeline::{Arrival, Miss, Outcome, Router};
-use crate::timers;
+use crate::tasks;
 use crate::wire::{MAX_DATAGRAM, Protocol, read_u16};
 
 /// Longer than the 10 s for which CoreDNS pools a connection.
@@ -142,7 +142,7 @@ impl Connection<'_> {
         let mut read_size = MIN_READ_SIZE;
         // The timer is moved only when it fires, since to move it for each query would cost more.
         let mut deadline = Instant::now() + IDLE_TIMEOUT;
-        timers::keep_ticking();
+        tasks::keep_ticking();
         let mut timer = pin!(sleep_until(deadline));
         while is_reading || !self.waiting.is_empty() {
             self.input.reserve_exact(read_size.saturating_sub(self.input.len()).max(MIN_READ_SIZE));

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
+use crate::files::ORPHANED;
 use crate::wire::Name;
 use crate::zone::{Records, SourceKind};
 
@@ -37,10 +38,12 @@ pub struct Condition {
 pub struct Trouble {
     pub cause: String,
     pub since: SystemTime,
+    /// See [`ORPHANED`].
+    pub is_orphan: bool,
 }
 
 /// Something built from feeds.
-pub trait Subscriber: Send + Sync {
+pub trait Dependent: Send + Sync {
     fn refresh(&self);
 }
 
@@ -50,13 +53,13 @@ pub struct Feed {
     pub label: String,
     snapshot: Mutex<Arc<Snapshot>>,
     condition: Mutex<Condition>,
-    subscribers: Mutex<Vec<Weak<dyn Subscriber>>>,
+    subscribers: Mutex<Vec<Weak<dyn Dependent>>>,
 }
 
 impl Feed {
     pub fn new(kind: SourceKind, label: String) -> Arc<Self> {
         let since = SystemTime::now();
-        let trouble = Some(Trouble { cause: "not read yet".into(), since });
+        let trouble = Some(Trouble { cause: "not read yet".into(), since, is_orphan: false });
         Arc::new(Self {
             kind,
             label,
@@ -80,7 +83,7 @@ impl Feed {
         Some(format!("{} is out of sync: {}", self.label, trouble.cause))
     }
 
-    pub fn subscribe(&self, subscriber: Weak<dyn Subscriber>) {
+    pub fn subscribe(&self, subscriber: Weak<dyn Dependent>) {
         let mut subscribers = self.subscribers.lock();
         subscribers.retain(|subscriber| subscriber.strong_count() > 0);
         subscribers.push(subscriber);
@@ -118,10 +121,18 @@ impl Feed {
 
     /// The records may be out of date. Returns whether the cause is news, and so worth a log line.
     pub fn set_trouble(&self, cause: &str) -> bool {
+        self.replace_trouble(cause, false)
+    }
+
+    pub fn set_orphaned(&self) -> bool {
+        self.replace_trouble(ORPHANED, true)
+    }
+
+    fn replace_trouble(&self, cause: &str, is_orphan: bool) -> bool {
         let mut condition = self.condition.lock();
         let earlier = condition.trouble.take();
         let since = earlier.as_ref().map_or_else(SystemTime::now, |trouble| trouble.since);
-        condition.trouble = Some(Trouble { cause: cause.into(), since });
+        condition.trouble = Some(Trouble { cause: cause.into(), since, is_orphan });
         earlier.is_none_or(|trouble| trouble.cause != cause)
     }
 }

@@ -6,7 +6,7 @@ use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 
 use super::pool::Watcher;
-use super::{ClusterWatch, Feed, Pool, Snapshot, SourceKind, Subscriber, WatchedFile};
+use super::{ClusterWatch, Dependent, Feed, Pool, Snapshot, SourceKind, WatchedFile};
 use crate::changes;
 use crate::wire::{NameRef, RecordType};
 use crate::zone::{Authority, Finding, Input, Layer, Loopback, Records, Scope};
@@ -89,7 +89,7 @@ impl LiveLayer {
     }
 }
 
-impl Subscriber for LiveLayer {
+impl Dependent for LiveLayer {
     fn refresh(&self) {
         let _building = self.building.lock();
         let snapshots: Vec<_> =

@@ -2,58 +2,54 @@
 
 use std::sync::{Arc, Weak};
 
+use super::endpoints::EndpointsSource;
 use super::hosts::HostsSource;
-use super::kube::{KubeSource, LocalNames};
-use super::{
-    ChangeWatch, ClusterWatch, Feed, Kubeconfig, ServiceName, ServiceWatch, WatchedFile, ZoneFile,
-};
+use super::{ClusterWatch, Feed, WatchedFile, ZoneFile};
+use crate::cluster::{Clusters, LocalNames};
 use crate::corefile::Problems;
 use crate::wire::Name;
 
 /// Keeps a watcher running.
 pub enum Watcher {
     Hosts(HostsSource),
-    Kube(KubeSource),
+    Endpoints(EndpointsSource),
 }
 
 impl Watcher {
     pub fn feed(&self) -> &Arc<Feed> {
         match self {
             Self::Hosts(source) => source.feed(),
-            Self::Kube(source) => source.feed(),
+            Self::Endpoints(source) => source.feed(),
         }
     }
 }
 
 #[derive(PartialEq)]
-enum Watched {
+enum SourceKey {
     Hosts(WatchedFile),
     Cluster(ClusterWatch),
 }
 
 /// Holds no watcher itself: one stops when the last block that uses it is gone.
 pub struct Pool {
-    watchers: Vec<(Watched, Weak<Watcher>)>,
+    watchers: Vec<(SourceKey, Weak<Watcher>)>,
     zone_files: Vec<Weak<ZoneFile>>,
-    services: Vec<Weak<ServiceWatch>>,
-    changes: Vec<Weak<ChangeWatch>>,
-    local_names: LocalNames,
+    pub clusters: Clusters,
 }
 
 impl Pool {
     pub fn new(local_names: LocalNames) -> Self {
-        let (watchers, zone_files, services, changes) = Default::default();
-        Self { watchers, zone_files, services, changes, local_names }
+        Self { watchers: Vec::new(), zone_files: Vec::new(), clusters: Clusters::new(local_names) }
     }
 
     pub(super) fn hosts(&mut self, file: &WatchedFile) -> std::io::Result<Arc<Watcher>> {
-        let watched = Watched::Hosts(file.clone());
+        let watched = SourceKey::Hosts(file.clone());
         // A file that is not watched is read again at each reload.
         if let Some(watcher) = self.running(&watched).filter(|_| file.reload.is_some()) {
             return Ok(watcher);
         }
         let predecessor = self.watchers.iter().rev().find_map(|(watched, watcher)| match watched {
-            Watched::Hosts(other) if other.path == file.path => watcher.upgrade(),
+            SourceKey::Hosts(other) if other.path == file.path => watcher.upgrade(),
             _ => None,
         });
         let source =
@@ -62,38 +58,20 @@ impl Pool {
     }
 
     pub(super) fn cluster(&mut self, settings: &ClusterWatch) -> Arc<Watcher> {
-        let watched = Watched::Cluster(settings.clone());
+        let watched = SourceKey::Cluster(settings.clone());
         self.running(&watched).unwrap_or_else(|| {
             let others: Vec<_> =
                 self.watchers.iter().flat_map(|(_, other)| other.upgrade()).collect();
             let others = others.iter().filter_map(|other| match &**other {
-                Watcher::Kube(source) => Some(source),
+                Watcher::Endpoints(source) => Some(source),
                 Watcher::Hosts(_) => None,
             });
-            let source = KubeSource::start(settings, self.local_names.clone(), others);
-            self.add(watched, Watcher::Kube(source))
-        })
-    }
-
-    /// Logs in as the pod, or else by `$KUBECONFIG`. A new watch runs on the current runtime.
-    pub fn service(&mut self, name: &ServiceName) -> Arc<ServiceWatch> {
-        self.services.retain(|watch| watch.strong_count() > 0);
-        let running = self.services.iter().filter_map(Weak::upgrade).find(|it| it.name() == name);
-        running.unwrap_or_else(|| {
-            let watch = Arc::new(ServiceWatch::start(name, None, self.local_names.clone()));
-            self.services.push(Arc::downgrade(&watch));
-            watch
-        })
-    }
-
-    pub fn changes(&mut self, kubeconfig: &Option<Kubeconfig>) -> Arc<ChangeWatch> {
-        self.changes.retain(|watch| watch.strong_count() > 0);
-        let running =
-            self.changes.iter().filter_map(Weak::upgrade).find(|it| it.kubeconfig == *kubeconfig);
-        running.unwrap_or_else(|| {
-            let watch = Arc::new(ChangeWatch::start(kubeconfig.clone(), self.local_names.clone()));
-            self.changes.push(Arc::downgrade(&watch));
-            watch
+            let source = EndpointsSource::start(
+                settings,
+                self.clusters.server(&settings.kubeconfig),
+                others,
+            );
+            self.add(watched, Watcher::Endpoints(source))
         })
     }
 
@@ -114,14 +92,14 @@ impl Pool {
         Ok(source)
     }
 
-    fn running(&self, wanted: &Watched) -> Option<Arc<Watcher>> {
+    fn running(&self, wanted: &SourceKey) -> Option<Arc<Watcher>> {
         self.watchers
             .iter()
             .filter(|(watched, _)| watched == wanted)
             .find_map(|(_, watcher)| watcher.upgrade())
     }
 
-    fn add(&mut self, watched: Watched, watcher: Watcher) -> Arc<Watcher> {
+    fn add(&mut self, watched: SourceKey, watcher: Watcher) -> Arc<Watcher> {
         let watcher = Arc::new(watcher);
         self.watchers.retain(|(_, watcher)| watcher.strong_count() > 0);
         self.watchers.push((watched, Arc::downgrade(&watcher)));

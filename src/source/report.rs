@@ -16,12 +16,12 @@ use crate::zone::file::data_text;
 pub struct RecordReport {
     pub name: Name,
     /// Absent for a zone file's records of other types than A and AAAA.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
     /// Only a zone file's records have these.
-    #[serde(default, rename = "type", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     pub record_type: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub data: Option<String>,
     pub ttl: u32,
     pub kind: SourceKind,

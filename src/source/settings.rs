@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::cluster::Kubeconfig;
 use crate::wire::Name;
 
 /// Directives with equal settings share one watcher, and a reload keeps it.
@@ -33,10 +34,4 @@ pub struct ServiceNames {
     pub namespace: String,
     pub service: String,
     pub names: Vec<Name>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Kubeconfig {
-    pub path: PathBuf,
-    pub context: Option<String>,
 }

@@ -87,7 +87,6 @@ struct Publisher {
 
 impl Observer for Publisher {
     fn read(&mut self, files: &mut Files) {
-        self.removal = None;
         self.accept(read(&self.file.path, &self.origin, files), files);
     }
 
@@ -111,6 +110,8 @@ impl Publisher {
 
     fn accept(&mut self, Contents { zone, problems }: Contents, files: &Files) {
         let (path, served) = (&self.feed.label, self.zone.load_full());
+        // Further edits must not keep what an earlier one has removed.
+        let deadline = self.removal.take().map_or_else(|| Instant::now() + LINGER, |(it, _)| it);
         let Some(zone) = zone.map(Arc::new) else {
             let first = problems.iter().find(|it| it.severity == Severity::Error);
             self.feed.set_trouble(&first.map(ToString::to_string).unwrap_or_default());
@@ -130,13 +131,13 @@ impl Publisher {
             None => self.publish(zone),
             Some(merged) => {
                 self.publish(Arc::new(merged));
-                self.removal = Some((Instant::now() + LINGER, zone));
+                self.removal = Some((deadline, zone));
             }
         }
         if !files.has_orphan() {
             self.feed.set_synced();
             info!("zone file {path} has {count} records for {}", self.origin);
-        } else if self.feed.set_trouble(ORPHANED) {
+        } else if self.feed.set_orphaned() {
             warn!("zone file {path} {ORPHANED}");
         }
     }

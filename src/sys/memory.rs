@@ -20,6 +20,20 @@ pub fn trim_heap() {
     }
 }
 
+/// Unmaps the program's code and constants, most of which only a start or a reload uses. What is still needed
+/// comes back from the page cache when it is next touched.
+pub fn unmap_used_code() {
+    unsafe extern "C" {
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    let (start, end) = (&raw const __executable_start, &raw const etext);
+    let size =
+        (end.addr() - start.addr()) / rustix::param::page_size() * rustix::param::page_size();
+    // SAFETY: the linker puts only read-only parts of the file between these two, so no content can be lost.
+    unsafe { libc::madvise(start.cast_mut().cast(), size, libc::MADV_DONTNEED) };
+}
+
 /// Asks for huge pages under a large vector that is yet to be filled. It is only advice.
 pub fn prefer_huge_pages<T>(vector: &Vec<T>) {
     const HUGE_PAGE: usize = 2 << 20;

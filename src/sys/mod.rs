@@ -9,7 +9,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 pub use datagrams::{BATCH, Ends, Inbox, forbid_fragments, report_destinations, send_batch};
-pub use memory::{prefer_huge_pages, trim_heap, tune_allocator};
+pub use memory::{prefer_huge_pages, trim_heap, tune_allocator, unmap_used_code};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 

@@ -9,9 +9,9 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::policy::{Attempt, Client, HealthState, Query, Step};
-use super::{Failure, Forwarder, Response, UpstreamRequest};
+use super::{ForwardError, Forwarder, Response, UpstreamRequest};
 use crate::metrics::GLOBAL;
-use crate::timers;
+use crate::tasks;
 
 impl Forwarder {
     /// `client_load` is how many other queries the client has in flight.
@@ -19,7 +19,7 @@ impl Forwarder {
         &self,
         request: &UpstreamRequest,
         client_load: usize,
-    ) -> Result<Response, Failure> {
+    ) -> Result<Response, ForwardError> {
         let UpstreamRequest { question, protocol, form, .. } = request;
         let (needs_edns, name_hash) =
             (question.needs_edns(), FixedState::default().hash_one(&question.name));
@@ -27,11 +27,15 @@ impl Forwarder {
         let upstreams = self.set.ready().await;
         let order = self.set.order(&upstreams, &client);
         if order.is_empty() {
-            return Err(if upstreams.is_empty() { Failure::NoUpstream } else { Failure::Loop });
+            return Err(if upstreams.is_empty() {
+                ForwardError::NoUpstream
+            } else {
+                ForwardError::Loop
+            });
         }
         let are_all_down = order.iter().all(|upstream| upstream.state() == HealthState::Down);
         GLOBAL.all_upstreams_down.inc_by(are_all_down.into());
-        timers::keep_ticking();
+        tasks::keep_ticking();
 
         let send = |attempt: Attempt| {
             let upstream = order[attempt.upstream].clone();
@@ -44,7 +48,7 @@ impl Forwarder {
         };
         query.outbox.drain(..).for_each(|trial| leave(trial, send(trial)));
         if are_all_down && self.plan.settings.fail_fast {
-            return Err(Failure::AllDown);
+            return Err(ForwardError::AllDown);
         }
         let (mut ended, mut running) = (None::<(Attempt, _)>, Vec::new());
         let (index, result) = loop {
@@ -73,7 +77,7 @@ impl Forwarder {
         running.into_iter().for_each(|(attempt, result)| leave(attempt, result));
         match result {
             Ok(answer) => Ok(Response { answer, from: Some(order[index].clone()) }),
-            Err(fault) => Err(Failure::Upstream(order[index].clone(), fault)),
+            Err(fault) => Err(ForwardError::Upstream(order[index].clone(), fault)),
         }
     }
 }

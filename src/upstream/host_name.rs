@@ -13,8 +13,8 @@ use super::transport::over_sockets;
 use super::{HostTarget, Plan, Transport, Upstream, UpstreamAddress, resolv_conf};
 use crate::corefile::reaches;
 use crate::files;
-use crate::source::hosts;
 use crate::wire::{Flags, Name, Protocol, Question, RecordType, Sections};
+use crate::zone::hosts_file;
 
 const HOSTS_FILE: &str = "/etc/hosts";
 const RESOLV_CONF: &str = "/etc/resolv.conf";
@@ -103,7 +103,7 @@ fn read(path: &str) -> std::io::Result<String> {
 }
 
 fn in_hosts_file(name: &Name) -> Option<Found> {
-    let records = hosts::parse(&read(HOSTS_FILE).ok()?, HOSTS_FILE).ok()?.records;
+    let records = hosts_file::parse(&read(HOSTS_FILE).ok()?, HOSTS_FILE).ok()?.records;
     let entries = records.iter().filter(|record| record.name == name.view());
     let addresses: Vec<_> = entries.map(|record| record.address).collect();
     (!addresses.is_empty()).then_some(Found { addresses, ttl: HOSTS_TTL })

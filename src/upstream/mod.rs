@@ -24,7 +24,7 @@ use admission::{Admission, Permit};
 use loops::LoopGuard;
 pub use policy::{HealthState, Pace};
 pub use recent::{Condition, LastMinute};
-pub use resolver::{Resolved, Resolver, Unresolved, UpstreamRequest, UpstreamStatus};
+pub use resolver::{Resolved, Resolver, UpstreamRequest, UpstreamStatus};
 pub use server::Upstream;
 use set::UpstreamSet;
 pub use settings::{HealthCheck, Selection, Settings, Tls, Transport};
@@ -32,12 +32,12 @@ pub use target::{HostTarget, Target, UpstreamAddress};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 pub use transport::connector;
-use transport::{AttemptResult, Dial, Fault};
+use transport::{AttemptError, AttemptResult, Dial};
 
 use crate::cache::Cache;
+use crate::cluster::{Clusters, ServiceWatch};
 use crate::corefile::{Located, Problem, Zones};
 use crate::files::FileWatch;
-use crate::source::{Pool, ServiceWatch};
 use crate::wire::{Lookup, StoredAnswer};
 
 /// As long as CoreDNS tries, and as glibc waits.
@@ -70,9 +70,9 @@ pub struct Response {
 
 /// Why a query has no upstream's answer.
 #[derive(Debug, Clone, thiserror::Error)]
-pub enum Failure {
+pub enum ForwardError {
     #[error("upstream {address}: {1}", address = .0.address)]
-    Upstream(Arc<Upstream>, Fault),
+    Upstream(Arc<Upstream>, AttemptError),
     #[error("an equal query is still waiting for its answer")]
     Late,
     #[error("every upstream is down")]
@@ -83,9 +83,11 @@ pub enum Failure {
     Full,
     #[error("there is no upstream")]
     NoUpstream,
+    #[error("its client has too many queries waiting")]
+    Refused,
 }
 
-impl Failure {
+impl ForwardError {
     pub fn upstream(self) -> Option<Arc<Upstream>> {
         match self {
             Self::Upstream(upstream, _) => Some(upstream),
@@ -110,15 +112,19 @@ pub struct Forwarder {
 }
 
 impl Forwarder {
-    pub fn start(plan: Located<Plan>, pool: &mut Pool, runtime: &Handle) -> Result<Self, Problem> {
+    pub fn start(
+        plan: Located<Plan>,
+        clusters: &mut Clusters,
+        runtime: &Handle,
+    ) -> Result<Self, Problem> {
         let tls = connector(&plan.settings).map_err(|cause| plan.at.error(cause))?;
-        Self::start_with(plan, transport::over_sockets(tls), pool, runtime)
+        Self::start_with(plan, transport::over_sockets(tls), clusters, runtime)
     }
 
     fn start_with(
         plan: Located<Plan>,
         dial: Dial,
-        pool: &mut Pool,
+        clusters: &mut Clusters,
         runtime: &Handle,
     ) -> Result<Self, Problem> {
         let Located { value, at } = plan;
@@ -132,7 +138,7 @@ impl Forwarder {
                     runtime.spawn(host_name::follow(host.clone(), index, set, first))
                 }
                 Target::Service(name) => {
-                    runtime.spawn(service::follow(pool.service(name), index, set, first))
+                    runtime.spawn(service::follow(clusters.service(name), index, set, first))
                 }
                 _ => return None,
             }))
@@ -141,7 +147,7 @@ impl Forwarder {
         Ok(Self {
             _lookups: lookups.collect(),
             service: if let [Target::Service(name)] = &plan.settings.targets[..] {
-                Some(pool.service(name))
+                Some(clusters.service(name))
             } else {
                 None
             },

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::policy::SLOW;
-use super::{AttemptResult, Fault, HealthState, Upstream};
+use super::{AttemptError, AttemptResult, HealthState, Upstream};
 use crate::metrics::milliseconds;
 use crate::wire::Rcode;
 
@@ -54,7 +54,7 @@ pub(super) struct Recent(Mutex<History>);
 #[derive(Default)]
 struct History {
     /// The oldest first.
-    slots: VecDeque<(Instant, Slot)>,
+    slots: VecDeque<(Instant, Period)>,
     errors_in_a_row: u64,
     last_answer: Option<Instant>,
     last_error: Option<Instant>,
@@ -62,7 +62,7 @@ struct History {
 }
 
 #[derive(Default)]
-struct Slot {
+struct Period {
     replies: [u32; Rcode::BUCKETS],
     timeouts: u32,
     other_failures: u32,
@@ -71,10 +71,10 @@ struct Slot {
 }
 
 impl History {
-    fn slot(&mut self, now: Instant) -> &mut Slot {
+    fn slot(&mut self, now: Instant) -> &mut Period {
         if self.slots.back().is_none_or(|(start, _)| now - *start >= SLOT) {
             self.slots.retain(|(start, _)| now - *start < WINDOW);
-            self.slots.push_back((now, Slot::default()));
+            self.slots.push_back((now, Period::default()));
         }
         &mut self.slots.back_mut().expect("there is one now").1
     }
@@ -136,8 +136,8 @@ impl Upstream {
                 self.metrics.replied(answer.view().rcode, now - sent);
             }
             // It never reached the upstream.
-            Err(Fault::Busy | Fault::Expired) => {}
-            Err(Fault::Timeout) => {
+            Err(AttemptError::Busy | AttemptError::Expired) => {}
+            Err(AttemptError::Timeout) => {
                 history.slot(now).timeouts += 1;
                 self.metrics.timeouts.inc();
             }

@@ -11,13 +11,13 @@ use tokio::time::{Instant, timeout_at};
 use super::admission::Permit;
 use super::flights::{Flights, Follower, Lead, Role};
 use super::policy::SLOW;
-use super::{Condition, Failure, Forwarder, LastMinute, Response};
+use super::{Condition, ForwardError, Forwarder, LastMinute, Response};
 use crate::cache::Cache;
 use crate::corefile::Located;
 use crate::wire::{Form, NameRef, Protocol, Question};
 
 /// Is told of each question that no upstream answered.
-pub type FailureLog = Box<dyn Fn(&Question, &Failure) + Send + Sync>;
+pub type FailureLog = Box<dyn Fn(&Question, &ForwardError) + Send + Sync>;
 
 pub struct Resolver {
     pub forwarders: Vec<Located<Arc<Forwarder>>>,
@@ -26,7 +26,7 @@ pub struct Resolver {
     flights: [Arc<Flights<Shared>>; 2],
 }
 
-type Fetched = Result<Resolved, Failure>;
+type Fetched = Result<Resolved, ForwardError>;
 
 /// What a leader tells its followers.
 #[derive(Clone)]
@@ -62,20 +62,12 @@ pub struct Resolved {
     pub cached_for: Option<u32>,
 }
 
-#[derive(Debug)]
-pub enum Unresolved {
-    Failed(Failure),
-    /// Its client has too many queries waiting.
-    Refused,
-}
-
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct UpstreamStatus {
     pub directive: String,
     pub address: String,
     #[serde(rename = "standing")]
     pub state: Condition,
-    #[serde(default)]
     pub last_minute: LastMinute,
 }
 
@@ -128,7 +120,7 @@ impl Resolver {
         self: &Arc<Self>,
         request: &UpstreamRequest,
         admitted: Admitted,
-    ) -> Result<Resolved, Unresolved> {
+    ) -> Result<Resolved, ForwardError> {
         let Admitted { role, permit } = admitted;
         // Boxed, or else each follower would be as large as a leader.
         let result = match role {
@@ -137,7 +129,7 @@ impl Resolver {
                 permit.run(pin!(self.follow(request, follower))).await.flatten()
             }
         };
-        result.ok_or(Unresolved::Refused)?.map_err(Unresolved::Failed)
+        result.ok_or(ForwardError::Refused)?
     }
 
     /// `None` if another client's query displaces it.
@@ -172,7 +164,7 @@ impl Resolver {
         let parts = |form: Form| (form.edns_size.is_some(), form.asks_ad);
         loop {
             let Ok(shared) = timeout_at(deadline, follower.result()).await else {
-                return Some(Err(Failure::Late));
+                return Some(Err(ForwardError::Late));
             };
             if let Some(Shared { result, form }) = shared
                 && (result.as_ref().is_ok_and(|it| !it.response.answer.view().is_failure())
@@ -214,16 +206,16 @@ impl Resolver {
         &self,
         request: &UpstreamRequest,
         client_load: usize,
-    ) -> Result<Response, Failure> {
-        let mut result = Err(Failure::NoUpstream);
+    ) -> Result<Response, ForwardError> {
+        let mut result = Err(ForwardError::NoUpstream);
         for (index, forwarder) in self.forwarders_for(request.question.name.view()).enumerate() {
             let ask = pin!(forwarder.ask(request, client_load));
             result = match index {
                 // The request came with the first one's permit.
                 0 => ask.await,
                 _ => {
-                    let permit = forwarder.admit(request).ok_or(Failure::Full)?;
-                    permit.run(ask).await.ok_or(Failure::Full)?
+                    let permit = forwarder.admit(request).ok_or(ForwardError::Full)?;
+                    permit.run(ask).await.ok_or(ForwardError::Full)?
                 }
             };
             let goes_on = |it: &Response| forwarder.plan.settings.goes_to_next(it.answer.view());
@@ -236,7 +228,11 @@ impl Resolver {
 }
 
 /// Tells the cache what came of a question, and gives the answer's TTL if it was stored.
-fn remember(cache: &Cache, question: &Question, result: &Result<Response, Failure>) -> Option<u32> {
+fn remember(
+    cache: &Cache,
+    question: &Question,
+    result: &Result<Response, ForwardError>,
+) -> Option<u32> {
     let now = Instant::now().into_std();
     match result {
         Ok(Response { from: Some(upstream), .. }) if upstream.is_removed() => None,

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::policy::{Attempt, Client, DOWN_AFTER, HasStanding, HealthState, Standing};
 use super::recent::Recent;
 use super::transport::{Dial, Link, Request};
-use super::{AttemptResult, Fault, Plan, Transport, UpstreamAddress};
+use super::{AttemptError, AttemptResult, Plan, Transport, UpstreamAddress};
 use crate::metrics::UpstreamMetrics;
 use crate::wire::{Form, Protocol, Question, RecordType};
 
@@ -107,7 +107,7 @@ impl Upstream {
         };
         let result =
             self.link.send(request, Instant::now() + self.plan.settings.read_timeout).await;
-        if matches!(result, Ok(_) | Err(Fault::Reply(_))) {
+        if matches!(result, Ok(_) | Err(AttemptError::Reply(_))) {
             self.standing(|it| it.health.note_reply(Instant::now()));
         }
         result

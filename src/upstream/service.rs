@@ -8,7 +8,7 @@ use foldhash::quality::RandomState;
 
 use super::UpstreamAddress;
 use super::set::{FirstLookup, UpstreamSet};
-use crate::source::{ServiceState, ServiceView, ServiceWatch};
+use crate::cluster::{ServiceState, ServiceView, ServiceWatch};
 
 const MAX_REPLICAS: usize = 15;
 const DNS_PORT: u16 = 53;

@@ -7,8 +7,8 @@ use std::str::FromStr;
 
 use rustls::pki_types::ServerName;
 
+use crate::cluster::ServiceName;
 use crate::corefile::CLUSTER_DNS_PLACEHOLDER;
-use crate::source::ServiceName;
 use crate::wire::Name;
 
 #[derive(Debug, Clone, PartialEq, Eq)]

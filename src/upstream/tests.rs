@@ -63,7 +63,8 @@ impl Block {
     fn dialing(addresses: &str, options: &str, dial: Dial) -> Self {
         let settings = parsed::<Forward>(&format!("forward . {addresses} {{\n{options}\n}}")).0;
         let value = Plan { settings, edns_size: 1232, loop_zones: None, own_addresses: Vec::new() };
-        let (at, mut pool) = (Location::whole_file("test"), Pool::new(Arc::new(|_| Vec::new())));
+        let (at, mut pool) =
+            (Location::whole_file("test"), Clusters::new(Arc::new(|_| Vec::new())));
         let forwarder = Forwarder::start_with(
             Located { value, at: at.clone() },
             dial,
@@ -111,8 +112,8 @@ impl Block {
         };
         match self.resolver.resolve(&request, admitted).await {
             Ok(resolved) => self.outcome_of(resolved.response),
-            Err(Unresolved::Refused) => Outcome::Refused,
-            Err(Unresolved::Failed(_)) => Failed,
+            Err(ForwardError::Refused) => Outcome::Refused,
+            Err(_) => Failed,
         }
     }
 

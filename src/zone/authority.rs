@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
+use super::addresses::AddressRecords;
 use super::apex::Apex;
-use super::node::Node;
 use super::{Layer, Scope, SourceKind};
 use crate::wire::{Answer, MAX_NAME, NameRef, Rcode, RecordType};
 
@@ -121,7 +121,7 @@ impl Authority {
     /// The answer for a name that has addresses.
     fn held<'a>(
         &'a self,
-        node: Node<'a>,
+        node: AddressRecords<'a>,
         source: SourceKind,
         reason: Reason,
         name: NameRef<'_>,

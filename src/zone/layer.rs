@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, Hash};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::node::Node;
-use super::table::Table;
+use super::addresses::AddressRecords;
+use super::table::NameTable;
 use super::{Loopback, Record, Records, Scope};
 use crate::wire::{Name, NameRef};
 
@@ -54,9 +54,9 @@ impl<'a> Input<'a> {
 /// Each kind of source has a layer of its own, so that a changed slice never waits for a large hosts file.
 #[derive(Default)]
 pub struct Layer {
-    names: Table,
+    names: NameTable,
     /// The few names that clients elsewhere than on loopback see differently.
-    for_remote_clients: Table,
+    for_remote_clients: NameTable,
     pub(super) has_wildcards: bool,
     /// Until the source is complete: the names that it is sure to be asked for.
     pub(super) awaited: Option<Vec<Name>>,
@@ -104,7 +104,8 @@ impl Layer {
         let names = group(&mut by_name, |row| record(row).name);
         let addresses = group(&mut by_address, address);
         let capacity = names.len() + addresses.len();
-        let mut layer = Self { names: Table::with_capacity(capacity), awaited, ..Self::default() };
+        let mut layer =
+            Self { names: NameTable::with_capacity(capacity), awaited, ..Self::default() };
 
         for rows in names {
             let name = record(&rows[0]).name;
@@ -112,9 +113,10 @@ impl Layer {
                 distinct(rows.iter().filter_map(|row| Some(served(row, on_loopback)?.address)))
             };
             let addresses = seen_by(true);
-            layer.names.insert(name, |out| Node::write(out, ttl(rows), &addresses, &[]));
+            layer.names.insert(name, |out| AddressRecords::write(out, ttl(rows), &addresses, &[]));
             if addresses.iter().any(|address| address.is_loopback()) {
-                let write = |out: &mut _| Node::write(out, ttl(rows), &seen_by(false), &[]);
+                let write =
+                    |out: &mut _| AddressRecords::write(out, ttl(rows), &seen_by(false), &[]);
                 layer.for_remote_clients.insert(name, write);
             }
             layer.has_wildcards |= name.is_wildcard();
@@ -122,7 +124,9 @@ impl Layer {
         for rows in addresses {
             let Some(name) = address(&rows[0]).map(Name::reverse) else { continue };
             let targets = distinct(rows.iter().map(|row| record(row).name));
-            layer.names.insert(name.view(), |out| Node::write(out, ttl(rows), &[], &targets));
+            layer
+                .names
+                .insert(name.view(), |out| AddressRecords::write(out, ttl(rows), &[], &targets));
         }
         layer.names.finish();
         layer
@@ -133,11 +137,15 @@ impl Layer {
     }
 
     #[inline(always)]
-    pub(super) fn get(&self, name: NameRef<'_>, client_on_loopback: bool) -> Option<Node<'_>> {
+    pub(super) fn get(
+        &self,
+        name: NameRef<'_>,
+        client_on_loopback: bool,
+    ) -> Option<AddressRecords<'_>> {
         if !client_on_loopback && let Some(value) = self.for_remote_clients.get(name) {
-            return Node::read(value);
+            return AddressRecords::read(value);
         }
-        Node::read(self.names.get(name)?)
+        AddressRecords::read(self.names.get(name)?)
     }
 }
 

@@ -1,11 +1,13 @@
 //! The names that we answer for: records, the immutable tables made of them, and the rules of authority.
 
+mod addresses;
 mod apex;
 mod authority;
 pub mod file;
+pub mod hosts_file;
+pub mod hosts_line;
 mod index;
 mod layer;
-mod node;
 mod records;
 mod scope;
 mod table;

@@ -11,11 +11,11 @@ use crate::wire::NameRef;
 pub struct Records {
     names: Vec<u8>,
     places: Vec<Box<str>>,
-    entries: Vec<Entry>,
+    entries: Vec<Packed>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct Entry {
+struct Packed {
     name_start: u32,
     name_length: u8,
     address: IpAddr,
@@ -42,7 +42,7 @@ impl Records {
         if self.places.last().is_none_or(|last| **last != *record.origin.place) {
             self.places.push(record.origin.place.into());
         }
-        self.entries.push(Entry {
+        self.entries.push(Packed {
             name_start: self.names.len() as u32,
             name_length: record.name.wire().len() as u8,
             address: record.address,

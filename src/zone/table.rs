@@ -17,7 +17,7 @@ const USUAL_NODE_SIZE: usize = 128;
 
 /// A node is the name's length (1 byte), the name, the value's length (4 bytes), and the value.
 #[derive(Default)]
-pub(super) struct Table {
+pub(super) struct NameTable {
     nodes: Vec<u8>,
     index: Index,
     hasher: RandomState,
@@ -33,7 +33,7 @@ struct Parent {
     length: u8,
 }
 
-impl Table {
+impl NameTable {
     pub fn with_capacity(names: usize) -> Self {
         let nodes = Vec::with_capacity(names * USUAL_NODE_SIZE);
         sys::prefer_huge_pages(&nodes);
@@ -145,7 +145,7 @@ mod tests {
     #[test]
     fn exactly_the_ancestors_have_descendants() {
         let name = |text| Name::from_escaped(text).unwrap();
-        let mut table = Table::default();
+        let mut table = NameTable::default();
         for text in ["a.b.c.test", "x.bc.test", r"y.z\001d.test", "leaf.test"] {
             table.insert(name(text).view(), |value| value.extend(text.bytes()));
         }

@@ -11,6 +11,7 @@ mod docs;
 mod forwarding;
 mod kernel_cache;
 mod kubernetes;
+mod layers;
 mod limits;
 mod manifests;
 mod node;

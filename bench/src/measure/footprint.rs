@@ -14,7 +14,7 @@ const CACHED: u32 = 5_000;
 
 pub fn memory(lab: &mut Lab) {
     for _ in 0..lab.few_rounds() {
-        for server in lab.start(&lab.setup(), Kind::forwards) {
+        for server in lab.start(&lab.setup(), |kind| kind.forwards() || kind == Kind::Knot) {
             fill_and_weigh(lab, &server);
         }
     }
@@ -24,7 +24,9 @@ pub fn memory(lab: &mut Lab) {
 pub fn fill_and_weigh(lab: &mut Lab, server: &Server) {
     let mut forwarded = 0;
     let remote = (Mix::Remote(CACHED), CACHED);
-    for (mix, count) in [(Mix::Local(NAMES), NAMES), remote, remote] {
+    // Knot has only the local names.
+    let passes = if server.kind.forwards() { 3 } else { 1 };
+    for (mix, count) in [(Mix::Local(NAMES), NAMES), remote, remote].into_iter().take(passes) {
         let before = lab.upstream.queries();
         let outcome = server.client(mix).udp(Pace::InFlight(8), |sent| sent >= count.into());
         lab.verify(server, &outcome);

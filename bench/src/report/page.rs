@@ -1,4 +1,4 @@
-//! What docs/performance.md shows of a run: the chart, one table and the targets.
+//! What docs/performance.md shows of a run: the chart and one table.
 
 use std::fs;
 use std::io;
@@ -6,7 +6,7 @@ use std::path::Path;
 
 use clap::ValueEnum;
 
-use super::{chart, heading, number, targets};
+use super::{chart, heading, number};
 use crate::figures::Percentile::{P50, P99};
 use crate::figures::{Figures, Metric, Row, Work};
 use crate::measure::SIZES;
@@ -14,7 +14,7 @@ use crate::servers::Kind;
 
 const MARKERS: [&str; 2] = ["<!-- figures -->\n", "<!-- end of figures -->\n"];
 const NOISY: &str = "noisy";
-const ROWS: [(Work, Metric); 14] = [
+const ROWS: [(Work, Metric); 16] = [
     (Work::Pod, Metric::Serial(P50)),
     (Work::Pod, Metric::Serial(P99)),
     (Work::Pod, Metric::Paced(P50)),
@@ -27,6 +27,8 @@ const ROWS: [(Work, Metric); 14] = [
     (Work::TcpSerial, Metric::Cpu),
     (Work::TcpPipelined, Metric::Cpu),
     (Work::Memory, Metric::Memory),
+    (Work::Zone, Metric::Cpu),
+    (Work::Zone, Metric::PeakMemory),
     (Work::Start, Metric::Start),
     (Work::Change, Metric::Change),
 ];
@@ -37,8 +39,6 @@ pub fn publish(figures: &Figures, page: &Path) -> io::Result<()> {
         "![Latency, CPU and memory of each server](chart.svg)\n".into(),
         format!("{}\n", figures.conditions),
         main_figures(figures),
-        "## Targets\n".into(),
-        target_table(figures),
     ];
     replace_between(MARKERS, &sections.join("\n"), page)?;
     fs::write(page.with_file_name("chart.svg"), chart::draw(figures))
@@ -56,7 +56,8 @@ fn main_figures(figures: &Figures) -> String {
     let servers = Kind::value_variants();
     let rows = ROWS.map(|(work, metric)| {
         let cells = servers.iter().map(|&server| {
-            match figures.summary(Row { work, names: SIZES[0], server }, metric) {
+            let names = SIZES[usize::from(work == Work::Zone)];
+            match figures.summary(Row { work, names, server }, metric) {
                 None => String::new(),
                 Some(summary) if summary.is_noisy() => NOISY.into(),
                 Some(summary) => number(summary.value),
@@ -65,19 +66,6 @@ fn main_figures(figures: &Figures) -> String {
         [format!("{}: {}", work.title(), heading(metric))].into_iter().chain(cells).collect()
     });
     table([""].into_iter().chain(servers.iter().map(|server| server.name())).collect(), rows)
-}
-
-fn target_table(figures: &Figures) -> String {
-    let rows = targets::judge(figures).into_iter().map(|target| {
-        let figure = match target.figure {
-            None => target.verdict().into(),
-            Some(figure) if figure.is_noisy => NOISY.into(),
-            Some(figure) if target.verdict() == "met" => number(figure.value),
-            Some(figure) => format!("**{}, missed**", number(figure.value)),
-        };
-        vec![target.name, target.bound.to_string().replace(' ', ""), figure]
-    });
-    table(vec!["Target", "Bound", "Figure"], rows)
 }
 
 fn table(header: Vec<&str>, rows: impl IntoIterator<Item = Vec<String>>) -> String {

@@ -34,7 +34,7 @@ impl Handler for Cached {
             return self.fetch(lookup, driver, None);
         };
         let counters = driver.counters(&self.counters);
-        if driver.is_traced() {
+        if driver.is_dry() {
             driver.explain(|trace| self.describe(&hit, trace));
             // So that `forward` lists its upstreams.
             drop(driver.with_cache(cache).next(lookup));
@@ -100,7 +100,7 @@ impl Cached {
     /// Passes the lookup on. If that fails, the client gets whatever can still be served.
     fn fetch(&self, lookup: &Lookup<'_>, driver: &Driver<'_>, stale: Option<&Hit>) -> Step {
         let (counters, plugin) = (driver.counters(&self.counters), driver.plugin);
-        if !driver.is_traced() {
+        if !driver.is_dry() {
             self.count(driver.route, None, 1);
         }
         let reply = match (driver.with_cache(&self.cache).next(lookup), stale) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::chain::{Driver, Handler, Plugin, Reply, Resolution, Step, within};
 use crate::metrics::FLOODS;
-use crate::upstream::{Resolved, Resolver, Unresolved, UpstreamRequest};
+use crate::upstream::{ForwardError, Resolved, Resolver, UpstreamRequest};
 use crate::wire::{Flags, Form, Lookup, MAX_DATAGRAM, Protocol, Question, Rcode, RecordType, Ttl};
 
 /// CoreDNS waits a second for the reply to its health check.
@@ -20,7 +20,7 @@ impl Handler for Forwarding {
         if self.0.forwarders_for(lookup.name).next().is_none() {
             return driver.next(lookup);
         }
-        if driver.is_traced() || driver.is_local_only() {
+        if driver.is_dry() {
             self.describe(lookup, driver);
             return driver.withhold();
         }
@@ -80,7 +80,7 @@ fn request_for(lookup: &Lookup<'_>, driver: &Driver<'_>) -> UpstreamRequest {
     }
 }
 
-fn reply_to(result: Result<Resolved, Unresolved>, client: Protocol, plugin: Plugin) -> Reply {
+fn reply_to(result: Result<Resolved, ForwardError>, client: Protocol, plugin: Plugin) -> Reply {
     let failed = || Reply::empty(Rcode::SERVFAIL, plugin);
     let (mut reply, upstream) = match result {
         // A client on TCP has no other transport to try, and would take an empty reply for a denial.
@@ -91,8 +91,8 @@ fn reply_to(result: Result<Resolved, Unresolved>, client: Protocol, plugin: Plug
             let ttl = cached_for.map_or(Ttl::Keep, Ttl::Exactly);
             (Reply::relayed(response.answer.view(), ttl, plugin), response.from)
         }
-        Err(Unresolved::Failed(failure)) => (failed(), failure.upstream()),
-        Err(Unresolved::Refused) => (Reply::empty(Rcode::REFUSED, plugin), None),
+        Err(ForwardError::Refused) => (Reply::empty(Rcode::REFUSED, plugin), None),
+        Err(error) => (failed(), error.upstream()),
     };
     reply.upstream = upstream;
     reply

@@ -89,7 +89,7 @@ fn start_forwarder(
         Some(old) => old.value.clone(),
         None => Arc::new(Forwarder::start(
             Located { value: plan, at: at.clone() },
-            startup.pool,
+            &mut startup.pool.clusters,
             startup.runtime,
         )?),
     };

@@ -93,10 +93,8 @@ pub(super) fn restore(
             Edit::Ttl(ttl) => reply.ttl = reply.ttl.followed_by(*ttl),
             Edit::Rcode { from, to } if reply.rcode == *from => reply.rcode = *to,
             Edit::Option { code, sent: None } => reply.remove_option(*code),
-            Edit::Option { code, sent: Some(data) } => {
-                if OptionCode::split(reply.answer().options).any(|option| code.starts(option)) {
-                    reply.set_option(*code, data);
-                }
+            Edit::Option { code, sent: Some(data) } if reply.option(*code).is_some() => {
+                reply.set_option(*code, data)
             }
             _ => {}
         }

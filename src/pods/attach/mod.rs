@@ -61,7 +61,7 @@ pub fn run(selection: Selection, channel: BorrowedFd<'_>) -> io::Result<()> {
         Err(cause) => return channel::send(channel, &Message::Failed { cause }, &[]),
     };
     channel::send(channel, &Message::Loaded { mark: program.mark() }, &program.maps())?;
-    let mut node = Node { selection, program, home, channel, pods: BTreeMap::new(), count: 0 };
+    let mut node = Attaching { selection, program, home, channel, pods: BTreeMap::new(), count: 0 };
     let result = node.follow();
     for namespace in node.pods.into_values() {
         namespace.detach(&node.program);
@@ -70,7 +70,7 @@ pub fn run(selection: Selection, channel: BorrowedFd<'_>) -> io::Result<()> {
 }
 
 /// What attaching to any pod takes.
-struct Node<'a> {
+struct Attaching<'a> {
     selection: Selection,
     program: Program,
     /// The node's own namespace.
@@ -81,7 +81,7 @@ struct Node<'a> {
     count: u32,
 }
 
-impl Node<'_> {
+impl Attaching<'_> {
     fn follow(&mut self) -> io::Result<()> {
         // A namespace appears as a mount on a file that was made before, which inotify would not report.
         let mounts = File::open("/proc/self/mountinfo")?;

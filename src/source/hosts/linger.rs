@@ -89,7 +89,7 @@ mod tests {
         let mut lingering = Lingering::default();
         let mut served = Records::default();
         for (time, text) in readings {
-            let read = super::super::parse(text, "hosts").unwrap().records;
+            let read = crate::zone::hosts_file::parse(text, "hosts").unwrap().records;
             served = lingering.merge(&served, read, start + Duration::from_millis(*time));
         }
         let served = lingering.expire(&served, start + Duration::from_millis(end));

@@ -1,22 +1,19 @@
 //! Records from a watched hosts file.
 
-mod entry;
 mod linger;
-mod parse;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use entry::{HostsEntry, hosts_line};
 pub(super) use linger::LINGER;
 use linger::Lingering;
-pub use parse::{HostsFile, parse};
 use tracing::{info, warn};
 
 use super::{Feed, Snapshot, SourceKind, WatchedFile};
 use crate::files::{self, FileWatch, Files, ORPHANED, Observer};
 use crate::zone::Records;
+use crate::zone::hosts_file::{HostsFile, parse};
 
 const MAX_FILE_SIZE: usize = 64 << 20;
 const WRITER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -91,18 +88,20 @@ impl Observer for Publisher {
     fn read(&mut self, files: &mut Files) {
         let result = read(&self.file.path, files).map(|parsed| self.accept(parsed));
         let (path, count) = (&self.feed.label, self.feed.snapshot().records.len());
-        match result.err().or(files.has_orphan().then(|| ORPHANED.into())) {
-            Some(cause) if self.feed.set_trouble(&cause) => {
-                self.has_warned = true;
-                warn!("hosts file {path} {cause}; keeping its {count} records");
-            }
-            Some(_) => {}
-            None => {
+        let news = match &result {
+            Err(cause) => self.feed.set_trouble(cause).then_some(&**cause),
+            Ok(()) if files.has_orphan() => self.feed.set_orphaned().then_some(ORPHANED),
+            Ok(()) => {
                 self.feed.set_synced();
                 if std::mem::take(&mut self.has_warned) {
                     info!("hosts file {path} can be read now, and has {count} records");
                 }
+                None
             }
+        };
+        if let Some(cause) = news {
+            self.has_warned = true;
+            warn!("hosts file {path} {cause}; keeping its {count} records");
         }
     }
 

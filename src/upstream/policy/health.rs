@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Client;
-use crate::upstream::Fault;
+use crate::upstream::AttemptError;
 use crate::wire::Protocol;
 
 /// An outage that is shorter than this, such as a restart, only delays queries.
@@ -74,7 +74,7 @@ impl Health {
     }
 
     /// Without a fault, the query is only slow so far.
-    pub fn note_silence(&mut self, client: &Client, sent: Instant, fault: Option<&Fault>) {
+    pub fn note_silence(&mut self, client: &Client, sent: Instant, fault: Option<&AttemptError>) {
         if self.has_replied_since(sent) {
             return;
         }
@@ -88,8 +88,8 @@ impl Health {
             is_gone: [false; 2],
         };
         let outage = self.outage.get_or_insert(new);
-        let is_telling =
-            fault.is_some_and(|it| outage.name_hash != name_hash || matches!(it, Fault::Io(_)));
+        let is_telling = fault
+            .is_some_and(|it| outage.name_hash != name_hash || matches!(it, AttemptError::Io(_)));
         outage.is_gone[client.protocol as usize] |=
             is_telling && outage.next_trial.is_some() && sent >= outage.since + DOWN_AFTER;
     }

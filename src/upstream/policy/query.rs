@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::edns::Edns;
 use super::table::{Next, Round};
 use super::{Attempt, Client, HasStanding, Kind, Level, SLOW, Way};
-use crate::upstream::{AttemptResult, Fault, Plan, Selection, Transport};
+use crate::upstream::{AttemptError, AttemptResult, Plan, Selection, Transport};
 use crate::wire::{Answer, Flags, Form, Protocol, StoredAnswer};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -63,7 +63,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
         let mut query = Self {
             turns: upstreams.iter().map(turn).collect(),
             attempts_left: plan.settings.max_attempts.unwrap_or(usize::MAX),
-            fallback: (0, Err(Fault::Timeout)),
+            fallback: (0, Err(AttemptError::Timeout)),
             running: Vec::new(),
             outbox: Vec::new(),
             has_followed_up: false,
@@ -223,7 +223,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
         let doubts = |rcode| upstream.standing(|it| it.edns.claim_doubt(rcode, now - sent, now));
         let next = turn.round.after(&result, way, &self.client, pause, doubts);
         // If it has answered a health check meanwhile, our additions were to blame.
-        let is_excused = matches!(result, Err(Fault::Timeout))
+        let is_excused = matches!(result, Err(AttemptError::Timeout))
             && way.level == Level::Full
             && upstream.standing(|it| !it.edns.works() && it.health.has_replied_since(sent));
         // A cut reply is better than an error, and that than a fault.

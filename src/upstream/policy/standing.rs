@@ -7,7 +7,7 @@ use super::edns::Edns;
 use super::health::Health;
 use super::pace::Pace;
 use super::{Attempt, Client, Kind, Level};
-use crate::upstream::{AttemptResult, Fault, Settings};
+use crate::upstream::{AttemptError, AttemptResult, Settings};
 use crate::wire::Flags;
 
 #[derive(Default)]
@@ -39,8 +39,8 @@ impl Standing {
         now: Instant,
     ) {
         match result {
-            Ok(_) | Err(Fault::Reply(_)) => self.health.note_reply(now),
-            Err(Fault::Busy | Fault::Expired) => {}
+            Ok(_) | Err(AttemptError::Reply(_)) => self.health.note_reply(now),
+            Err(AttemptError::Busy | AttemptError::Expired) => {}
             Err(_) if settings.max_fails == 0 || attempt.kind == Kind::Resend => {}
             Err(fault) => self.health.note_silence(client, attempt.sent, Some(fault)),
         }
@@ -49,7 +49,7 @@ impl Standing {
         match result.as_ref().map(|answer| answer.view()) {
             _ if attempt.way.level != Level::Full => {}
             Ok(reply) if reply.flags.has(Flags::TC) => {}
-            Err(Fault::Busy | Fault::Expired | Fault::Io(_)) => {}
+            Err(AttemptError::Busy | AttemptError::Expired | AttemptError::Io(_)) => {}
             reply => self.edns.note_result_with(reply.is_ok_and(|it| !it.is_failure()), now),
         }
     }

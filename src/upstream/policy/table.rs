@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::Level::{AsSent, Bare, Full};
 use super::{Client, SLOW, Way};
-use crate::upstream::{AttemptResult, Fault};
+use crate::upstream::{AttemptError, AttemptResult};
 use crate::wire::Protocol::{Tcp, Udp};
 use crate::wire::{Flags, Form, Rcode, ReplyError};
 
@@ -68,21 +68,21 @@ impl Round {
                 ([at(AsSent), None], Next::Stop)
             }
             Ok(_) => ([None, None], Next::Stop),
-            Err(Fault::Expired) => return Next::FollowUp(way),
+            Err(AttemptError::Expired) => return Next::FollowUp(way),
             Err(_) if self.was_cut && client.protocol == Udp => ([as_sent, None], Next::Stop),
             // RFC 6891 section 7.
-            Err(Fault::Reply(ReplyError::NoEdns(_))) => {
+            Err(AttemptError::Reply(ReplyError::NoEdns(_))) => {
                 ([at(edns_size.map_or(AsSent, |_| Bare)), None], Next::Retry(RESENDS[0]))
             }
             // It may have been longer than we said that we take.
-            Err(Fault::Reply(_)) => ([by_tcp, plainer], Next::Retry(RESENDS[0])),
-            Err(Fault::Closed) => ([plainer, by_udp], Next::Retry(pause)),
+            Err(AttemptError::Reply(_)) => ([by_tcp, plainer], Next::Retry(RESENDS[0])),
+            Err(AttemptError::Closed) => ([plainer, by_udp], Next::Retry(pause)),
             // A TLS handshake has failed, which is dear and will not soon change.
-            Err(Fault::Io(cause)) if cause.kind() == InvalidData => {
+            Err(AttemptError::Io(cause)) if cause.kind() == InvalidData => {
                 ([None, None], Next::Retry(RESENDS[0]))
             }
-            Err(Fault::Io(_) | Fault::Busy) => ([by_udp, None], Next::Retry(pause)),
-            Err(Fault::Timeout) => ([None, None], Next::Retry(Duration::ZERO)),
+            Err(AttemptError::Io(_) | AttemptError::Busy) => ([by_udp, None], Next::Retry(pause)),
+            Err(AttemptError::Timeout) => ([None, None], Next::Retry(Duration::ZERO)),
         };
         // A resend may have gone that way, but a reply to our additions is never the last word.
         let is_new =

@@ -83,7 +83,7 @@ impl Peer {
 impl Link for Arc<Peer> {
     fn send<'a>(&'a self, request: Request<'a>, deadline: Instant) -> BoxFuture<'a, AttemptResult> {
         let reply = timeout_at(deadline, perform(self.choose(request)));
-        Box::pin(async { reply.await.unwrap_or(Err(Fault::Timeout)) })
+        Box::pin(async { reply.await.unwrap_or(Err(AttemptError::Timeout)) })
     }
 }
 
@@ -104,7 +104,7 @@ async fn perform(action: Action) -> AttemptResult {
         RejectEdns => return Err(ReplyError::NoEdns(Rcode::FORMERR).into()),
         Garble => return Err(ReplyError::Malformed.into()),
         Ignore => std::future::pending().await,
-        HangUp => return Err(Fault::Closed),
+        HangUp => return Err(AttemptError::Closed),
         Refuse => return Err(std::io::Error::from(ErrorKind::ConnectionRefused).into()),
     };
     Ok(StoredAnswer::new(answer))

@@ -15,7 +15,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::pending::Pending;
-use super::{AttemptResult, Fault, Plan, Request, UpstreamAddress, socket_for};
+use super::{AttemptError, AttemptResult, Plan, Request, UpstreamAddress, socket_for};
 use crate::wire::MAX_DATAGRAM;
 
 const MIN_EXPIRY: Duration = Duration::from_millis(10);
@@ -26,7 +26,7 @@ const READ_SIZE: usize = 256;
 const MAX_LARGE_BYTES: usize = 256 << 10;
 
 /// What all connections to one upstream share.
-pub(super) struct Dialer {
+pub(super) struct StreamDialer {
     upstream: UpstreamAddress,
     tls: Option<TlsConnector>,
     pub plan: Arc<Plan>,
@@ -44,7 +44,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn open(dialer: Arc<Dialer>) -> Self {
+    pub fn open(dialer: Arc<StreamDialer>) -> Self {
         let (outgoing, queue) = mpsc::unbounded_channel();
         let pending = Arc::new(Pending::default());
         let connected = Arc::new(OnceLock::new());
@@ -54,7 +54,7 @@ impl Connection {
                 Ok(stream) => {
                     connected_at.get_or_init(Instant::now);
                     relay(stream, queue, &waiting, &dialer).await;
-                    waiting.close(Fault::Closed);
+                    waiting.close(AttemptError::Closed);
                 }
                 Err(fault) => waiting.close(fault),
             }
@@ -74,19 +74,19 @@ impl Connection {
             return outcome;
         }
         let handshake = self.connected.get().map_or(Duration::ZERO, |at| *at - start);
-        timeout_at(deadline + handshake, reply).await.unwrap_or(Err(Fault::Timeout))
+        timeout_at(deadline + handshake, reply).await.unwrap_or(Err(AttemptError::Timeout))
     }
 }
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-impl Dialer {
+impl StreamDialer {
     pub fn new(upstream: UpstreamAddress, tls: Option<TlsConnector>, plan: Arc<Plan>) -> Self {
         Self { upstream, tls, plan, large_bytes: Arc::new(Semaphore::new(MAX_LARGE_BYTES)) }
     }
 
-    async fn connect(&self) -> Result<Box<dyn Stream>, Fault> {
+    async fn connect(&self) -> Result<Box<dyn Stream>, AttemptError> {
         let connect = async {
             let socket = socket_for(&self.plan, self.upstream.socket, Type::STREAM)?;
             let stream =
@@ -100,7 +100,7 @@ impl Dialer {
         };
         Ok(timeout(self.plan.settings.read_timeout, connect)
             .await
-            .map_err(|_| Fault::Timeout)??)
+            .map_err(|_| AttemptError::Timeout)??)
     }
 }
 
@@ -109,7 +109,7 @@ async fn relay(
     stream: Box<dyn Stream>,
     mut queue: mpsc::UnboundedReceiver<Vec<u8>>,
     pending: &Pending,
-    dialer: &Dialer,
+    dialer: &StreamDialer,
 ) {
     let expire = dialer.plan.settings.expire.max(MIN_EXPIRY);
     let (reader, mut writer) = tokio::io::split(stream);

@@ -24,7 +24,7 @@ use crate::wire::{Form, Protocol, Question, ReplyError, StoredAnswer};
 
 /// Why one attempt failed.
 #[derive(Debug, Clone, thiserror::Error)]
-pub enum Fault {
+pub enum AttemptError {
     #[error("i/o timeout")]
     Timeout,
     #[error("{0}")]
@@ -40,13 +40,13 @@ pub enum Fault {
     Reply(#[from] ReplyError),
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for AttemptError {
     fn from(error: io::Error) -> Self {
         Self::Io(Arc::new(error))
     }
 }
 
-pub(super) type AttemptResult = Result<StoredAnswer, Fault>;
+pub(super) type AttemptResult = Result<StoredAnswer, AttemptError>;
 
 /// One message to send.
 #[derive(Clone, Copy)]
@@ -94,7 +94,7 @@ impl Link for Sockets {
             Protocol::Udp => Box::pin(async move {
                 timeout_at(deadline, self.udp.exchange(request))
                     .await
-                    .unwrap_or(Err(Fault::Timeout))
+                    .unwrap_or(Err(AttemptError::Timeout))
             }),
         }
     }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::{AttemptResult, Fault, Request};
+use super::{AttemptError, AttemptResult, Request};
 use crate::metrics::Dropped;
 use crate::wire::{Question, ReplyError, parse_reply, read_u16};
 
@@ -20,7 +20,7 @@ pub(super) struct Pending(Mutex<State>);
 #[derive(Default)]
 struct State {
     waiters: HashMap<u16, Waiter>,
-    closed: Option<Fault>,
+    closed: Option<AttemptError>,
     sent: u64,
     /// The highest number among the queries that were answered, or zero.
     newest_answered: u64,
@@ -46,14 +46,17 @@ pub(super) struct PendingReply<'a> {
 
 impl Pending {
     /// Gives the packet to send, with an ID that cannot be predicted (RFC 5452 section 9.2).
-    pub fn register(&self, request: Request<'_>) -> Result<(PendingReply<'_>, Vec<u8>), Fault> {
+    pub fn register(
+        &self,
+        request: Request<'_>,
+    ) -> Result<(PendingReply<'_>, Vec<u8>), AttemptError> {
         let (sender, receiver) = oneshot::channel();
         let mut state = self.0.lock();
         if let Some(fault) = &state.closed {
             return Err(fault.clone());
         }
         if state.waiters.len() >= MAX_WAITERS {
-            return Err(Fault::Busy);
+            return Err(AttemptError::Busy);
         }
         state.sent += 1;
         let (Request { question, form, .. }, number) = (request, state.sent);
@@ -83,7 +86,7 @@ impl Pending {
         match parse_reply(packet, &waiter.question, waiter.used_edns) {
             Err(ReplyError::Mismatch) => Dropped::UnexpectedReply.count(),
             outcome => {
-                waiter.finish(outcome.map_err(Fault::from));
+                waiter.finish(outcome.map_err(AttemptError::from));
                 waiter.room = room;
                 let number = waiter.number;
                 state.has_reordered |= number < state.newest_answered;
@@ -93,7 +96,7 @@ impl Pending {
     }
 
     /// Fails every waiting query, and all that come later.
-    pub fn close(&self, fault: Fault) {
+    pub fn close(&self, fault: AttemptError) {
         let mut state = self.0.lock();
         state.waiters.values_mut().for_each(|waiter| waiter.finish(Err(fault.clone())));
         state.closed = Some(fault);
@@ -102,7 +105,7 @@ impl Pending {
     pub fn close_if_idle(&self) -> bool {
         let mut state = self.0.lock();
         if state.waiters.is_empty() {
-            state.closed = Some(Fault::Closed);
+            state.closed = Some(AttemptError::Closed);
         }
         state.closed.is_some()
     }
@@ -132,7 +135,7 @@ impl Waiter {
 
 impl PendingReply<'_> {
     pub async fn reply(mut self) -> AttemptResult {
-        (&mut self.receiver).await.unwrap_or(Err(Fault::Closed))
+        (&mut self.receiver).await.unwrap_or(Err(AttemptError::Closed))
     }
 }
 

@@ -14,8 +14,8 @@ use rustix::process::{Resource, getrlimit};
 use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 
-use super::connection::{Connection, Dialer};
-use super::{AttemptResult, Fault, Plan, Request, UpstreamAddress};
+use super::connection::{Connection, StreamDialer};
+use super::{AttemptError, AttemptResult, Plan, Request, UpstreamAddress};
 use crate::metrics::PoolMetrics;
 
 /// For all upstreams of one `forward`.
@@ -26,7 +26,7 @@ const MAX_SHARING: usize = 64;
 const HEAVY_LOAD: usize = 32;
 
 pub(super) struct StreamPool {
-    dialer: Arc<Dialer>,
+    dialer: Arc<StreamDialer>,
     /// Its share of the connections.
     limit: AtomicUsize,
     state: Mutex<State>,
@@ -72,7 +72,7 @@ impl StreamPool {
         metrics: PoolMetrics,
     ) -> Self {
         Self {
-            dialer: Arc::new(Dialer::new(upstream, tls, plan)),
+            dialer: Arc::new(StreamDialer::new(upstream, tls, plan)),
             limit: share_among(1).into(),
             state: Mutex::default(),
             metrics,
@@ -84,12 +84,14 @@ impl StreamPool {
     }
 
     pub async fn exchange(&self, request: Request<'_>, deadline: Instant) -> AttemptResult {
-        let connection = self.pick(request).ok_or(Fault::Busy)?;
+        let connection = self.pick(request).ok_or(AttemptError::Busy)?;
         let mut lease = Lease { pool: self, connection, was_answered: false };
         let result = lease.connection.exchange(request, deadline).await;
-        lease.was_answered = matches!(result, Ok(_) | Err(Fault::Reply(_)));
+        lease.was_answered = matches!(result, Ok(_) | Err(AttemptError::Reply(_)));
         match result {
-            Err(Fault::Closed) if lease.connection.pending.has_answered() => Err(Fault::Expired),
+            Err(AttemptError::Closed) if lease.connection.pending.has_answered() => {
+                Err(AttemptError::Expired)
+            }
             result => result,
         }
     }

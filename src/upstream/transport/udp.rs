@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::pending::Pending;
-use super::{AttemptResult, Fault, Plan, Request, socket_for};
+use super::{AttemptError, AttemptResult, Plan, Request, socket_for};
 use crate::metrics::PoolMetrics;
 use crate::wire::MAX_DATAGRAM;
 
@@ -31,11 +31,11 @@ const MAX_AGE: Duration = Duration::from_millis(500);
 pub(super) struct UdpPool {
     upstream: SocketAddr,
     plan: Arc<Plan>,
-    slots: [Mutex<Option<Slot>>; SOCKETS],
+    slots: [Mutex<Option<OpenPort>>; SOCKETS],
     metrics: PoolMetrics,
 }
 
-struct Slot {
+struct OpenPort {
     port: Arc<Port>,
     opened: Instant,
     uses: u32,
@@ -74,7 +74,7 @@ impl UdpPool {
 
     fn pick(&self) -> io::Result<Arc<Port>> {
         let mut slot = self.slots[rand::random_range(0..SOCKETS)].lock();
-        let is_usable = |slot: &&mut Slot| {
+        let is_usable = |slot: &&mut OpenPort| {
             slot.uses < MAX_USES
                 && slot.opened.elapsed() < MAX_AGE
                 && !slot.port.channel.pending.is_closed()
@@ -87,7 +87,7 @@ impl UdpPool {
         self.metrics.misses.inc();
         *slot = None;
         let port = Arc::new(Port::open(self.upstream, &self.plan)?);
-        *slot = Some(Slot { port: port.clone(), opened: Instant::now(), uses: 1 });
+        *slot = Some(OpenPort { port: port.clone(), opened: Instant::now(), uses: 1 });
         Ok(port)
     }
 }
@@ -118,7 +118,7 @@ async fn read_replies(channel: Arc<Channel>) {
     };
     loop {
         if let Err(error) = socket.async_io(Interest::READABLE | Interest::ERROR, read_one).await {
-            return pending.close(Fault::from(error));
+            return pending.close(AttemptError::from(error));
         }
     }
 }

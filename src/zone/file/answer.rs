@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
-use super::store::{FileZone, Node, Stored};
+use super::store::{FileZone, NameRecords, Stored};
 use crate::wire::{
     Answer, Flags, MAX_NAME, Name, NameRef, Rcode, RecordType, Section, ZoneWriter, first_name,
 };
@@ -17,7 +17,7 @@ thread_local! {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Ending {
     Found,
     Delegated,
     NoSuchType,
@@ -33,16 +33,16 @@ pub enum Outcome {
 /// Where a name stands in the zone.
 enum Position<'a, 'n> {
     /// With its own records, or those of a wildcard.
-    Present(Node<'a>),
+    Present(NameRecords<'a>),
     Delegated {
         cut: NameRef<'n>,
-        node: Node<'a>,
+        node: NameRecords<'a>,
     },
     Redirected {
         owner: NameRef<'n>,
         dname: Stored<'a>,
     },
-    Absent(Outcome),
+    Absent(Ending),
 }
 
 impl FileZone {
@@ -52,22 +52,22 @@ impl FileZone {
         &self,
         name: NameRef<'_>,
         asked: RecordType,
-        take: impl FnOnce(Answer<'_>, Outcome) -> T,
+        take: impl FnOnce(Answer<'_>, Ending) -> T,
     ) -> T {
         let mut buffer = BUFFER.take();
         let mut writer = ZoneWriter::new(name, self.origin.view(), &mut buffer);
-        let outcome = self.resolve(name, asked, &mut writer);
-        let rcode = match outcome {
-            Outcome::NoSuchName => Rcode::NXDOMAIN,
-            Outcome::NameTooLong => Rcode::YXDOMAIN,
+        let ending = self.resolve(name, asked, &mut writer);
+        let rcode = match ending {
+            Ending::NoSuchName => Rcode::NXDOMAIN,
+            Ending::NameTooLong => Rcode::YXDOMAIN,
             _ => Rcode::NOERROR,
         };
-        let answer = writer.finish().filter(|_| outcome != Outcome::Loop);
+        let answer = writer.finish().filter(|_| ending != Ending::Loop);
         let answer = answer.map_or(Answer::empty(Rcode::SERVFAIL), |answer| {
-            let is_referral = outcome == Outcome::Delegated && answer.counts.answer == 0;
+            let is_referral = ending == Ending::Delegated && answer.counts.answer == 0;
             Answer { rcode, flags: if is_referral { Flags::NONE } else { Flags::AA }, ..answer }
         });
-        let result = take(answer, outcome);
+        let result = take(answer, ending);
         BUFFER.set(buffer);
         result
     }
@@ -77,24 +77,24 @@ impl FileZone {
         question: NameRef<'_>,
         asked: RecordType,
         out: &mut ZoneWriter<'_>,
-    ) -> Outcome {
+    ) -> Ending {
         let (mut target, mut used_dnames) = (None::<Name>, BTreeSet::new());
         for _ in 0..=MAX_ALIASES {
             let name = target.as_ref().map_or(question, Name::view);
             let position = match name.is_within(self.origin.view()) {
                 true => self.locate(name, asked),
-                false => Position::Absent(Outcome::NoSuchName),
+                false => Position::Absent(Ending::NoSuchName),
             };
             let next = match position {
-                Position::Absent(Outcome::NoSuchName) if target.is_some() => {
+                Position::Absent(Ending::NoSuchName) if target.is_some() => {
                     self.add_name_servers(out);
-                    return Outcome::LeadsOut;
+                    return Ending::LeadsOut;
                 }
-                Position::Absent(outcome) => return self.deny(outcome, out),
+                Position::Absent(ending) => return self.deny(ending, out),
                 Position::Delegated { cut, node } => {
                     add(out, Section::Authority, cut, node.set(RecordType::NS));
                     self.add_addresses(node.set(RecordType::NS), out);
-                    return Outcome::Delegated;
+                    return Ending::Delegated;
                 }
                 Position::Redirected { owner, dname } => {
                     let is_new = used_dnames.insert(owner.to_name());
@@ -102,11 +102,11 @@ impl FileZone {
                     let below = &name.wire()[..name.wire().len() - owner.wire().len()];
                     let (record_type, data) = (RecordType::CNAME, &[below, dname.data].concat());
                     if data.len() > MAX_NAME {
-                        return Outcome::NameTooLong;
+                        return Ending::NameTooLong;
                     }
                     add(out, Section::Answer, name, [Stored { record_type, data, ..dname }]);
                     if asked == RecordType::CNAME {
-                        return Outcome::Found;
+                        return Ending::Found;
                     }
                     Name::from_wire(data)
                 }
@@ -123,10 +123,10 @@ impl FileZone {
                         {
                             self.add_addresses(node.set(record_type), out);
                         }
-                        return Outcome::Found;
+                        return Ending::Found;
                     }
                     let Some(alias) = node.first(RecordType::CNAME) else {
-                        return self.deny(Outcome::NoSuchType, out);
+                        return self.deny(Ending::NoSuchType, out);
                     };
                     add(out, Section::Answer, name, [alias]);
                     Name::from_wire(alias.data)
@@ -134,7 +134,7 @@ impl FileZone {
             };
             target = Some(next);
         }
-        Outcome::Loop
+        Ending::Loop
     }
 
     #[inline]
@@ -157,25 +157,23 @@ impl FileZone {
         }
         let own = |name: NameRef<'_>| match self.node(name) {
             Some(node) => Some(Position::Present(node)),
-            None => {
-                self.has_descendants(name).then_some(Position::Absent(Outcome::OnlyDescendants))
-            }
+            None => self.has_descendants(name).then_some(Position::Absent(Ending::OnlyDescendants)),
         };
         let by_wildcard = || {
             let encloser = name.ancestry().skip(1).find(|ancestor| own(*ancestor).is_some())?;
             own(encloser.wildcard(&mut [0; MAX_NAME])?)
         };
-        own(name).or_else(by_wildcard).unwrap_or(Position::Absent(Outcome::NoSuchName))
+        own(name).or_else(by_wildcard).unwrap_or(Position::Absent(Ending::NoSuchName))
     }
 
-    fn deny(&self, outcome: Outcome, out: &mut ZoneWriter<'_>) -> Outcome {
+    fn deny(&self, ending: Ending, out: &mut ZoneWriter<'_>) -> Ending {
         // RFC 2308 section 3.
         let with_least_ttl = self.authority().set(RecordType::SOA).map(|soa| {
             let minimum = soa.data.last_chunk().copied().map_or(0, u32::from_be_bytes);
             Stored { ttl: soa.ttl.min(minimum), ..soa }
         });
         add(out, Section::Authority, self.origin.view(), with_least_ttl);
-        outcome
+        ending
     }
 
     #[inline]
@@ -185,7 +183,10 @@ impl FileZone {
 
     fn add_addresses<'a>(&self, set: impl Iterator<Item = Stored<'a>>, out: &mut ZoneWriter<'_>) {
         let hosts: BTreeSet<_> = set.filter_map(|it| first_name(it.record_type, it.data)).collect();
-        for (host, node) in hosts.iter().filter_map(|it| Some((it.view(), self.node(it.view())?))) {
+        let is_hidden =
+            |host| matches!(self.locate(host, RecordType::A), Position::Redirected { .. });
+        let hosts = hosts.iter().map(Name::view).filter(|host| !is_hidden(*host));
+        for (host, node) in hosts.filter_map(|host| Some((host, self.node(host)?))) {
             let addresses = node.set(RecordType::A).chain(node.set(RecordType::AAAA));
             add(out, Section::Additional, host, addresses);
         }

@@ -1,5 +1,6 @@
 //! A record's data: from text by the form of its type, and back.
 
+use hickory_proto::rr::rdata::svcb::SvcParamValue;
 use hickory_proto::rr::{self, RData};
 use hickory_proto::serialize::binary::{
     BinDecoder, BinEncodable, BinEncoder, NameEncoding, Restrict,
@@ -12,7 +13,7 @@ use crate::files::excerpt;
 use crate::wire::{RecordType, ResourceRecord, escape};
 
 /// How a type's data is written.
-pub(super) enum Form {
+pub(super) enum DataForm {
     /// hickory-proto reads it. `names` are the words that are names, and from the word `blob` on, spaces mean
     /// nothing.
     Library {
@@ -23,12 +24,12 @@ pub(super) enum Form {
 }
 
 /// Fails if the type has no text form, or never has this number of words.
-pub(super) fn form(record_type: RecordType, words: usize) -> Result<Form, String> {
+pub(super) fn form(record_type: RecordType, words: usize) -> Result<DataForm, String> {
     use Field::*;
-    let library = |count, names, blob| (count, Form::Library { names, blob });
+    let library = |count, names, blob| (count, DataForm::Library { names, blob });
     let own = |fields: &'static [Field]| {
         let is_fixed = !fields.last().is_some_and(Field::takes_the_rest);
-        (is_fixed.then_some(fields.len()), Form::Fields(fields))
+        (is_fixed.then_some(fields.len()), DataForm::Fields(fields))
     };
     // hickory-proto ignores any words after the last field, so they are counted here.
     let (count, form) = match record_type.mnemonic().unwrap_or_default() {
@@ -92,8 +93,8 @@ pub(super) fn parse(
         return Err(format!("this {record_type} record has no data"));
     }
     match form(record_type, words.len())? {
-        Form::Library { names, blob } => by_library(record_type, words, names, blob, origin),
-        Form::Fields(fields) => fields::parse(fields, words, origin),
+        DataForm::Library { names, blob } => by_library(record_type, words, names, blob, origin),
+        DataForm::Fields(fields) => fields::parse(fields, words, origin),
     }
     .map_err(|cause| format!("bad {record_type} data: {cause}"))
 }
@@ -127,6 +128,9 @@ fn by_library(
     // The text may have them in any order (RFC 9460 section 2.1).
     if let RData::SVCB(service) | RData::HTTPS(rr::rdata::HTTPS(service)) = &mut data {
         service.svc_params.sort_by_key(|(key, _)| u16::from(*key));
+        if let Some((_, SvcParamValue::Mandatory(keys))) = service.svc_params.first_mut() {
+            keys.0.sort_by_key(|key| u16::from(*key));
+        }
     }
     let mut bytes = Vec::new();
     let mut encoder = BinEncoder::new(&mut bytes);
@@ -148,8 +152,12 @@ fn service_parameter(Word { text, .. }: &Word) -> Result<String, String> {
     if text.contains(|it: char| !it.is_ascii_graphic() || "\\;()".contains(it)) {
         return Err(format!("`{}` has a byte that needs the form `\\# LENGTH HEX`", excerpt(text)));
     }
-    // It does not know this key by name (RFC 9461).
-    Ok(text.strip_prefix("dohpath=").map_or_else(|| text.clone(), |path| format!("key7={path}")))
+    // It does not know these keys by name (RFC 9461, RFC 9540).
+    Ok(match text.strip_prefix("dohpath=") {
+        Some(path) => format!("key7={path}"),
+        None if text == "ohttp" => "key8".into(),
+        None => text.clone(),
+    })
 }
 
 fn decode(record: &ResourceRecord) -> Option<RData> {
@@ -159,7 +167,17 @@ fn decode(record: &ResourceRecord) -> Option<RData> {
 
 pub(super) fn is_valid(record: &ResourceRecord) -> bool {
     let is_unread = || matches!(record.record_type.0.into(), rr::RecordType::Unknown(_));
-    record.has_valid_names() && (is_unread() || decode(record).is_some())
+    // Clients refuse a whole reply for a digest of the wrong length.
+    let has_whole_digest =
+        match (record.record_type.mnemonic(), &record.data[..]) {
+            (Some("DS" | "CDS"), [_, _, _, 1, digest @ ..])
+            | (Some("SSHFP"), [_, 1, digest @ ..]) => digest.len() == 20,
+            (Some("DS" | "CDS"), [_, _, _, 2, digest @ ..])
+            | (Some("SSHFP"), [_, 2, digest @ ..]) => digest.len() == 32,
+            (Some("DS" | "CDS"), [_, _, _, 4, digest @ ..]) => digest.len() == 48,
+            _ => true,
+        };
+    has_whole_digest && record.has_valid_names() && (is_unread() || decode(record).is_some())
 }
 
 /// The data as a zone file would have it.

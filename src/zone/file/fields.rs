@@ -151,6 +151,9 @@ fn number(text: &str, names: &[(&str, u16)]) -> Option<u16> {
 }
 
 pub(super) fn bytes(word: &Word) -> Result<Vec<u8>, String> {
+    if word.text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err("a byte is not UTF-8; write it as an escape such as `\\233`".into());
+    }
     let bytes = unescape(&word.text).map(|byte| Some(byte?.value)).collect::<Option<_>>();
     bytes.ok_or_else(|| format!("`{}` has a bad escape", excerpt(&word.text)))
 }

@@ -5,6 +5,7 @@ use super::words::{Word, entries};
 const USAGE: &str = "expected `$GENERATE START-STOP[/STEP] NAME [TTL] TYPE DATA`";
 /// As in CoreDNS.
 const MAX_COUNT: usize = 65_536;
+const MAX_TEMPLATE: usize = 4096;
 const MAX_WIDTH: usize = 255;
 
 pub(super) fn numbers(range: &Word) -> Result<impl Iterator<Item = u32> + use<>, String> {
@@ -24,6 +25,9 @@ pub(super) fn numbers(range: &Word) -> Result<impl Iterator<Item = u32> + use<>,
 
 /// The words of the record for `number`.
 pub(super) fn record(template: &[Word], number: u32) -> Result<Vec<Word>, String> {
+    if template.iter().map(|word| word.text.len() + 1).sum::<usize>() > MAX_TEMPLATE {
+        return Err(format!("the record of a `$GENERATE` may have {MAX_TEMPLATE} bytes at most"));
+    }
     let fill = |word: &Word| Ok(Word { text: fill(&word.text, number)?, ..*word });
     let mut words = template.iter().map(fill).collect::<Result<Vec<_>, String>>()?;
     let is_text = |word: &Word| ["TXT", "SPF"].iter().any(|it| word.text.eq_ignore_ascii_case(it));

@@ -13,7 +13,7 @@ pub mod record;
 mod store;
 pub mod words;
 
-pub use answer::Outcome;
+pub use answer::Ending;
 pub use data::data_text;
 pub use reader::{Contents, MAX_SIZE, read};
 pub use store::FileZone;

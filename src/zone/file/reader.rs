@@ -9,7 +9,7 @@ use foldhash::HashSet;
 use super::generate;
 use super::record::{self, DEFAULT_TTL};
 use super::store::{Draft, FileZone, Stored};
-use super::words::{Entry, Word, entries};
+use super::words::{Statement, Word, entries};
 use crate::corefile::{Location, Problem, Problems};
 use crate::files;
 use crate::wire::{Class, Name, NameRef, RecordType, ResourceRecord, comparable_data};
@@ -150,7 +150,7 @@ impl Reader<'_> {
 
     fn entry(
         &mut self,
-        entry: Entry<'_>,
+        entry: Statement<'_>,
         defaults: &mut Defaults,
         place: &Place<'_>,
     ) -> Result<(), String> {
@@ -216,7 +216,9 @@ impl Reader<'_> {
             ("$GENERATE", [range, template @ ..]) => {
                 for number in generate::numbers(range)? {
                     let words = generate::record(template, number)?;
-                    self.count_text(words.iter().map(|word| word.text.len() + 1).sum())?;
+                    let size =
+                        |words: &[Word]| words.iter().map(|it| it.text.len() + 1).sum::<usize>();
+                    self.count_text(size(&words).max(size(template)))?;
                     let owner = record::name(&words[0], &defaults.origin)?;
                     self.record(owner, &words[1..], defaults, place)?;
                 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::wire::{MAX_NAME, Name, NameRef, RecordType, ResourceRecord};
-use crate::zone::table::Table;
+use crate::zone::table::NameTable;
 
 /// The type, the TTL, the file, the line and the length of the data.
 const HEAD: usize = 13;
@@ -52,9 +52,9 @@ impl<'a> Stored<'a> {
 
 /// The records of one name. Those of one type are neighbours.
 #[derive(Clone, Copy)]
-pub(super) struct Node<'a>(&'a [u8]);
+pub(super) struct NameRecords<'a>(&'a [u8]);
 
-impl<'a> Node<'a> {
+impl<'a> NameRecords<'a> {
     #[inline]
     pub fn all(mut self) -> impl Iterator<Item = Stored<'a>> + Clone {
         std::iter::from_fn(move || Stored::read(self.0).inspect(|it| self.0 = it.1).map(|it| it.0))
@@ -117,7 +117,7 @@ impl Draft {
         };
         self.starts.sort_unstable_by_key(|start| (split(start).0, *start));
         let names = || self.starts.chunk_by(|a, b| split(a).0 == split(b).0);
-        let (mut table, mut records) = (Table::with_capacity(names().count()), Vec::new());
+        let (mut table, mut records) = (NameTable::with_capacity(names().count()), Vec::new());
         let (mut record_count, mut cut_lengths) = (0, [false; MAX_NAME + 1]);
         for starts in names() {
             let owner = NameRef::from_canonical(split(&starts[0]).0);
@@ -134,7 +134,7 @@ impl Draft {
             cut_lengths[owner.wire().len()] |= records.iter().any(is_cut);
         }
         table.finish();
-        let apex = table.get(origin.view()).map(Node).into_iter().flat_map(Node::all);
+        let apex = table.get(origin.view()).map(NameRecords).into_iter().flat_map(NameRecords::all);
         let mut authority = Vec::new();
         apex.filter(|it| matches!(it.record_type, RecordType::SOA | RecordType::NS))
             .for_each(|record| record.write(&mut authority));
@@ -149,7 +149,7 @@ pub struct FileZone {
     /// Records that are valid, but are not served.
     pub skipped: usize,
     pub files: Vec<Arc<str>>,
-    table: Table,
+    table: NameTable,
     /// Whether a name of this length has a delegation or a DNAME. It spares most lookups of ancestors.
     cut_lengths: [bool; MAX_NAME + 1],
     /// The zone's own SOA and NS records again, since nearly every reply has some.
@@ -158,8 +158,8 @@ pub struct FileZone {
 
 impl FileZone {
     #[inline]
-    pub(super) fn node(&self, name: NameRef<'_>) -> Option<Node<'_>> {
-        self.table.get(name).map(Node)
+    pub(super) fn node(&self, name: NameRef<'_>) -> Option<NameRecords<'_>> {
+        self.table.get(name).map(NameRecords)
     }
 
     pub(super) fn has_descendants(&self, name: NameRef<'_>) -> bool {
@@ -172,12 +172,14 @@ impl FileZone {
     }
 
     #[inline]
-    pub(super) fn authority(&self) -> Node<'_> {
-        Node(&self.authority)
+    pub(super) fn authority(&self) -> NameRecords<'_> {
+        NameRecords(&self.authority)
     }
 
     pub fn records(&self) -> impl Iterator<Item = (NameRef<'_>, Stored<'_>)> {
-        self.table.iter().flat_map(|(owner, node)| Node(node).all().map(move |it| (owner, it)))
+        self.table
+            .iter()
+            .flat_map(|(owner, node)| NameRecords(node).all().map(move |it| (owner, it)))
     }
 
     /// This zone and the sets of `old` that it lacks, if there are any. A name that has become an alias, or is

@@ -14,7 +14,7 @@ pub struct Word {
 
 /// A record or a `$` directive. Parentheses may carry it over several lines.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Entry<'a> {
+pub struct Statement<'a> {
     pub line: u32,
     /// From the start of that line to the end of the file.
     pub text: &'a str,
@@ -23,7 +23,7 @@ pub struct Entry<'a> {
 }
 
 /// After an entry with an error, the next begins on the next line.
-pub fn entries(text: &str) -> impl Iterator<Item = Entry<'_>> {
+pub fn entries(text: &str) -> impl Iterator<Item = Statement<'_>> {
     let mut lexer = Lexer { rest: Rest(text.chars()), line: 1 };
     std::iter::from_fn(move || {
         loop {
@@ -33,7 +33,7 @@ pub fn entries(text: &str) -> impl Iterator<Item = Entry<'_>> {
                 (lexer.line, Some(lexer.rest.0.as_str()).filter(|it| !it.is_empty())?);
             let words = lexer.entry().inspect_err(|_| lexer.skip_to_line_end());
             if !words.as_ref().is_ok_and(Vec::is_empty) {
-                return Some(Entry { line, text, words });
+                return Some(Statement { line, text, words });
             }
         }
     })

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use sidecar_dns::directive::Hosts;
 use sidecar_dns::files::decode;
-use sidecar_dns::source::hosts::parse;
 use sidecar_dns::wire::{Name, NameRef, RecordType};
+use sidecar_dns::zone::hosts_file::parse;
 use sidecar_dns::zone::{Authority, Input, Layer, Loopback, Record, Records, Scope, SourceKind};
 
 static SCOPE: LazyLock<Scope> =

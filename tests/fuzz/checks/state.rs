@@ -1,6 +1,6 @@
 //! The state file.
 
-use sidecar_dns::source::kube::state::{decode, encode};
+use sidecar_dns::source::endpoints::state::{decode, encode};
 
 /// What is accepted can be written and read again unchanged. Returns whether it was accepted.
 pub fn check(input: &[u8]) -> bool {

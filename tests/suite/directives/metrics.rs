@@ -128,7 +128,7 @@ fn compare_with_the_manual() {
         get(server.site.http, "/metrics").body + &page_of_templates_and_dns64() + &page_of_a_node();
     let served: BTreeSet<_> =
         page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
-    let manual = docs::page("metrics.md");
+    let manual = docs::page("monitoring.md");
     let is_metric = |word: &&str| {
         ["coredns_", "sidecar_dns_", "process_"].iter().any(|prefix| word.starts_with(prefix))
             && !word.ends_with('_')

@@ -105,6 +105,14 @@ fn the_cache_keeps_subnets_apart_and_shows_none() {
 }
 
 #[test]
+fn an_answer_for_a_subnet_says_so_behind_an_alias() {
+    let (upstream, subnet) = (echoing(), vec![(SUBNET, vec![0, 1, 24, 0, 198, 51, 100])]);
+    let alias = "template IN A name.example {\nanswer \"{{ .Name }} CNAME other.example.\"\n}";
+    let server = site().start_block(&format!("{alias}\nforward . {}", upstream.address));
+    assert_eq!(options(&ask_from([127, 0, 0, 1], &server, Some(&subnet))), subnet);
+}
+
+#[test]
 #[ignore = "needs nsd"]
 fn an_alias_gets_another_target_which_is_looked_up() {
     let upstream = Peer::nsd(

@@ -25,7 +25,7 @@ t DNSKEY 256 3 ECDSAP256SHA256 AAEC AwQF
 t EUI48 00-00-5e-00-53-2a
 t EUI64 00-00-5e-ef-10-00-00-2a
 t HINFO "caf\233" Linux
-t HTTPS 1 . port=8443 alpn=h2,h3 ipv4hint=192.0.2.1
+t HTTPS 1 . mandatory=port,alpn port=8443 alpn=h2,h3 ipv4hint=192.0.2.1
 t IPSECKEY 10 0 2 . AAEC
 t IPSECKEY 10 1 2 192.0.2.1 AAEC
 t IPSECKEY 10 2 2 2001:db8::1 AAEC
@@ -62,7 +62,6 @@ old DNAME new
 a.new A 192.0.2.2
 *.w.new TXT wild
 far DNAME elsewhere.example.
-grow DNAME xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx.xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx.xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx
 one CNAME a.old
 dangling CNAME absent
 below CNAME x.sub
@@ -120,14 +119,12 @@ fn every_ordinary_type_and_dname_is_answered_as_by_knot() {
         .lines()
         .filter_map(|line| line.split_once(' '))
         .map(|(name, rest)| format!("{name}.{ZONE} {}", rest.split(' ').next().unwrap()));
-    let too_long = format!("{}.grow", "y".repeat(63));
     let names = [
         "a.old",
         "b.old",
         "x.w.old",
         "old",
         "a.far",
-        &too_long,
         "one",
         "dangling",
         "below",
@@ -215,12 +212,17 @@ fn a_set_has_one_ttl_and_a_denial_the_minimum() {
 #[test]
 fn a_long_chain_of_aliases_is_followed_and_a_loop_fails() {
     let server = serve(
-        "$GENERATE 1-200 c$ CNAME c${1}\nc201 A 192.0.2.1\nx CNAME y\ny CNAME x\nd DNAME e\ne DNAME d\n",
+        "$GENERATE 1-200 c$ CNAME c${1}\nc201 A 192.0.2.1\nx CNAME y\ny CNAME x\nd DNAME e\ne DNAME d\ngrow DNAME more.grow\n",
     );
     let reply = ask(&server, "c1", RecordType::A);
     assert_eq!(
         (reply.answers.len(), reply.answers[200].data.to_string()),
         (201, "192.0.2.1".into())
+    );
+    // RFC 6672 section 2.2.
+    assert_eq!(
+        ask(&server, "a.grow", RecordType::A).metadata.response_code,
+        ResponseCode::YXDomain
     );
     for name in ["x", "a.d"] {
         assert_eq!(

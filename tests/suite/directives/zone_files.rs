@@ -70,7 +70,9 @@ fn a_name_that_a_half_written_file_lacks_is_still_served_and_a_removed_one_goes(
     // The version that adds `new` is the one that lacks `b`, and an alias tells of both in one answer.
     server.site.files.replace("db", format!("{HEAD}a A 192.0.2.1\nnew CNAME b\n"));
     server.wait_for_addresses("new.test", &["192.0.2.2", "b.test."]);
-    wait_until("the name to go", || {
+    wait_until("the name to go, although edits go on", || {
+        let text = format!("{HEAD}a A 192.0.2.1\nnew CNAME b\n; {}", rand::random::<u32>());
+        server.site.files.replace("db", text);
         server.rcode("b.test", RecordType::A) == ResponseCode::NXDomain
     });
 }
@@ -152,10 +154,13 @@ fn a_zone_past_a_limit_is_refused() {
         ("a A 192.0.2.1".to_owned(), "db:0: there is no SOA record for the zone test"),
         ("$INCLUDE db".to_owned(), "does one include itself?"),
         ("$INCLUDE empty\n".repeat(33), "db:33: the zone is past the limit of 32 includes"),
+        (format!("$GENERATE 1-2 a$ TXT ${{{}}}", "0".repeat(5000)), "may have 4096 bytes at most"),
+        ("a DS 1 8 2 abcd".to_owned(), "db:1: this is not valid DS data"),
+        ("a TXT caf\u{fffd}".to_owned(), "db:1: bad TXT data: a byte is not UTF-8"),
         ("$INCLUDE /dev/zero".to_owned(), "larger than the limit of 64 MiB"),
         ("$GENERATE 0-65536 a$ A 192.0.2.1".to_owned(), "may make 65536 records at most"),
         (
-            format!("$GENERATE 1-65536 a$ TXT {}", "x".repeat(20_000)),
+            format!("$GENERATE 1-65536 a$ TXT {}", "x".repeat(4000)),
             "db:1: the zone is past the limit of 64 MiB of text",
         ),
         (
@@ -228,7 +233,7 @@ fn odd_names_and_data_are_shown_as_a_zone_file_would_have_them() {
         (r"my\032printer._ipp._tcp", "SRV 0 0 631 ns", "0 0 631 ns.test."),
         (r"a\043b", r#"TXT a "two words" \255\""#, r#""a" "two words" "\255\034""#),
         ("alias", r"CNAME \027", r"\# 8 011b047465737400"),
-        ("key", "SSHFP 1 1 0102 0304", "1 1 01020304"),
+        ("key", "SSHFP 1 9 0102 0304", "1 9 01020304"),
         ("pgp", "OPENPGPKEY ( AAAA\nBBBB )", "AAAABBBB"),
         ("web", "HTTPS 1 . port=1 alpn=h2", "1 . alpn=h2 port=1"),
     ];

@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use sidecar_dns::source::{Kubeconfig, ServiceEndpoint, ServiceState, ServiceView, ServiceWatch};
+use sidecar_dns::cluster::{
+    Clusters, Kubeconfig, ServiceEndpoint, ServiceState, ServiceView, ServiceWatch,
+};
 use testbed::cluster::{AuditLog, Cluster};
 use testbed::coredns::CoreDns;
 use testbed::dns::{RecordType, ResponseCode};
@@ -66,11 +68,9 @@ fn a_service_is_followed_through_its_life() {
         cluster.files.write("ours.kubeconfig", &kubeconfig);
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let _context = runtime.enter();
-        let watch = ServiceWatch::start(
-            &"kube-system/kube-dns".parse().unwrap(),
-            Some(Kubeconfig { path, context: None }),
-            Arc::new(|_| Vec::new()),
-        );
+        let server = Clusters::new(Arc::new(|_| Vec::new()))
+            .server(&Some(Kubeconfig { path, context: None }));
+        let watch = ServiceWatch::start(&"kube-system/kube-dns".parse().unwrap(), server);
 
         // Each missing right is named.
         trouble_with(&watch, "cannot list services in namespace kube-system");

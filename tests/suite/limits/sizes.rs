@@ -89,6 +89,7 @@ fn patterns_and_zone_lists_are_served_or_refused_at_their_limits() {
         ),
         (block(&reverse(20_000), "whoami"), zones),
         (corefile(&format!("hosts hosts {}", reverse(20_000))), zones),
+        (corefile(&format!("file db {}", reverse(8))), "past the limit of 1000 zones from files"),
         (block(&names, &"template IN A\n".repeat(100)), zones),
         (corefile(&format!("hosts hosts {0}\ntemplate IN A {0}", reverse(200))), "reloaded"),
         (block(&names, "cache\nhosts hosts\ntemplate IN A\nforward . 127.0.0.1:1"), "reloaded"),

@@ -96,7 +96,10 @@ fn corefiles() {
 
 #[test]
 fn state_files() {
-    survives(vec![include_bytes!("../../../src/source/kube/state-v1.json").into()], state::check);
+    survives(
+        vec![include_bytes!("../../../src/source/endpoints/state-v1.json").into()],
+        state::check,
+    );
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn a_version_1_state_file_is_served_whole() {
 }
 
 fn serve_the_state_file() {
-    let state = include_str!("../../../src/source/kube/state-v1.json");
+    let state = include_str!("../../../src/source/endpoints/state-v1.json");
     let site = site();
     site.files.write("state", state);
     let (nowhere, user) = (unique_address(), "users: [{ name: u, user: { token: t } }]");

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::slice::{KOPS_LABEL, SERVICE_LABEL};
+use super::slice::KOPS_LABEL;
+use crate::cluster::SERVICE_LABEL;
 use crate::source::ClusterWatch;
 
 pub const APISERVER_NAMESPACE: &str = "default";

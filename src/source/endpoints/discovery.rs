@@ -4,16 +4,14 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::{StatusCode, Uri};
+use hyper::Uri;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use super::api::{ApiError, ApiServer, Caller};
-use super::backoff::Backoff;
-use super::http::HttpError;
 use super::publisher::{Publisher, Update};
-use crate::wire::{Name, NameRef};
+use crate::cluster::{ApiServer, Backoff, Caller, cluster_in};
+use crate::wire::Name;
 
 const PATH: &str = "/.well-known/openid-configuration";
 /// The kubeconfig may come to mean another cluster.
@@ -60,7 +58,7 @@ pub async fn follow(server: Arc<ApiServer>, publisher: Arc<Publisher>) {
             }
             Err(error) => {
                 // The watches report a server that cannot be reached or does not know us.
-                refused_since = (is_an_answer(&error) && publisher.is_watching())
+                refused_since = (error.is_final() && publisher.is_watching())
                     .then(|| refused_since.unwrap_or_else(Instant::now));
                 let has_lasted =
                     refused_since.is_some_and(|since| since.elapsed() >= REFUSAL_GRACE);
@@ -79,22 +77,9 @@ pub async fn follow(server: Arc<ApiServer>, publisher: Arc<Publisher>) {
     }
 }
 
-fn is_an_answer(error: &ApiError) -> bool {
-    matches!(error, ApiError::Broken { cause: HttpError::Malformed(_), .. })
-        || error.status().is_some_and(|status| {
-            ![StatusCode::UNAUTHORIZED, StatusCode::TOO_MANY_REQUESTS].contains(&status)
-                && !status.is_server_error()
-        })
-}
-
 fn cluster_of(issuer: &str) -> Option<Name> {
     let host: Name = issuer.parse::<Uri>().ok()?.host()?.parse().ok()?;
     Some(cluster_in(host.view())?.to_name())
-}
-
-/// What follows `api.internal`.
-pub fn cluster_in(name: NameRef<'_>) -> Option<NameRef<'_>> {
-    name.strip_prefix(NameRef::from_canonical(b"\x03api\x08internal\0"))
 }
 
 #[cfg(test)]

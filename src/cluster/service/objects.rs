@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Service, ServicePort};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 
 use super::{ServiceEndpoint, ServiceState, ServiceView};
-use crate::source::kube::watch::{Change, WatchState};
+use crate::cluster::follow::{Change, WatchState};
 
 const DNS_PORT: i32 = 53;
 const DNS_PORT_NAME: &str = "dns";

@@ -2,8 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use super::hosts_line;
-use crate::zone::{Origin, Record, Records};
+use super::hosts_line::hosts_line;
+use super::{Origin, Record, Records};
 
 const MAX_RECORDS: usize = 2_000_000;
 const MAX_WARNINGS: usize = 10;

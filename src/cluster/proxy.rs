@@ -4,11 +4,20 @@ use std::env;
 use std::net::IpAddr;
 
 use hyper::Uri;
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
 use tower::{BoxError, Service};
 
-use super::dial::{Connector, Socket, host, port};
+use super::url::{host, port};
+
+/// Reaches a server's address or a proxy.
+pub type Connector = HttpsConnector<HttpConnector>;
+/// Plain TCP, unless it leads to an `https://` proxy.
+pub type Socket = MaybeHttpsStream<TokioIo<TcpStream>>;
 
 /// The proxy that `$HTTPS_PROXY` and `$NO_PROXY` give for `server`.
 pub fn from_environment(server: &Uri) -> Option<Uri> {

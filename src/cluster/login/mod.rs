@@ -28,11 +28,16 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use self::credential::{Claims, ClientCertificate, Credential};
-use super::dial::{Dialler, Hints};
-use super::unblock;
-use crate::source::Kubeconfig;
+use super::dial::{Dialer, Hints};
+use crate::tasks::unblock;
 
 const FILE_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Kubeconfig {
+    pub path: PathBuf,
+    pub context: Option<String>,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoginError {
@@ -76,14 +81,14 @@ impl Access {
     }
 
     /// `hints` may block.
-    pub async fn dialler(
+    pub async fn dialer(
         &self,
         hints: impl FnOnce() -> Hints + Send + 'static,
-    ) -> Result<Dialler, LoginError> {
+    ) -> Result<Dialer, LoginError> {
         let identity = self.certificate.as_ref().map(ClientCertificate::parse).transpose();
         let identity = identity.map_err(|cause| LoginError::Settings(cause.into()))?;
         let config = self.config.clone();
-        read_files(move || Dialler::new(&config, identity, hints()).map_err(LoginError::Settings))
+        read_files(move || Dialer::new(&config, identity, hints()).map_err(LoginError::Settings))
             .await
     }
 }

@@ -1,6 +1,6 @@
 use super::*;
 use crate::source::ServiceNames;
-use crate::source::kube::state;
+use crate::source::endpoints::state;
 
 const API: &str = "api.internal.demo.k8s.local";
 

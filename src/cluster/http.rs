@@ -1,6 +1,7 @@
-//! hyper's client over our dialler, with a limit on every wait and every size.
+//! hyper's client over our dialer, with a limit on every wait and every size.
 
 use std::error::Error;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, service_fn};
 
-use super::dial::{Dialler, Stream};
+use super::dial::{Dialer, Stream, io_kind, root_cause};
 
 /// For a response's head, and again for a body that is not a stream.
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -53,29 +54,12 @@ impl From<serde_json::Error> for HttpError {
 }
 
 impl HttpError {
-    fn interrupted(error: &dyn Error) -> Self {
-        // HTTP/2 passes on only the text of an I/O error.
-        match root_cause(error) {
-            cause if cause.contains("timed out") => Self::Silent,
-            cause => Self::Lost(cause),
+    fn interrupted(error: &(dyn Error + 'static)) -> Self {
+        match io_kind(error) {
+            Some(ErrorKind::TimedOut) => Self::Silent,
+            _ => Self::Lost(root_cause(error)),
         }
     }
-}
-
-pub fn root_cause(mut error: &dyn Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    // rustls explains a peer's crash with a link to its manual, and hyper with its parser's state.
-    let text = error.to_string();
-    let is_closed = text.contains("close_notify") || text.contains("unexpected EOF");
-    if is_closed { "closed by the peer".into() } else { text }
-}
-
-/// A URL as it may be logged: without its path, or any password.
-pub fn origin(url: &Uri) -> String {
-    let authority = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
-    format!("{}://{}", url.scheme_str().unwrap_or("https"), authority.unwrap_or_default())
 }
 
 type Connector = TimeoutConnector<BoxCloneSyncService<Uri, Stream, BoxError>>;
@@ -84,8 +68,8 @@ type Connector = TimeoutConnector<BoxCloneSyncService<Uri, Stream, BoxError>>;
 pub struct HttpClient(Client<Connector, kube::client::Body>);
 
 impl HttpClient {
-    pub fn new(dialler: Arc<Dialler>) -> Self {
-        let dial = service_fn(move |_| dialler.clone().connect());
+    pub fn new(dialer: Arc<Dialer>) -> Self {
+        let dial = service_fn(move |_| dialer.clone().connect());
         let mut connector = TimeoutConnector::new(BoxCloneSyncService::new(dial));
         connector.set_read_timeout(Some(SILENCE));
         let mut builder = legacy::Builder::new(TokioExecutor::new());
@@ -98,10 +82,10 @@ impl HttpClient {
         &self,
         mut request: Request<kube::client::Body>,
     ) -> Result<Response<Incoming>, HttpError> {
-        request.headers_mut().insert(ACCEPT, HeaderValue::from_static("application/json"));
+        request.headers_mut().entry(ACCEPT).or_insert(HeaderValue::from_static("application/json"));
         request.headers_mut().insert(USER_AGENT, HeaderValue::from_static(AGENT));
         let mut connection = capture_connection(&mut request);
-        // The dialler has deadlines of its own.
+        // The dialer has deadlines of its own.
         let overdue = async {
             connection.wait_for_connection_metadata().await;
             sleep(DEADLINE).await;

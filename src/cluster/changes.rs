@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::core::{NamespaceResourceScope, PartialObjectMeta};
-use kube::runtime::watcher::Config;
 use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -16,12 +15,10 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::api::ApiServer;
-use super::login::Login;
-use super::slice::SERVICE_LABEL;
-use super::watch::{self, Change, Subscriber, WatchState};
-use super::{LocalNames, unblock};
+use super::follow::{Change, Selector, Subscriber, WatchState, follow};
+use super::names::SERVICE_LABEL;
 use crate::cache::{Changes, Subject};
-use crate::source::Kubeconfig;
+use crate::tasks::unblock;
 
 /// Only a headless Service's endpoints are in DNS. A hand-made slice may not say whether its Service is.
 const SLICES: [&str; 2] = [
@@ -36,7 +33,6 @@ const IDLE_PAUSE: Duration = Duration::from_secs(10);
 
 /// Watches until it is dropped.
 pub struct ChangeWatch {
-    pub kubeconfig: Option<Kubeconfig>,
     shared: Arc<Shared>,
     _tasks: JoinSet<()>,
 }
@@ -67,23 +63,18 @@ impl Default for Progress {
 
 impl ChangeWatch {
     /// Runs on the current runtime, and never waits for the network.
-    pub fn start(kubeconfig: Option<Kubeconfig>, local_names: LocalNames) -> Self {
-        let server = Arc::new(ApiServer::new(Login::new(kubeconfig.clone()), local_names, None));
+    pub(super) fn start(server: Arc<ApiServer>) -> Self {
         let (shared, mut tasks) = (Arc::<Shared>::default(), JoinSet::new());
         let services = Events::<Service> { shared: shared.clone(), index: 0, kind: PhantomData };
-        tasks.spawn(watch::follow(None, Config::default(), server.clone(), services));
+        tasks.spawn(follow(server.clone(), Selector::default(), services));
         for (index, labels) in (1..).zip(SLICES) {
             let slices =
                 Events::<EndpointSlice> { shared: shared.clone(), index, kind: PhantomData };
-            tasks.spawn(watch::follow(
-                None,
-                Config::default().labels(labels),
-                server.clone(),
-                slices,
-            ));
+            let selector = Selector { labels: Some(labels.into()), ..Selector::default() };
+            tasks.spawn(follow(server.clone(), selector, slices));
         }
         tasks.spawn(shared.clone().tell_holders());
-        Self { kubeconfig, shared, _tasks: tasks }
+        Self { shared, _tasks: tasks }
     }
 
     pub fn changes(&self) -> &Arc<Changes> {

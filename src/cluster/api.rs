@@ -1,25 +1,27 @@
 //! What lies under kube's client: logging in for each request, and keeping or dropping connections.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use hyper::body::Incoming;
+use http_body_util::{Either, Full};
+use hyper::body::{Bytes, Incoming};
 use hyper::header::RETRY_AFTER;
-use hyper::{Request, Response, StatusCode, Uri};
+use hyper::{Request, Response, StatusCode, Uri, Version};
 use kube::client::{Body, ConfigExt};
-use kube::core::Status;
+use kube::core::{NamespaceResourceScope, Status};
+use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tower::{ServiceBuilder, ServiceExt};
+use tower::{ServiceBuilder, ServiceExt, service_fn};
 
-use super::dial::{self, Dialler, Hints};
+use super::dial::{Dialer, Hints};
 use super::http::{self, HttpClient, HttpError};
-use super::login::{Access, Login, LoginError};
-use super::publisher::Publisher;
-use super::{LocalNames, discovery};
-use crate::wire::Name;
+use super::login::{Access, Kubeconfig, Login, LoginError};
+use super::names::cluster_in;
+use super::url;
+use crate::wire::{Name, NameRef};
 
 /// A hosts file gives no port. These are kOps's and kubeadm's.
 const USUAL_PORTS: [u16; 2] = [443, 6443];
@@ -50,14 +52,45 @@ impl ApiError {
             _ => Duration::ZERO,
         }
     }
+
+    /// Whether no event can have been lost, and the same watch is worth asking for again.
+    pub(super) fn can_resume(&self) -> bool {
+        match self {
+            Self::Login(_) => true,
+            Self::Broken { cause, .. } => {
+                !matches!(cause, HttpError::Malformed(_) | HttpError::TooLarge)
+            }
+            // 504 is how the server refuses a resource version from the future.
+            Self::Refused { status, .. } => matches!(status.as_u16(), 429 | 502 | 503),
+        }
+    }
+
+    /// Whether the server knows us, is at leisure, and still does not give what was asked for.
+    pub fn is_final(&self) -> bool {
+        match self {
+            Self::Login(_) => false,
+            Self::Broken { cause, .. } => matches!(cause, HttpError::Malformed(_)),
+            Self::Refused { status, .. } => !matches!(status.as_u16(), 401 | 429 | 500..),
+        }
+    }
 }
 
-/// Shared by a source's tasks, so that over HTTP/2 they share one connection.
+/// Looks up the names that pass a test in the tables that this server serves, so that reaching the API server never
+/// takes a DNS query to ourselves. It should give every source's addresses, not only the winner's:
+/// when all the endpoints that we remember are gone, the hosts file is the way back.
+pub type LocalNames = Arc<dyn Fn(&dyn Fn(NameRef<'_>) -> bool) -> Vec<IpAddr> + Send + Sync>;
+
+/// A source that watches the API server's own endpoints.
+pub trait KnownEndpoints: Send + Sync {
+    fn names(&self) -> Vec<Name>;
+    fn addresses(&self) -> Vec<SocketAddr>;
+}
+
+/// Shared by all watches of a cluster, so that over HTTP/2 they share one connection.
 pub struct ApiServer {
     login: Login,
     local_names: LocalNames,
-    /// Knows the API server's names and endpoints, if this source watches them.
-    publisher: Option<Arc<Publisher>>,
+    known: Mutex<Vec<Weak<dyn KnownEndpoints>>>,
     session: tokio::sync::Mutex<Option<Arc<Session>>>,
     /// An address that accepted our connection and then failed a request.
     suspect: Mutex<Option<SocketAddr>>,
@@ -66,15 +99,23 @@ pub struct ApiServer {
 /// Serves new requests until one fails, or the server, its CA or our certificate changes.
 struct Session {
     access: Access,
-    dialler: Arc<Dialler>,
+    dialer: Arc<Dialer>,
     http: HttpClient,
     has_answered: AtomicBool,
     has_failed: AtomicBool,
 }
 
 impl ApiServer {
-    pub fn new(login: Login, local_names: LocalNames, publisher: Option<Arc<Publisher>>) -> Self {
-        Self { login, local_names, publisher, session: None.into(), suspect: None.into() }
+    pub(super) fn new(kubeconfig: Option<Kubeconfig>, local_names: LocalNames) -> Self {
+        let (known, session, suspect) = Default::default();
+        Self { login: Login::new(kubeconfig), local_names, known, session, suspect }
+    }
+
+    /// Its addresses are tried when the configured one fails.
+    pub fn learn_from(&self, source: Weak<dyn KnownEndpoints>) {
+        let mut known = self.known.lock();
+        known.retain(|it| it.strong_count() > 0);
+        known.push(source);
     }
 
     async fn session(self: &Arc<Self>, access: &Access) -> Result<Arc<Session>, LoginError> {
@@ -85,11 +126,11 @@ impl ApiServer {
             return Ok(session.clone());
         }
         let (server, url) = (self.clone(), access.config.cluster_url.clone());
-        let dialler = Arc::new(access.dialler(move || server.hints(&url)).await?);
+        let dialer = Arc::new(access.dialer(move || server.hints(&url)).await?);
         let session = Session {
             access: access.clone(),
-            http: HttpClient::new(dialler.clone()),
-            dialler,
+            http: HttpClient::new(dialer.clone()),
+            dialer,
             has_answered: false.into(),
             has_failed: false.into(),
         };
@@ -98,23 +139,29 @@ impl ApiServer {
 
     /// Reads every local record, so it may block.
     fn hints(&self, url: &Uri) -> Hints {
-        let host = dial::host(url).parse::<Name>().ok();
+        let host = url::host(url).parse::<Name>().ok();
         let local = (self.local_names)(&|name| host.as_ref().is_some_and(|it| it.view() == name));
 
         // While the cluster's name is unknown any cluster's will do: the certificate tells.
-        let publisher = self.publisher.as_deref();
-        let names = publisher.map(Publisher::apiserver_names).unwrap_or_default();
+        let known: Vec<_> = self.known.lock().iter().filter_map(Weak::upgrade).collect();
+        let names: Vec<_> = known.iter().flat_map(|it| it.names()).collect();
         let mut named = (self.local_names)(&|name| match &names[..] {
-            [] => discovery::cluster_in(name).is_some(),
+            [] => cluster_in(name).is_some(),
             names => names.iter().any(|it| it.view() == name),
         });
-        let mut fallbacks = publisher.map(Publisher::apiserver_addresses).unwrap_or_default();
+        let mut fallbacks: Vec<_> = known.iter().flat_map(|it| it.addresses()).collect();
         named.retain(|&address| fallbacks.iter().all(|endpoint| endpoint.ip() != address));
-        for port in [dial::port(url)].into_iter().chain(USUAL_PORTS) {
+        for port in [url::port(url)].into_iter().chain(USUAL_PORTS) {
             fallbacks.extend(named.iter().map(|&address| SocketAddr::new(address, port)));
         }
         Hints { local, fallbacks, suspect: *self.suspect.lock() }
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verb {
+    List,
+    Watch,
 }
 
 /// One task's requests, made one after another.
@@ -129,6 +176,7 @@ struct Call {
     refusal: String,
     origin: String,
     cluster: ClusterIdentity,
+    version: Version,
     session: Option<Arc<Session>>,
 }
 
@@ -141,17 +189,53 @@ pub struct ClusterIdentity {
 }
 
 impl Caller {
-    pub fn new(server: Arc<ApiServer>) -> Self {
-        Self { server, latest: Mutex::default() }
+    pub fn new(server: Arc<ApiServer>) -> Arc<Self> {
+        Arc::new(Self { server, latest: Mutex::default() })
     }
 
-    /// The server of the latest request.
-    fn origin(&self) -> String {
-        self.latest.lock().origin.clone()
-    }
-
-    pub fn cluster(&self) -> ClusterIdentity {
+    pub(super) fn cluster(&self) -> ClusterIdentity {
         self.latest.lock().cluster.clone()
+    }
+
+    pub(super) fn has_pings(&self) -> bool {
+        self.latest.lock().version == Version::HTTP_2
+    }
+
+    /// kube's `Api` for one verb. Its errors go to [`Self::explain`].
+    pub(super) fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+        self: &Arc<Self>,
+        verb: Verb,
+        namespace: &Option<String>,
+    ) -> Api<K> {
+        let resource = format!("{}.{}", K::plural(&()), K::group(&()));
+        let place =
+            namespace.as_ref().map_or("all namespaces".into(), |it| format!("namespace {it}"));
+        let word = if verb == Verb::List { "list" } else { "watch" };
+        let client =
+            self.client(verb, format!("{word} {} in {place}", resource.trim_end_matches('.')));
+        match namespace {
+            Some(namespace) => Api::namespaced(client, namespace),
+            None => Api::all(client),
+        }
+    }
+
+    /// kube reads a body of any size, for any time.
+    fn client(self: &Arc<Self>, verb: Verb, action: String) -> Client {
+        let (caller, action) = (self.clone(), Arc::<str>::from(action));
+        let send = move |request| {
+            let (caller, action) = (caller.clone(), action.clone());
+            async move {
+                let (head, body) = caller.send(request, &action).await?.into_parts();
+                let body = match verb {
+                    Verb::List => Either::Left(Full::<Bytes>::new(
+                        http::read(body).await.map_err(|it| caller.broken(it))?,
+                    )),
+                    Verb::Watch => Either::Right(http::lines(body)),
+                };
+                Ok::<_, ApiError>(Response::from_parts(head, body))
+            }
+        };
+        Client::new(service_fn(send), "")
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &'static str) -> Result<T, ApiError> {
@@ -162,21 +246,23 @@ impl Caller {
     }
 
     /// A successful response. `action` is what RBAC must allow.
-    pub async fn send(
+    async fn send(
         &self,
         request: Request<Body>,
         action: &str,
     ) -> Result<Response<Incoming>, ApiError> {
         let access = self.server.login.access().await?;
         let session = self.server.session(&access).await?;
-        let origin = http::origin(&access.config.cluster_url);
+        let origin = url::origin(&access.config.cluster_url);
         let refusal = format!("{} cannot {action} at {origin}", access.identity);
         let cluster = ClusterIdentity {
             url: access.config.cluster_url.clone(),
             server_name: access.config.tls_server_name.clone(),
             authorities: access.config.root_cert.clone(),
         };
-        *self.latest.lock() = Call { refusal, origin, cluster, session: Some(session.clone()) };
+        let version = self.latest.lock().version;
+        *self.latest.lock() =
+            Call { refusal, origin, cluster, version, session: Some(session.clone()) };
 
         let headers = access.config.extra_headers_layer();
         let invalid = |error| LoginError::Settings(format!("cannot impersonate: {error}"));
@@ -186,6 +272,7 @@ impl Caller {
             .service_fn(|request| session.http.send(request));
         let response = service.oneshot(request).await.map_err(|cause| self.broken(cause))?;
         session.has_answered.store(true, Relaxed);
+        self.latest.lock().version = response.version();
         let code = response.status();
         if code.is_success() {
             return Ok(response);
@@ -199,16 +286,36 @@ impl Caller {
         Err(self.refused(status.with_code(code.as_u16()), retry_after))
     }
 
+    /// Finds our own error inside kube's, or else describes kube's without quoting a reply.
+    pub(super) fn explain(&self, error: kube::Error) -> ApiError {
+        match error {
+            kube::Error::Api(status) => self.refused(*status, None),
+            kube::Error::SerdeError(error) => self.broken(error.into()),
+            kube::Error::ReadEvents(error) => {
+                error.downcast().map_or_else(|it| self.malformed(it), |it| self.explain(it))
+            }
+            kube::Error::Service(error) => match error.downcast::<HttpError>() {
+                Ok(cause) => self.broken(*cause),
+                Err(error) => error.downcast().map_or_else(|it| self.malformed(it), |it| *it),
+            },
+            other => self.malformed(other),
+        }
+    }
+
+    pub(super) fn malformed(&self, what: impl ToString) -> ApiError {
+        self.broken(HttpError::Malformed(what.to_string()))
+    }
+
     /// The error for a request that got no usable answer.
-    pub fn broken(&self, cause: HttpError) -> ApiError {
+    fn broken(&self, cause: HttpError) -> ApiError {
         // Load balancers and restarts end sound connections all the time.
         let is_lost = matches!(cause, HttpError::Lost(_));
         self.end_session(|session| !(is_lost && session.has_answered.load(Relaxed)));
-        ApiError::Broken { server: self.origin(), cause }
+        ApiError::Broken { server: self.latest.lock().origin.clone(), cause }
     }
 
     /// The error for a request that the server refused, at once or in the middle of a watch.
-    pub fn refused(&self, reply: Status, retry_after: Option<u32>) -> ApiError {
+    pub(super) fn refused(&self, reply: Status, retry_after: Option<u32>) -> ApiError {
         let status = StatusCode::from_u16(reply.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         if ![StatusCode::GONE, StatusCode::TOO_MANY_REQUESTS].contains(&status) {
             self.end_session(|_| status.is_server_error());
@@ -227,7 +334,7 @@ impl Caller {
     fn end_session(&self, is_at_fault: impl FnOnce(&Session) -> bool) {
         let Some(session) = self.latest.lock().session.take() else { return };
         session.has_failed.store(true, Relaxed);
-        if let Some(peer) = session.dialler.peer() {
+        if let Some(peer) = session.dialer.peer() {
             *self.server.suspect.lock() = is_at_fault(&session).then_some(peer);
         }
     }

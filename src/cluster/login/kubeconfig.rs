@@ -11,11 +11,10 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
-use super::LoginError;
 use super::credential::ClientCertificate;
+use super::{Kubeconfig, LoginError};
+use crate::cluster::{proxy, url};
 use crate::files;
-use crate::source::Kubeconfig;
-use crate::source::kube::{http, proxy};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -98,7 +97,7 @@ fn from_files(paths: &[PathBuf], context: Option<&String>) -> Result<(Config, St
 /// A bare host and port mean HTTPS.
 fn server_url(url: &Uri) -> Option<Uri> {
     url.host().filter(|_| matches!(url.scheme_str(), None | Some("https" | "http")))?;
-    format!("{}{}", http::origin(url), url.path()).parse().ok()
+    format!("{}{}", url::origin(url), url.path()).parse().ok()
 }
 
 /// kube's own reader refuses some files that kubectl writes, such as one with `config: null`.

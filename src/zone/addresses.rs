@@ -11,14 +11,14 @@ const MAX_RECORDS: usize = 5000;
 
 /// Stored as the three counts (2 bytes each), and then the records in that order.
 #[derive(Clone, Copy)]
-pub(super) struct Node<'a> {
+pub(super) struct AddressRecords<'a> {
     a: u16,
     aaaa: u16,
     ptr: u16,
     records: &'a [u8],
 }
 
-impl<'a> Node<'a> {
+impl<'a> AddressRecords<'a> {
     pub fn write(out: &mut Vec<u8>, ttl: u32, addresses: &[IpAddr], targets: &[NameRef<'_>]) {
         let family = |v4| addresses.iter().filter(move |ip| ip.is_ipv4() == v4).take(MAX_RECORDS);
         let targets = &targets[..targets.len().min(MAX_RECORDS)];

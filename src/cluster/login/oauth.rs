@@ -11,9 +11,9 @@ use serde::de::DeserializeOwned;
 
 use super::kubeconfig::read;
 use super::{LoginError, read_files};
-use crate::source::kube::dial::{Dialler, Hints};
-use crate::source::kube::http::{self, HttpClient, HttpError};
-use crate::source::kube::proxy;
+use crate::cluster::dial::{Dialer, Hints};
+use crate::cluster::http::{self, HttpClient, HttpError};
+use crate::cluster::{proxy, url};
 
 /// The error codes of RFC 6749 section 5.2. Any other text from the server might echo a secret.
 const KNOWN_ERRORS: [&str; 6] = [
@@ -113,8 +113,8 @@ impl Client {
         let request = request.filter(|request| request.uri().scheme_str() == Some("https"));
         let request = request.ok_or(OAuthError::NotHttps)?;
         let (client, url) = (self.clone(), request.uri().clone());
-        let server = http::origin(&url);
-        let http = HttpClient::new(read_files(move || client.dialler(url)).await?.into());
+        let server = url::origin(&url);
+        let http = HttpClient::new(read_files(move || client.dialer(url)).await?.into());
         let exchange = async {
             let (head, body) = http.send(request).await?.into_parts();
             if head.status.is_success() {
@@ -129,7 +129,7 @@ impl Client {
     }
 
     /// Blocks.
-    fn dialler(self, url: Uri) -> Result<Dialler, LoginError> {
+    fn dialer(self, url: Uri) -> Result<Dialer, LoginError> {
         let bundle = match (self.authority_data, self.authority_file) {
             (Some(data), _) => Some(BASE64_STANDARD.decode(data).unwrap_or_default()),
             (None, path) => path.map(read).transpose()?.map(String::into_bytes),
@@ -139,6 +139,6 @@ impl Client {
         config.root_cert = bundle.map(|pem| {
             CertificateDer::pem_slice_iter(&pem).flatten().map(|it| it.to_vec()).collect()
         });
-        Dialler::new(&config, None, Hints::default()).map_err(LoginError::Settings)
+        Dialer::new(&config, None, Hints::default()).map_err(LoginError::Settings)
     }
 }

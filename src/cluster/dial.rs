@@ -3,6 +3,8 @@
 //! Whatever address is dialled, the certificate is checked against the configured name.
 
 use std::collections::VecDeque;
+use std::error::Error;
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,18 +17,17 @@ use hyper_rustls::{
     DefaultServerNameResolver, FixedServerNameResolver, HttpsConnector, MaybeHttpsStream,
 };
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioIo;
 use kube::Config;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::lookup_host;
 use tokio::time::{sleep, timeout};
 use tower::{BoxError, Service, service_fn};
 use tracing::info;
 
-use super::http::{origin, root_cause};
-use super::proxy;
+use super::proxy::{self, Connector, Socket};
+use super::url::{host, origin, port};
 use crate::crypto::{self, ClientIdentity, TlsError, Trust};
 
 /// For a name lookup, or for one address's TCP and TLS handshakes.
@@ -34,10 +35,6 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// How long an attempt has to itself before the next one starts beside it (RFC 8305 section 5).
 const HEAD_START: Duration = Duration::from_secs(1);
 
-/// Reaches a server's address or a proxy.
-pub type Connector = HttpsConnector<HttpConnector>;
-/// Plain TCP, unless it leads to an `https://` proxy.
-pub type Socket = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub type Stream = MaybeHttpsStream<Socket>;
 
 #[derive(Default)]
@@ -72,7 +69,7 @@ enum Progress {
     Resolved(Vec<SocketAddr>),
 }
 
-pub struct Dialler {
+pub struct Dialer {
     url: Uri,
     proxy: Option<Uri>,
     name: ServerName<'static>,
@@ -83,7 +80,7 @@ pub struct Dialler {
     peer: Mutex<Option<SocketAddr>>,
 }
 
-impl Dialler {
+impl Dialer {
     /// Blocks if it has to read the system's CA bundle.
     pub fn new(
         config: &Config,
@@ -201,15 +198,6 @@ impl Dialler {
     }
 }
 
-/// Without the brackets of an IPv6 address.
-pub fn host(url: &Uri) -> &str {
-    url.host().unwrap_or_default().trim_matches(['[', ']'])
-}
-
-pub fn port(url: &Uri) -> u16 {
-    url.port_u16().unwrap_or(if url.scheme_str() == Some("http") { 80 } else { 443 })
-}
-
 /// The system's resolver may well be this process, so it comes last for a name that we serve.
 fn plan(host: &str, port: u16, hints: &Hints) -> VecDeque<Attempt> {
     let dial = |address: IpAddr| Attempt::Dial((address, port).into());
@@ -235,6 +223,24 @@ async fn within_deadline<T>(work: impl Future<Output = Result<T, BoxError>>) -> 
         Ok(result) => result.map_err(|error| root_cause(&*error)),
         Err(_) => Err(format!("nothing within {DEADLINE:?}")),
     }
+}
+
+/// The I/O error behind `error`, if there is one.
+pub fn io_kind(error: &(dyn Error + 'static)) -> Option<io::ErrorKind> {
+    let causes = std::iter::successors(Some(error), |error| (*error).source());
+    let io_errors = causes.filter_map(|cause| {
+        cause.downcast_ref().or_else(|| cause.downcast_ref::<h2::Error>()?.get_io())
+    });
+    io_errors.last().map(io::Error::kind)
+}
+
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    // rustls explains a peer's crash with a link to its manual, and hyper with its parser's state.
+    if io_kind(error) == Some(io::ErrorKind::UnexpectedEof) {
+        return "closed by the peer".into();
+    }
+    let causes = std::iter::successors(Some(error), |error| (*error).source());
+    causes.last().unwrap_or(error).to_string()
 }
 
 #[cfg(test)]

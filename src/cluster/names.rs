@@ -1,10 +1,13 @@
-//! How a Kubernetes Service is named.
+//! How things are named in a cluster.
 
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use crate::wire::Name;
+use crate::wire::{Name, NameRef};
+
+/// On an EndpointSlice, the name of its Service.
+pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
 /// `NAMESPACE/NAME`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,6 +54,11 @@ pub fn cluster_domain() -> Name {
     chosen
         .and_then(|text| text.parse().ok())
         .unwrap_or_else(|| "cluster.local".parse().expect("a valid name"))
+}
+
+/// What follows `api.internal`, which is how kOps names an API server.
+pub fn cluster_in(name: NameRef<'_>) -> Option<NameRef<'_>> {
+    name.strip_prefix(NameRef::from_canonical(b"\x03api\x08internal\0"))
 }
 
 impl FromStr for ServiceName {

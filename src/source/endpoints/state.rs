@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::backoff::Backoff;
 use super::scope::WatchScope;
 use super::slice::Slice;
-use super::unblock;
+use crate::cluster::Backoff;
+use crate::tasks::unblock;
 use crate::wire::Name;
 
 const VERSION: u64 = 1;
@@ -111,7 +111,7 @@ pub(super) async fn keep_saved(path: PathBuf, mut states: watch::Receiver<Option
                 if failing.is_none() {
                     warn!("cannot write the state file {}: {error}", path.display());
                 }
-                failing.get_or_insert_default().pause().await;
+                tokio::time::sleep(failing.get_or_insert_default().next_pause()).await;
             }
         }
     }

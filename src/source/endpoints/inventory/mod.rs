@@ -10,7 +10,7 @@ use super::label;
 use super::scope::{APISERVER_NAMESPACE, APISERVER_SERVICE, Selection, WatchScope};
 use super::slice::{KOPS_LABEL, Slice, usable};
 use super::state::{Listing, State};
-use super::watch::Change;
+use crate::cluster::Change;
 use crate::source::{ClusterWatch, Snapshot};
 use crate::wire::Name;
 use crate::zone::{Origin, Record, Records};

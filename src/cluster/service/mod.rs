@@ -8,19 +8,15 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::runtime::watcher;
 use parking_lot::Mutex;
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use self::objects::{Objects, ServiceSlice, Spec};
-use super::LocalNames;
 use super::api::ApiServer;
-use super::login::Login;
-use super::slice::SERVICE_LABEL;
-use super::watch::{self, Change, Subscriber, WatchState};
-use crate::source::{Kubeconfig, ServiceName};
+use super::follow::{Change, Selector, Subscriber, WatchState, follow};
+use super::names::{SERVICE_LABEL, ServiceName};
 
 /// What is known of a Service. Addresses and endpoints stay while the API server is away.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
@@ -81,24 +77,20 @@ struct Shared {
 
 impl ServiceWatch {
     /// Runs on the current runtime, and never waits for the network.
-    pub fn start(
-        name: &ServiceName,
-        kubeconfig: Option<Kubeconfig>,
-        local_names: LocalNames,
-    ) -> Self {
-        let server = Arc::new(ApiServer::new(Login::new(kubeconfig), local_names, None));
+    pub fn start(name: &ServiceName, server: Arc<ApiServer>) -> Self {
         let shared = Arc::new(Shared {
             name: name.clone(),
             objects: Mutex::default(),
             view: Sender::default(),
         });
         let ServiceName { namespace, name } = name;
-        let service = watcher::Config::default().fields(&format!("metadata.name={name}"));
-        let slices = watcher::Config::default().labels(&format!("{SERVICE_LABEL}={name}"));
+        let selector =
+            |labels, fields| Selector { namespace: Some(namespace.clone()), labels, fields };
         let mut tasks = JoinSet::new();
-        let (specs, endpoints) = (Specs(shared.clone()), Slices(shared.clone()));
-        tasks.spawn(watch::follow(Some(namespace.clone()), service, server.clone(), specs));
-        tasks.spawn(watch::follow(Some(namespace.clone()), slices, server, endpoints));
+        let by_name = selector(None, Some(format!("metadata.name={name}")));
+        tasks.spawn(follow(server.clone(), by_name, Specs(shared.clone())));
+        let by_label = selector(Some(format!("{SERVICE_LABEL}={name}")), None);
+        tasks.spawn(follow(server, by_label, Slices(shared.clone())));
         Self { shared, _tasks: tasks }
     }
 

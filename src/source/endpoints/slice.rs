@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
+use crate::cluster::SERVICE_LABEL;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use serde::{Deserialize, Serialize};
 
-pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 pub const KOPS_LABEL: &str = "discovery.kops.k8s.io/internal-name";
 
 /// These fields are part of the state file's format.

@@ -17,9 +17,9 @@ use super::inventory::Inventory;
 use super::scope::WatchScope;
 use super::slice::Slice;
 use super::state::{self, State};
-use super::unblock;
-use super::watch::{Change, Subscriber, WatchState};
+use crate::cluster::{Change, KnownEndpoints, Subscriber, WatchState};
 use crate::source::{ClusterWatch, Feed};
+use crate::tasks::unblock;
 use crate::wire::Name;
 
 /// With this many updates waiting, the watches wait too.
@@ -58,6 +58,16 @@ pub struct Publisher {
     watches: Mutex<BTreeMap<WatchScope, WatchState>>,
     logged_faults: Mutex<BTreeSet<String>>,
     states: watch::Sender<Option<Arc<State>>>,
+}
+
+impl KnownEndpoints for Publisher {
+    fn names(&self) -> Vec<Name> {
+        self.inventory.lock().apiserver_names()
+    }
+
+    fn addresses(&self) -> Vec<SocketAddr> {
+        self.inventory.lock().apiserver_addresses()
+    }
 }
 
 impl Publisher {
@@ -105,14 +115,6 @@ impl Publisher {
 
     pub fn states(&self) -> watch::Receiver<Option<Arc<State>>> {
         self.states.subscribe()
-    }
-
-    pub fn apiserver_addresses(&self) -> Vec<SocketAddr> {
-        self.inventory.lock().apiserver_addresses()
-    }
-
-    pub fn apiserver_names(&self) -> Vec<Name> {
-        self.inventory.lock().apiserver_names()
     }
 
     pub fn cluster(&self) -> Option<Name> {
@@ -202,14 +204,14 @@ mod tests {
     use std::thread::{self, ThreadId};
 
     use super::*;
-    use crate::source::kube::scope::Selection;
-    use crate::source::{SourceKind, Subscriber};
+    use crate::source::endpoints::scope::Selection;
+    use crate::source::{Dependent, SourceKind};
 
     /// The thread of each table build.
     #[derive(Default)]
     struct Builds(Mutex<Vec<ThreadId>>);
 
-    impl Subscriber for Builds {
+    impl Dependent for Builds {
         fn refresh(&self) {
             self.0.lock().push(thread::current().id());
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 const FIRST: Duration = Duration::from_millis(250);
 const LONGEST: Duration = Duration::from_secs(16);
@@ -38,19 +38,17 @@ impl Backoff {
         self.ceiling = (self.ceiling * 2).min(LONGEST);
         pause
     }
-
-    pub async fn pause(&mut self) {
-        sleep(self.next_pause()).await;
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use tokio::time::sleep;
+
     use super::*;
 
     async fn timed_pause(backoff: &mut Backoff) -> Duration {
         let start = Instant::now();
-        backoff.pause().await;
+        sleep(backoff.next_pause()).await;
         start.elapsed()
     }
 

@@ -1,0 +1,77 @@
+//! The Kubernetes client that every watch shares, and the watches of Services.
+//!
+//! `follow` lists and watches through kube's `Api`. Under that lies `api`, which asks `login` who we are, and
+//! `http` and `dial` for a connection.
+
+mod api;
+mod backoff;
+mod changes;
+mod dial;
+mod follow;
+mod http;
+mod login;
+mod names;
+mod proxy;
+mod service;
+mod url;
+
+use std::sync::{Arc, Weak};
+
+pub use api::{ApiError, ApiServer, Caller, KnownEndpoints, LocalNames};
+pub use backoff::Backoff;
+pub use changes::ChangeWatch;
+pub use follow::{Change, Selector, Subscriber, WatchState, follow};
+pub use login::Kubeconfig;
+pub use names::{SERVICE_LABEL, ServiceName, cluster_domain, cluster_in, object_name};
+pub use service::{ServiceEndpoint, ServiceState, ServiceView, ServiceWatch};
+
+/// Hands out clients and watches, so that equal settings share one and a reload keeps it. Each ends with its last
+/// user. A new watch runs on the current runtime.
+pub struct Clusters {
+    local_names: LocalNames,
+    servers: Shared<Option<Kubeconfig>, ApiServer>,
+    services: Shared<ServiceName, ServiceWatch>,
+    changes: Shared<Option<Kubeconfig>, ChangeWatch>,
+}
+
+impl Clusters {
+    pub fn new(local_names: LocalNames) -> Self {
+        Self {
+            local_names,
+            servers: Shared(Vec::new()),
+            services: Shared(Vec::new()),
+            changes: Shared(Vec::new()),
+        }
+    }
+
+    /// Without a `kubeconfig`, it logs in as the pod, or else by `$KUBECONFIG` or `~/.kube/config`.
+    pub fn server(&mut self, kubeconfig: &Option<Kubeconfig>) -> Arc<ApiServer> {
+        self.servers
+            .get(kubeconfig, || ApiServer::new(kubeconfig.clone(), self.local_names.clone()))
+    }
+
+    pub fn service(&mut self, name: &ServiceName) -> Arc<ServiceWatch> {
+        let server = self.server(&None);
+        self.services.get(name, || ServiceWatch::start(name, server))
+    }
+
+    pub fn changes(&mut self, kubeconfig: &Option<Kubeconfig>) -> Arc<ChangeWatch> {
+        let server = self.server(kubeconfig);
+        self.changes.get(kubeconfig, || ChangeWatch::start(server))
+    }
+}
+
+struct Shared<K, V>(Vec<(K, Weak<V>)>);
+
+impl<K: PartialEq + Clone, V> Shared<K, V> {
+    fn get(&mut self, key: &K, start: impl FnOnce() -> V) -> Arc<V> {
+        self.0.retain(|(_, value)| value.strong_count() > 0);
+        let running =
+            self.0.iter().filter(|it| it.0 == *key).find_map(|(_, value)| value.upgrade());
+        running.unwrap_or_else(|| {
+            let value = Arc::new(start());
+            self.0.push((key.clone(), Arc::downgrade(&value)));
+            value
+        })
+    }
+}
