@@ -1,4 +1,4 @@
-# docs/chart.md, in the repository, has the whole reference.
+# docs/settings.md, in the repository, has the whole reference.
 
 # transparent: a cache inside each pod's network, which takes no query away from the cluster's DNS
 # stub:        pods behind a Service, for CoreDNS to forward internal.<clusterName> to

@@ -2,7 +2,7 @@
 #
 #   kubectl apply -k deploy/sidecar --server-side --force-conflicts --field-manager sidecar-dns
 #
-# Never `kubectl delete` this: it names CoreDNS's Deployment. docs/deploy.md says how to remove it.
+# Never `kubectl delete` this: it names CoreDNS's Deployment. docs/install.md says how to remove it.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -2,7 +2,7 @@
 #
 #   kubectl apply -k deploy/takeover
 #
-# It has the same objects as deploy/daemonset, so either replaces the other. See docs/takeover.md.
+# It has the same objects as deploy/daemonset, so either replaces the other. See docs/node-caches.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

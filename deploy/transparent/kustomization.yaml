@@ -2,7 +2,7 @@
 #
 #   kubectl apply -k deploy/transparent
 #
-# It has the same objects as deploy/daemonset and deploy/takeover. See docs/transparent.md.
+# It has the same objects as deploy/daemonset and deploy/takeover. See docs/node-caches.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

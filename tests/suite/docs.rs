@@ -74,13 +74,19 @@ fn every_corefile_is_valid() {
 }
 
 #[test]
-fn every_directive_has_a_page() {
+fn every_directive_has_a_section_and_an_example() {
+    let page = page("directives.md");
+    let examples = page.split("```corefile\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let used: Vec<_> =
+        examples.flat_map(str::lines).filter_map(|line| line.split_whitespace().next()).collect();
     for directive in run(site().command().arg("-plugins")).lines() {
-        let path = format!("directives/{directive}.md");
-        for part in ["## What it does", "## Syntax", "## Metrics", "## Examples", "```corefile"] {
-            assert!(page(&path).contains(part), "{path} lacks {part}");
-        }
-        assert!(page("corefile.md").contains(&path), "corefile.md has no link to {path}");
+        let start = format!("\n## {directive}\n\n```text\n{directive}");
+        let (_, rest) = page.split_once(&start).unwrap_or_else(|| panic!("no {start}"));
+        let section = rest.split("\n## ").next().unwrap();
+        let meaning = section.split("```").nth(1).unwrap();
+        assert!(!meaning.trim().is_empty(), "nothing says what {directive} does");
+        assert!(used.contains(&directive), "no example has {directive}");
+        assert!(page.contains(&format!("](#{directive})")), "the index lacks {directive}");
     }
 }
 

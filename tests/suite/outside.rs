@@ -1,4 +1,4 @@
-//! The commands in docs/outside-the-cluster.md, run as they stand.
+//! The commands in docs/kubernetes.md, run as they stand.
 
 use testbed::cluster::{Cluster, Options};
 use testbed::namespace::isolated;
@@ -8,7 +8,7 @@ use testbed::wait::wait_until;
 
 use crate::site;
 
-const GUIDE: &str = include_str!("../../docs/outside-the-cluster.md");
+const GUIDE: &str = include_str!("../../docs/kubernetes.md");
 
 /// The first block of shell under a heading.
 fn commands(heading: &str) -> &'static str {

@@ -183,12 +183,12 @@ fn its_corefiles_are_valid_with_extra_text_and_on_ipv6() {
 #[test]
 #[ignore = "needs helm"]
 fn the_manual_names_every_value_and_its_example_is_accepted() {
-    let (checkout, page) = (Checkout::new(), crate::docs::page("chart.md"));
+    let (checkout, page) = (Checkout::new(), crate::docs::page("settings.md"));
     let values = &objects(include_str!("../../../deploy/chart/values.yaml"))[0];
     for key in values.as_object().unwrap().keys() {
         assert!(page.contains(&format!("`{key}")), "the page lacks {key}");
     }
-    checkout.files.write("values.yaml", example("chart.md", "extraCorefile"));
+    checkout.files.write("values.yaml", example("settings.md", "extraCorefile"));
     let objects = checkout.template("hostsFile=true -f values.yaml");
     assert!(pod(&objects).to_string().contains("corp.example"));
 }

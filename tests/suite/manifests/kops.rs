@@ -9,7 +9,7 @@ use super::{example, objects};
 /// kOps takes only that address or the `kube-dns` one.
 #[test]
 fn each_kubelet_s_resolver_is_the_node_local_address() {
-    let spec = &objects(&example("kops.md", "masterKubelet"))[0]["spec"];
+    let spec = &objects(&example("install.md", "masterKubelet"))[0]["spec"];
     for kubelet in ["kubelet", "masterKubelet"] {
         assert_eq!(spec[kubelet]["clusterDNS"], "169.254.20.11");
     }
@@ -21,7 +21,7 @@ fn each_kubelet_s_resolver_is_the_node_local_address() {
 fn the_slice_gives_etcd_its_name() {
     isolated(|| {
         let (cluster, site) = (Cluster::start(Options::default()), crate::site());
-        let slice = site.files.write("slice.yaml", example("kops.md", "main.etcd"));
+        let slice = site.files.write("slice.yaml", example("directives.md", "main.etcd"));
         run(cluster.kubectl().args(["apply", "-f"]).arg(slice));
         let kubeconfig = cluster.admin_kubeconfig();
         let server =

@@ -57,7 +57,7 @@ fn the_stub_service_does_not_rest_on_the_protocol_of_a_named_port() {
 #[ignore = "needs kubectl"]
 fn the_overlay_in_the_manual_builds() {
     let checkout = Checkout::new();
-    let example = example("deploy.md", "resources:").replace("../sidecar-dns/", "../");
+    let example = example("settings.md", "resources:").replace("../sidecar-dns/", "../");
     checkout.files.write("overlay/kustomization.yaml", example);
     let text = serde_json::to_string(&checkout.kustomize("overlay")).unwrap();
     assert!(text.contains("prod.example.com") && !text.contains("demo.k8s.local"), "{text}");
