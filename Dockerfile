@@ -18,7 +18,7 @@ RUN --mount=type=cache,id=sidecar-dns-registry-${TARGETARCH},target=/usr/local/c
     && find build.rs src -type f -exec touch {} + \
     && RUSTFLAGS="-C target-feature=+crt-static" \
         cargo rustc --release --locked --package sidecar-dns --bin sidecar-dns --features kernel-cache \
-        --target "$target" -- -C link-arg=-Wl,-z,pack-relative-relocs,-T,src/optional.ld \
+        --target "$target" -- -C link-arg=-Wl,-z,pack-relative-relocs \
     && cp "target/$target/release/sidecar-dns" /sidecar-dns \
     && setcap cap_dac_override,cap_net_bind_service,cap_net_admin,cap_net_raw,cap_sys_admin,cap_bpf=p /sidecar-dns \
     && mkdir -p /image/etc/ssl/certs \

@@ -113,7 +113,14 @@ fn probes(service: &Service, router: &Router) -> Vec<Probe> {
         let first = |it: &Arc<Forwarder>| {
             it.plan.settings.from.intersection(&block.config.zones).iter().next().cloned()
         };
-        zones.extend(block.forwarders().filter_map(first).filter(|zone| !zone.view().is_root()));
+        // An upstream need not know a zone of our own sources.
+        let is_ours = |zone: &Name| block.bindings().any(|it| it.scope.covers(zone.view()));
+        zones.extend(
+            block
+                .forwarders()
+                .filter_map(first)
+                .filter(|zone| !zone.view().is_root() && !is_ours(zone)),
+        );
     }
     let probe = |zone: Name| {
         let route = router.routes.holding(zone.view());

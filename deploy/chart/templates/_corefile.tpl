@@ -10,22 +10,18 @@
 {{ with .Values.extraDirectives }}{{ trim . | nindent 4 }}{{ end }}
 {{- end }}
 
-{{/* Takes root, and optionally the directives' zone and whether they fall through. */}}
+{{/* Takes root, and optionally the directives' zone. */}}
 {{- define "sidecar-dns.corefile.sources" }}
     endpoints {{ with .zone }}{{ . }} {{ end }}{
         cluster {$CLUSTER_NAME}
         state /tmp/endpoints.json
-        {{- if .fallthrough }}
         fallthrough
-        {{- end }}
     }
     {{- if .root.Values.hostsFile }}
     hosts /node/etc/hosts {{ with .zone }}{{ . }} {{ end }}{
         ttl 30
         loopback {$NODE_IP}
-        {{- if .fallthrough }}
         fallthrough
-        {{- end }}
     }
     {{- end }}
 {{- end }}
@@ -71,6 +67,7 @@
 {{- define "sidecar-dns.corefile.stub" }}
 internal.{$CLUSTER_NAME}:1053 {
     {{- include "sidecar-dns.corefile.sources" (dict "root" .) }}
+    forward . /etc/resolv.conf
     errors
     prometheus :9254
     ready :9254
@@ -114,7 +111,7 @@ internal.{$CLUSTER_NAME}:1053 {
 
 internal.{$CLUSTER_NAME}:53 {
     import common
-    {{- include "sidecar-dns.corefile.sources" (dict "root" . "fallthrough" true) }}
+    {{- include "sidecar-dns.corefile.sources" (dict "root" .) }}
     forward . {{ $cluster }}
 }
 {{- end }}
@@ -146,7 +143,7 @@ internal.{$CLUSTER_NAME}:53 {
     import common
     {{- include "sidecar-dns.corefile.dns64" . }}
     {{- if .Values.clusterName }}
-    {{- include "sidecar-dns.corefile.sources" (dict "root" . "zone" "internal.{$CLUSTER_NAME}" "fallthrough" true) }}
+    {{- include "sidecar-dns.corefile.sources" (dict "root" . "zone" "internal.{$CLUSTER_NAME}") }}
     {{- end }}
     {{- if $onNode }}
     {{- include "sidecar-dns.corefile.nodeResolvers" . }}
@@ -171,6 +168,7 @@ internal.{$CLUSTER_NAME}:53 {
 internal.{$CLUSTER_NAME}:53 {
     import common
     {{- include "sidecar-dns.corefile.sources" (dict "root" .) }}
+    forward . /etc/resolv.conf
     {{- include "sidecar-dns.corefile.probes" . }}
 }
 {{- end }}

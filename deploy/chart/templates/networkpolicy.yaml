@@ -26,6 +26,10 @@ spec:
         {{- range .apiServerPorts }}
         - { port: {{ . }}, protocol: TCP }
         {{- end }}
+    # The node's resolvers, for the zone's other names.
+    - ports:
+        - { port: 53, protocol: UDP }
+        - { port: 53, protocol: TCP }
     {{- with .extraEgress }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
