@@ -21,6 +21,8 @@ pub mod pods;
 pub mod server;
 pub mod source;
 mod sys;
+#[cfg(test)]
+mod testing;
 mod timers;
 mod traffic;
 mod upstream;

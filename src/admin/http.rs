@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use super::{DEAD_WORKER, Instance, scrape};
-use crate::directive::ReadyProbe;
+use crate::config::HttpRoute;
 use crate::logging::Escaped;
 
 const MAX_CONNECTIONS: usize = 64;
@@ -28,24 +28,16 @@ const MAX_REQUEST_SIZE: usize = 16 << 10;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 pub(super) const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-/// What one address serves.
-#[derive(Debug, Default, Clone)]
-pub struct HttpRoutes {
-    pub health: bool,
-    pub ready: Option<ReadyProbe>,
-    pub metrics: bool,
-}
-
 /// Listens until it is dropped.
 pub struct HttpServer {
-    routes: Arc<ArcSwap<HttpRoutes>>,
+    routes: Arc<ArcSwap<Vec<HttpRoute>>>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl HttpServer {
     pub fn start(
         listener: std::net::TcpListener,
-        routes: HttpRoutes,
+        routes: Vec<HttpRoute>,
         instance: Arc<Instance>,
     ) -> io::Result<Self> {
         let routes = Arc::new(ArcSwap::from_pointee(routes));
@@ -53,7 +45,7 @@ impl HttpServer {
         Ok(Self { routes, _task: AbortOnDropHandle::new(task) })
     }
 
-    pub fn set_routes(&self, routes: HttpRoutes) {
+    pub fn set_routes(&self, routes: Vec<HttpRoute>) {
         self.routes.store(Arc::new(routes));
     }
 }
@@ -72,7 +64,11 @@ impl Sessions {
     }
 }
 
-async fn accept(listener: TcpListener, routes: Arc<ArcSwap<HttpRoutes>>, instance: Arc<Instance>) {
+async fn accept(
+    listener: TcpListener,
+    routes: Arc<ArcSwap<Vec<HttpRoute>>>,
+    instance: Arc<Instance>,
+) {
     let mut sessions = Sessions::default();
     loop {
         match listener.accept().await {
@@ -85,7 +81,7 @@ async fn accept(listener: TcpListener, routes: Arc<ArcSwap<HttpRoutes>>, instanc
     }
 }
 
-async fn serve(stream: TcpStream, routes: Arc<HttpRoutes>, instance: Arc<Instance>) {
+async fn serve(stream: TcpStream, routes: Arc<Vec<HttpRoute>>, instance: Arc<Instance>) {
     let service = service_fn(|request| {
         std::future::ready(Ok::<_, Infallible>(respond(&request, &routes, &instance)))
     });
@@ -97,7 +93,7 @@ async fn serve(stream: TcpStream, routes: Arc<HttpRoutes>, instance: Arc<Instanc
 
 fn respond(
     request: &Request<Incoming>,
-    routes: &HttpRoutes,
+    routes: &[HttpRoute],
     instance: &Instance,
 ) -> Response<Full<Bytes>> {
     let probe = |causes: Vec<String>| match causes.is_empty() {
@@ -108,15 +104,18 @@ fn respond(
         ),
     };
     let mut content_type = "text/plain; charset=utf-8";
-    let (status, body) = match (request.uri().path(), &routes.ready) {
+    let [until_ready, continuously] =
+        [false, true].map(|continuously| HttpRoute::Ready { continuously });
+    let (status, body) = match request.uri().path() {
         _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
             (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
         }
-        ("/health", _) if routes.health => {
+        "/health" if routes.contains(&HttpRoute::Health) => {
             probe(Vec::from_iter((!instance.is_alive()).then(|| DEAD_WORKER.into())))
         }
-        ("/ready", Some(ready)) => probe(instance.unready(ready.continuously)),
-        ("/metrics", _) if routes.metrics => {
+        "/ready" if routes.contains(&continuously) => probe(instance.unready(true)),
+        "/ready" if routes.contains(&until_ready) => probe(instance.unready(false)),
+        "/metrics" if routes.contains(&HttpRoute::Metrics) => {
             content_type = "text/plain; version=0.0.4; charset=utf-8";
             (StatusCode::OK, scrape::render(instance))
         }

@@ -9,6 +9,7 @@ use super::report::{
 };
 use crate::cache::Kind;
 use crate::corefile::Severity;
+use crate::directive::Ready;
 use crate::pipeline::Service;
 use crate::source::{Feed, age_seconds};
 use crate::upstream::Condition;
@@ -22,7 +23,7 @@ pub(super) fn status(instance: &Instance) -> Status {
     let continuously = service
         .blocks
         .iter()
-        .any(|block| block.config.ready.as_ref().is_some_and(|ready| ready.continuously));
+        .any(|block| block.config.all::<Ready>().iter().any(|ready| ready.continuously));
     let unready = match instance.waiting.lock().clone() {
         Some(cause) => vec![cause],
         None => instance.unready(continuously),

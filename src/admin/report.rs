@@ -85,7 +85,7 @@ pub struct ProblemReport {
 }
 
 impl From<&Problem> for ProblemReport {
-    fn from(Problem { severity, at, message }: &Problem) -> Self {
+    fn from(Problem { severity, at, message, .. }: &Problem) -> Self {
         let (file, text) = (at.file.to_string(), at.text.to_string());
         Self { severity: *severity, file, line: at.line, message: message.clone(), text }
     }

@@ -58,7 +58,7 @@ pub(super) fn render(instance: &Instance) -> String {
     addresses(&mut page, instance);
     sources(&mut page, &service);
     upstreams(&mut page, &service);
-    for block in service.blocks.iter().filter(|block| block.config.prometheus.is_some()) {
+    for block in service.blocks.iter().filter(|block| block.config.has::<directive::Prometheus>()) {
         directives(&mut page, block);
     }
     directive::collect_queries(&mut page);

@@ -48,16 +48,16 @@ impl Intercept {
 
     /// To forward to an intercepted address that we also bind is no loop, since we have no socket there.
     fn settles(&self, problem: &Problem) -> bool {
-        self.addresses.iter().map(|&ip| SocketAddr::new(ip, DNS_PORT)).any(|address| {
-            problem.message.starts_with(&format!("{address} is this block's own address"))
-        })
+        problem
+            .loops_at
+            .is_some_and(|it| it.port() == DNS_PORT && self.addresses.contains(&it.ip()))
     }
 }
 
 /// Gives `bind service://` the addresses that are known so far.
 pub(super) fn bind(config: &Config, intercepted: &Intercepted) -> Config {
     let ips: Vec<_> = intercepted.addresses().iter().map(SocketAddr::ip).collect();
-    config.with_service_addresses(|_| ips.clone())
+    config.with_service_addresses(&ips)
 }
 
 pub(super) fn announce(service: &Service, intercepted: &Intercepted) {

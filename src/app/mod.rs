@@ -32,7 +32,7 @@ use crate::admin::report::Reloaded;
 use crate::admin::{Instance, ReloadRequest, control};
 use crate::config::{Config, Context};
 use crate::corefile::{Problem, Problems};
-use crate::directive::ReloadPoll;
+use crate::directive::{Debug, Reload};
 use crate::logging;
 use crate::metrics::GLOBAL;
 use crate::pipeline::Service;
@@ -298,7 +298,7 @@ impl App {
 
     /// Tells the log, the kernel cache, the loop guards and the address monitor that a configuration is listening.
     fn announce(&self) {
-        logging::set_debug(self.config.blocks.iter().any(|block| block.debug));
+        logging::set_debug(self.config.blocks.iter().any(|block| block.has::<Debug>()));
         let service = self.instance.service.load_full();
         self.instance.running_kernel_cache().inspect(|it| it.serve(service.clone()));
         service.forwarders().for_each(|forwarder| forwarder.check_for_loops());
@@ -406,10 +406,10 @@ impl App {
     }
 }
 
-async fn next_poll(reload: Option<ReloadPoll>) {
+async fn next_poll(reload: Option<Reload>) {
     match reload {
         // The jitter keeps the pods of one ConfigMap from all reloading at once.
-        Some(ReloadPoll { interval, jitter }) => {
+        Some(Reload { interval, jitter }) => {
             sleep(interval - jitter / 2 + jitter.mul_f64(rand::random())).await
         }
         None => std::future::pending().await,

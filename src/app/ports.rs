@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use super::cpu_count;
 use crate::admin::Instance;
-use crate::admin::http::{HttpRoutes, HttpServer};
-use crate::config::Config;
+use crate::admin::http::HttpServer;
+use crate::config::{Config, HttpRoute};
 use crate::corefile::{Located, Location, Problem, overlap};
+use crate::directive::Multisocket;
 use crate::pipeline::Service;
 use crate::pods::Intercepted;
 use crate::server::Listener;
@@ -39,31 +40,24 @@ impl Ports {
         let routers = intercepted.with_sockets(service);
         let (mut workers, routes) = (wanted_workers(config), wanted_routes(config));
         workers.retain(|address, _| routers.iter().any(|router| router.address == *address));
+        let usual_count = cpu_count().min(MAX_DEFAULT_WORKERS);
         let presence = if intercepted.is_empty() { Presence::Required } else { Presence::Optional };
         if !config.shares_ports() && intercepted.is_empty() {
-            let dns = workers.iter().map(|(address, workers)| (*address, &workers.at, true));
-            for (address, at, is_dns) in
-                dns.chain(routes.iter().map(|(address, routes)| (*address, &routes.at, false)))
-            {
-                if !self.dns.keys().chain(self.http.keys()).any(|own| overlap(*own, address)) {
-                    sockets::ensure_free(address, is_dns)
-                        .map_err(|error| cannot_listen(at, address, &error, true))?;
-                }
-            }
+            workers
+                .iter()
+                .try_for_each(|(address, it)| self.ensure_free(*address, &it.at, true))?;
+            routes
+                .iter()
+                .try_for_each(|(address, it)| self.ensure_free(*address, &it.at, false))?;
         }
 
         // What is new starts here, and is dropped again on an error.
         let mut new = Self::default();
-        for (address, routes) in
-            routes.iter().filter(|(address, _)| !self.http.contains_key(address))
-        {
-            let server = sockets::tcp(*address, Presence::Required).and_then(|socket| {
-                HttpServer::start(socket, routes.value.clone(), instance.clone())
-            });
-            new.http.insert(
-                *address,
-                server.map_err(|error| cannot_listen(&routes.at, *address, &error, false))?,
-            );
+        for (&address, routes) in routes.iter().filter(|it| !self.http.contains_key(it.0)) {
+            let server = sockets::tcp(address, Presence::Required)
+                .and_then(|it| HttpServer::start(it, routes.value.clone(), instance.clone()))
+                .map_err(|error| cannot_listen(&routes.at, address, &error, false))?;
+            new.http.insert(address, server);
         }
         for router in &routers {
             let (address, wanted) = (router.address, &workers[&router.address]);
@@ -77,7 +71,7 @@ impl Ports {
                         new.dns.entry(address).or_insert(listener)
                     }
                 };
-                (listener.worker_count()..wanted.value)
+                (listener.worker_count()..wanted.unwrap_or(usual_count))
                     .try_for_each(|_| listener.add_worker(sockets::udp(address, presence)?))
             };
             listen().map_err(|error| cannot_listen(&wanted.at, address, &error, false))?;
@@ -87,17 +81,20 @@ impl Ports {
         self.http.append(&mut new.http);
         self.dns.retain(|address, _| workers.contains_key(address));
         self.http.retain(|address, _| routes.contains_key(address));
-        for ((listener, router), workers) in
-            self.dns.values_mut().zip(&routers).zip(workers.values())
-        {
+        for (listener, router) in self.dns.values_mut().zip(&routers) {
             listener.set_router(router.clone());
-            listener.keep_workers(workers.value);
+            listener.keep_workers(workers[&router.address].unwrap_or(usual_count));
         }
-        self.http
-            .values()
-            .zip(routes.into_values())
-            .for_each(|(server, routes)| server.set_routes(routes.value));
+        self.http.iter().for_each(|(address, it)| it.set_routes(routes[address].value.clone()));
         Ok(())
+    }
+
+    /// Fails if another process holds the address.
+    fn ensure_free(&self, address: SocketAddr, at: &Location, is_dns: bool) -> Result<(), Problem> {
+        if self.dns.keys().chain(self.http.keys()).any(|own| overlap(*own, address)) {
+            return Ok(());
+        }
+        sockets::ensure_free(address, is_dns).map_err(|it| cannot_listen(at, address, &it, true))
     }
 
     pub fn close_dns(&mut self) {
@@ -105,45 +102,23 @@ impl Ports {
     }
 }
 
-fn wanted_workers(config: &Config) -> Wanted<usize> {
+/// A number is absent unless some block's `multisocket` gives one.
+fn wanted_workers(config: &Config) -> Wanted<Option<usize>> {
     let mut wanted = Wanted::new();
     for block in &config.blocks {
+        let count = block.all::<Multisocket>().first().and_then(|it| it.0);
         for Located { value: address, at } in block.all_addresses() {
             let workers = &mut wanted.entry(address).or_insert(Located { value: None, at }).value;
-            *workers = block.multisocket.flatten().max(*workers);
+            *workers = count.max(*workers);
         }
     }
-    let or_default =
-        |workers: Option<usize>| workers.unwrap_or(cpu_count().min(MAX_DEFAULT_WORKERS));
     wanted
-        .into_iter()
-        .map(|(address, Located { value, at })| (address, Located { value: or_default(value), at }))
-        .collect()
 }
 
-fn wanted_routes(config: &Config) -> Wanted<HttpRoutes> {
-    fn routes<'a>(
-        wanted: &'a mut Wanted<HttpRoutes>,
-        address: SocketAddr,
-        at: &Location,
-    ) -> &'a mut HttpRoutes {
-        &mut wanted
-            .entry(address)
-            .or_insert(Located { value: HttpRoutes::default(), at: at.clone() })
-            .value
-    }
+fn wanted_routes(config: &Config) -> Wanted<Vec<HttpRoute>> {
     let mut wanted = Wanted::new();
-    for block in &config.blocks {
-        if let Some(health) = &block.health {
-            routes(&mut wanted, health.address, &health.at).health = true;
-        }
-        if let Some(ready) = &block.ready {
-            let slot = &mut routes(&mut wanted, ready.address, &ready.at).ready;
-            slot.get_or_insert(ready.value.clone()).continuously |= ready.continuously;
-        }
-        if let Some(prometheus) = &block.prometheus {
-            routes(&mut wanted, prometheus.value, &prometheus.at).metrics = true;
-        }
+    for (route, address, at) in config.http_routes() {
+        wanted.entry(address).or_insert(Located { value: Vec::new(), at }).value.push(route);
     }
     wanted
 }

@@ -200,7 +200,7 @@ impl Freshness {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directive::testing::name;
+    use crate::testing::name;
 
     #[test]
     fn a_name_is_about_its_service_or_its_namespace() {

@@ -36,7 +36,7 @@ impl Check {
         let problems = intercept::combine(self.intercept)?.review(loaded).problems;
         let success = !problems.has_errors();
         if self.json {
-            let as_json = |Problem { severity, at, message }: &Problem| json!({ "severity": severity, "file": &*at.file, "line": at.line, "message": message });
+            let as_json = |Problem { severity, at, message, .. }: &Problem| json!({ "severity": severity, "file": &*at.file, "line": at.line, "message": message });
             let mut report = json!({ "valid": success, "problems": problems.iter().map(as_json).collect::<Vec<_>>() });
             if problems.left_out() > 0 {
                 report["left_out"] = problems.left_out().into();

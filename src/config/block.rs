@@ -1,92 +1,61 @@
-//! One server block, parsed.
+//! Parses one server block.
 
-use std::any::Any;
 use std::collections::BTreeSet;
-use std::ops::Deref;
-use std::sync::Arc;
 
-use crate::corefile::{Located, Node, Problems};
-use crate::directive::{BlockKey, BlockSettings, Directive, Parsed, Row, TABLE, unknown_directive};
+use crate::corefile::{Node, Problems};
+use crate::directive::{BlockKey, BlockSettings, Row, TABLE, unknown_directive};
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct BlockConfig {
-    pub settings: BlockSettings,
-    /// In the table's order.
-    pub directives: Vec<Arc<dyn Parsed>>,
-}
-
-impl Deref for BlockConfig {
-    type Target = BlockSettings;
-    fn deref(&self) -> &BlockSettings {
-        &self.settings
+pub(super) fn parse(node: &Node, default_port: u16, problems: &mut Problems) -> BlockSettings {
+    let mut block = BlockSettings { at: node.at.clone(), ..BlockSettings::default() };
+    if node.body.is_none() || is_directive(node) {
+        problems.add(node.at.error(format!(
+            "`{}` stands outside a server block such as `.:1053 {{ ... }}`",
+            node.name()
+        )));
+        return block;
     }
+    block.keys = parse_keys(node, default_port, problems);
+    let zones: BTreeSet<_> = block.keys.iter().map(|key| key.zone.clone()).collect();
+    block.zones = zones.into_iter().collect();
+    let mut own = Problems::default();
+    parse_directives(&mut block, node.children(), &mut own);
+    // Each address has a route for each key.
+    let more_routes = block.keys.len() * block.bind.len().saturating_sub(1);
+    if own.keep(node.count_zones(more_routes)).is_none() {
+        block.keys.clear();
+    }
+    // What failed to parse is missing from the block, which would set off false alarms.
+    if !own.has_errors() && !block.keys.is_empty() {
+        validate(&block, &mut own);
+    }
+    problems.add_all(own);
+    block
 }
 
 fn is_directive(node: &Node) -> bool {
     TABLE.iter().any(|row| row.name() == Some(node.name()))
 }
 
-impl BlockConfig {
-    /// The block's lines of one directive.
-    pub fn all<D: Directive>(&self) -> &[Located<D>] {
-        let mut directives = self.directives.iter().map(|parsed| &**parsed as &dyn Any);
-        directives.find_map(|it| it.downcast_ref::<Vec<Located<D>>>()).map_or(&[], Vec::as_slice)
+fn parse_directives(block: &mut BlockSettings, nodes: &[Node], problems: &mut Problems) {
+    for node in nodes.iter().filter(|node| !is_directive(node)) {
+        problems.add(unknown_directive(node));
     }
+    for row in TABLE {
+        if let Row::Directive { name, parse } = row {
+            let own: Vec<_> = nodes.iter().filter(|node| node.name() == *name).collect();
+            let parsed = parse(&own, block, problems);
+            block.directives.extend(parsed);
+        }
+    }
+}
 
-    pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.directives.iter().map(|parsed| parsed.name())
+fn validate(block: &BlockSettings, problems: &mut Problems) {
+    if block.answering().next().is_none() {
+        problems.add(block.at.warning(
+            "this block has no `hosts`, `forward` or other directive that answers, so every query gets SERVFAIL",
+        ));
     }
-
-    pub(super) fn parse(node: &Node, default_port: u16, problems: &mut Problems) -> Self {
-        let settings = BlockSettings { at: node.at.clone(), ..BlockSettings::default() };
-        let mut block = Self { settings, directives: Vec::new() };
-        if node.body.is_none() || is_directive(node) {
-            problems.add(node.at.error(format!(
-                "`{}` stands outside a server block such as `.:1053 {{ ... }}`",
-                node.name()
-            )));
-            return block;
-        }
-        block.settings.keys = parse_keys(node, default_port, problems);
-        let zones: BTreeSet<_> = block.keys.iter().map(|key| key.zone.clone()).collect();
-        block.settings.zones = zones.into_iter().collect();
-        let mut own = Problems::default();
-        block.parse_directives(node.children(), &mut own);
-        // Each address has a route for each key.
-        if own
-            .keep(node.count_zones(block.keys.len() * block.bind.len().saturating_sub(1)))
-            .is_none()
-        {
-            block.settings.keys.clear();
-        }
-        // What failed to parse is missing from the block, which would set off false alarms.
-        if !own.has_errors() && !block.keys.is_empty() {
-            block.validate(&mut own);
-        }
-        problems.add_all(own);
-        block
-    }
-
-    fn parse_directives(&mut self, nodes: &[Node], problems: &mut Problems) {
-        for node in nodes.iter().filter(|node| !is_directive(node)) {
-            problems.add(unknown_directive(node));
-        }
-        for row in TABLE {
-            if let Row::Directive { name, parse } = row {
-                let own: Vec<_> = nodes.iter().filter(|node| node.name() == *name).collect();
-                self.directives.extend(parse(&own, &mut self.settings, problems));
-            }
-        }
-    }
-
-    fn validate(&self, problems: &mut Problems) {
-        if self.answering.is_empty() {
-            problems.add(self.at.warning(
-                "this block has no `hosts`, `forward` or other directive that answers, so every query gets SERVFAIL",
-            ));
-        }
-        self.directives.iter().for_each(|parsed| parsed.validate(&self.settings, problems));
-    }
+    block.directives.iter().for_each(|parsed| parsed.validate(block, problems));
 }
 
 fn parse_keys(node: &Node, default_port: u16, problems: &mut Problems) -> Vec<BlockKey> {

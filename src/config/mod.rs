@@ -3,19 +3,16 @@
 mod block;
 mod validate;
 
-use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
-
-pub use block::BlockConfig;
+use std::time::Duration;
 
 use crate::corefile::{self, Located, Location, Problems, Variables};
-use crate::directive::ReloadPoll;
-use crate::source::ServiceName;
+use crate::directive::{BlockSettings, Health, Multisocket, Prometheus, Ready, Reload};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Config {
-    pub blocks: Vec<BlockConfig>,
+    pub blocks: Vec<BlockSettings>,
 }
 
 /// What a Corefile's meaning depends on besides its text.
@@ -29,6 +26,13 @@ impl Context<'_> {
     pub fn of_process(default_port: u16) -> Self {
         Self { default_port, environment: &|name| std::env::var(name).ok() }
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum HttpRoute {
+    Health,
+    Ready { continuously: bool },
+    Metrics,
 }
 
 pub struct Loaded {
@@ -74,7 +78,7 @@ impl Config {
     pub fn from_text(text: &str, file: &str, context: &Context<'_>) -> Loaded {
         let mut problems = Problems::default();
         let nodes = corefile::expand(text, file, context.environment, &mut problems);
-        let parse = |node| BlockConfig::parse(node, context.default_port, &mut problems);
+        let parse = |node| block::parse(node, context.default_port, &mut problems);
         let config = Self { blocks: nodes.iter().map(parse).collect() };
         if config.blocks.is_empty() && !problems.has_errors() {
             problems.add(
@@ -86,19 +90,13 @@ impl Config {
         Loaded::new(config, problems)
     }
 
-    /// The Services that `bind` names.
-    pub fn services(&self) -> BTreeSet<&ServiceName> {
-        self.blocks.iter().flat_map(|block| &block.bind_services).map(|it| &it.value).collect()
-    }
-
-    /// A copy whose `bind` also has the cluster IPs that `lookup` gives for its Services.
-    pub fn with_service_addresses(&self, lookup: impl Fn(&ServiceName) -> Vec<IpAddr>) -> Self {
+    /// A copy in which each `bind service://` has the Service's cluster IPs.
+    pub fn with_service_addresses(&self, ips: &[IpAddr]) -> Self {
         let mut config = self.clone();
-        for BlockConfig { settings, .. } in &mut config.blocks {
-            for Located { value: service, at } in settings.bind_services.clone() {
-                for ip in lookup(&service) {
-                    settings.bind_to(Located { value: (ip, 0).into(), at: at.clone() });
-                }
+        for block in &mut config.blocks {
+            let Some(Located { at, .. }) = block.bind_services.first().cloned() else { continue };
+            for &ip in ips {
+                block.bind_to(Located { value: (ip, 0).into(), at: at.clone() });
             }
         }
         config
@@ -106,16 +104,31 @@ impl Config {
 
     /// Whether another process may hold our ports, as in an upgrade.
     pub fn shares_ports(&self) -> bool {
-        self.blocks.iter().any(|block| block.multisocket.is_some())
+        self.blocks.iter().any(BlockSettings::has::<Multisocket>)
     }
 
-    pub fn reload(&self) -> Option<ReloadPoll> {
-        self.blocks.iter().filter_map(|block| block.reload).min_by_key(|reload| reload.interval)
+    pub fn reload(&self) -> Option<Reload> {
+        self.blocks.iter().filter_map(Reload::of).min_by_key(|reload| reload.interval)
     }
 
-    pub fn lameduck(&self) -> std::time::Duration {
-        let probes = self.blocks.iter().filter_map(|block| block.health.as_ref());
-        probes.map(|health| health.lameduck).max().unwrap_or_default()
+    pub fn lameduck(&self) -> Duration {
+        self.blocks.iter().map(Health::lameduck).max().unwrap_or_default()
+    }
+
+    /// Each with its address, and the line that asks for it.
+    pub fn http_routes(&self) -> Vec<(HttpRoute, SocketAddr, Location)> {
+        let mut routes = Vec::new();
+        for block in &self.blocks {
+            routes.extend(Health::address(block).map(|it| (HttpRoute::Health, it.value, it.at)));
+            for ready in block.all::<Ready>() {
+                let route = HttpRoute::Ready { continuously: ready.continuously };
+                routes.push((route, ready.address, ready.at.clone()));
+            }
+            for metrics in block.all::<Prometheus>() {
+                routes.push((HttpRoute::Metrics, metrics.0, metrics.at.clone()));
+            }
+        }
+        routes
     }
 }
 

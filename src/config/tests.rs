@@ -5,7 +5,7 @@ mod syntax;
 
 use super::*;
 use crate::directive::Hosts;
-use crate::directive::testing::*;
+use crate::testing::*;
 
 #[test]
 fn blocks_settle_what_concerns_the_process() {
@@ -23,18 +23,16 @@ fn a_service_adds_its_addresses_to_bind_once() {
     let text =
         "a {\nbind 192.0.2.10 service://n/dns\n}\nb {\nbind service://n/dns service://n/new\n}";
     let config = Config { blocks: blocks(text) };
-    assert_eq!(Vec::from_iter(config.services().iter().map(|it| &it.name)), ["dns", "new"]);
+    let services = config.blocks[1].bind_services.iter().map(|it| &it.name);
+    assert_eq!(Vec::from_iter(services), ["dns", "new"]);
     let bound = |config: &Config, block: usize| {
         Vec::from_iter(config.blocks[block].all_addresses().map(|it| it.value))
     };
-    assert_eq!(config.with_service_addresses(|_| Vec::new()), config);
+    assert_eq!(config.with_service_addresses(&[]), config);
     assert_eq!(bound(&config, 1), []);
 
     let both = ["192.0.2.10:53", "[2001:db8::a]:53"].map(address);
-    let config = config.with_service_addresses(|service| match &*service.name {
-        "dns" => both.map(|address| address.ip()).into(),
-        _ => Vec::new(),
-    });
+    let config = config.with_service_addresses(&both.map(|address| address.ip()));
     assert_eq!([bound(&config, 0), bound(&config, 1)], [both, both]);
 }
 

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use super::Config;
 use crate::corefile::{Problems, overlap};
+use crate::directive::Endpoints;
 use crate::source::ServiceName;
 
 pub(super) fn find_conflicts(config: &Config, problems: &mut Problems) {
@@ -38,29 +39,21 @@ fn duplicate_zones(config: &Config, problems: &mut Problems) {
 }
 
 fn http_on_dns_ports(config: &Config, problems: &mut Problems) {
-    let mut dns = HashSet::new();
-    for block in &config.blocks {
-        dns.extend(block.all_addresses().map(|it| it.value));
-    }
-    for block in &config.blocks {
-        let health = block.health.iter().map(|health| (health.address, &health.at));
-        let ready = block.ready.iter().map(|ready| (ready.address, &ready.at));
-        let metrics = block.prometheus.iter().map(|metrics| (metrics.value, &metrics.at));
-        for (address, at) in health.chain(ready).chain(metrics) {
-            if dns.iter().any(|dns| overlap(*dns, address)) {
-                problems
-                    .add(at.error(format!("cannot serve HTTP on {address}: DNS has that port")));
-            }
+    let addresses = config.blocks.iter().flat_map(|block| block.all_addresses());
+    let dns: HashSet<_> = addresses.map(|it| it.value).collect();
+    for (_, address, at) in config.http_routes() {
+        if dns.iter().any(|dns| overlap(*dns, address)) {
+            problems.add(at.error(format!("cannot serve HTTP on {address}: DNS has that port")));
         }
     }
 }
 
 fn shared_state_files(config: &Config, problems: &mut Problems) {
     let mut users = HashMap::new();
-    for endpoints in config.blocks.iter().filter_map(|block| block.cluster.as_ref()) {
-        let Some(path) = &endpoints.state else { continue };
+    for endpoints in config.blocks.iter().flat_map(|block| block.all::<Endpoints>()) {
+        let Some(path) = &endpoints.watch.state else { continue };
         let first = *users.entry(path).or_insert(endpoints);
-        if first.value != endpoints.value {
+        if first.watch != endpoints.watch {
             let message = format!(
                 "the `endpoints` at {} watches something else and has the same `state` file",
                 first.at

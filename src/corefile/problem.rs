@@ -1,6 +1,7 @@
 //! Where something stands in a Corefile, and what is wrong with it.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -32,11 +33,12 @@ impl Location {
         for name in &*self.empty_variables {
             message += &format!("; the variable ${name} is empty or not set");
         }
-        Problem { severity: Severity::Error, at: self.clone(), message }
+        Problem { severity: Severity::Error, at: self.clone(), message, loops_at: None }
     }
 
     pub fn warning(&self, message: impl Into<String>) -> Problem {
-        Problem { severity: Severity::Warning, at: self.clone(), message: message.into() }
+        let message = message.into();
+        Problem { severity: Severity::Warning, at: self.clone(), message, loops_at: None }
     }
 }
 
@@ -76,6 +78,8 @@ pub struct Problem {
     pub severity: Severity,
     pub at: Location,
     pub message: String,
+    /// For a warning that a block forwards to an address of its own: that address.
+    pub loops_at: Option<SocketAddr>,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]

@@ -149,6 +149,19 @@ impl Node {
         }
     }
 
+    /// [`Self::each_option`] for a directive whose only option is `name`.
+    pub fn each_option_named(
+        &self,
+        name: &str,
+        problems: &mut Problems,
+        mut apply: impl FnMut(&Node) -> Result<(), Problem>,
+    ) {
+        self.each_option(problems, |option| match option.name() == name {
+            true => apply(option),
+            false => Err(self.unknown_option(option, &[name])),
+        });
+    }
+
     pub fn unknown_option(&self, option: &Node, known: &[&str]) -> Problem {
         let mut hint = suggestion(option.name(), known);
         if hint.is_empty() {

@@ -53,7 +53,7 @@ impl Handler for MinimalAny {
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn errors() {

@@ -19,10 +19,7 @@ impl Directive for Bind {
         problems: &mut Problems,
     ) -> Result<Self, Problem> {
         let mut excepted = Vec::new();
-        node.each_option(problems, |option| {
-            if option.name() != "except" {
-                return Err(node.unknown_option(option, &["except"]));
-            }
+        node.each_option_named("except", problems, |option| {
             let (addresses, services) = places(option, "ADDRESS|INTERFACE...")?;
             if !services.is_empty() {
                 return Err(option.error("`except` takes addresses and interfaces, not a Service"));
@@ -84,7 +81,7 @@ fn places(node: &Node, usage: &str) -> Result<(Vec<SocketAddr>, Vec<ServiceName>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     fn bound(block: &BlockSettings) -> Vec<SocketAddr> {
         block.addresses(&block.keys[0]).iter().map(|address| address.value).collect()

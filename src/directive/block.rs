@@ -1,15 +1,17 @@
-//! A server block's zones and ports, and what its directives tell one another and the server.
+//! A server block: its zones and ports, its directives, and what those tell one another.
 
+use std::any::Any;
 use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
 
+use super::{Directive, Parsed};
 use crate::cache::CacheSettings;
 use crate::corefile::{Located, Location, Problems, Zones, zone_names};
-use crate::source::{ClusterWatch, Kubeconfig, ServiceName};
+use crate::source::{Kubeconfig, ServiceName};
 use crate::upstream;
 use crate::wire::Name;
 
@@ -25,8 +27,8 @@ pub struct BlockSettings {
     pub keys: Vec<BlockKey>,
     /// Those of `keys`, each once.
     pub zones: Zones,
-    /// The directives that can answer, in their order.
-    pub answering: Vec<&'static str>,
+    /// In the table's order. Each holds its own settings; the fields below are what others need of them.
+    pub directives: Vec<Arc<dyn Parsed>>,
     /// With port 0. Empty for every address, unless `bind_services` has any.
     pub bind: Vec<Located<SocketAddr>>,
     /// Their cluster IPs join `bind` once they are known.
@@ -34,16 +36,8 @@ pub struct BlockSettings {
     pub bufsize: Option<u16>,
     pub cache: Option<CacheSettings>,
     pub owned_zones: Vec<Located<OwnedZones>>,
-    pub cluster: Option<Located<ClusterWatch>>,
-    pub debug: bool,
     pub detect_loops: bool,
     pub forwards: Vec<upstream::Settings>,
-    pub health: Option<Located<HealthProbe>>,
-    /// The inner value is absent for one socket a CPU.
-    pub multisocket: Option<Option<usize>>,
-    pub prometheus: Option<Located<SocketAddr>>,
-    pub ready: Option<Located<ReadyProbe>>,
-    pub reload: Option<ReloadPoll>,
     pub service_watch: Option<ServiceWatchSettings>,
     /// Where relative paths start. Empty for the working directory.
     pub root: PathBuf,
@@ -64,26 +58,26 @@ pub struct ServiceWatchSettings {
     pub kubeconfig: Option<Kubeconfig>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct HealthProbe {
-    pub address: SocketAddr,
-    pub lameduck: Duration,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct ReadyProbe {
-    pub address: SocketAddr,
-    /// Become unready again while a source is out of sync.
-    pub continuously: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct ReloadPoll {
-    pub interval: Duration,
-    pub jitter: Duration,
-}
-
 impl BlockSettings {
+    /// The block's lines of one directive.
+    pub fn all<D: Directive>(&self) -> &[Located<D>] {
+        let mut directives = self.directives.iter().map(|parsed| &**parsed as &dyn Any);
+        directives.find_map(|it| it.downcast_ref::<Vec<Located<D>>>()).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn has<D: Directive>(&self) -> bool {
+        !self.all::<D>().is_empty()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.directives.iter().map(|parsed| parsed.name())
+    }
+
+    /// The directives that can answer, in their order.
+    pub fn answering(&self) -> impl Iterator<Item = &'static str> {
+        self.directives.iter().filter(|parsed| parsed.answers()).map(|parsed| parsed.name())
+    }
+
     /// Adds to `bind` an address that it lacks.
     pub fn bind_to(&mut self, address: Located<SocketAddr>) {
         if self.bind.iter().all(|bound| bound.value != address.value) {
@@ -138,7 +132,7 @@ impl BlockSettings {
     /// Whether a directive that comes after the one called `name` can answer.
     pub(super) fn has_answers_after(&self, name: &str) -> bool {
         let place = |name| super::plugin_named(name).0;
-        self.answering.last().is_some_and(|last| place(last) > place(name))
+        self.answering().any(|other| place(other) > place(name))
     }
 }
 

@@ -23,7 +23,7 @@ impl Directive for Bufsize {
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn settings() {

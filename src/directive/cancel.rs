@@ -20,7 +20,7 @@ impl Directive for Cancel {
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn warnings() {

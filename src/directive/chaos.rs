@@ -86,7 +86,7 @@ impl Handler for Chaos {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn arguments() {

@@ -10,23 +10,21 @@ impl Directive for Debug {
     const NAME: &'static str = "debug";
     const REPEATS: bool = true;
 
-    fn parse(node: &Node, block: &mut BlockSettings, _: &mut Problems) -> Result<Self, Problem> {
-        node.bare()?;
-        block.debug = true;
-        Ok(Self)
+    fn parse(node: &Node, _: &mut BlockSettings, _: &mut Problems) -> Result<Self, Problem> {
+        node.bare().map(|()| Self)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn settings() {
         #[rustfmt::skip]
 assert_settings(&[
-            ("debug", |it| it.debug && !it.detect_loops),
-            ("debug\ndebug", |it| it.debug),
+            ("debug", |it| it.has::<super::Debug>() && !it.detect_loops),
+            ("debug\ndebug", |it| it.has::<super::Debug>()),
         ]);
     }
 

@@ -218,7 +218,7 @@ fn translate(mut reply: Reply, name: NameRef<'_>, prefix: Ipv6Net, max_ttl: u32)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     /// The table of RFC 6052 section 2.4.
     #[test]

@@ -11,7 +11,7 @@ const OPTIONS: &[&str] =
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Endpoints {
-    watch: ClusterWatch,
+    pub watch: ClusterWatch,
     scope: Scope,
 }
 
@@ -57,7 +57,6 @@ impl Directive for Endpoints {
             watch.namespaces.push("kube-system".into());
         }
         block.owned_zones.push(node.locate(sources::owned_zones(&scope)));
-        block.cluster = Some(node.locate(watch.clone()));
         Ok(Self { watch, scope })
     }
 
@@ -108,8 +107,8 @@ fn object_name(option: &Node, text: &str) -> Result<String, Problem> {
 mod tests {
     use super::*;
     use crate::corefile::Zones;
-    use crate::directive::testing::*;
     use crate::source::Kubeconfig;
+    use crate::testing::*;
 
     #[test]
     fn options() {

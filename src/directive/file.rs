@@ -184,7 +184,7 @@ fn describe(source: &ZoneFile, lookup: &Lookup<'_>, outcome: Outcome, trace: &mu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn options() {

@@ -1,51 +1,65 @@
 //! `health`: serves `/health`, and sets the lameduck.
 
-use super::{BlockSettings, Directive, HealthProbe};
-use crate::corefile::{Node, Problem, Problems};
+use std::net::{Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
+use super::{BlockSettings, Directive};
+use crate::corefile::{Located, Node, Problem, Problems};
+
+const DEFAULT_PORT: u16 = 8080;
+
+/// A later line changes only what it names, as in CoreDNS.
 #[derive(Debug, PartialEq)]
-pub struct Health;
+pub struct Health {
+    address: Option<SocketAddr>,
+    lameduck: Option<Duration>,
+}
 
 impl Directive for Health {
     const NAME: &'static str = "health";
     const REPEATS: bool = true;
 
-    fn parse(
-        node: &Node,
-        block: &mut BlockSettings,
-        problems: &mut Problems,
-    ) -> Result<Self, Problem> {
-        // A later line changes only what it names, as in CoreDNS.
-        let earlier = block.health.take().map(|health| health.value);
-        let mut lameduck = earlier.as_ref().map(|health| health.lameduck).unwrap_or_default();
-        node.each_option(problems, |option| {
-            if option.name() != "lameduck" {
-                return Err(node.unknown_option(option, &["lameduck"]));
-            }
-            lameduck = option.duration(option.single("DURATION")?)?;
+    fn parse(node: &Node, _: &mut BlockSettings, problems: &mut Problems) -> Result<Self, Problem> {
+        let mut lameduck = None;
+        node.each_option_named("lameduck", problems, |option| {
+            lameduck = Some(option.duration(option.single("DURATION")?)?);
             Ok(())
         });
-        let address = match earlier {
-            Some(earlier) if node.arguments().is_empty() => earlier.address,
-            _ => node.http_address(":8080")?,
-        };
-        block.health = Some(node.locate(HealthProbe { address, lameduck }));
-        Ok(Self)
+        let address =
+            node.optional("[ADDRESS]")?.map(|text| node.http_address(text)).transpose()?;
+        Ok(Self { address, lameduck })
+    }
+}
+
+impl Health {
+    pub fn address(block: &BlockSettings) -> Option<Located<SocketAddr>> {
+        let all = block.all::<Self>();
+        let given = all.iter().rev().find_map(|it| it.address);
+        let value = given.unwrap_or((Ipv6Addr::UNSPECIFIED, DEFAULT_PORT).into());
+        Some(Located { value, at: all.last()?.at.clone() })
+    }
+
+    pub fn lameduck(block: &BlockSettings) -> Duration {
+        block.all::<Self>().iter().rev().find_map(|it| it.lameduck).unwrap_or_default()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
+
+    fn probe(block: &BlockSettings) -> (SocketAddr, Duration) {
+        (Health::address(block).unwrap().value, Health::lameduck(block))
+    }
 
     #[test]
     fn settings() {
         #[rustfmt::skip]
 assert_settings(&[
-            ("health", |it| it.health.unwrap().value == HealthProbe { address: address("[::]:8080"), lameduck: Duration::ZERO }),
-            ("health [::1]:81 {\nlameduck 5s\n}", |it| it.health.unwrap().value == HealthProbe { address: address("[::1]:81"), lameduck: seconds(5.0) }),
-            ("health :1 {\nlameduck 1s\n}\nhealth", |it| it.health.unwrap().value == HealthProbe { address: address("[::]:1"), lameduck: seconds(1.0) }),
+            ("health", |it| probe(&it) == (address("[::]:8080"), Duration::ZERO)),
+            ("health [::1]:81 {\nlameduck 5s\n}", |it| probe(&it) == (address("[::1]:81"), seconds(5.0))),
+            ("health :1 {\nlameduck 1s\n}\nhealth", |it| probe(&it) == (address("[::]:1"), seconds(1.0))),
         ]);
     }
 

@@ -117,7 +117,7 @@ fn parse_loopback(option: &Node) -> Result<Loopback, Problem> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
     use crate::zone::ZonePattern;
 
     #[test]

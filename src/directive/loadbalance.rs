@@ -25,10 +25,7 @@ impl Directive for Loadbalance {
             return Err(node.usage("[round_robin]"));
         }
         let mut prefer = Vec::new();
-        node.each_option(problems, |option| {
-            if option.name() != "prefer" {
-                return Err(node.unknown_option(option, &["prefer"]));
-            }
+        node.each_option_named("prefer", problems, |option| {
             prefer.extend(option.values::<IpNet>(&option.arguments(), "a CIDR")?);
             Ok(())
         });
@@ -124,7 +121,7 @@ enum Rank {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn options() {

@@ -24,13 +24,13 @@ impl Directive for Loop {
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn settings() {
         #[rustfmt::skip]
 assert_settings(&[
-            ("loop", |it| it.detect_loops && !it.debug),
+            ("loop", |it| it.detect_loops && !it.has::<crate::directive::Debug>()),
         ]);
     }
 

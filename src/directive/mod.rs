@@ -36,18 +36,22 @@ mod service_watch;
 mod sources;
 mod startup;
 mod template;
-#[cfg(test)]
-pub(crate) mod testing;
 mod unsupported;
 mod whoami;
 
-pub use block::{BlockKey, BlockSettings, HealthProbe, ReadyProbe, ReloadPoll};
+pub use block::{BlockKey, BlockSettings};
 #[cfg(test)]
 pub(crate) use cache::Cache;
+pub use debug::Debug;
+pub use endpoints::Endpoints;
 #[cfg(test)]
 pub(crate) use forward::Forward;
+pub use health::Health;
 pub use hosts::Hosts;
-pub use prometheus::{collect_queries, unrouted_observer};
+pub use multisocket::Multisocket;
+pub use prometheus::{Prometheus, collect_queries, unrouted_observer};
+pub use ready::Ready;
+pub use reload::Reload;
 pub use row::{Parsed, Row};
 pub use startup::{Engines, Predecessor, Startup};
 pub use unsupported::unknown_directive;
@@ -79,11 +83,11 @@ pub const TABLE: &[Row] = &[
     Row::of::<loadbalance::Loadbalance>(),
     Row::of::<rewrite::Rewrite>(),
     Row::of::<acl::Acl>(),
-    Row::stage(cache::cap_local_ttls),
+    Row::Stage(cache::cap_local_ttls),
     Row::of::<template::Template>(),
     Row::of::<endpoints::Endpoints>(),
     Row::of::<hosts::Hosts>(),
-    Row::stage(sources::serve),
+    Row::Stage(sources::serve),
     Row::of::<file::File>(),
     Row::of::<cache::Cache>(),
     Row::of::<service_watch::ServiceWatch>(),

@@ -5,30 +5,30 @@ use crate::corefile::{Node, Problem, Problems};
 
 const MAX_SOCKETS: usize = 64;
 
+/// The number is absent for one socket a CPU.
 #[derive(Debug, PartialEq)]
-pub struct Multisocket;
+pub struct Multisocket(pub Option<usize>);
 
 impl Directive for Multisocket {
     const NAME: &'static str = "multisocket";
 
-    fn parse(node: &Node, block: &mut BlockSettings, _: &mut Problems) -> Result<Self, Problem> {
+    fn parse(node: &Node, _: &mut BlockSettings, _: &mut Problems) -> Result<Self, Problem> {
         node.no_options()?;
         let count = node.optional("[N]")?.map(|count| node.number(count, 1..=MAX_SOCKETS));
-        block.multisocket = Some(count.transpose()?);
-        Ok(Self)
+        count.transpose().map(Self)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn settings() {
         #[rustfmt::skip]
 assert_settings(&[
-            ("multisocket", |it| it.multisocket == Some(None)),
-            ("multisocket 3", |it| it.multisocket == Some(Some(3))),
+            ("multisocket", |it| it.all::<super::Multisocket>()[0].0 == None),
+            ("multisocket 3", |it| it.all::<super::Multisocket>()[0].0 == Some(3)),
         ]);
     }
 

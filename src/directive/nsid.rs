@@ -56,7 +56,7 @@ impl Handler for Nsid {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn the_words_or_else_the_host_name() {

@@ -11,10 +11,7 @@ impl Directive for Pprof {
 
     fn parse(node: &Node, _: &mut BlockSettings, problems: &mut Problems) -> Result<Self, Problem> {
         node.optional("[ADDRESS]")?;
-        node.each_option(problems, |option| match option.name() {
-            "block" => option.optional("[RATE]").map(drop),
-            _ => Err(node.unknown_option(option, &["block"])),
-        });
+        node.each_option_named("block", problems, |option| option.optional("[RATE]").map(drop));
         problems.add(node.no_effect());
         Ok(Self)
     }
@@ -22,7 +19,7 @@ impl Directive for Pprof {
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn warnings() {

@@ -1,47 +1,46 @@
 //! `ready`: serves `/ready`.
 
-use super::{BlockSettings, Directive, ReadyProbe};
+use std::net::SocketAddr;
+
+use super::{BlockSettings, Directive};
 use crate::corefile::{Node, Problem, Problems};
 
 #[derive(Debug, PartialEq)]
-pub struct Ready;
+pub struct Ready {
+    pub address: SocketAddr,
+    /// Become unready again while a source is out of sync.
+    pub continuously: bool,
+}
 
 impl Directive for Ready {
     const NAME: &'static str = "ready";
 
-    fn parse(
-        node: &Node,
-        block: &mut BlockSettings,
-        problems: &mut Problems,
-    ) -> Result<Self, Problem> {
+    fn parse(node: &Node, _: &mut BlockSettings, problems: &mut Problems) -> Result<Self, Problem> {
         let mut continuously = false;
-        node.each_option(problems, |option| {
-            continuously = match (option.name(), &option.arguments()[..]) {
-                ("monitor", ["until-ready"]) => false,
-                ("monitor", ["continuously"]) => true,
-                ("monitor", _) => return Err(option.usage("until-ready|continuously")),
-                _ => return Err(node.unknown_option(option, &["monitor"])),
+        node.each_option_named("monitor", problems, |option| {
+            continuously = match option.arguments()[..] {
+                ["until-ready"] => false,
+                ["continuously"] => true,
+                _ => return Err(option.usage("until-ready|continuously")),
             };
             Ok(())
         });
-        let address = node.http_address(":8181")?;
-        block.ready = Some(node.locate(ReadyProbe { address, continuously }));
-        Ok(Self)
+        Ok(Self { address: node.http_address(":8181")?, continuously })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn settings() {
         #[rustfmt::skip]
 assert_settings(&[
-            ("ready", |it| it.ready.unwrap().value == ReadyProbe { address: address("[::]:8181"), continuously: false }),
-            ("ready {\nmonitor continuously\n}", |it| it.ready.unwrap().continuously),
-            ("ready {\nmonitor until-ready\n}", |it| !it.ready.unwrap().continuously),
+            ("ready", |it| it.all::<Ready>()[0].value == Ready { address: address("[::]:8181"), continuously: false }),
+            ("ready {\nmonitor continuously\n}", |it| it.all::<Ready>()[0].continuously),
+            ("ready {\nmonitor until-ready\n}", |it| !it.all::<Ready>()[0].continuously),
         ]);
     }
 

@@ -1,16 +1,21 @@
 //! `reload`: applies a changed Corefile.
 
-use super::{BlockSettings, Directive, ReloadPoll};
+use std::time::Duration;
+
+use super::{BlockSettings, Directive};
 use crate::corefile::{Node, Problem, Problems};
 
-#[derive(Debug, PartialEq)]
-pub struct Reload;
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Reload {
+    pub interval: Duration,
+    pub jitter: Duration,
+}
 
 impl Directive for Reload {
     const NAME: &'static str = "reload";
     const REPEATS: bool = true;
 
-    fn parse(node: &Node, block: &mut BlockSettings, _: &mut Problems) -> Result<Self, Problem> {
+    fn parse(node: &Node, _: &mut BlockSettings, _: &mut Problems) -> Result<Self, Problem> {
         node.no_options()?;
         let (interval, jitter) = match node.arguments()[..] {
             [] => ("30s", "15s"),
@@ -19,26 +24,30 @@ impl Directive for Reload {
             _ => return Err(node.usage("[INTERVAL [JITTER]]")),
         };
         let interval = node.positive_duration(interval)?;
-        let jitter = node.duration(jitter)?.min(interval / 2);
-        // Of several, the first counts, as in CoreDNS.
-        block.reload.get_or_insert(ReloadPoll { interval, jitter });
-        Ok(Self)
+        Ok(Self { interval, jitter: node.duration(jitter)?.min(interval / 2) })
+    }
+}
+
+impl Reload {
+    /// Of several, the first counts, as in CoreDNS.
+    pub fn of(block: &BlockSettings) -> Option<Self> {
+        block.all::<Self>().first().map(|it| it.value)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn settings() {
         #[rustfmt::skip]
 assert_settings(&[
-            ("reload", |it| it.reload == Some(ReloadPoll { interval: seconds(30.0), jitter: seconds(15.0) })),
-            ("reload 10s", |it| it.reload == Some(ReloadPoll { interval: seconds(10.0), jitter: seconds(5.0) })),
-            ("reload 10s 1s", |it| it.reload == Some(ReloadPoll { interval: seconds(10.0), jitter: seconds(1.0) })),
-            ("reload 10s\nreload 4s", |it| it.reload.unwrap().interval == seconds(10.0)),
+            ("reload", |it| Reload::of(&it) == Some(Reload { interval: seconds(30.0), jitter: seconds(15.0) })),
+            ("reload 10s", |it| Reload::of(&it) == Some(Reload { interval: seconds(10.0), jitter: seconds(5.0) })),
+            ("reload 10s 1s", |it| Reload::of(&it) == Some(Reload { interval: seconds(10.0), jitter: seconds(1.0) })),
+            ("reload 10s\nreload 4s", |it| Reload::of(&it).unwrap().interval == seconds(10.0)),
         ]);
     }
 

@@ -26,7 +26,7 @@ impl Directive for Root {
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn warnings() {
@@ -37,7 +37,8 @@ mod tests {
     fn relative_paths_start_there_wherever_it_stands() {
         let block = block("hosts a\nhosts /b\nendpoints { state c }\nroot /tmp");
         let paths = block.all::<crate::directive::Hosts>().iter().map(|hosts| &hosts.file.path);
-        let paths: Vec<_> = paths.chain(&block.cluster.as_ref().unwrap().state).collect();
+        let paths: Vec<_> =
+            paths.chain(&block.all::<crate::directive::Endpoints>()[0].watch.state).collect();
         assert_eq!(paths, ["/tmp/a", "/b", "/tmp/c"].map(std::path::Path::new));
     }
 

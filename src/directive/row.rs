@@ -23,10 +23,6 @@ impl Row {
         Self::Directive { name: D::NAME, parse: parse::<D> }
     }
 
-    pub(super) const fn stage(start: fn(&mut Startup<'_>)) -> Self {
-        Self::Stage(start)
-    }
-
     pub fn name(&self) -> Option<&'static str> {
         match self {
             Self::Directive { name, .. } => Some(name),
@@ -49,15 +45,13 @@ fn parse<D: Directive>(
         };
         all.extend(problems.keep(result).map(|value| node.locate(value)));
     }
-    if D::ANSWERS && !all.is_empty() {
-        block.answering.push(D::NAME);
-    }
     (!all.is_empty()).then(|| Arc::new(all) as Arc<dyn Parsed>)
 }
 
 /// All the lines of one directive in one block. The methods are those of [`Directive`].
 pub trait Parsed: Any + Debug + Send + Sync {
     fn name(&self) -> &'static str;
+    fn answers(&self) -> bool;
     fn equals(&self, other: &dyn Any) -> bool;
     fn validate(&self, block: &BlockSettings, problems: &mut Problems);
     fn check_files(&self, problems: &mut Problems);
@@ -67,6 +61,10 @@ pub trait Parsed: Any + Debug + Send + Sync {
 impl<D: Directive> Parsed for Vec<Located<D>> {
     fn name(&self) -> &'static str {
         D::NAME
+    }
+
+    fn answers(&self) -> bool {
+        D::ANSWERS
     }
 
     fn equals(&self, other: &dyn Any) -> bool {

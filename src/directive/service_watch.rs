@@ -26,13 +26,8 @@ impl Directive for ServiceWatch {
             );
         }
         let mut settings = ServiceWatchSettings { zones, kubeconfig: None };
-        node.each_option(problems, |option| {
-            match option.name() {
-                "kubeconfig" => {
-                    settings.kubeconfig = Some(sources::parse_kubeconfig(option, block)?)
-                }
-                _ => return Err(node.unknown_option(option, &["kubeconfig"])),
-            }
+        node.each_option_named("kubeconfig", problems, |option| {
+            settings.kubeconfig = Some(sources::parse_kubeconfig(option, block)?);
             Ok(())
         });
         block.service_watch = Some(settings.clone());
@@ -62,7 +57,7 @@ impl Directive for ServiceWatch {
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn problems() {

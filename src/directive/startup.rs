@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tracing::debug;
 
-use super::{BlockSettings, Parsed, Row, TABLE, plugin_named};
+use super::{BlockSettings, Prometheus, Row, TABLE, plugin_named};
 use crate::cache::Cache;
 use crate::chain::{Chain, ErrorLog, Handler, Observer, PerRoute, Plugin, Stage};
 use crate::corefile::Problems;
@@ -75,8 +75,8 @@ impl<'a> Startup<'a> {
     }
 
     /// Goes on after a directive that fails, so that all the problems are found.
-    pub fn run(mut self, directives: &[Arc<dyn Parsed>]) -> Result<(Chain, Engines), Problems> {
-        let mut problems = Problems::default();
+    pub fn run(mut self) -> Result<(Chain, Engines), Problems> {
+        let (directives, mut problems) = (&self.block.directives, Problems::default());
         for row in TABLE {
             self.plugin = row.name().map_or(Plugin::NONE, plugin_named);
             if let Row::Stage(start) = row {
@@ -104,7 +104,7 @@ impl<'a> Startup<'a> {
 
     /// Makes a directive's counters for each route, if the block has `prometheus`.
     pub(super) fn counters<T>(&self, make: impl FnMut(&RouteLabels) -> T) -> PerRoute<T> {
-        let routes = if self.block.prometheus.is_some() { self.routes } else { &[] };
+        let routes = if self.block.has::<Prometheus>() { self.routes } else { &[] };
         PerRoute(routes.iter().map(make).collect())
     }
 

@@ -42,7 +42,7 @@ pub fn unknown_directive(node: &Node) -> Problem {
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn each_gets_advice() {

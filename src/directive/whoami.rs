@@ -62,7 +62,7 @@ impl Handler for Whoami {
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn errors() {

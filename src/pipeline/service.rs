@@ -9,9 +9,9 @@ use tokio::runtime::Handle;
 use super::Router;
 use crate::cache::Cache;
 use crate::chain::{Chain, Misses, Route, Routes};
-use crate::config::{BlockConfig, Config};
+use crate::config::Config;
 use crate::corefile::{Located, Problems};
-use crate::directive::{self, Engines, Predecessor, Startup};
+use crate::directive::{self, BlockSettings, Engines, Predecessor, Prometheus, Startup};
 use crate::metrics::RouteLabels;
 use crate::source::{Binding, ChangeWatch, Feed, Pool, ZoneFile};
 use crate::upstream::Forwarder;
@@ -27,7 +27,7 @@ pub struct Service {
 
 /// A server block, running.
 pub struct Block {
-    pub config: BlockConfig,
+    pub config: BlockSettings,
     pub engines: Engines,
     /// Each with the address that it is served on.
     pub routes: Vec<(SocketAddr, Arc<Route>)>,
@@ -64,7 +64,7 @@ impl Service {
         Ok(Self { routers: routers.map(Arc::new).collect(), blocks })
     }
 
-    fn predecessor(&self, new: &BlockConfig) -> Option<Predecessor<'_>> {
+    fn predecessor(&self, new: &BlockSettings) -> Option<Predecessor<'_>> {
         let keys: HashSet<_> = new.keys.iter().collect();
         let shares_a_key = |old: &&Block| old.config.keys.iter().any(|key| keys.contains(key));
         let mut candidates = self.blocks.iter().filter(shares_a_key);
@@ -109,7 +109,7 @@ impl Service {
 
 impl Block {
     fn start(
-        config: &BlockConfig,
+        config: &BlockSettings,
         predecessor: Option<Predecessor<'_>>,
         own_addresses: &[SocketAddr],
         pool: &mut Pool,
@@ -122,7 +122,7 @@ impl Block {
         let labels: Vec<_> =
             places.iter().map(|(at, zone)| labels(*at, zone.view().fqdn())).collect();
         let startup = Startup::new(config, &labels, predecessor, own_addresses, pool, runtime);
-        let (chain, engines) = startup.run(&config.directives)?;
+        let (chain, engines) = startup.run()?;
         let chain = Arc::new(chain);
         let routes =
             places.into_iter().zip(labels).enumerate().map(|(index, ((at, zone), labels))| {
@@ -167,7 +167,7 @@ fn router(address: SocketAddr, blocks: &[&Block]) -> Router {
     let routes = blocks.iter().flat_map(|block| &block.routes).filter(|(at, _)| *at == address);
     let routes = Routes::new(routes.map(|(_, route)| route.clone()).collect());
     let labels = labels(address, "dropped".into());
-    let is_counted = blocks.iter().any(|block| block.config.prometheus.is_some());
+    let is_counted = blocks.iter().any(|block| block.config.has::<Prometheus>());
     let chain = Arc::new(Chain {
         title: String::new(),
         stages: Vec::new(),

@@ -16,8 +16,8 @@ use tokio::time::{Instant, sleep};
 
 use super::*;
 use crate::corefile::Location;
-use crate::directive::testing::parsed;
 use crate::directive::{self, Forward};
+use crate::testing::parsed;
 use crate::wire::{Flags, Form, Protocol, Query, Question, Rcode, RecordType};
 
 /// Who asks, and how.

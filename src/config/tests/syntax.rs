@@ -1,12 +1,14 @@
 //! Words, blocks, the environment, snippets and imports.
 
+use crate::directive::BlockSettings;
 use testbed::scratch::Scratch;
 
 use super::*;
 use crate::corefile::quote;
 
-fn keys(blocks: &[BlockConfig]) -> Vec<String> {
-    let keys = |block: &BlockConfig| block.keys.iter().map(ToString::to_string).collect::<Vec<_>>();
+fn keys(blocks: &[BlockSettings]) -> Vec<String> {
+    let keys =
+        |block: &BlockSettings| block.keys.iter().map(ToString::to_string).collect::<Vec<_>>();
     blocks.iter().map(|block| keys(block).join(" ")).collect()
 }
 

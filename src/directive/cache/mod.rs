@@ -53,8 +53,7 @@ fn still_valid(old: Predecessor<'_>, block: &BlockSettings) -> Option<Arc<cache:
 
 /// Stands where CoreDNS has its cache, before the directives that answer for themselves.
 pub(super) fn cap_local_ttls(startup: &mut Startup<'_>) {
-    let has_local_answers =
-        startup.block.answering.iter().any(|it| !matches!(*it, "acl" | "forward"));
+    let has_local_answers = startup.block.answering().any(|it| !matches!(it, "acl" | "forward"));
     if let Some(settings) = startup.block.cache.as_ref().filter(|_| has_local_answers) {
         startup.add_handler(TtlCap(settings.clone()));
     }

@@ -3,7 +3,7 @@
 use super::Cache;
 use crate::cache::{Prefetch, Refresh, ServeStale, StoreSettings};
 use crate::corefile::Zones;
-use crate::directive::testing::*;
+use crate::testing::*;
 
 fn stale(window: f64, refresh: Refresh) -> ServeStale {
     ServeStale { window: seconds(window), refresh, ttl: 0, recheck: None }

@@ -39,9 +39,7 @@ impl Directive for Forward {
                 problems
                     .add(forward.at.warning(format!("nothing can reach this `forward`: {cause}")));
             }
-            for warning in validate::target_warnings(&forward.0, block) {
-                problems.add(forward.at.warning(warning));
-            }
+            validate::warn_of_targets(forward, block, problems);
         }
     }
 

@@ -4,7 +4,7 @@ use testbed::pki::Authority;
 use testbed::scratch::Scratch;
 
 use super::*;
-use crate::directive::testing::*;
+use crate::testing::*;
 use crate::upstream::{Selection, Transport};
 use crate::wire::Rcode;
 

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::{Forward, UNSET_CLUSTER_DNS};
-use crate::corefile::{Located, Zones, reaches};
+use crate::corefile::{Located, Problem, Problems, Zones, reaches};
 use crate::directive::BlockSettings;
 use crate::upstream::{Settings, Target};
 
@@ -32,21 +32,28 @@ pub(super) fn unreachable(
     Some(format!("the `forward` at {} takes all its names first", earlier.at))
 }
 
-pub(super) fn target_warnings(forward: &Settings, block: &BlockSettings) -> Vec<String> {
+pub(super) fn warn_of_targets(
+    Located { value: Forward(forward), at }: &Located<Forward>,
+    block: &BlockSettings,
+    problems: &mut Problems,
+) {
     let is_own = |address: SocketAddr| block.all_addresses().any(|own| reaches(address, own.value));
-    let targets = forward.targets.iter().filter_map(|target| match target {
-        Target::ResolvConf(path) if !path.exists() => {
-            Some(format!("{target} does not exist yet, so it names no upstream"))
-        }
-        Target::Address(address) if is_own(address.socket) => {
-            Some(format!("{target} is this block's own address, so queries would loop"))
-        }
-        // It is set in the pod, which is not where `check` runs.
-        Target::UnsetClusterDns => Some(UNSET_CLUSTER_DNS.into()),
-        _ => None,
-    });
-    let resolvers = forward.resolvers.iter().filter(|resolver| is_own(**resolver));
-    let resolvers = resolvers
-        .map(|it| format!("the `resolver` {it} is this block's own address, so it is not asked"));
-    targets.chain(resolvers).collect()
+    for target in &forward.targets {
+        problems.add(match target {
+            Target::ResolvConf(path) if !path.exists() => {
+                at.warning(format!("{target} does not exist yet, so it names no upstream"))
+            }
+            Target::Address(address) if is_own(address.socket) => {
+                let text = format!("{target} is this block's own address, so queries would loop");
+                Problem { loops_at: Some(address.socket), ..at.warning(text) }
+            }
+            // It is set in the pod, which is not where `check` runs.
+            Target::UnsetClusterDns => at.warning(UNSET_CLUSTER_DNS),
+            _ => continue,
+        });
+    }
+    for it in forward.resolvers.iter().filter(|resolver| is_own(**resolver)) {
+        let text = format!("the `resolver` {it} is this block's own address, so it is not asked");
+        problems.add(at.warning(text));
+    }
 }

@@ -32,11 +32,8 @@ impl Directive for Log {
 
     fn parse(node: &Node, _: &mut BlockSettings, problems: &mut Problems) -> Result<Self, Problem> {
         let mut classes = Vec::new();
-        node.each_option(problems, |option| {
+        node.each_option_named("class", problems, |option| {
             const USAGE: &str = "all|success|denial|error...";
-            if option.name() != "class" {
-                return Err(node.unknown_option(option, &["class"]));
-            }
             for word in option.at_least_one(USAGE)? {
                 classes.extend_from_slice(match word {
                     "all" => &[LogClass::Success, LogClass::Denial, LogClass::Error],
@@ -97,7 +94,7 @@ impl Observer for QueryLog {
 mod tests {
     use super::format::LogField;
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn options() {

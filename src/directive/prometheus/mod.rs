@@ -2,6 +2,7 @@
 
 mod queries;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use queries::QueryMetrics;
@@ -14,24 +15,18 @@ use crate::metrics::RouteLabels;
 use crate::wire::Query;
 
 #[derive(Debug, PartialEq)]
-pub struct Prometheus;
+pub struct Prometheus(pub SocketAddr);
 
 impl Directive for Prometheus {
     const NAME: &'static str = "prometheus";
 
-    fn parse(
-        node: &Node,
-        block: &mut BlockSettings,
-        problems: &mut Problems,
-    ) -> Result<Self, Problem> {
+    fn parse(node: &Node, _: &mut BlockSettings, problems: &mut Problems) -> Result<Self, Problem> {
         let mut warnings = Problems::default();
-        node.each_option(problems, |option| match option.name() {
-            "runtime_metrics" => option.flag().map(|_| warnings.add(option.no_effect())),
-            _ => Err(node.unknown_option(option, &["runtime_metrics"])),
+        node.each_option_named("runtime_metrics", problems, |option| {
+            option.flag().map(|_| warnings.add(option.no_effect()))
         });
         problems.add_all(warnings);
-        block.prometheus = Some(node.locate(node.http_address("localhost:9153")?));
-        Ok(Self)
+        node.http_address("localhost:9153").map(Self)
     }
 
     fn start(_: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
@@ -69,14 +64,14 @@ impl Observer for Counting {
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn settings() {
         #[rustfmt::skip]
 assert_settings(&[
-            ("prometheus", |it| it.prometheus.unwrap().value == address("127.0.0.1:9153")),
-            ("prometheus :9253", |it| it.prometheus.unwrap().value == address("[::]:9253")),
+            ("prometheus", |it| it.all::<super::Prometheus>()[0].0 == address("127.0.0.1:9153")),
+            ("prometheus :9253", |it| it.all::<super::Prometheus>()[0].0 == address("[::]:9253")),
         ]);
     }
 

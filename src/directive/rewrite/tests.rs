@@ -1,7 +1,7 @@
 //! What rules make of a name, and each error. The comparison with CoreDNS covers the replies.
 
 use super::*;
-use crate::directive::testing::*;
+use crate::testing::*;
 use crate::wire::{Rcode, Ttl};
 
 #[test]

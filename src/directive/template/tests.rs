@@ -1,7 +1,7 @@
 //! What is refused at load, and what expressions give. The comparison with CoreDNS covers the replies.
 
 use super::*;
-use crate::directive::testing::*;
+use crate::testing::*;
 
 #[test]
 fn options() {

@@ -1,13 +1,13 @@
-//! What the directives' table tests share: Corefile text in, settings or problems out.
+//! What the tests of Corefiles share: Corefile text in, settings or problems out.
 
 use std::fmt::Debug;
 use std::net::SocketAddr;
 pub use std::time::Duration;
 
-use super::{BlockSettings, Directive};
-use crate::config::{BlockConfig, Config, Context, Loaded};
+use crate::config::{Config, Context, Loaded};
 pub use crate::corefile::Severity;
 use crate::corefile::Zones;
+use crate::directive::{BlockSettings, Directive};
 use crate::wire::Name;
 
 pub fn load_as(text: &str, file: &str) -> Loaded {
@@ -33,13 +33,13 @@ pub fn in_block(directives: &str) -> String {
 }
 
 #[track_caller]
-pub fn blocks(text: &str) -> Vec<BlockConfig> {
+pub fn blocks(text: &str) -> Vec<BlockSettings> {
     let Loaded { config, problems, .. } = load(text);
     config.unwrap_or_else(|| panic!("{text}\n{problems:#?}")).blocks
 }
 
 #[track_caller]
-pub fn block(directives: &str) -> BlockConfig {
+pub fn block(directives: &str) -> BlockSettings {
     blocks(&in_block(directives)).remove(0)
 }
 
@@ -121,6 +121,6 @@ type Expectation = (&'static str, fn(BlockSettings) -> bool);
 #[track_caller]
 pub fn assert_settings(rows: &[Expectation]) {
     for (text, holds) in rows {
-        assert!(holds(block(text).settings), "{text}: {:#?}", block(text));
+        assert!(holds(block(text)), "{text}: {:#?}", block(text));
     }
 }
