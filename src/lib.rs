@@ -11,6 +11,7 @@ pub mod cli;
 pub mod config;
 pub mod corefile;
 pub mod crypto;
+mod daemon;
 pub mod directive;
 pub mod files;
 mod logging;

@@ -7,23 +7,38 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::task::JoinHandle;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use super::explain::explain;
 use super::http::{PAUSE_AFTER_ERROR, Sessions};
-use super::report::{Flushed, Request, Watch};
-use super::watch::MAX_WATCHERS;
-use super::{Instance, explain, inventory};
+use super::inventory::{self, ServedCounts};
+use super::report::{Flushed, Reloaded, Request, Watch};
+use super::watchers::{MAX_WATCHERS, Watchers};
+use crate::app::Instance;
 use crate::wire::RecordType;
 
 const MAX_REQUEST_SIZE: u64 = 4096;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Asks for a reload, and is where its result goes.
+pub type ReloadRequest = oneshot::Sender<Result<Reloaded, String>>;
+
+/// What the socket's sessions share.
+struct Control {
+    instance: Arc<Instance>,
+    reloads: mpsc::Sender<ReloadRequest>,
+    served_counts: Mutex<ServedCounts>,
+    watchers: Watchers,
+}
 
 fn user() -> u32 {
     rustix::process::geteuid().as_raw()
@@ -74,7 +89,13 @@ impl Drop for Socket {
 }
 
 /// Binds at once if it can. If not, the future keeps trying: in an upgrade the old server soon lets go.
-pub fn serve(path: PathBuf, instance: Arc<Instance>) -> impl Future<Output = ()> {
+pub fn serve(
+    path: PathBuf,
+    instance: Arc<Instance>,
+    reloads: mpsc::Sender<ReloadRequest>,
+) -> impl Future<Output = ()> {
+    let (served_counts, watchers) = Default::default();
+    let control = Arc::new(Control { instance, reloads, served_counts, watchers });
     let mut bound = Socket::bind(&path).inspect_err(|error| {
         warn!(
             "cannot open the control socket {}: {error}. DNS is served without it; see --control",
@@ -97,7 +118,7 @@ pub fn serve(path: PathBuf, instance: Arc<Instance>) -> impl Future<Output = ()>
                 Ok((stream, _))
                     if stream.peer_cred().is_ok_and(|peer| [0, user()].contains(&peer.uid())) =>
                 {
-                    let session = timeout(TIME_LIMIT, session(stream, instance.clone()));
+                    let session = timeout(TIME_LIMIT, control.clone().session(stream));
                     sessions.add(async move { drop(session.await) });
                 }
                 Ok(_) => {}
@@ -107,64 +128,59 @@ pub fn serve(path: PathBuf, instance: Arc<Instance>) -> impl Future<Output = ()>
     }
 }
 
-async fn session(mut stream: UnixStream, instance: Arc<Instance>) -> io::Result<()> {
-    let mut line = Vec::new();
-    BufReader::new(&mut stream).take(MAX_REQUEST_SIZE).read_until(b'\n', &mut line).await?;
-    let reply = match serde_json::from_slice(&line) {
-        Ok(Request::Watch(watch)) => {
-            return instance.watchers.start(
-                stream.into_std()?,
-                watch,
-                instance.running_kernel_cache().cloned(),
-            );
-        }
-        Ok(Request::Reload) => serde_json::to_vec_pretty(&instance.reload().await),
-        Ok(Request::Status) => {
-            encode_off_thread(Box::new(move || success(inventory::status(&instance)))).await?
-        }
-        Ok(Request::Records { zone }) => {
-            encode_off_thread(Box::new(move || {
-                let records = inventory::served_records(&instance.service.load_full(), zone.view());
-                serde_json::to_vec(&Ok::<_, ()>(records))
-            }))
-            .await?
-        }
-        Ok(Request::Explain { name, record_type, client, live }) => {
-            encode_off_thread(Box::new(move || {
-                let (service, record_type) =
-                    (instance.service.load_full(), RecordType(record_type));
-                let kernel_cache = instance.running_kernel_cache();
-                let live = live.then_some(&instance.environment.runtime);
-                success(explain::explain(&service, kernel_cache, &name, record_type, client, live))
-            }))
-            .await?
-        }
-        Ok(Request::Flush { zone }) => {
-            encode_off_thread(Box::new(move || {
-                let service = instance.service.load_full();
-                let in_pods = instance.running_kernel_cache().map_or(0, |it| it.flush(zone.view()));
+impl Control {
+    async fn session(self: Arc<Self>, mut stream: UnixStream) -> io::Result<()> {
+        let mut line = Vec::new();
+        BufReader::new(&mut stream).take(MAX_REQUEST_SIZE).read_until(b'\n', &mut line).await?;
+        let reply = match serde_json::from_slice(&line) {
+            Ok(Request::Watch(watch)) => {
+                let kernel_cache = self.instance.running_kernel_cache().cloned();
+                return self.watchers.start(stream.into_std()?, watch, kernel_cache);
+            }
+            Ok(Request::Reload) => serde_json::to_vec_pretty(&self.reload().await),
+            // Making a reply may read a million records, which must not hold up the probes on this thread.
+            Ok(request) => spawn_blocking(move || self.answer(request)).await?,
+            Err(error) => serde_json::to_vec(&Err::<(), _>(format!(
+                "not a request of at most {MAX_REQUEST_SIZE} bytes: {error}"
+            ))),
+        };
+        stream.write_all(&reply?).await
+    }
+
+    async fn reload(&self) -> Result<Reloaded, String> {
+        let (request, result) = oneshot::channel();
+        // If this fails the request is dropped, and so the wait fails too.
+        let _ = self.reloads.send(request).await;
+        result.await.unwrap_or_else(|_| Err("the server is shutting down".into()))
+    }
+
+    fn answer(&self, request: Request) -> serde_json::Result<Vec<u8>> {
+        let instance = &self.instance;
+        let (service, kernel_cache) =
+            (instance.service.load_full(), instance.running_kernel_cache());
+        match request {
+            Request::Status => success(inventory::status(instance, &self.served_counts)),
+            Request::Records { zone } => {
+                serde_json::to_vec(&Ok::<_, ()>(inventory::served_records(&service, zone.view())))
+            }
+            Request::Explain { name, record_type, client, live } => {
+                let (record_type, live) =
+                    (RecordType(record_type), live.then_some(&instance.environment.runtime));
+                success(explain(&service, kernel_cache, &name, record_type, client, live))
+            }
+            Request::Flush { zone } => {
+                let in_pods = kernel_cache.map_or(0, |it| it.flush(zone.view()));
                 let shared: usize = service.caches().map(|cache| cache.flush(zone.view())).sum();
                 success(Flushed { flushed: in_pods + shared })
-            }))
-            .await?
+            }
+            Request::Reload | Request::Watch(_) => unreachable!("the session serves these"),
         }
-        Err(error) => serde_json::to_vec(&Err::<(), _>(format!(
-            "not a request of at most {MAX_REQUEST_SIZE} bytes: {error}"
-        ))),
-    };
-    stream.write_all(&reply?).await
+    }
 }
-
-type Encoded = serde_json::Result<Vec<u8>>;
 
 /// Indented as for `--json`, so that the binary has one serializer for each type.
-fn success(reply: impl Serialize) -> Encoded {
+fn success(reply: impl Serialize) -> serde_json::Result<Vec<u8>> {
     serde_json::to_vec_pretty(&Ok::<_, ()>(reply))
-}
-
-/// Making a reply may read a million records, which must not hold up the probes on this thread.
-fn encode_off_thread(reply: Box<dyn FnOnce() -> Encoded + Send>) -> JoinHandle<Encoded> {
-    tokio::task::spawn_blocking(reply)
 }
 
 /// The client's side. An `Err` within is the server's refusal.

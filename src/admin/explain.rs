@@ -9,7 +9,7 @@ use std::time::Instant;
 use tokio::runtime::Handle;
 
 use super::report::{Explanation, LiveAnswer};
-use super::without_repeats;
+use crate::app::without_repeats;
 use crate::chain::{Arrival, Driver, Reply, Resolution, Route, Step, Trace};
 use crate::pipeline::{Router, Service};
 use crate::pods::PodCache;

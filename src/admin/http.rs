@@ -19,7 +19,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use super::{DEAD_WORKER, Instance, scrape};
+use super::scrape;
+use crate::app::{DEAD_WORKER, Instance};
 use crate::config::HttpRoute;
 use crate::logging::Escaped;
 

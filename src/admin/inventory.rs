@@ -1,12 +1,15 @@
 //! Lists what the server holds, for `status` and `records`.
 
 use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use super::Instance;
+use parking_lot::Mutex;
+
 use super::report::{
     CacheStatus, RecordReport, ServiceWatchStatus, SourceStatus, Status, UpstreamStatus,
 };
+use crate::app::Instance;
 use crate::cache::Kind;
 use crate::corefile::Severity;
 use crate::directive::Ready;
@@ -14,9 +17,8 @@ use crate::pipeline::Service;
 use crate::source::{Feed, age_seconds};
 use crate::upstream::Condition;
 use crate::wire::NameRef;
-use std::sync::atomic::Ordering::Relaxed;
 
-pub(super) fn status(instance: &Instance) -> Status {
+pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Status {
     let service = instance.service.load_full();
     // First, since it adds its replies to the caches' hits.
     let kernel_cache = instance.kernel_cache_status();
@@ -33,7 +35,7 @@ pub(super) fn status(instance: &Instance) -> Status {
         problems.iter().find(|problem| problem.severity == Severity::Error).map(Into::into)
     });
     let feeds = service.feeds();
-    let counts = instance.served_counts.lock().get(&service, &feeds);
+    let counts = counted.lock().get(&service, &feeds);
     let sources = feeds.iter().zip(counts).map(|(feed, records)| {
         let (snapshot, condition) = (feed.snapshot(), feed.condition());
         let zone_file = service.zone_files().find(|file| Arc::ptr_eq(&file.feed, feed));
@@ -78,7 +80,7 @@ pub(super) fn status(instance: &Instance) -> Status {
         unready,
         listening: service.routers.iter().map(|router| router.address).collect(),
         missing_addresses: missing.map(|(address, _)| address).collect(),
-        fallback: instance.hold.lock().cause().map(Into::into),
+        fallback: instance.lease.lock().cause().map(Into::into),
         reload_error,
         sources: sources.collect(),
         upstreams,
@@ -157,13 +159,8 @@ pub(super) fn served_records(service: &Service, zone: NameRef<'_>) -> Vec<Record
         list.extend(block.engines.zone_files.iter().flat_map(|source| source.records(is_wanted)));
     }
     list.sort_by_cached_key(|record| {
-        (
-            record.name.to_string(),
-            record.overridden,
-            record.address,
-            record.origin.clone(),
-            record.ttl,
-        )
+        let RecordReport { name, overridden, address, origin, ttl, .. } = record;
+        (name.to_string(), *overridden, *address, origin.clone(), *ttl)
     });
     // A second may end between two blocks.
     list.dedup_by(|later, first| {

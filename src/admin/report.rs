@@ -19,19 +19,9 @@ use crate::zone::SourceKind;
 #[serde(tag = "command", rename_all = "lowercase")]
 pub enum Request {
     Status,
-    Records {
-        zone: Name,
-    },
-    Explain {
-        name: Name,
-        record_type: u16,
-        client: IpAddr,
-        #[serde(default)]
-        live: bool,
-    },
-    Flush {
-        zone: Name,
-    },
+    Records { zone: Name },
+    Explain { name: Name, record_type: u16, client: IpAddr, live: bool },
+    Flush { zone: Name },
     Reload,
     Watch(Watch),
 }
@@ -100,10 +90,8 @@ pub struct Status {
     pub unready: Vec<String>,
     pub listening: Vec<SocketAddr>,
     /// Addresses that we listen on, but that no interface has.
-    #[serde(default)]
     pub missing_addresses: Vec<IpAddr>,
     /// Why pods' queries to our own addresses go to the cluster's DNS for now.
-    #[serde(default)]
     pub fallback: Option<String>,
     /// The first error of the Corefile, if a reload rejected it.
     pub reload_error: Option<ProblemReport>,
@@ -112,7 +100,6 @@ pub struct Status {
     pub caches: Vec<CacheStatus>,
     /// Absent without `--intercept` or `--kernel-cache`.
     pub kernel_cache: Option<KernelCacheStatus>,
-    #[serde(default)]
     pub service_watch: Option<ServiceWatchStatus>,
 }
 
@@ -121,12 +108,11 @@ pub struct SourceStatus {
     pub kind: SourceKind,
     pub source: String,
     /// For a zone file, which is read once for each zone that it is served as.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<Name>,
     /// As many as `records` lists.
     pub records: usize,
     /// All that the source has, within its directives' zones or not.
-    #[serde(default)]
     pub held: usize,
     pub skipped: usize,
     pub age_seconds: u64,
@@ -139,7 +125,6 @@ pub struct CacheStatus {
     pub block: String,
     pub entries: usize,
     pub bytes: usize,
-    #[serde(default)]
     pub last_minute: LookupCounts,
 }
 
@@ -160,10 +145,9 @@ pub struct Explanation {
     pub upstreams: Vec<UpstreamStatus>,
     pub notes: Vec<String>,
     /// What pods have in the kernel cache.
-    #[serde(default)]
     pub held: Vec<HeldAnswer>,
     /// With `--live`, for a name that takes an upstream.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub live: Option<LiveAnswer>,
 }
 

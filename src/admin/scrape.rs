@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Instant, SystemTime};
 
-use super::Instance;
+use crate::app::Instance;
 use crate::files::ORPHANED;
 use crate::metrics::{FLOODS, Family, Page};
 use crate::pipeline::{Block, Service};
@@ -33,7 +33,7 @@ pub(super) fn render(instance: &Instance) -> String {
         name: "sidecar_dns_fallen_back",
         help: "Whether pods' queries to our own address are left to the cluster's DNS.",
     };
-    page.gauge(family, &[], instance.hold.lock().cause().is_some().into());
+    page.gauge(family, &[], instance.lease.lock().cause().is_some().into());
     let family = Family {
         name: "sidecar_dns_reload_rejected",
         help: "Whether the Corefile was rejected, and an older one is in service.",

@@ -19,7 +19,7 @@ fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
-pub(super) fn describe(block: &Block) -> String {
+pub fn describe(block: &Block) -> String {
     let config = &block.config;
     let services = config.bind_services.iter().map(|it| format!("Service {}", it.value));
     let addresses = list(config.all_addresses().map(|it| it.value.to_string()).chain(services));

@@ -10,7 +10,7 @@ use futures_util::future::{OptionFuture, join_all};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use crate::admin::without_repeats;
+use super::without_repeats;
 use crate::chain::{Arrival, Driver, Plugin, Reply, Step, within};
 use crate::corefile::{Location, Problem};
 use crate::directive::plugin_name;

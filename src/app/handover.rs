@@ -11,8 +11,9 @@ use tokio::time::sleep;
 use tracing::info;
 
 use super::comparison::{shortfalls, upstream_names};
+use super::instance::LeaseState;
 use super::lease::{fallback_of, leased_routers};
-use crate::admin::{Hold, Instance, without_repeats};
+use super::{Instance, without_repeats};
 use crate::corefile::{Problems, reaches};
 use crate::node::probe;
 use crate::pipeline::{Router, Service};
@@ -26,7 +27,7 @@ const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(2);
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
 
 /// Returns once our addresses are free, or we can do what the server that shares them does.
-pub(super) async fn wait(instance: Arc<Instance>, intercepted: Intercepted) {
+pub async fn wait(instance: Arc<Instance>, intercepted: Intercepted) {
     let service = instance.service.load_full();
     let routers = intercepted.with_sockets(&service);
     let held = || routers.iter().find(|it| is_in_use(sockets::ensure_shareable(it.address)));
@@ -100,14 +101,14 @@ fn forwards_to_itself(service: &Service, router: &Router) -> Option<String> {
 }
 
 /// Refuses a Corefile for which we would have to let go of the addresses that we hold.
-pub(super) async fn check_reload(
+pub async fn check_reload(
     instance: &Instance,
     new: &Service,
     intercepted: &Intercepted,
 ) -> Result<(), Problems> {
     let routers = leased_routers(new, intercepted);
     let fallback = routers.first().and_then(|it| fallback_of(it.address, intercepted));
-    let Some(fallback) = fallback.filter(|_| *instance.hold.lock() == Hold::Held) else {
+    let Some(fallback) = fallback.filter(|_| *instance.lease.lock() == LeaseState::Held) else {
         return Ok(());
     };
     let found = shortfalls(new, &routers, PROBE_LIMIT, &instance.environment.runtime).await;

@@ -23,7 +23,7 @@ impl Intercept {
         self.addresses.is_empty() && self.service.is_none()
     }
 
-    pub(super) fn watch(&self, pool: &mut Pool) -> Intercepted {
+    pub fn watch(&self, pool: &mut Pool) -> Intercepted {
         let service = self.service.as_ref().map(|name| pool.service(name));
         Intercepted { given: self.addresses.clone(), service }
     }
@@ -55,12 +55,12 @@ impl Intercept {
 }
 
 /// Gives `bind service://` the addresses that are known so far.
-pub(super) fn bind(config: &Config, intercepted: &Intercepted) -> Config {
+pub fn bind(config: &Config, intercepted: &Intercepted) -> Config {
     let ips: Vec<_> = intercepted.addresses().iter().map(SocketAddr::ip).collect();
     config.with_service_addresses(&ips)
 }
 
-pub(super) fn announce(service: &Service, intercepted: &Intercepted) {
+pub fn announce(service: &Service, intercepted: &Intercepted) {
     for address in intercepted.addresses() {
         if !service.routers.iter().any(|router| overlap(router.address, address)) {
             info!("no block binds {address}, so pods' queries to it stay with CoreDNS");

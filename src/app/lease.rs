@@ -15,7 +15,8 @@ use tokio::time::sleep;
 use tracing::{error, info, warn};
 
 use super::comparison::{Shortfall, shortfalls};
-use crate::admin::{Hold, Instance, without_repeats};
+use super::instance::LeaseState;
+use super::{Instance, without_repeats};
 use crate::node::{self, Clients, DNS_PORT, LEASE_TIME, probe};
 use crate::pipeline::{Router, Service};
 use crate::pods::{Intercepted, Reach};
@@ -39,23 +40,23 @@ pub struct Lease {
 
 /// For each kind of client, why the fallback serves it better. Absent until the first check.
 #[derive(Clone, Default, PartialEq)]
-struct Verdict {
+struct Objections {
     node: Option<String>,
     pods: Option<String>,
 }
 
-type SharedVerdict = Arc<Mutex<Option<Verdict>>>;
+type SharedObjections = Arc<Mutex<Option<Objections>>>;
 
 impl Lease {
     pub fn start(instance: &Arc<Instance>, intercepted: &Intercepted) -> Self {
         if !leased_routers(&instance.service.load(), intercepted).is_empty() {
-            *instance.hold.lock() = Hold::Undecided;
+            *instance.lease.lock() = LeaseState::Undecided;
         }
-        let (runtime, verdict) = (&instance.environment.runtime, SharedVerdict::default());
+        let (runtime, objections) = (&instance.environment.runtime, SharedObjections::default());
         // On the runtime that forwards, so that it cannot vouch for one that is stuck.
         let tasks = [
-            runtime.spawn(renew(instance.clone(), intercepted.clone(), verdict.clone())),
-            runtime.spawn(judge(instance.clone(), intercepted.clone(), verdict)),
+            runtime.spawn(renew(instance.clone(), intercepted.clone(), objections.clone())),
+            runtime.spawn(judge(instance.clone(), intercepted.clone(), objections)),
         ];
         Self { tasks, instance: instance.clone() }
     }
@@ -63,7 +64,7 @@ impl Lease {
     /// Returns once no more queries come by our lease.
     pub async fn give_up(self) {
         self.tasks.iter().for_each(JoinHandle::abort);
-        if *self.instance.hold.lock() != Hold::Needless {
+        if *self.instance.lease.lock() != LeaseState::Needless {
             sleep(LEASE_TIME + TICK).await;
         }
     }
@@ -82,7 +83,7 @@ pub fn fallback_of(address: SocketAddr, intercepted: &Intercepted) -> Option<Soc
     all.iter().find(|it| it.is_ipv4() == address.is_ipv4()).or(all.first()).copied()
 }
 
-async fn renew(instance: Arc<Instance>, intercepted: Intercepted, verdict: SharedVerdict) {
+async fn renew(instance: Arc<Instance>, intercepted: Intercepted, objections: SharedObjections) {
     let (mut addresses, mut sockets, mut stuck_ticks) = (Vec::new(), Vec::new(), 0);
     for tick in 0u32.. {
         if tick % TICKS_PER_LOOK == 0 || sockets.len() < addresses.len() {
@@ -96,9 +97,9 @@ async fn renew(instance: Arc<Instance>, intercepted: Intercepted, verdict: Share
             error!("a DNS worker is stuck, so the health probe now fails");
             instance.environment.has_lost_worker.store(true, Relaxed);
         }
-        let verdict = verdict.lock().clone().filter(|_| stuck_ticks == 0);
-        renew_for(verdict.as_ref(), &sockets);
-        let is_held = verdict.is_some_and(|it| it.pods.is_none());
+        let objections = objections.lock().clone().filter(|_| stuck_ticks == 0);
+        renew_for(objections.as_ref(), &sockets);
+        let is_held = objections.is_some_and(|it| it.pods.is_none());
         if let Some(kernel_cache) = instance.running_kernel_cache() {
             kernel_cache.set_fallen_back(if is_held { &[] } else { &addresses });
         }
@@ -106,28 +107,28 @@ async fn renew(instance: Arc<Instance>, intercepted: Intercepted, verdict: Share
     }
 }
 
-fn renew_for(verdict: Option<&Verdict>, sockets: &[UdpSocket]) {
-    let Some(Verdict { node, pods }) = verdict else { return };
+fn renew_for(objections: Option<&Objections>, sockets: &[UdpSocket]) {
+    let Some(Objections { node, pods }) = objections else { return };
     for (clients, _) in Clients::ALL.into_iter().zip([node, pods]).filter(|it| it.1.is_none()) {
         sockets.iter().for_each(|socket| clients.renew_lease(socket));
     }
 }
 
-async fn judge(instance: Arc<Instance>, intercepted: Intercepted, shared: SharedVerdict) {
+async fn judge(instance: Arc<Instance>, intercepted: Intercepted, shared: SharedObjections) {
     loop {
         let service = instance.service.load_full();
         let routers = leased_routers(&service, &intercepted);
         let (sources, last) = (instance.unready_sources(false), shared.lock().clone());
         let is_held = last.as_ref().is_some_and(|it| it.pods.is_none());
-        let verdict = check(&instance, &service, &routers, &intercepted, is_held).await;
-        *shared.lock() = Some(verdict.clone());
+        let objections = check(&instance, &service, &routers, &intercepted, is_held).await;
+        *shared.lock() = Some(objections.clone());
         // Nobody is told before the rules know.
-        sleep(if last.as_ref() == Some(&verdict) { Duration::ZERO } else { 2 * TICK }).await;
-        announce(&instance, &routers, verdict.pods.as_deref());
+        sleep(if last.as_ref() == Some(&objections) { Duration::ZERO } else { 2 * TICK }).await;
+        announce(&instance, &routers, objections.pods.as_deref());
 
         let (checked, mut stall) = (Instant::now(), Stall::default());
-        let pause = if verdict.pods.is_none() { PAUSE_WHILE_HELD } else { PAUSE_WHILE_RELEASED };
-        let mut has_doubt = verdict != Verdict::default();
+        let pause = if objections.pods.is_none() { PAUSE_WHILE_HELD } else { PAUSE_WHILE_RELEASED };
+        let mut has_doubt = objections != Objections::default();
         while !(has_doubt && checked.elapsed() >= pause) {
             has_doubt |= stall.has_begun(&routers);
             sleep(TICK).await;
@@ -146,10 +147,10 @@ async fn check(
     routers: &[Arc<Router>],
     intercepted: &Intercepted,
     is_held: bool,
-) -> Verdict {
+) -> Objections {
     let [our_limit, their_limit] = if is_held { LIMITS_WHILE_HELD } else { LIMITS_WHILE_RELEASED };
     let Some(fallback) = routers.first().and_then(|it| fallback_of(it.address, intercepted)) else {
-        return Verdict::default();
+        return Objections::default();
     };
     let unread = instance.unready_sources(false);
     let found = shortfalls(service, routers, our_limit, &instance.environment.runtime).await;
@@ -173,22 +174,22 @@ async fn check(
     // While no pod has asked, one that does gets our own names from the kernel cache.
     let serves_pods = reach == Some(Reach::Answered) || reach == Some(Reach::Unknown) && !is_held;
     let pods = cluster.filter(|_| serves_pods).map(|it| it.problem().to_string());
-    Verdict { pods: node.clone().or(pods), node }
+    Objections { pods: node.clone().or(pods), node }
 }
 
 fn announce(instance: &Instance, routers: &[Arc<Router>], cause: Option<&str>) {
     let addresses: Vec<_> = routers.iter().map(|it| it.address.to_string()).collect();
     let addresses = addresses.join(" and ");
-    let hold = match cause {
-        _ if routers.is_empty() => Hold::Needless,
-        Some(cause) => Hold::Released(format!(
+    let state = match cause {
+        _ if routers.is_empty() => LeaseState::Needless,
+        Some(cause) => LeaseState::Released(format!(
             "leaving the queries for {addresses} to CoreDNS for now: {cause}"
         )),
-        None => Hold::Held,
+        None => LeaseState::Held,
     };
-    match (std::mem::replace(&mut *instance.hold.lock(), hold.clone()), &hold) {
-        (before, Hold::Released(line)) if before != hold => warn!("{line}"),
-        (Hold::Released(_), Hold::Held) => info!("taking the queries for {addresses}"),
+    match (std::mem::replace(&mut *instance.lease.lock(), state.clone()), &state) {
+        (before, LeaseState::Released(line)) if before != state => warn!("{line}"),
+        (LeaseState::Released(_), LeaseState::Held) => info!("taking the queries for {addresses}"),
         _ => {}
     }
 }
@@ -197,11 +198,11 @@ fn announce(instance: &Instance, routers: &[Arc<Router>], cause: Option<&str>) {
 #[derive(Default)]
 struct Stall {
     /// For each route, at the last two looks.
-    history: Vec<[Counts; 2]>,
+    history: Vec<[MissCounts; 2]>,
 }
 
 #[derive(Clone, Copy)]
-struct Counts {
+struct MissCounts {
     started: u64,
     failed: u64,
 }
@@ -211,7 +212,7 @@ impl Stall {
         let mut has_begun = false;
         for (index, route) in routers.iter().flat_map(|it| it.routes.all()).enumerate() {
             let misses = &route.misses;
-            let now = Counts {
+            let now = MissCounts {
                 started: misses.started.load(Relaxed),
                 failed: misses.failed.load(Relaxed),
             };

@@ -5,7 +5,8 @@ use hickory_proto::rr::rdata::{A, CNAME, NS, NULL, SOA};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 
 use super::*;
-use crate::directive::{self, testing::parsed};
+use crate::directive;
+use crate::testing::parsed;
 use crate::wire::{Form, Query, parse_reply};
 
 fn cache(options: &str) -> Cache {

@@ -11,10 +11,10 @@ use super::flags::Flags;
 use super::privilege::{self, CapabilitySet};
 use super::{Failure, Output, intercept, kernel_cache};
 use crate::admin::control;
-use crate::app::StartError;
 use crate::config::{Config, Context};
+use crate::daemon::StartError;
 use crate::pods::attach::Selection;
-use crate::{app, directive, logging, sys};
+use crate::{daemon, directive, logging, sys};
 
 #[derive(Args)]
 #[group(skip)]
@@ -107,7 +107,7 @@ impl Serve {
         logging::start(self.log_format);
         logging::problems(&loaded.problems);
         let control = self.control.unwrap_or_else(control::default_path);
-        let options = app::Options {
+        let options = daemon::Options {
             corefile,
             default_port,
             control,
@@ -121,7 +121,7 @@ impl Serve {
                 StartError::Directives(problems) => logging::problems(problems),
                 _ => error!("{cause}"),
             };
-            app::run(config, options).inspect_err(log).is_ok()
+            daemon::run(config, options).inspect_err(log).is_ok()
         });
         logging::flush();
         Ok(Output { text: String::new(), success })

@@ -152,9 +152,9 @@ pub struct QueryReport {
     pub upstream: Option<SocketAddr>,
     pub duration_ms: f64,
     /// `NAMESPACE/NAME`. The command looks it up, since the server may not read that.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<Vec<String>>,
 }
 

@@ -32,7 +32,6 @@ pub struct TopReport {
     pub clients: Vec<Figures>,
     pub names: Vec<Figures>,
     /// Suffixes with many new names. Only the first query for each name counts.
-    #[serde(default)]
     pub floods: Vec<Figures>,
     pub failing: Vec<Figures>,
     pub slowest: Vec<Figures>,

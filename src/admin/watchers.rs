@@ -51,43 +51,39 @@ fn serve(
     watch: Watch,
     kernel_cache: Option<&Arc<PodCache>>,
 ) -> io::Result<()> {
-    let mut out = Lines(BufWriter::new(stream));
+    let mut out = BufWriter::new(stream);
     match watch {
         Watch::Top { filter, span, repeats } => {
             let reader = Reader::new(stream, filter, kernel_cache);
             loop {
-                out.send(Some(reader.summarize(span)?))?;
+                send(&mut out, Some(reader.summarize(span)?))?;
                 if !repeats {
                     break;
                 }
-                out.0.flush()?;
+                out.flush()?;
             }
         }
         Watch::Tail { filter, span } => {
             let reader = Reader::new(stream, filter, kernel_cache);
             reader.read_for(span.unwrap_or(Duration::MAX), |events| {
                 for Seen { event, answer } in events {
-                    out.send(Some(TailLine::Query(event.report(answer).into())))?;
+                    send(&mut out, Some(TailLine::Query(event.report(answer).into())))?;
                 }
                 if let dropped @ 1.. = reader.subscription.take_dropped() {
-                    out.send(Some(TailLine::Gap { dropped }))?;
+                    send(&mut out, Some(TailLine::Gap { dropped }))?;
                 }
-                out.0.flush()
+                out.flush()
             })?;
         }
     }
-    out.send(None::<()>)?;
-    out.0.flush()
+    send(&mut out, None::<()>)?;
+    out.flush()
 }
 
-struct Lines<'a>(BufWriter<&'a UnixStream>);
-
-impl Lines<'_> {
-    /// `None` tells the end of the span from a lost connection.
-    fn send(&mut self, message: Option<impl Serialize>) -> io::Result<()> {
-        self.0.write_all(&serde_json::to_vec(&Ok::<_, ()>(message))?)?;
-        self.0.write_all(b"\n")
-    }
+/// `None` tells the end of the span from a lost connection.
+fn send(out: &mut impl Write, message: Option<impl Serialize>) -> io::Result<()> {
+    out.write_all(&serde_json::to_vec(&Ok::<_, ()>(message))?)?;
+    out.write_all(b"\n")
 }
 
 struct Reader<'a> {

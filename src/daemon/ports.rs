@@ -6,8 +6,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::cpu_count;
-use crate::admin::Instance;
 use crate::admin::http::HttpServer;
+use crate::app::Instance;
 use crate::config::{Config, HttpRoute};
 use crate::corefile::{Located, Location, Problem, overlap};
 use crate::directive::Multisocket;

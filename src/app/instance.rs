@@ -1,0 +1,152 @@
+//! What the process knows of itself, across reloads.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+use super::without_repeats;
+use crate::cache::Lookups;
+use crate::corefile::Problems;
+use crate::node::AddressMonitor;
+use crate::pipeline::Service;
+use crate::pods::{KernelCacheStatus, PodCache};
+use crate::server::Environment;
+
+pub const DEAD_WORKER: &str = "a DNS worker has died";
+
+/// Whether pods' queries to our own addresses come to us, where those have a fallback.
+#[derive(Clone, Default, PartialEq)]
+pub enum LeaseState {
+    /// They have none, or we have no such address.
+    #[default]
+    Needless,
+    Undecided,
+    Held,
+    /// With the cause.
+    Released(String),
+}
+
+impl LeaseState {
+    pub fn cause(&self) -> Option<&str> {
+        if let Self::Released(cause) = self { Some(cause) } else { None }
+    }
+}
+
+pub struct Instance {
+    pub service: ArcSwap<Service>,
+    pub environment: Arc<Environment>,
+    pub is_draining: AtomicBool,
+    /// Why we are not listening yet.
+    pub waiting: Mutex<Option<String>>,
+    /// Why the Corefile is not the one in service.
+    pub rejected_reload: Mutex<Option<Problems>>,
+    pub addresses: Arc<AddressMonitor>,
+    pub lease: Mutex<LeaseState>,
+    /// Whether we serve with `--intercept`.
+    pub is_intercepting: AtomicBool,
+    /// Empty unless it was asked for. The error is why it is off.
+    pub kernel_cache: OnceLock<Result<Arc<PodCache>, String>>,
+    pub started: Instant,
+}
+
+impl Instance {
+    pub fn new(environment: Arc<Environment>) -> Arc<Self> {
+        Arc::new(Self {
+            service: ArcSwap::default(),
+            environment,
+            is_draining: false.into(),
+            waiting: Mutex::default(),
+            rejected_reload: Mutex::default(),
+            addresses: Arc::default(),
+            lease: Mutex::default(),
+            is_intercepting: false.into(),
+            kernel_cache: OnceLock::new(),
+            started: Instant::now(),
+        })
+    }
+
+    /// Depends on nothing outside the process: a restart would not cure that.
+    pub fn is_alive(&self) -> bool {
+        !self.environment.has_lost_worker.load(Ordering::Relaxed)
+    }
+
+    /// Keeps each cache's hits of the last minute, for `status`.
+    pub async fn sample_caches(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Lookups::SAMPLE_INTERVAL).await;
+            if let Some(kernel_cache) = self.running_kernel_cache() {
+                kernel_cache.count_hits();
+            }
+            let service = self.service.load();
+            service.caches().for_each(|cache| cache.lookups.sample(Instant::now()));
+        }
+    }
+
+    pub fn running_kernel_cache(&self) -> Option<&Arc<PodCache>> {
+        self.kernel_cache.get()?.as_ref().ok()
+    }
+
+    pub fn kernel_cache_status(&self) -> Option<KernelCacheStatus> {
+        Some(match self.kernel_cache.get()? {
+            Ok(kernel_cache) => kernel_cache.status(),
+            Err(cause) => {
+                KernelCacheStatus { trouble: Some(cause.to_string()), ..Default::default() }
+            }
+        })
+    }
+
+    /// What keeps us from being ready. With `in_sync`, that includes a source whose records may be out of date.
+    pub fn unready(&self, in_sync: bool) -> Vec<String> {
+        let mut causes = Vec::new();
+        if self.is_draining.load(Ordering::Relaxed) {
+            causes.push("shutting down".to_owned());
+        }
+        if !self.is_alive() {
+            causes.push(DEAD_WORKER.to_owned());
+        }
+        causes.extend(self.running_kernel_cache().and_then(|it| it.unready()));
+        if *self.lease.lock() == LeaseState::Undecided {
+            causes.push("forwarding has not been checked yet".to_owned());
+        }
+        causes.extend(self.unready_sources(in_sync));
+        causes
+    }
+
+    pub fn unready_sources(&self, in_sync: bool) -> Vec<String> {
+        let (service, mut causes) = (self.service.load(), Vec::new());
+        let tables = service.bindings().map(|binding| (binding.feed(), binding.has_started()));
+        let zones = service.zone_files().map(|source| (&source.feed, source.zone().is_some()));
+        for (feed, has_started) in tables.chain(zones) {
+            let trouble = feed.condition().trouble;
+            if !has_started || in_sync && trouble.is_some() {
+                let cause =
+                    trouble.map_or_else(|| "not read whole yet".into(), |trouble| trouble.cause);
+                causes.push(format!("{} {}: {cause}", feed.kind.as_str(), feed.label));
+            }
+        }
+        without_repeats(causes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_dead_worker_fails_liveness_and_a_finished_one_does_not() {
+        let instance = Instance::new(Environment::new(tokio::runtime::Handle::current()));
+        instance.environment.liveness_guard().finished();
+        assert!(instance.is_alive());
+        let guard = instance.environment.liveness_guard();
+        let worker = std::thread::spawn(move || {
+            let _guard = guard;
+            std::panic::resume_unwind(Box::new(()));
+        });
+        assert!(worker.join().is_err());
+        assert!(!instance.is_alive());
+        assert_eq!(instance.unready(false), ["a DNS worker has died"]);
+    }
+}

@@ -1,0 +1,407 @@
+//! The serving process: start, reload and drain.
+
+mod ports;
+mod signals;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use parking_lot::Mutex;
+use ports::Ports;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signals::{Action, Signals};
+use tokio::runtime::Builder;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tracing::{error, info, warn};
+
+use crate::admin::control::{self, ReloadRequest};
+use crate::admin::report::Reloaded;
+use crate::app::{Instance, Intercept, Lease, banner, handover, intercept, local_names};
+use crate::config::{Config, Context};
+use crate::corefile::{Problem, Problems};
+use crate::directive::{Debug, Reload};
+use crate::logging;
+use crate::metrics::GLOBAL;
+use crate::pipeline::Service;
+use crate::pods::{Intercepted, Loaded, PodCache};
+use crate::server::Environment;
+use crate::source::Pool;
+use crate::sys;
+
+/// Longer than a forwarded query can take with the default timeouts.
+const DRAIN_LIMIT: Duration = Duration::from_secs(7);
+/// Beyond this, more threads would cost memory on large nodes and find nothing to do.
+const MAX_RUNTIME_THREADS: usize = 4;
+const TRIM_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Options {
+    /// Absent if the configuration came from flags, which cannot change.
+    pub corefile: Option<PathBuf>,
+    pub default_port: u16,
+    pub control: PathBuf,
+    pub pidfile: Option<PathBuf>,
+    pub quiet: bool,
+    pub intercept: Intercept,
+    /// Absent unless it was asked for. The error is why it is off.
+    pub kernel_cache: Option<Result<Loaded, String>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Listen(#[from] Problem),
+    #[error("the Corefile cannot be served")]
+    Directives(Problems),
+    #[error("{0}")]
+    Intercept(String),
+    #[error("cannot write the pid file {0}: {1}")]
+    Pidfile(PathBuf, io::Error),
+    #[error("cannot start: {0}")]
+    System(#[from] io::Error),
+}
+
+/// As many as the CPU quota and affinity allow.
+fn cpu_count() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Serves until a signal says to stop.
+pub fn run(config: Config, options: Options) -> Result<(), StartError> {
+    let most_files = getrlimit(Resource::Nofile).maximum;
+    // If this is refused, the connection cap adapts to the limit that we have.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
+
+    // Two runtimes, so that neither a relist nor a scrape can delay a query, nor a flood of queries a probe.
+    let threads = cpu_count().min(MAX_RUNTIME_THREADS);
+    let data = Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name("dns")
+        .enable_all()
+        .build()?;
+    let control = Builder::new_current_thread().thread_name("control").enable_all().build()?;
+    let instance = Instance::new(Environment::new(data.handle().clone()));
+    control.spawn(instance.clone().sample_caches());
+    control.spawn(return_free_memory());
+    let result =
+        control.block_on(Box::pin(async { Daemon::start(config, options, instance)?.run().await }));
+    // Whatever still runs, such as a credential plugin that hangs, must not keep us.
+    control.shutdown_background();
+    data.shutdown_background();
+    result
+}
+
+/// Without this, the process would stay as large as its worst flood made it.
+async fn return_free_memory() {
+    loop {
+        sleep(TRIM_INTERVAL).await;
+        sys::trim_heap();
+    }
+}
+
+struct Daemon {
+    options: Options,
+    /// As it is written.
+    config: Config,
+    /// With the addresses of the intercepted Service.
+    bound: Config,
+    intercepted: Intercepted,
+    instance: Arc<Instance>,
+    pool: Arc<Mutex<Pool>>,
+    ports: Ports,
+    /// Present until we listen. It ends when we would serve as well as the server that has the queries.
+    handover: Option<JoinHandle<()>>,
+    lease: Option<Lease>,
+    control: Option<JoinHandle<()>>,
+    signals: Signals,
+    reloads: mpsc::Receiver<ReloadRequest>,
+    /// For the control socket.
+    reload_sender: mpsc::Sender<ReloadRequest>,
+}
+
+impl Daemon {
+    /// Starts the sources and upstreams, and binds nothing yet.
+    fn start(
+        config: Config,
+        mut options: Options,
+        instance: Arc<Instance>,
+    ) -> Result<Self, StartError> {
+        let signals = Signals::catch()?;
+        let mut pool = Pool::new(local_names::local_names(&instance));
+        let intercepted = options.intercept.watch(&mut pool);
+        if let Some(loaded) = options.kernel_cache.take() {
+            let started = match loaded {
+                Ok(it) => Ok(PodCache::start(it, intercepted.clone(), &instance.environment)?),
+                Err(cause) => {
+                    warn!("the kernel cache is off: {cause}; queries go their way without it");
+                    Err(cause)
+                }
+            };
+            instance.kernel_cache.get_or_init(|| started);
+        }
+        let bound = intercept::bind(&config, &intercepted);
+        let service =
+            Service::start(&bound, &mut pool, &Service::default(), &instance.environment.runtime)
+                .map_err(StartError::Directives)?;
+        instance.service.store(Arc::new(service));
+        let (reload_sender, reloads) = mpsc::channel(1);
+        Ok(Self {
+            ports: Ports::default(),
+            handover: None,
+            lease: None,
+            bound,
+            intercepted,
+            control: None,
+            options,
+            config,
+            instance,
+            pool: Arc::new(Mutex::new(pool)),
+            signals,
+            reloads,
+            reload_sender,
+        })
+    }
+
+    async fn run(mut self) -> Result<(), StartError> {
+        let result = self.serve().await;
+        if let Some(kernel_cache) = self.instance.running_kernel_cache() {
+            kernel_cache.detach().await;
+        }
+        if let Some(control) = self.control {
+            control.abort();
+            // Only once the task has ended is its socket file gone.
+            let _ = control.await;
+        }
+        if let Some(path) = &self.options.pidfile {
+            // A successor may have written its own.
+            if std::fs::read_to_string(path)
+                .is_ok_and(|pid| pid.trim() == std::process::id().to_string())
+            {
+                let _ = std::fs::remove_file(path);
+            }
+        }
+        result
+    }
+
+    async fn serve(&mut self) -> Result<(), StartError> {
+        if self.config.shares_ports() || !self.intercepted.is_empty() {
+            // The wait may be long, and `status` says why.
+            *self.instance.waiting.lock() = Some("not listening yet".into());
+            self.open_control_socket();
+            self.start_handover();
+        } else {
+            self.listen()?;
+        }
+        let mut service_changes = self.intercepted.service.as_ref().map(|it| it.subscribe());
+        // It may have been read already.
+        service_changes.iter_mut().for_each(|changes| changes.mark_changed());
+        loop {
+            let is_requested = tokio::select! {
+                Some(_) = OptionFuture::from(self.handover.as_mut()) => {
+                    self.listen()?;
+                    continue;
+                }
+                Some(Ok(())) = OptionFuture::from(service_changes.as_mut().map(|it| it.changed())) => {
+                    self.follow_service().await?;
+                    continue;
+                }
+                action = self.signals.next() => match action {
+                    Action::Stop => break,
+                    Action::Reload => true,
+                },
+                Some(request) = self.reloads.recv() => {
+                    // The command may have been interrupted meanwhile.
+                    let _ = request.send(self.reload(true).await);
+                    continue;
+                }
+                () = next_poll(self.config.reload()) => false,
+            };
+            if let Err(refusal) = self.reload(is_requested).await {
+                info!("{refusal}");
+            }
+        }
+        if self.handover.is_none() {
+            self.drain().await;
+        }
+        Ok(())
+    }
+
+    fn start_handover(&mut self) {
+        let wait = handover::wait(self.instance.clone(), self.intercepted.clone());
+        self.handover.replace(tokio::spawn(wait)).inspect(JoinHandle::abort);
+    }
+
+    async fn follow_service(&mut self) -> Result<(), StartError> {
+        if let Some(mistake) = self.intercepted.mistake() {
+            if self.handover.is_none() {
+                self.close().await;
+            }
+            return Err(StartError::Intercept(mistake));
+        }
+        let bound = intercept::bind(&self.config, &self.intercepted);
+        if bound != self.bound {
+            match self.replace(self.config.clone()).await {
+                Ok(()) if self.handover.is_none() => self.announce(),
+                Ok(()) => {}
+                Err(problems) => logging::problems(&problems),
+            }
+        } else if self.handover.is_none() {
+            // A block may bind an address that only now is known to be the Service's.
+            self.open_ports()?;
+        }
+        Ok(())
+    }
+
+    fn open_control_socket(&mut self) {
+        if self.control.is_none() {
+            let (path, reloads) = (self.options.control.clone(), self.reload_sender.clone());
+            self.control = Some(tokio::spawn(control::serve(path, self.instance.clone(), reloads)));
+        }
+    }
+
+    fn open_ports(&mut self) -> Result<(), Problem> {
+        let service = self.instance.service.load();
+        self.ports.open(&self.bound, &service, &self.intercepted, &self.instance)
+    }
+
+    fn listen(&mut self) -> Result<(), StartError> {
+        self.open_ports()?;
+        self.handover = None;
+        if !self.intercepted.is_empty() {
+            self.instance.is_intercepting.store(true, Ordering::Relaxed);
+            self.lease = Some(Lease::start(&self.instance, &self.intercepted));
+        }
+        self.announce();
+        *self.instance.waiting.lock() = None;
+        if let Some(path) = &self.options.pidfile {
+            std::fs::write(path, format!("{}\n", std::process::id()))
+                .map_err(|error| StartError::Pidfile(path.clone(), error))?;
+        }
+        self.open_control_socket();
+        Ok(())
+    }
+
+    /// Tells the log, the kernel cache, the loop guards and the address monitor that a configuration is listening.
+    fn announce(&self) {
+        logging::set_debug(self.config.blocks.iter().any(|block| block.has::<Debug>()));
+        let service = self.instance.service.load_full();
+        self.instance.running_kernel_cache().inspect(|it| it.serve(service.clone()));
+        service.forwarders().for_each(|forwarder| forwarder.check_for_loops());
+        let routers = self.intercepted.with_sockets(&service);
+        self.instance.addresses.follow(routers.iter().map(|router| router.address.ip()));
+        if !self.options.quiet {
+            service.blocks.iter().for_each(|block| info!("{}", banner::describe(block)));
+            intercept::announce(&service, &self.intercepted);
+        }
+    }
+
+    /// A signal or a command (`is_requested`) always reloads. A poll does so only if the Corefile has changed.
+    async fn reload(&mut self, is_requested: bool) -> Result<Reloaded, String> {
+        let path = self.options.corefile.as_ref().ok_or(
+            "nothing to reload: the configuration comes from flags, and its files are watched",
+        )?;
+        let loaded = Config::from_file(path, &Context::of_process(self.options.default_port));
+        let loaded = self.options.intercept.review(loaded);
+        let mut problems = loaded.problems;
+        if let Some(config) = loaded.config {
+            let changed = config != self.config;
+            if !is_requested && !changed {
+                *self.instance.rejected_reload.lock() = None;
+                return Ok(Reloaded::kept(&problems));
+            }
+            match self.replace(config).await {
+                Ok(()) => {
+                    *self.instance.rejected_reload.lock() = None;
+                    GLOBAL.reloads.inc();
+                    logging::problems(&problems);
+                    if self.handover.is_none() {
+                        self.announce();
+                    }
+                    info!("reloaded the Corefile");
+                    return Ok(Reloaded::applied(&problems, changed));
+                }
+                Err(found) => problems.add_all(found),
+            }
+        }
+        let before = self.instance.rejected_reload.lock().replace(problems.clone());
+        // A poll does not say the same again.
+        if before.is_none_or(|before| is_requested || before != problems) {
+            GLOBAL.failed_reloads.inc();
+            logging::problems(&problems);
+            error!("the Corefile was not reloaded; the old configuration stays in service");
+        }
+        Ok(Reloaded::kept(&problems))
+    }
+
+    async fn replace(&mut self, config: Config) -> Result<(), Problems> {
+        let bound = intercept::bind(&config, &self.intercepted);
+        let (pool, instance, wanted) = (self.pool.clone(), self.instance.clone(), bound.clone());
+        // A large hosts file takes a while, and the probes run on this thread.
+        let building = tokio::task::spawn_blocking(move || {
+            Service::start(
+                &wanted,
+                &mut pool.lock(),
+                &instance.service.load_full(),
+                &instance.environment.runtime,
+            )
+        });
+        let service =
+            building.await.map_err(|panic| config.blocks[0].at.error(panic.to_string()))??;
+        if self.handover.is_none() {
+            if config != self.config {
+                handover::check_reload(&self.instance, &service, &self.intercepted).await?;
+            }
+            self.ports.open(&bound, &service, &self.intercepted, &self.instance)?;
+        }
+        self.instance.service.store(Arc::new(service));
+        (self.config, self.bound) = (config, bound);
+        if self.handover.is_some() {
+            self.start_handover();
+        }
+        Ok(())
+    }
+
+    /// A second signal cuts a step short.
+    async fn drain(&mut self) {
+        self.instance.is_draining.store(true, Ordering::Relaxed);
+        self.reloads.close();
+        while self.reloads.try_recv().is_ok() {}
+        let lameduck = self.config.lameduck();
+        if !lameduck.is_zero() {
+            info!("not ready from now on; still serving for the lameduck of {lameduck:?}");
+            let _ = timeout(lameduck, self.signals.stop()).await;
+        }
+        self.close().await;
+    }
+
+    async fn close(&mut self) {
+        if let Some(lease) = self.lease.take() {
+            lease.give_up().await;
+        }
+        if let Some(kernel_cache) = self.instance.running_kernel_cache() {
+            kernel_cache.stop_taking().await;
+        }
+        self.ports.close_dns();
+        let in_flight = &self.instance.environment.in_flight;
+        in_flight.close();
+        tokio::select! {
+            () = in_flight.wait() => info!("stopped"),
+            _ = timeout(DRAIN_LIMIT, self.signals.stop()) => warn!("stopped with queries still in flight"),
+        }
+    }
+}
+
+async fn next_poll(reload: Option<Reload>) {
+    match reload {
+        // The jitter keeps the pods of one ConfigMap from all reloading at once.
+        Some(Reload { interval, jitter }) => {
+            sleep(interval - jitter / 2 + jitter.mul_f64(rand::random())).await
+        }
+        None => std::future::pending().await,
+    }
+}
