@@ -8,7 +8,7 @@ use serde_json::json;
 use super::intercept;
 use super::serve::DefaultPort;
 use super::table::count;
-use super::{Failure, Output};
+use super::{Error, Output};
 use crate::admin::report::ProblemReport;
 use crate::config::{Config, Context};
 use crate::corefile::{Location, Problem, Severity};
@@ -23,14 +23,14 @@ pub(super) struct Check {
     port: DefaultPort,
     /// As the server is to be given it; may repeat
     #[arg(long, value_name = "IP|NAMESPACE/SERVICE", value_parser = intercept::parse)]
-    intercept: Vec<intercept::Target>,
+    intercept: Vec<intercept::ClusterDns>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 impl Check {
-    pub fn run(self) -> Result<Output, Failure> {
+    pub fn run(self) -> Result<Output, Error> {
         let context = Context::of_process(self.port.get());
         let loaded = Config::from_file(&self.conf, &context).with_files_checked();
         let problems = intercept::combine(self.intercept)?.review(loaded).problems;
@@ -43,7 +43,8 @@ impl Check {
             }
             return Ok(Output { text: super::json(&report)?, success });
         }
-        let mut text = show_problems(problems.iter().map(Into::into), problems.left_out());
+        let mut text =
+            show_problems(&Vec::from_iter(problems.iter().map(Into::into)), problems.left_out());
         let errors = problems.iter().filter(|problem| problem.severity == Severity::Error).count();
         let verdict = if success { "valid".to_owned() } else { count(errors, "error") };
         text += &format!(
@@ -55,20 +56,17 @@ impl Check {
     }
 }
 
-pub(super) fn show_problems(
-    problems: impl Iterator<Item = ProblemReport>,
-    left_out: usize,
-) -> String {
-    let mut text: String = problems.map(show).collect();
+pub(super) fn show_problems(problems: &[ProblemReport], left_out: usize) -> String {
+    let mut text: String = problems.iter().map(show).collect();
     if left_out > 0 {
         text += &format!("{left_out} more problems were left out\n");
     }
     text
 }
 
-fn show(ProblemReport { severity, file, line, message, text }: ProblemReport) -> String {
-    let severity = if severity == Severity::Error { "error" } else { "warning" };
-    let at = Location::line_of(&file, line, &text);
+fn show(ProblemReport { severity, file, line, message, text }: &ProblemReport) -> String {
+    let severity = if *severity == Severity::Error { "error" } else { "warning" };
+    let at = Location::line_of(file, *line, text);
     let head = format!("{}\n", Escaped(&format!("{at}: {severity}: {message}")));
     match line {
         0 => head,

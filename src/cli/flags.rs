@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use clap::Args;
 
-use super::Failure;
+use super::Error;
 use crate::config::{Config, Context, Loaded};
 use crate::corefile::{Severity, listen_address, quote};
 use crate::upstream::Target;
@@ -76,7 +76,7 @@ impl Flags {
         Config::from_text(&self.corefile(), NAME, &Context::of_process(DEFAULT_PORT))
     }
 
-    pub fn checked_corefile(&self) -> Result<String, Failure> {
+    pub fn checked_corefile(&self) -> Result<String, Error> {
         match self.load().problems.iter().find(|problem| problem.severity == Severity::Error) {
             Some(problem) => Err(problem.message.clone().into()),
             None => Ok(self.corefile()),

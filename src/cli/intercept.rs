@@ -2,42 +2,35 @@
 
 use std::net::IpAddr;
 
-use super::Failure;
 use super::setup_node::parse_address;
 use crate::app::Intercept;
 use crate::source::ServiceName;
 
 #[derive(Clone)]
-pub(super) enum Target {
+pub(super) enum ClusterDns {
     Address(IpAddr),
     Service(ServiceName),
 }
 
-pub(super) fn parse(text: &str) -> Result<Target, String> {
+pub(super) fn parse(text: &str) -> Result<ClusterDns, String> {
     match text.split_once('/') {
         Some((first, _)) if first.parse::<IpAddr>().is_err() => {
-            text.parse().map(Target::Service).map_err(|cause| cause.to_string())
+            text.parse().map(ClusterDns::Service).map_err(|cause| cause.to_string())
         }
-        _ => Ok(Target::Address(parse_address(text)?)),
+        _ => Ok(ClusterDns::Address(parse_address(text)?)),
     }
 }
 
 /// They all name one server.
-pub(super) fn combine(targets: Vec<Target>) -> Result<Intercept, Failure> {
+pub(super) fn combine(values: Vec<ClusterDns>) -> Result<Intercept, String> {
     let mut intercept = Intercept::default();
-    for target in targets {
-        match target {
-            Target::Address(address) => intercept.addresses.push(address),
-            Target::Service(name) => {
-                if let Some(first) =
-                    intercept.service.replace(name.clone()).filter(|it| *it != name)
-                {
-                    return Err(format!(
-                        "--intercept takes one Service, but got {first} and {name}"
-                    )
-                    .into());
-                }
+    for value in values {
+        match (value, &intercept.service) {
+            (ClusterDns::Address(address), _) => intercept.addresses.push(address),
+            (ClusterDns::Service(name), Some(first)) if name != *first => {
+                return Err(format!("--intercept takes one Service, but got {first} and {name}"));
             }
+            (ClusterDns::Service(name), _) => intercept.service = Some(name),
         }
     }
     Ok(intercept)

@@ -4,7 +4,7 @@ use std::io::{self, stdin};
 use std::os::fd::AsFd;
 
 use super::privilege::{self, CapabilitySet};
-use super::{Failure, Output};
+use super::{Error, Output};
 use crate::pods::Loaded;
 use crate::pods::attach::{self, Selection};
 use crate::sys;
@@ -32,7 +32,7 @@ pub(super) fn load(selection: &Selection) -> io::Result<Result<Loaded, String>> 
 }
 
 /// The other process. Its standard input leads to the server.
-pub(super) fn attach(selection: Selection) -> Result<Output, Failure> {
+pub(super) fn attach(selection: Selection) -> Result<Output, Error> {
     sys::ignore_signals();
     rustix::thread::set_name(c"sidecar-attach")?;
     privilege::give_up(!FOR_ATTACHING)?;

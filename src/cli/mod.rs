@@ -6,7 +6,6 @@ mod intercept;
 mod kernel_cache;
 mod pods;
 mod privilege;
-mod reload;
 mod remote;
 mod serve;
 mod setup_node;
@@ -63,7 +62,7 @@ enum Command {
     Stub(stub::Stub),
     /// Show a running server's sources, upstreams and caches; exit 1 unless it is ready
     #[command(after_help = "Example:\n  sidecar-dns status --json")]
-    Status(status::Status),
+    Status(remote::Remote),
     /// Show the busiest clients and names, the names that fail, and the slowest
     #[command(after_help = "Examples:\n  sidecar-dns top\n  sidecar-dns top --for 10 --json")]
     Top(top::Top),
@@ -74,7 +73,7 @@ enum Command {
     Tail(tail::Tail),
     /// List the records that a running server holds, and where each came from
     #[command(after_help = "Example:\n  sidecar-dns records internal.demo.k8s.local")]
-    Records(remote::Records),
+    Records(remote::Subtree),
     /// Show what a running server would answer, and why
     #[command(
         after_help = "Examples:\n  sidecar-dns explain api.internal.demo.k8s.local AAAA\n  sidecar-dns explain 192.0.2.5"
@@ -82,10 +81,10 @@ enum Command {
     Explain(remote::Explain),
     /// Empty a running server's caches
     #[command(after_help = "Example:\n  sidecar-dns flush example.com")]
-    Flush(remote::Flush),
+    Flush(remote::Subtree),
     /// Have a running server read its Corefile again; exit 1 if it keeps the old one
     #[command(after_help = "Example:\n  sidecar-dns reload --json")]
-    Reload(reload::Reload),
+    Reload(remote::Remote),
     /// Put the DaemonSet's address on this node, or take it off
     #[command(
         after_help = "Examples:\n  sidecar-dns setup-node 169.254.20.11\n  sidecar-dns setup-node 169.254.20.11 --intercept 100.64.0.10 --watch"
@@ -97,7 +96,7 @@ enum Command {
 }
 
 /// Why a subcommand could not do its job.
-type Failure = Box<dyn std::error::Error>;
+type Error = Box<dyn std::error::Error>;
 
 /// What a subcommand prints, and whether it then exits with zero.
 struct Output {
@@ -118,13 +117,13 @@ pub fn main() -> ExitCode {
         Some(Command::Config(flags)) => flags.checked_corefile().map(Output::from),
         Some(Command::Check(check)) => check.run(),
         Some(Command::Stub(stub)) => stub.run(),
-        Some(Command::Status(status)) => status.run(),
+        Some(Command::Status(server)) => status::run(&server),
         Some(Command::Top(top)) => top.run(),
         Some(Command::Tail(tail)) => tail.run(),
-        Some(Command::Reload(reload)) => reload.run(),
-        Some(Command::Records(records)) => records.run(),
+        Some(Command::Reload(server)) => remote::reload(&server),
+        Some(Command::Records(subtree)) => subtree.records(),
         Some(Command::Explain(explain)) => explain.run(),
-        Some(Command::Flush(flush)) => flush.run(),
+        Some(Command::Flush(subtree)) => subtree.flush(),
         Some(Command::SetupNode(setup)) => setup.run(),
         Some(Command::Attach(selection)) => kernel_cache::attach(selection),
     };
@@ -137,7 +136,7 @@ pub fn main() -> ExitCode {
 }
 
 /// Gives whether there still is a reader. One such as `head` may leave early.
-fn print(text: &str) -> Result<bool, Failure> {
+fn print(text: &str) -> Result<bool, Error> {
     // After serving there is nothing to print, and the query log may be stuck with the lock on the stream.
     if text.is_empty() {
         return Ok(true);
@@ -156,6 +155,6 @@ fn with_two_dashes(argument: OsString) -> OsString {
     }
 }
 
-fn json(value: &impl serde::Serialize) -> Result<String, Failure> {
+fn json(value: &impl serde::Serialize) -> Result<String, Error> {
     Ok(serde_json::to_string_pretty(value)? + "\n")
 }

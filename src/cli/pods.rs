@@ -10,7 +10,7 @@ use clap::Args;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use super::Failure;
+use super::Error;
 use super::privilege::{self, CapabilitySet};
 use crate::files;
 
@@ -18,7 +18,7 @@ const MAX_FILE_SIZE: usize = 1 << 20;
 const MAX_AGE: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
-pub(super) struct Clients {
+pub(super) struct ClientFilter {
     /// Only this client's queries
     #[arg(long, value_name = "IP")]
     client: Option<IpAddr>,
@@ -54,7 +54,7 @@ struct Address {
     address: String,
 }
 
-impl Clients {
+impl ClientFilter {
     pub fn names(&self) -> PodNames {
         // Only root may read the files.
         privilege::raise(CapabilitySet::DAC_OVERRIDE);
@@ -63,7 +63,7 @@ impl Clients {
     }
 
     /// The addresses to watch, if not all.
-    pub fn addresses(&self, pods: &PodNames) -> Result<Option<Vec<IpAddr>>, Failure> {
+    pub fn addresses(&self, pods: &PodNames) -> Result<Option<Vec<IpAddr>>, Error> {
         let Some(wanted) = &self.pod else {
             return Ok(self.client.map(|it| vec![it.to_canonical()]));
         };

@@ -1,4 +1,4 @@
-//! How subcommands ask a running server, and `records`, `explain` and `flush`.
+//! How subcommands ask a running server, and `records`, `flush`, `reload` and `explain`.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -9,18 +9,20 @@ use clap::Args;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::check::show_problems;
 use super::table::{age, count, paragraphs, table};
-use super::{Failure, Output};
+use super::{Error, Output};
 use crate::admin::control;
 use crate::admin::report::{
-    Explanation, Flushed, HeldAnswer, LiveAnswer, RecordReport, Request, UpstreamStatus, Watch,
+    Explanation, Flushed, HeldAnswer, LiveAnswer, RecordReport, Reloaded, Request, UpstreamStatus,
+    Watch,
 };
 use crate::corefile::go_duration;
 use crate::logging::Escaped;
 use crate::wire::{Name, RecordType};
 
 #[derive(Args)]
-pub(super) struct Connection {
+pub(super) struct Remote {
     /// The server's control socket [default: /tmp/sidecar-dns-UID/control.sock]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
@@ -29,23 +31,23 @@ pub(super) struct Connection {
     pub json: bool,
 }
 
-impl Connection {
+impl Remote {
     fn path(&self) -> PathBuf {
         self.control.clone().unwrap_or_else(control::default_path)
     }
 
-    fn unreachable(&self, error: &io::Error) -> Failure {
+    fn unreachable(&self, error: &io::Error) -> Error {
         format!("cannot ask the server at {}: {error}. Is it running, as this user and with the same --control?", self.path().display()).into()
     }
 
-    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
         Ok(control::ask(&self.path(), request).map_err(|error| self.unreachable(&error))??)
     }
 
     pub fn watch<T: DeserializeOwned>(
         &self,
         watch: Watch,
-    ) -> Result<impl Iterator<Item = Result<T, String>>, Failure> {
+    ) -> Result<impl Iterator<Item = Result<T, String>>, Error> {
         control::watch(&self.path(), watch).map_err(|error| self.unreachable(&error))
     }
 
@@ -53,7 +55,7 @@ impl Connection {
         &self,
         reply: &T,
         for_people: impl FnOnce(&T) -> String,
-    ) -> Result<Output, Failure> {
+    ) -> Result<Output, Error> {
         Ok(if self.json { super::json(reply)? } else { for_people(reply) }.into())
     }
 }
@@ -82,11 +84,7 @@ fn show_upstreams(upstreams: &[UpstreamStatus]) -> String {
 
 fn show_records(records: &[RecordReport]) -> String {
     let row = |record: &RecordReport| {
-        let origin = format!(
-            "{}{}",
-            record.origin,
-            if record.overridden { " (overridden by endpoints)" } else { "" }
-        );
+        let remark = if record.overridden { " (overridden by endpoints)" } else { "" };
         [
             record.name.to_string(),
             match (record.address, &record.record_type, &record.data) {
@@ -95,29 +93,45 @@ fn show_records(records: &[RecordReport]) -> String {
             },
             record.ttl.to_string(),
             age(record.age_seconds),
-            origin,
+            format!("{}{remark}", record.origin),
         ]
     };
     table(["NAME", "ADDRESS", "TTL", "AGE", "FROM"], records.iter().map(row))
 }
 
 #[derive(Args)]
-pub(super) struct Records {
+pub(super) struct Subtree {
     /// Only this name and those below it
     #[arg(default_value = ".", value_parser = Name::from_escaped)]
     name: Name,
     #[command(flatten)]
-    connection: Connection,
+    server: Remote,
 }
 
-impl Records {
-    pub fn run(self) -> Result<Output, Failure> {
-        let records: Vec<RecordReport> =
-            self.connection.ask(&Request::Records { zone: self.name })?;
-        self.connection.render(&records, |records| {
+impl Subtree {
+    pub fn records(self) -> Result<Output, Error> {
+        let records: Vec<RecordReport> = self.server.ask(&Request::Records { zone: self.name })?;
+        self.server.render(&records, |records| {
             if records.is_empty() { "no records\n".into() } else { show_records(records) }
         })
     }
+
+    pub fn flush(self) -> Result<Output, Error> {
+        let reply: Flushed = self.server.ask(&Request::Flush { zone: self.name })?;
+        self.server.render(&reply, |it| format!("cache entries removed: {}\n", it.flushed))
+    }
+}
+
+pub(super) fn reload(server: &Remote) -> Result<Output, Error> {
+    let reply: Reloaded = server.ask(&Request::Reload)?;
+    let verdict = match (reply.reloaded, reply.changed) {
+        (true, true) => "reloaded\n",
+        // The kubelet takes a while to update a mounted ConfigMap.
+        (true, false) => "reloaded, but the Corefile had not changed\n",
+        (false, _) => "not reloaded; the old configuration stays in service\n",
+    };
+    let output = server.render(&reply, |it| show_problems(&it.problems, it.left_out) + verdict)?;
+    Ok(Output { success: reply.reloaded, ..output })
 }
 
 #[derive(Args)]
@@ -134,11 +148,11 @@ pub(super) struct Explain {
     #[arg(long)]
     live: bool,
     #[command(flatten)]
-    connection: Connection,
+    server: Remote,
 }
 
 impl Explain {
-    pub fn run(self) -> Result<Output, Failure> {
+    pub fn run(self) -> Result<Output, Error> {
         let (name, usual_type) = match self.name.parse() {
             Ok(address) => (Name::reverse(address), RecordType::PTR),
             Err(_) => (
@@ -153,29 +167,15 @@ impl Explain {
             client: self.from.to_canonical(),
             live: self.live,
         };
-        let explanations: Vec<Explanation> = self.connection.ask(&request)?;
-        self.connection.render(&explanations, |explanations| {
+        let explanations: Vec<Explanation> = self.server.ask(&request)?;
+        self.server.render(&explanations, |explanations| {
             paragraphs(explanations.iter().map(show_explanation))
         })
     }
 }
 
 fn show_explanation(explanation: &Explanation) -> String {
-    let Explanation {
-        name,
-        record_type,
-        block,
-        listening,
-        outcome,
-        reason,
-        rcode,
-        answer,
-        records,
-        upstreams,
-        notes,
-        held,
-        live,
-    } = explanation;
+    let Explanation { name, record_type, outcome, rcode, answer, held, live, .. } = explanation;
     let outcome = format!("{outcome:?}").to_lowercase();
     let rcode = rcode.as_ref().map(|rcode| format!("{rcode}, ")).unwrap_or_default();
     let mut lines = vec![format!("{name} {record_type}: {rcode}{outcome}")];
@@ -184,36 +184,15 @@ fn show_explanation(explanation: &Explanation) -> String {
         lines.push(format!("  held    {rcode} in {}: {}", count(*pods, "pod"), answer.join(", ")));
     }
     if let Some(LiveAnswer { rcode, answer, upstream }) = live {
-        lines.push(format!(
-            "  live    {rcode}{}",
-            upstream.map(|it| format!(" from {it}")).unwrap_or_default()
-        ));
+        let from = upstream.map(|it| format!(" from {it}")).unwrap_or_default();
+        lines.push(format!("  live    {rcode}{from}"));
         lines.extend(answer.iter().map(|record| format!("  live    {record}")));
     }
+    let Explanation { reason, block, listening, notes, records, upstreams, .. } = explanation;
+    let block = block.as_deref().unwrap_or("none");
     lines.push(format!("  why     {reason}"));
-    lines.push(format!(
-        "  block   {} on {}",
-        block.as_deref().unwrap_or("none"),
-        addresses(listening)
-    ));
+    lines.push(format!("  block   {block} on {}", addresses(listening)));
     lines.extend(notes.iter().map(|note| format!("  note    {note}")));
     let head = lines.iter().map(|line| format!("{}\n", Escaped(line))).collect();
     paragraphs([head, show_records(records), show_upstreams(upstreams)])
-}
-
-#[derive(Args)]
-pub(super) struct Flush {
-    /// Only this name and those below it
-    #[arg(default_value = ".", value_parser = Name::from_escaped)]
-    name: Name,
-    #[command(flatten)]
-    connection: Connection,
-}
-
-impl Flush {
-    pub fn run(self) -> Result<Output, Failure> {
-        let reply: Flushed = self.connection.ask(&Request::Flush { zone: self.name })?;
-        self.connection
-            .render(&reply, |reply| format!("cache entries removed: {}\n", reply.flushed))
-    }
 }

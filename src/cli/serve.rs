@@ -9,7 +9,7 @@ use tracing::error;
 
 use super::flags::Flags;
 use super::privilege::{self, CapabilitySet};
-use super::{Failure, Output, intercept, kernel_cache};
+use super::{Error, Output, intercept, kernel_cache};
 use crate::admin::control;
 use crate::config::{Config, Context};
 use crate::daemon::StartError;
@@ -28,7 +28,7 @@ pub(super) struct Serve {
     port: DefaultPort,
     /// Cache pods' queries to the cluster's DNS, which is at this address or is this Service; may repeat
     #[arg(long, value_name = "IP|NAMESPACE/SERVICE", value_parser = intercept::parse)]
-    intercept: Vec<intercept::Target>,
+    intercept: Vec<intercept::ClusterDns>,
     /// Answer repeated queries to our sockets in the kernel; with a GLOB, only in pods whose veth on the node matches
     #[arg(long, value_name = "GLOB", num_args = 0..=1, default_missing_value = "*")]
     kernel_cache: Vec<Pattern>,
@@ -66,7 +66,7 @@ impl DefaultPort {
 }
 
 impl Serve {
-    pub fn run(mut self) -> Result<Output, Failure> {
+    pub fn run(mut self) -> Result<Output, Error> {
         if self.plugins {
             let lines = directive::names().into_iter().map(|name| format!("{name}\n"));
             return Ok(lines.collect::<String>().into());

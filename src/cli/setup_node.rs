@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use super::privilege::{self, CapabilitySet};
-use super::{Failure, Output};
+use super::{Error, Output};
 use crate::logging;
-use crate::node::{self, Plan, Setup};
+use crate::node::Setup;
 
 #[derive(clap::Args)]
 pub(super) struct SetupNode {
@@ -40,17 +40,16 @@ pub(super) fn parse_address(text: &str) -> Result<IpAddr, &'static str> {
 }
 
 impl SetupNode {
-    pub fn run(self) -> Result<Output, Failure> {
-        let plan = Plan::new(self.addresses, &self.intercept)?;
+    pub fn run(self) -> Result<Output, Error> {
         privilege::raise(CapabilitySet::NET_ADMIN);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _context = runtime.enter();
-        let mut setup = Setup::new(plan)?;
+        let mut setup = Setup::new(self.addresses, &self.intercept)?;
         let mut text = String::new();
         let mut report = |line| text += &format!("{line}\n");
         if self.watch {
             logging::start(logging::Format::Text);
-            let result = runtime.block_on(node::watch(setup));
+            let result = runtime.block_on(setup.watch());
             logging::flush();
             result?;
         } else if self.undo {

@@ -1,30 +1,20 @@
 //! `sidecar-dns status`.
 
-use clap::Args;
-
-use super::remote::{Connection, addresses, state};
+use super::remote::{Remote, addresses, state};
 use super::table::{age, count, latency, paragraphs, share, table};
-use super::{Failure, Output};
+use super::{Error, Output};
 use crate::admin::report::{
-    self, CacheStatus, ProblemReport, Request, SourceStatus, UpstreamStatus,
+    CacheStatus, KernelCacheStatus, ProblemReport, Request, SourceStatus, Status, UpstreamStatus,
 };
 use crate::corefile::Location;
 use crate::logging::Escaped;
 
-#[derive(Args)]
-pub(super) struct Status {
-    #[command(flatten)]
-    connection: Connection,
+pub(super) fn run(server: &Remote) -> Result<Output, Error> {
+    let status: Status = server.ask(&Request::Status)?;
+    Ok(Output { success: status.ready, ..server.render(&status, show_status)? })
 }
 
-impl Status {
-    pub fn run(self) -> Result<Output, Failure> {
-        let status: report::Status = self.connection.ask(&Request::Status)?;
-        Ok(Output { success: status.ready, ..self.connection.render(&status, show_status)? })
-    }
-}
-
-fn show_status(status: &report::Status) -> String {
+fn show_status(status: &Status) -> String {
     let state = if status.ready { "ready" } else { "NOT READY" };
     let mut head = format!(
         "sidecar-dns {} is {state} on {} (pid {}, up {})\n",
@@ -105,7 +95,7 @@ fn show_caches(caches: &[CacheStatus]) -> String {
     table(["CACHE", "ENTRIES", "BYTES", "QUERIES/MIN", "HITS"], caches.iter().map(row))
 }
 
-fn show_kernel_cache(status: &report::KernelCacheStatus) -> String {
+fn show_kernel_cache(status: &KernelCacheStatus) -> String {
     let state = match &status.trouble {
         Some(trouble) => trouble.clone(),
         None if status.interfaces.is_empty() => "no pod found".into(),

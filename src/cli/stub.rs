@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use clap::{Args, ValueEnum};
 
-use super::{Failure, Output};
+use super::{Error, Output};
 use crate::upstream::{Target, UpstreamAddress};
 use crate::wire::Name;
 
@@ -50,7 +50,7 @@ fn words<T: ToString>(items: &[T]) -> String {
 
 impl Stub {
     /// The block has no `cache`, which would only make changes late, and no port, so that it takes the server's own.
-    pub fn run(self) -> Result<Output, Failure> {
+    pub fn run(self) -> Result<Output, Error> {
         if self.cluster.view().is_root() || self.cluster.view().is_wildcard() {
             return Err("--cluster needs a cluster's name, such as demo.k8s.local".into());
         }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::pods::Clients;
-use super::remote::{Connection, parse_span};
+use super::pods::ClientFilter;
+use super::remote::{Remote, parse_span};
 use super::table::latency;
-use super::{Failure, Output, print};
+use super::{Error, Output, print};
 use crate::admin::report::{Filter, QueryReport, TailLine, Watch};
 use crate::corefile::go_duration;
 use crate::logging::Escaped;
@@ -16,7 +16,7 @@ use crate::wire::{Name, Rcode};
 #[derive(Args)]
 pub(super) struct Tail {
     #[command(flatten)]
-    clients: Clients,
+    clients: ClientFilter,
     /// Only this name and those below it
     #[arg(long, value_name = "ZONE", value_parser = Name::from_escaped)]
     name: Option<Name>,
@@ -33,7 +33,7 @@ pub(super) struct Tail {
     #[arg(long = "for", value_name = "SECONDS", value_parser = parse_span)]
     span: Option<Duration>,
     #[command(flatten)]
-    connection: Connection,
+    server: Remote,
 }
 
 fn parse_duration(text: &str) -> Result<Duration, &'static str> {
@@ -41,7 +41,7 @@ fn parse_duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Tail {
-    pub fn run(self) -> Result<Output, Failure> {
+    pub fn run(self) -> Result<Output, Error> {
         let mut pods = self.clients.names();
         let width = if pods.is_empty() { 15 } else { 40 };
         let filter = Filter {
@@ -51,8 +51,8 @@ impl Tail {
             rcode: self.rcode.map(|rcode| rcode.0),
             slower_than: self.slower_than,
         };
-        let lines = self.connection.watch(Watch::Tail { filter, span: self.span })?;
-        let is_json = self.connection.json;
+        let lines = self.server.watch(Watch::Tail { filter, span: self.span })?;
+        let is_json = self.server.json;
         if !is_json {
             print(&columns(
                 width,

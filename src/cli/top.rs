@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::pods::Clients;
-use super::remote::{Connection, parse_span};
+use super::pods::ClientFilter;
+use super::remote::{Remote, parse_span};
 use super::table::{latency, paragraphs, share, table};
-use super::{Failure, Output, print};
+use super::{Error, Output, print};
 use crate::admin::report::{Figures, Filter, TopReport, Watch};
 
 const DEFAULT_SPAN: Duration = Duration::from_secs(5);
@@ -21,18 +21,18 @@ pub(super) struct Top {
     #[arg(long = "for", value_name = "SECONDS", value_parser = parse_span)]
     span: Option<Duration>,
     #[command(flatten)]
-    clients: Clients,
+    clients: ClientFilter,
     #[command(flatten)]
-    connection: Connection,
+    server: Remote,
 }
 
 impl Top {
-    pub fn run(self) -> Result<Output, Failure> {
-        let repeats = self.span.is_none() && !self.connection.json && io::stdout().is_terminal();
+    pub fn run(self) -> Result<Output, Error> {
+        let repeats = self.span.is_none() && !self.server.json && io::stdout().is_terminal();
         let span = self.span.unwrap_or(if repeats { REFRESH_INTERVAL } else { DEFAULT_SPAN });
         let mut pods = self.clients.names();
         let filter = Filter { clients: self.clients.addresses(&pods)?, ..Filter::default() };
-        let reports = self.connection.watch(Watch::Top { filter, span, repeats })?;
+        let reports = self.server.watch(Watch::Top { filter, span, repeats })?;
         if repeats {
             print(&format!("{CLEAR_SCREEN}watching...\n"))?;
         }
@@ -44,7 +44,7 @@ impl Top {
                 .for_each(|row| row.pod = row.client.and_then(|it| pods.of(it)));
             let text = match repeats {
                 true => CLEAR_SCREEN.to_owned() + &show(&report, rows_that_fit(&report)),
-                false => self.connection.render(&report, |it| show(it, usize::MAX))?.text,
+                false => self.server.render(&report, |it| show(it, usize::MAX))?.text,
             };
             if !print(&text)? {
                 break;

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::{BlockSettings, Directive, Startup};
 use crate::chain::{Driver, Handler, PerRoute, Resolution, Role, Step};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
-use crate::metrics::{Counter, Family, RouteLabels, Series};
+use crate::metrics::{Counter, RouteLabels, Series};
 use crate::wire::{Answer, Lookup, Rcode, RecordType};
 
 // Extended errors (RFC 8914), as encoded EDNS options.
@@ -57,7 +57,7 @@ impl Directive for Acl {
 
     fn start(all: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
         let acls = all.iter().map(|acl| acl.value.clone()).collect();
-        startup.add_handler(AccessControl { acls, counters: startup.counters(Counters::new) });
+        startup.add_handler(AccessControl { acls, counters: startup.counters(counters) });
         Ok(())
     }
 }
@@ -109,7 +109,7 @@ impl Policy {
 
 struct AccessControl {
     acls: Vec<Acl>,
-    counters: PerRoute<Counters>,
+    counters: PerRoute<[Counter; 4]>,
 }
 
 impl Handler for AccessControl {
@@ -120,7 +120,7 @@ impl Handler for AccessControl {
         let policy = policies.find(|policy| policy.matches(lookup.record_type, client));
         let action = policy.map_or(Action::Allow, |policy| policy.action);
         if let Some(counters) = driver.counters(&self.counters) {
-            counters.of(action).increment();
+            counters[action as usize].increment();
         }
         let deny = |rcode, options| driver.reply(Answer { options, ..Answer::empty(rcode) });
         let (verb, step) = match action {
@@ -148,50 +148,18 @@ impl Handler for AccessControl {
     }
 }
 
-struct Counters {
-    allowed: Counter,
-    blocked: Counter,
-    filtered: Counter,
-    dropped: Counter,
-}
-
-impl Counters {
-    fn new(route: &RouteLabels) -> Self {
-        let counter =
-            |name, help, labels| Counter::new([Series::new(Family { name, help }, labels)]);
-        let (all, without_zone) = (route.all(), [("server", &*route.server), ("view", "")]);
-        Self {
-            allowed: counter(
-                "coredns_acl_allowed_requests_total",
-                "Queries that acl passed on.",
-                &without_zone[..],
-            ),
-            blocked: counter(
-                "coredns_acl_blocked_requests_total",
-                "Queries that acl refused.",
-                &all,
-            ),
-            filtered: counter(
-                "coredns_acl_filtered_requests_total",
-                "Queries that acl answered empty.",
-                &all,
-            ),
-            dropped: counter(
-                "coredns_acl_dropped_requests_total",
-                "Queries that acl left unanswered.",
-                &all,
-            ),
-        }
-    }
-
-    fn of(&self, action: Action) -> &Counter {
-        match action {
-            Action::Allow => &self.allowed,
-            Action::Block => &self.blocked,
-            Action::Filter => &self.filtered,
-            Action::Drop => &self.dropped,
-        }
-    }
+/// In the order of [`Action`].
+fn counters(route: &RouteLabels) -> [Counter; 4] {
+    [
+        Series::new(
+            "coredns_acl_allowed_requests_total",
+            &[("server", &route.server), ("view", "")],
+        ),
+        Series::new("coredns_acl_blocked_requests_total", &route.all()),
+        Series::new("coredns_acl_filtered_requests_total", &route.all()),
+        Series::new("coredns_acl_dropped_requests_total", &route.all()),
+    ]
+    .map(|series| Counter::new([series]))
 }
 
 #[cfg(test)]

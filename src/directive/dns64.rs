@@ -7,7 +7,7 @@ use ipnet::Ipv6Net;
 use super::{BlockSettings, Directive, Startup};
 use crate::chain::{Driver, Handler, PerRoute, Reply, Role, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
-use crate::metrics::{Counter, Family, Series};
+use crate::metrics::{Counter, Series};
 use crate::wire::{Flags, Lookup, Name, NameRef, Rcode, RecordType, ResourceRecord, Sections};
 
 const OPTIONS: &[&str] = &["prefix", "translate_all", "allow_ipv4"];
@@ -16,10 +16,7 @@ const WELL_KNOWN_PREFIX: Ipv6Net =
     Ipv6Net::new_assert(Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0), 96);
 /// For when the denial of AAAA has no SOA (RFC 6147 section 5.1.7).
 const DEFAULT_MAX_TTL: u32 = 600;
-const TRANSLATED: Family = Family {
-    name: "coredns_dns64_requests_translated_total",
-    help: "Queries that dns64 answered.",
-};
+const TRANSLATED: &str = "coredns_dns64_requests_translated_total";
 
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 pub struct Dns64 {

@@ -9,13 +9,10 @@ use super::{BlockSettings, Directive, Startup};
 use crate::cache::Hit;
 use crate::chain::{Driver, Handler, PerRoute, Reply, Resolution, Role, Step};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
-use crate::metrics::{Counter, Family, Series};
+use crate::metrics::{Counter, Series};
 use crate::wire::{Class, Flags, Lookup, Name, NameRef, Rcode, RecordType, Ttl};
 
-const DENIALS: Family = Family {
-    name: "sidecar_dns_search_shortcut_denials_total",
-    help: "Queries that were denied because an ancestor of the name does not exist.",
-};
+const DENIALS: &str = "sidecar_dns_search_shortcut_denials_total";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SearchShortcut(Zones);

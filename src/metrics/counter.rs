@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 
-use super::{Family, Label, Page};
+use super::{Label, Page};
 
 /// Entries stay, so that counts survive a reload.
 static COUNTERS: Mutex<BTreeMap<Vec<Series>, Counter>> = Mutex::new(BTreeMap::new());
@@ -47,16 +47,16 @@ impl<T: Default + Send + Sync> PerThread<T> {
 /// A line of the metrics page.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Series {
-    family: Family,
+    name: &'static str,
     labels: Vec<(&'static str, String)>,
     is_shown_at_zero: bool,
 }
 
 impl Series {
     /// As in CoreDNS, it appears with its first count.
-    pub fn new(family: Family, labels: &[Label<'_>]) -> Self {
+    pub fn new(name: &'static str, labels: &[Label<'_>]) -> Self {
         let labels = labels.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
-        Self { family, labels, is_shown_at_zero: false }
+        Self { name, labels, is_shown_at_zero: false }
     }
 
     pub fn shown_at_zero(self) -> Self {
@@ -93,7 +93,7 @@ pub(super) fn collect(page: &mut Page) {
         let value = counter.total();
         for series in all_series.iter().filter(|series| value > 0 || series.is_shown_at_zero) {
             let labels: Vec<_> = series.labels.iter().map(|(name, it)| (*name, &**it)).collect();
-            page.counter(series.family, &labels, value);
+            page.counter(series.name, &labels, value);
         }
     }
 }

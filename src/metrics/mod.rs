@@ -2,6 +2,7 @@
 //!
 //! What every query counts is kept for each thread (`counter`). What is rare, or off the hit path, is an
 //! ordinary shared counter (here). What is a state rather than an event is read when the page is made.
+//! `help.txt` has a line for each metric: its name, and what it means.
 
 mod counter;
 mod floods;
@@ -15,7 +16,7 @@ use std::time::Duration;
 pub use counter::{Counter, PerThread, Series, Tally};
 pub use floods::FLOODS;
 pub use labels::{Label, RouteLabels, TypeLabel};
-pub use page::{Family, Page};
+pub use page::Page;
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
@@ -72,94 +73,69 @@ pub fn duration_bounds() -> Vec<f64> {
     (0..DURATION_BUCKETS).map(|step| (FIRST_BUCKET * (1 << step)).as_secs_f64()).collect()
 }
 
+fn help(name: &str) -> &'static str {
+    let mut lines = include_str!("help.txt").lines();
+    let text = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    text.expect("help.txt has every metric")
+}
+
+fn register<T: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<T>,
+) -> T {
+    let metric = metric.expect("a valid name");
+    registry.register(Box::new(metric.clone())).expect("a unique name");
+    metric
+}
+
 impl Global {
     fn new() -> Self {
         let registry = Registry::new();
-        fn add<T: Collector + Clone + 'static>(
-            registry: &Registry,
-            metric: prometheus::Result<T>,
-        ) -> T {
-            let metric = metric.expect("a valid name");
-            registry.register(Box::new(metric.clone())).expect("a unique name");
-            metric
-        }
-        let counter = |name, help| add(&registry, IntCounter::new(name, help));
-        let counters = |name, help, labels: &[&str]| {
-            add(&registry, IntCounterVec::new(Opts::new(name, help), labels))
-        };
         registry.register(Box::new(ProcessCollector::for_self())).expect("a unique name");
-        let dropped = counters(
-            "sidecar_dns_dropped_packets_total",
-            "Packets that were dropped.",
-            &["reason"],
-        );
-        let durations = HistogramOpts::new(
-            "coredns_proxy_request_duration_seconds",
-            "Time that upstreams took to reply.",
-        );
-        let by_proto = ["proxy_name", "to", "proto"];
+        let options = |name| Opts::new(name, help(name));
+        let counter = |name| register(&registry, IntCounter::with_opts(options(name)));
+        let counters =
+            |name, labels: &[&str]| register(&registry, IntCounterVec::new(options(name), labels));
+        let dropped = counters("sidecar_dns_dropped_packets_total", &["reason"]);
+        let durations = HistogramOpts::from(options("coredns_proxy_request_duration_seconds"));
+        let durations =
+            HistogramVec::new(durations.buckets(duration_bounds()), &["proxy_name", "to", "rcode"]);
+        let (by_upstream, by_proto) = (["proxy_name", "to"], ["proxy_name", "to", "proto"]);
         Self {
-            panics: counter("coredns_panics_total", "Panics, each of which is a bug."),
-            failed_reloads: counter(
-                "coredns_reload_failed_total",
-                "Reloads that left the old configuration in place.",
-            ),
-            reloads: counter("sidecar_dns_reloads_total", "Reloads that took effect."),
-            all_upstreams_down: counter(
-                "coredns_forward_healthcheck_broken_total",
-                "Queries that found every upstream down.",
-            ),
-            concurrency_rejects: counter(
-                "coredns_forward_max_concurrent_rejects_total",
-                "Queries past max_concurrent.",
-            ),
-            dropped_log_lines: counter(
-                "sidecar_dns_dropped_log_lines_total",
-                "Log lines that the reader was too slow for.",
-            ),
-            evicted_connections: counter(
-                "sidecar_dns_tcp_evictions_total",
-                "TCP connections closed to make room.",
-            ),
+            panics: counter("coredns_panics_total"),
+            failed_reloads: counter("coredns_reload_failed_total"),
+            reloads: counter("sidecar_dns_reloads_total"),
+            all_upstreams_down: counter("coredns_forward_healthcheck_broken_total"),
+            concurrency_rejects: counter("coredns_forward_max_concurrent_rejects_total"),
+            dropped_log_lines: counter("sidecar_dns_dropped_log_lines_total"),
+            evicted_connections: counter("sidecar_dns_tcp_evictions_total"),
             dropped_packets: Dropped::LABELS.map(|reason| dropped.with_label_values(&[reason])),
-            rejected_queries: counters(
-                "sidecar_dns_rejected_queries_total",
-                "Malformed or unsupported queries.",
-                &["rcode"],
-            ),
-            upstream_durations: add(
-                &registry,
-                HistogramVec::new(
-                    durations.buckets(duration_bounds()),
-                    &["proxy_name", "to", "rcode"],
-                ),
-            ),
-            upstream_timeouts: counters(
-                "sidecar_dns_upstream_timeouts_total",
-                "Queries that an upstream did not answer in time.",
-                &["to"],
-            ),
-            health_failures: counters(
-                "coredns_proxy_healthcheck_failures_total",
-                "Failed health checks.",
-                &["proxy_name", "to"],
-            ),
-            connection_hits: counters(
-                "coredns_proxy_conn_cache_hits_total",
-                "Upstream queries on an open socket.",
-                &by_proto,
-            ),
-            connection_misses: counters(
-                "coredns_proxy_conn_cache_misses_total",
-                "Upstream queries that opened a socket.",
-                &by_proto,
-            ),
-            loops: counters(
-                "sidecar_dns_loops_total",
-                "Forwarding loops that were found.",
-                &["to"],
-            ),
+            rejected_queries: counters("sidecar_dns_rejected_queries_total", &["rcode"]),
+            upstream_durations: register(&registry, durations),
+            upstream_timeouts: counters("sidecar_dns_upstream_timeouts_total", &["to"]),
+            health_failures: counters("coredns_proxy_healthcheck_failures_total", &by_upstream),
+            connection_hits: counters("coredns_proxy_conn_cache_hits_total", &by_proto),
+            connection_misses: counters("coredns_proxy_conn_cache_misses_total", &by_proto),
+            loops: counters("sidecar_dns_loops_total", &["to"]),
             registry,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    /// Some metrics appear only in states that no other test scrapes.
+    #[test]
+    fn the_help_is_for_just_the_metrics_that_the_source_names() {
+        let literal = regex_lite::Regex::new(r#""((?:coredns|sidecar_dns)_\w+)""#).unwrap();
+        let mut named = BTreeSet::new();
+        for path in glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/src/**/*.rs")).unwrap() {
+            let text = std::fs::read_to_string(path.unwrap()).unwrap();
+            named.extend(literal.captures_iter(&text).map(|it| it[1].to_owned()));
+        }
+        let lines = include_str!("help.txt").lines();
+        assert_eq!(named, lines.map(|line| line.split(' ').next().unwrap().to_owned()).collect());
     }
 }

@@ -7,81 +7,74 @@ use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
 
-use super::{GLOBAL, Label};
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Family {
-    pub name: &'static str,
-    pub help: &'static str,
-}
+use super::{GLOBAL, Label, help};
 
 type Labels<'a> = &'a [Label<'a>];
-type OwnedLabels = Vec<(&'static str, String)>;
+type Samples = BTreeMap<Vec<(&'static str, String)>, Metric>;
 
-enum Sample {
-    Counter(u64),
-    Gauge(f64),
-    /// `counts` has one more than `bounds`, and is not cumulative.
-    Histogram {
-        bounds: Vec<f64>,
-        counts: Vec<u64>,
-        sum: f64,
-    },
-}
-
-/// Counts with the same labels add up, since Prometheus would reject the page if they stood twice.
+/// It has one sample for each name and labels, since Prometheus would reject a page with two.
 #[derive(Default)]
-pub struct Page(BTreeMap<Family, BTreeMap<OwnedLabels, Sample>>);
+pub struct Page(BTreeMap<&'static str, (MetricType, Samples)>);
 
 impl Page {
-    fn sample(&mut self, family: Family, labels: Labels<'_>, empty: Sample) -> &mut Sample {
-        let mut labels: OwnedLabels =
-            labels.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
+    fn sample(&mut self, name: &'static str, kind: MetricType, labels: Labels<'_>) -> &mut Metric {
+        let mut labels: Vec<_> = labels.iter().map(|&(name, it)| (name, it.to_owned())).collect();
         labels.sort();
-        self.0.entry(family).or_default().entry(labels).or_insert(empty)
+        self.0.entry(name).or_insert((kind, Samples::new())).1.entry(labels).or_default()
     }
 
-    pub fn gauge(&mut self, family: Family, labels: Labels<'_>, value: f64) {
-        *self.sample(family, labels, Sample::Gauge(0.0)) = Sample::Gauge(value);
+    pub fn gauge(&mut self, name: &'static str, labels: Labels<'_>, value: f64) {
+        let mut gauge = Gauge::default();
+        gauge.set_value(value);
+        self.sample(name, MetricType::GAUGE, labels).set_gauge(gauge);
     }
 
     /// Sets a counter that is kept elsewhere, and may be reached more than once.
-    pub fn counter_at(&mut self, family: Family, labels: Labels<'_>, value: u64) {
-        *self.sample(family, labels, Sample::Counter(0)) = Sample::Counter(value);
+    pub fn counter_at(&mut self, name: &'static str, labels: Labels<'_>, value: u64) {
+        let mut counter = Counter::default();
+        counter.set_value(value as f64);
+        self.sample(name, MetricType::COUNTER, labels).set_counter(counter);
     }
 
-    pub fn counter(&mut self, family: Family, labels: Labels<'_>, value: u64) {
-        if let Sample::Counter(total) = self.sample(family, labels, Sample::Counter(0)) {
-            *total += value;
-        }
+    /// Adds to what the page has already.
+    pub fn counter(&mut self, name: &'static str, labels: Labels<'_>, value: u64) {
+        let before = self.sample(name, MetricType::COUNTER, labels).get_counter().get_value();
+        self.counter_at(name, labels, before as u64 + value);
     }
 
+    /// `counts` has one more than `bounds`, and is not cumulative.
     pub fn histogram(
         &mut self,
-        family: Family,
+        name: &'static str,
         labels: Labels<'_>,
         bounds: Vec<f64>,
-        more: &[u64],
-        more_sum: f64,
+        counts: &[u64],
+        sum: f64,
     ) {
-        let empty = Sample::Histogram { bounds, counts: vec![0; more.len()], sum: 0.0 };
-        if let Sample::Histogram { counts, sum, .. } = self.sample(family, labels, empty) {
-            counts.iter_mut().zip(more).for_each(|(count, more)| *count += more);
-            *sum += more_sum;
-        }
+        let buckets = bounds.into_iter().enumerate().map(|(index, bound)| {
+            let mut bucket = Bucket::default();
+            bucket.set_upper_bound(bound);
+            bucket.set_cumulative_count(counts[..=index].iter().sum());
+            bucket
+        });
+        let mut histogram = Histogram::default();
+        histogram.set_bucket(buckets.collect());
+        histogram.set_sample_count(counts.iter().sum());
+        histogram.set_sample_sum(sum);
+        self.sample(name, MetricType::HISTOGRAM, labels).set_histogram(histogram);
     }
 
     /// These samples and all the counters, in Prometheus's text format.
     pub fn render(mut self) -> String {
         super::counter::collect(&mut self);
         let mut families = GLOBAL.registry.gather();
-        for (Family { name, help }, samples) in self.0 {
+        for (name, (kind, samples)) in self.0 {
             let mut family = MetricFamily::default();
             family.set_name(name.into());
-            family.set_help(help.into());
-            for (labels, sample) in samples {
-                let mut metric = Metric::from_label(labels.into_iter().map(label_pair).collect());
-                family.set_field_type(sample.fill(&mut metric));
+            family.set_help(help(name).into());
+            family.set_field_type(kind);
+            for (labels, mut metric) in samples {
+                metric.set_label(labels.into_iter().map(label_pair).collect());
                 family.mut_metric().push(metric);
             }
             families.push(family);
@@ -98,37 +91,4 @@ fn label_pair((name, value): (&str, String)) -> LabelPair {
     pair.set_name(name.into());
     pair.set_value(value);
     pair
-}
-
-impl Sample {
-    fn fill(self, metric: &mut Metric) -> MetricType {
-        match self {
-            Self::Counter(value) => {
-                let mut counter = Counter::default();
-                counter.set_value(value as f64);
-                metric.set_counter(counter);
-                MetricType::COUNTER
-            }
-            Self::Gauge(value) => {
-                let mut gauge = Gauge::default();
-                gauge.set_value(value);
-                metric.set_gauge(gauge);
-                MetricType::GAUGE
-            }
-            Self::Histogram { bounds, counts, sum } => {
-                let buckets = bounds.into_iter().enumerate().map(|(index, bound)| {
-                    let mut bucket = Bucket::default();
-                    bucket.set_upper_bound(bound);
-                    bucket.set_cumulative_count(counts[..=index].iter().sum());
-                    bucket
-                });
-                let mut histogram = Histogram::default();
-                histogram.set_bucket(buckets.collect());
-                histogram.set_sample_count(counts.iter().sum());
-                histogram.set_sample_sum(sum);
-                metric.set_histogram(histogram);
-                MetricType::HISTOGRAM
-            }
-        }
-    }
 }

@@ -9,7 +9,6 @@ mod preflight;
 pub mod probe;
 mod rules;
 mod setup;
-mod watch;
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -17,8 +16,7 @@ use std::net::{IpAddr, SocketAddr};
 pub use error::Error;
 pub use monitor::AddressMonitor;
 pub use rules::{Clients, LEASE_TIME};
-pub use setup::{Plan, Setup};
-pub use watch::watch;
+pub use setup::Setup;
 
 pub const DNS_PORT: u16 = 53;
 

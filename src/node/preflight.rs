@@ -6,7 +6,7 @@ use rustix::io::Errno;
 
 use super::error::cannot;
 use super::netlink::find_link;
-use super::nftables::{self, Table};
+use super::nftables::{self, Ruleset};
 use super::probe::{self, ProbeReply};
 use super::rules::Interception;
 use super::{DNS_PORT, Error};
@@ -26,7 +26,7 @@ pub fn service_proxy_warning(plan: &Interception) -> Option<String> {
     ))
 }
 
-pub fn check_kernel(table: &Table) -> Result<(), Error> {
+pub fn check_kernel(table: &Ruleset) -> Result<(), Error> {
     table.check().map_err(|cause| match Errno::from_io_error(&cause) {
         Some(Errno::NOENT | Errno::OPNOTSUPP | Errno::PROTONOSUPPORT | Errno::AFNOSUPPORT) => {
             Error::Unsupported {

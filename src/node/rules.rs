@@ -5,15 +5,15 @@ use std::io;
 use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
-use super::nftables::statement::Protocol::{Tcp, Udp};
 use super::nftables::statement::Side::{Destination, Source};
 use super::nftables::statement::{
-    AddressSet, ConnectionSet, accept, address, destination_is_local, drop, from_this_node,
-    has_socket, jump, masquerade, notrack, original_zone, port, return_to_caller, set_address,
-    set_original_zone, tcp_syn, track, udp_payload_size,
+    accept, address, destination_is_local, drop, from_this_node, has_socket, jump, masquerade,
+    notrack, original_zone, port, return_to_caller, set_address, set_original_zone, tcp_syn, track,
+    udp_payload_size,
 };
-use super::nftables::{self, Attachment, Chain, InetHookNumber, Rule, Set, Table};
+use super::nftables::{self, Attachment, InetHookNumber, Key, Rule, RuleChain, Ruleset, Set};
 use super::{DNS_PORT, Family};
+use crate::wire::Protocol::{Tcp, Udp};
 
 /// For this long after the server last vouched for itself, it gets the queries.
 pub const LEASE_TIME: Duration = Duration::from_millis(300);
@@ -53,11 +53,9 @@ impl Clients {
         }
     }
 
-    fn leases(self, family: Family) -> AddressSet {
-        AddressSet {
-            name: if self == Self::Node { "held-for-node" } else { "held-for-pods" },
-            family,
-        }
+    fn leases(self, family: Family) -> Set {
+        let name = if self == Self::Node { "held-for-node" } else { "held-for-pods" };
+        Set { name, family, key: Key::Destination, timeout: LEASE_TIME, capacity: MAX_LEASES }
     }
 
     /// `socket` is bound to the address whose lease is renewed.
@@ -100,21 +98,22 @@ impl Interception {
         Family::of(self.cluster_dns)
     }
 
-    pub fn table(&self) -> Table {
+    pub fn table(&self) -> Ruleset {
         self.table_with(take)
     }
 
     /// It redirects nothing new, but lets replies and connections that are under way finish.
-    pub fn draining_table(&self) -> Table {
+    pub fn draining_table(&self) -> Ruleset {
         self.table_with(take_nothing_new)
     }
 
-    fn table_with(&self, take: fn(ConnectionSet, AddressSet, Rule) -> Vec<Rule>) -> Table {
+    fn table_with(&self, take: fn(Set, Set, Rule) -> Vec<Rule>) -> Ruleset {
         let family = self.family();
-        let proxied = ConnectionSet { name: "proxied", family };
+        let (timeout, capacity) = (PROXIED_TIMEOUT, MAX_PROXIED);
+        let proxied = Set { name: "proxied", family, key: Key::Connection, timeout, capacity };
         let [node, pods] = Clients::ALL.map(|clients| clients.leases(family));
-        let plain = |name, rules| Chain { name, attachment: None, rules };
-        let hooked = |name, kind, hook, priority, rules| Chain {
+        let plain = |name, rules| RuleChain { name, attachment: None, rules };
+        let hooked = |name, kind, hook, priority, rules| RuleChain {
             name,
             attachment: Some(Attachment { kind, hook, priority }),
             rules,
@@ -140,12 +139,7 @@ impl Interception {
             filter("postrouting", InetHookNumber::PostRouting, AFTER_SOURCE_NAT, self.replies()),
             filter("input", InetHookNumber::LocalIn, AFTER_SOURCE_NAT, self.replies()),
         ];
-        let sets = vec![
-            Set::of_connections(proxied, PROXIED_TIMEOUT, MAX_PROXIED),
-            Set::of_addresses(node, LEASE_TIME, MAX_LEASES),
-            Set::of_addresses(pods, LEASE_TIME, MAX_LEASES),
-        ];
-        Table { family, sets, chains }
+        Ruleset { family, sets: vec![proxied, node, pods], chains }
     }
 
     fn zones(&self) -> impl Iterator<Item = (IpAddr, u16)> {
@@ -232,7 +226,7 @@ impl Interception {
 ///
 /// A TCP connection stays where it began. Our listener would reset a connection to CoreDNS, so those are
 /// remembered in `proxied`.
-fn take(proxied: ConnectionSet, leases: AddressSet, is_open: Rule) -> Vec<Rule> {
+fn take(proxied: Set, leases: Set, is_open: Rule) -> Vec<Rule> {
     let is_open = is_open.concat();
     vec![
         // The client uses the same port again, for a connection that is ours.
@@ -245,7 +239,7 @@ fn take(proxied: ConnectionSet, leases: AddressSet, is_open: Rule) -> Vec<Rule> 
 }
 
 /// In place of [`take`]. What it accepts goes where it would without our table.
-fn take_nothing_new(proxied: ConnectionSet, _: AddressSet, _: Rule) -> Vec<Rule> {
+fn take_nothing_new(proxied: Set, _: Set, _: Rule) -> Vec<Rule> {
     vec![
         vec![tcp_syn(true), proxied.delete()],
         vec![proxied.contains(), return_to_caller()],

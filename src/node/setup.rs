@@ -3,6 +3,10 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::sleep;
+use tracing::{error, info, warn};
+
 use super::addresses::{self, Addresses};
 use super::error::cannot;
 use super::nftables::{self, RuleHandle};
@@ -11,34 +15,7 @@ use super::{Error, Family, netlink, preflight};
 
 /// How long CoreDNS has to answer the last queries that fell back.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
-
-/// What the node should have.
-pub struct Plan {
-    addresses: Vec<IpAddr>,
-    interceptions: Vec<Interception>,
-}
-
-impl Plan {
-    pub fn new(addresses: Vec<IpAddr>, intercepted: &[IpAddr]) -> Result<Self, Error> {
-        let mut interceptions: Vec<Interception> = Vec::new();
-        for &cluster_dns in intercepted {
-            let family = Family::of(cluster_dns);
-            if let Some(first) = interceptions.iter().find(|each| each.family() == family) {
-                return Err(Error::SameFamily(first.cluster_dns, cluster_dns));
-            }
-            if addresses.contains(&cluster_dns) {
-                return Err(Error::InterceptedAndLocal(cluster_dns));
-            }
-            let local = addresses.iter().copied().filter(|&each| Family::of(each) == family);
-            interceptions.push(Interception { cluster_dns, local: local.collect() });
-        }
-        let falls_back = |address| interceptions.iter().any(|each| each.local.contains(address));
-        match addresses.iter().find(|address| !intercepted.is_empty() && !falls_back(address)) {
-            Some(&address) => Err(Error::NoFallback(address)),
-            None => Ok(Self { addresses, interceptions }),
-        }
-    }
-}
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Each step may be repeated, because every new pod runs it beside the old one. Each tells
 /// `report` what it has done.
@@ -58,14 +35,26 @@ type Report<'a> = &'a mut dyn FnMut(String);
 
 impl Setup {
     /// Call within a runtime.
-    pub fn new(plan: Plan) -> Result<Self, Error> {
+    pub fn new(local: Vec<IpAddr>, intercepted: &[IpAddr]) -> Result<Self, Error> {
+        let mut tables: Vec<InstalledTable> = Vec::new();
+        for &cluster_dns in intercepted {
+            let family = Family::of(cluster_dns);
+            if let Some(first) = tables.iter().find(|each| each.plan.family() == family) {
+                return Err(Error::SameFamily(first.plan.cluster_dns, cluster_dns));
+            }
+            if local.contains(&cluster_dns) {
+                return Err(Error::InterceptedAndLocal(cluster_dns));
+            }
+            let mut plan = Interception { cluster_dns, local: Vec::new() };
+            plan.add_local(local.iter().copied());
+            tables.push(InstalledTable { plan, rules: Vec::new() });
+        }
+        let falls_back = |address| tables.iter().any(|each| each.plan.local.contains(address));
+        if let Some(&address) = local.iter().find(|it| !tables.is_empty() && !falls_back(it)) {
+            return Err(Error::NoFallback(address));
+        }
         let netlink = netlink::connect().map_err(cannot("open a netlink socket"))?;
-        let tables = plan.interceptions.into_iter();
-        Ok(Self {
-            local: plan.addresses,
-            tables: tables.map(|plan| InstalledTable { plan, rules: Vec::new() }).collect(),
-            addresses: Addresses::new(netlink),
-        })
+        Ok(Self { local, tables, addresses: Addresses::new(netlink) })
     }
 
     /// Looks at the node, changes nothing, and gives warnings. Call before [`Self::install`].
@@ -107,7 +96,30 @@ impl Setup {
         Ok(())
     }
 
-    pub async fn repair(&mut self, report: Report<'_>) -> Result<(), Error> {
+    /// Sets the node up and keeps it so, until a signal. It leaves everything in place for the next pod.
+    pub async fn watch(&mut self) -> Result<(), Error> {
+        let mut terminate = signal(SignalKind::terminate()).map_err(cannot("catch signals"))?;
+        let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot("catch signals"))?;
+        self.prepare().await?.iter().for_each(|warning| warn!("{warning}"));
+        self.install(&mut |step| info!("{step}")).await?;
+        info!("watching for anything that is removed");
+        let mut last_failure = None;
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => return Ok(()),
+                _ = interrupt.recv() => return Ok(()),
+                () = sleep(WATCH_INTERVAL) => {}
+            }
+            let result = self.repair(&mut |step| warn!("{step}")).await;
+            let failure = result.err().map(|failure| failure.to_string());
+            if let Some(failure) = failure.as_ref().filter(|_| failure != last_failure) {
+                error!("{failure}");
+            }
+            last_failure = failure;
+        }
+    }
+
+    async fn repair(&mut self, report: Report<'_>) -> Result<(), Error> {
         for &address in &self.local {
             let interface = self.addresses.interface().await?;
             if self.addresses.add(interface, address).await? {
@@ -133,7 +145,7 @@ impl Setup {
             each.draining_table().write().map_err(cannot("write the packet rules"))?;
         }
         if !installed.is_empty() {
-            tokio::time::sleep(DRAIN_TIME).await;
+            sleep(DRAIN_TIME).await;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Counts queries by client or by name, in bounded memory.
+//! Totals queries by client or by name, in bounded memory.
 //!
 //! This is lossy counting (Manku and Motwani). A full table keeps its best rows by each order. A row that
 //! comes later is credited with what it may have lost, so a busy key wins its place whenever it begins.
@@ -17,7 +17,7 @@ const MAX_ROWS: usize = 4096;
 const KEPT_ROWS: usize = MAX_ROWS / 8;
 
 #[derive(Default, Clone, Copy)]
-pub(super) struct Counts {
+pub(super) struct Totals {
     pub queries: u64,
     pub cached: u64,
     pub nxdomain: u64,
@@ -27,7 +27,7 @@ pub(super) struct Counts {
     pub longest: Duration,
 }
 
-impl Counts {
+impl Totals {
     pub fn add(&mut self, event: &Event) {
         self.queries += 1;
         self.cached += u64::from(event.source.is_cache());
@@ -44,16 +44,16 @@ impl Counts {
 }
 
 /// The second number breaks a tie.
-pub(super) type Score = fn(&Counts) -> [u64; 2];
+pub(super) type Score = fn(&Totals) -> [u64; 2];
 
-struct Row {
-    counts: Counts,
+struct Ranked {
+    counts: Totals,
     /// The most that each score can have lost before the row was made.
     credit: [u64; 3],
     is_kept: bool,
 }
 
-impl Row {
+impl Ranked {
     fn rank(&self, order: usize) -> u64 {
         match self.counts.scores().get(order) {
             Some(0) => 0,
@@ -64,7 +64,7 @@ impl Row {
 }
 
 pub(super) struct Ranking<K> {
-    rows: HashMap<K, Row>,
+    rows: HashMap<K, Ranked>,
     credit: [u64; 3],
     /// The queries of the rows that were removed.
     pub untracked: u64,
@@ -90,7 +90,7 @@ impl<K: Hash + Ord> Ranking<K> {
         if self.rows.len() == MAX_ROWS {
             self.make_room();
         }
-        let mut row = Row { counts: Counts::default(), credit: self.credit, is_kept: false };
+        let mut row = Ranked { counts: Totals::default(), credit: self.credit, is_kept: false };
         row.counts.add(event);
         self.rows.insert(key.to_owned(), row).is_none()
     }
@@ -104,9 +104,9 @@ impl<K: Hash + Ord> Ranking<K> {
     }
 
     /// The highest first. Rows that score nothing are left out.
-    pub fn best(&self, count: usize, score: Score) -> Vec<(&K, &Counts)> {
-        let mut best: Vec<(&K, &Counts)> = Vec::new();
-        for (key, Row { counts, .. }) in
+    pub fn best(&self, count: usize, score: Score) -> Vec<(&K, &Totals)> {
+        let mut best: Vec<(&K, &Totals)> = Vec::new();
+        for (key, Ranked { counts, .. }) in
             self.rows.iter().filter(|(_, row)| score(&row.counts) != [0; 2])
         {
             let place =
@@ -119,7 +119,7 @@ impl<K: Hash + Ord> Ranking<K> {
 }
 
 /// Marks the rows to keep, and raises `credit` to the best of the others.
-fn mark_best(rows: &mut [&mut Row], credit: &mut [u64; 3]) {
+fn mark_best(rows: &mut [&mut Ranked], credit: &mut [u64; 3]) {
     for order in 0..=credit.len() {
         let (best, first_lost, _) =
             rows.select_nth_unstable_by_key(KEPT_ROWS, |row| Reverse(row.rank(order)));

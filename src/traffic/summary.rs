@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Event;
-use super::ranking::{Counts, Ranking, Score};
+use super::ranking::{Ranking, Score, Totals};
 use crate::metrics::milliseconds;
 use crate::wire::NameRef;
 
@@ -17,7 +17,7 @@ const MAX_SUFFIXES: usize = 8;
 
 #[derive(Default)]
 pub struct Summary {
-    total: Counts,
+    total: Totals,
     clients: Ranking<IpAddr>,
     /// In wire form.
     names: Ranking<Vec<u8>>,
@@ -62,7 +62,7 @@ pub struct Figures {
 }
 
 impl Figures {
-    fn of(counts: &Counts, span: Duration) -> Self {
+    fn of(counts: &Totals, span: Duration) -> Self {
         Self {
             client: None,
             pod: None,
@@ -118,11 +118,11 @@ impl Summary {
     }
 
     pub fn report(&self, span: Duration, dropped: u64) -> TopReport {
-        let client = |(client, counts): (&IpAddr, &Counts)| Figures {
+        let client = |(client, counts): (&IpAddr, &Totals)| Figures {
             client: Some(*client),
             ..Figures::of(counts, span)
         };
-        let name = |(wire, counts): (&Vec<u8>, &Counts)| Figures {
+        let name = |(wire, counts): (&Vec<u8>, &Totals)| Figures {
             name: Some(NameRef::from_canonical(wire).to_string()),
             ..Figures::of(counts, span)
         };

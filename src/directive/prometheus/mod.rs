@@ -4,6 +4,7 @@ mod queries;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use queries::QueryMetrics;
 pub use queries::collect as collect_queries;
@@ -45,19 +46,21 @@ struct Counting(PerRoute<Arc<QueryMetrics>>);
 impl Observer for Counting {
     fn received(&self, route: &Route, query: &Query<'_>, arrival: &Arrival) {
         if let Some(metrics) = self.0.get(route) {
-            metrics.count_query(query, arrival);
+            metrics.count_query(query, arrival, 1);
         }
     }
 
     fn sent(&self, route: &Route, exchange: &Exchange<'_>) {
         if let Some(metrics) = self.0.get(route) {
-            metrics.count_reply(exchange);
+            metrics.count_reply(exchange, exchange.arrival.time.elapsed(), 1);
         }
     }
 
     fn repeated(&self, route: &Route, exchange: &Exchange<'_>, times: u64) {
         if let Some(metrics) = self.0.get(route) {
-            metrics.count_repeats(exchange, times);
+            metrics.count_query(exchange.query, exchange.arrival, times);
+            // The kernel takes less time than it would take to measure it.
+            metrics.count_reply(exchange, Duration::ZERO, times);
         }
     }
 }

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use crate::chain::{Arrival, Exchange, Plugin};
 use crate::directive::{TABLE, plugin_name};
 use crate::metrics::{
-    DURATION_BUCKETS, FIRST_BUCKET, Family, Label, Page, PerThread, RouteLabels, Tally, TypeLabel,
+    DURATION_BUCKETS, FIRST_BUCKET, Label, Page, PerThread, RouteLabels, Tally, TypeLabel,
     duration_bounds,
 };
-use crate::wire::{Protocol, Query, Rcode, Written};
+use crate::wire::{Protocol, Query, Rcode};
 
 const SIZE_BOUNDS: [usize; 14] =
     [0, 100, 200, 300, 400, 511, 1023, 2047, 4095, 8291, 16_000, 32_000, 48_000, 64_000];
@@ -43,30 +43,7 @@ impl Histogram {
     }
 }
 
-/// What is counted of a query.
-#[derive(Clone, Copy)]
-struct Request {
-    protocol: Protocol,
-    is_ipv6: bool,
-    record_type: TypeLabel,
-    size: usize,
-    dnssec_ok: bool,
-}
-
-impl Request {
-    #[inline]
-    fn of(query: &Query<'_>, arrival: &Arrival) -> Self {
-        Self {
-            protocol: arrival.protocol,
-            is_ipv6: arrival.client_ip().is_ipv6(),
-            record_type: TypeLabel::of(query.record_type),
-            size: query.packet.len(),
-            dnssec_ok: query.dnssec_ok(),
-        }
-    }
-}
-
-struct Counts {
+struct Tallies {
     requests: [[[Tally; TypeLabel::COUNT]; FAMILIES.len()]; PROTOCOLS.len()],
     responses: [[Tally; Rcode::BUCKETS]; PLUGINS],
     dnssec_ok: Tally,
@@ -76,7 +53,7 @@ struct Counts {
 }
 
 /// Not derived, since arrays have a default only up to 32 elements.
-impl Default for Counts {
+impl Default for Tallies {
     fn default() -> Self {
         Self {
             requests: Default::default(),
@@ -89,72 +66,41 @@ impl Default for Counts {
     }
 }
 
-impl Counts {
-    #[inline]
-    fn add_request(&self, request: Request, times: u64) {
-        let (protocol, family) = (request.protocol as usize, usize::from(request.is_ipv6));
-        self.requests[protocol][family][request.record_type.0].add(times);
-        self.request_sizes[protocol].observe_size(request.size, times);
-        if request.dnssec_ok {
-            self.dnssec_ok.add(times);
-        }
-    }
-
-    #[inline]
-    fn add_response(
-        &self,
-        protocol: Protocol,
-        plugin: Plugin,
-        written: &Written,
-        time: Duration,
-        times: u64,
-    ) {
-        self.responses[usize::from(plugin.0)][written.rcode.bucket()].add(times);
-        self.response_sizes[protocol as usize].observe_size(written.size, times);
-        let nanoseconds = time.as_nanos() as u64;
-        let steps = nanoseconds.saturating_sub(1) / FIRST_BUCKET.as_nanos() as u64;
-        let bucket = (u64::BITS - steps.leading_zeros()) as usize;
-        self.nanoseconds.observe(bucket.min(DURATION_BUCKETS), nanoseconds, times);
-    }
-}
-
 #[derive(Default)]
-pub(super) struct QueryMetrics(PerThread<Counts>);
+pub(super) struct QueryMetrics(PerThread<Tallies>);
 
 impl QueryMetrics {
     pub fn named(labels: &RouteLabels) -> Arc<Self> {
         ROUTES.lock().entry(labels.clone()).or_default().clone()
     }
 
-    pub fn count_query(&self, query: &Query<'_>, arrival: &Arrival) {
-        self.0.own().add_request(Request::of(query, arrival), 1);
+    #[inline]
+    pub fn count_query(&self, query: &Query<'_>, arrival: &Arrival, times: u64) {
+        let (counts, protocol) = (self.0.own(), arrival.protocol as usize);
+        let family = usize::from(arrival.client_ip().is_ipv6());
+        counts.requests[protocol][family][TypeLabel::of(query.record_type).0].add(times);
+        counts.request_sizes[protocol].observe_size(query.packet.len(), times);
+        if query.dnssec_ok() {
+            counts.dnssec_ok.add(times);
+        }
     }
 
-    pub fn count_reply(&self, Exchange { arrival, reply, written, .. }: &Exchange<'_>) {
-        self.0.own().add_response(
-            arrival.protocol,
-            reply.plugin,
-            written,
-            arrival.time.elapsed(),
-            1,
-        );
-    }
-
-    /// The kernel takes less time than it would take to measure it.
-    pub fn count_repeats(
-        &self,
-        Exchange { query, arrival, reply, written }: &Exchange<'_>,
-        times: u64,
-    ) {
-        self.0.own().add_request(Request::of(query, arrival), times);
-        self.0.own().add_response(arrival.protocol, reply.plugin, written, Duration::ZERO, times);
+    #[inline]
+    pub fn count_reply(&self, exchange: &Exchange<'_>, took: Duration, times: u64) {
+        let (counts, Exchange { arrival, reply, written, .. }) = (self.0.own(), exchange);
+        counts.responses[usize::from(reply.plugin.0)][written.rcode.bucket()].add(times);
+        counts.response_sizes[arrival.protocol as usize].observe_size(written.size, times);
+        let nanoseconds = took.as_nanos() as u64;
+        let steps = nanoseconds.saturating_sub(1) / FIRST_BUCKET.as_nanos() as u64;
+        let bucket = (u64::BITS - steps.leading_zeros()) as usize;
+        counts.nanoseconds.observe(bucket.min(DURATION_BUCKETS), nanoseconds, times);
     }
 
     fn collect_counters(&self, page: &mut Page, base: &[Label<'_>]) {
         // As in CoreDNS, a series appears with its first count.
-        let mut count = |name, help, more: &[Label<'_>], value| {
+        let mut count = |name, more: &[Label<'_>], value| {
             if value > 0 {
-                page.counter(Family { name, help }, &[base, more].concat(), value);
+                page.counter(name, &[base, more].concat(), value);
             }
         };
         for protocol in PROTOCOLS {
@@ -164,7 +110,7 @@ impl QueryMetrics {
                     let name = TypeLabel(index).text();
                     let more =
                         [("proto", protocol.as_str()), ("family", family_name), ("type", &name)];
-                    count("coredns_dns_requests_total", "Queries received.", &more, value);
+                    count("coredns_dns_requests_total", &more, value);
                 }
             }
         }
@@ -173,35 +119,39 @@ impl QueryMetrics {
             for rcode in 0..Rcode::BUCKETS {
                 let more = [("rcode", Rcode::bucket_name(rcode)), ("plugin", name)];
                 let value = self.0.total(|it| &it.responses[plugin][rcode]);
-                count("coredns_dns_responses_total", "Replies sent.", &more, value);
+                count("coredns_dns_responses_total", &more, value);
             }
         }
         let dnssec_ok = self.0.total(|it| &it.dnssec_ok);
-        count("coredns_dns_do_requests_total", "Queries with the DO bit.", &[], dnssec_ok);
+        count("coredns_dns_do_requests_total", &[], dnssec_ok);
     }
 
     fn collect_histograms(&self, page: &mut Page, base: &[Label<'_>]) {
         let (counts, nanoseconds) = self.histogram(DURATION_BUCKETS, |it| &it.nanoseconds);
-        let help = "Time from a query to its reply.";
-        let family = Family { name: "coredns_dns_request_duration_seconds", help };
-        page.histogram(family, base, duration_bounds(), &counts, nanoseconds / 1e9);
+        page.histogram(
+            "coredns_dns_request_duration_seconds",
+            base,
+            duration_bounds(),
+            &counts,
+            nanoseconds / 1e9,
+        );
         for protocol in PROTOCOLS {
             let index = protocol as usize;
             let requests = self.histogram(SIZE_BOUNDS.len(), |it| &it.request_sizes[index]);
             let responses = self.histogram(SIZE_BOUNDS.len(), |it| &it.response_sizes[index]);
-            for ((counts, sum), name, help) in [
-                (requests, "coredns_dns_request_size_bytes", "Sizes of queries."),
-                (responses, "coredns_dns_response_size_bytes", "Sizes of replies."),
+            for ((counts, sum), name) in [
+                (requests, "coredns_dns_request_size_bytes"),
+                (responses, "coredns_dns_response_size_bytes"),
             ] {
                 let labels = [base, &[("proto", protocol.as_str())]].concat();
                 let bounds = SIZE_BOUNDS.map(|bound| bound as f64).into();
-                page.histogram(Family { name, help }, &labels, bounds, &counts, sum);
+                page.histogram(name, &labels, bounds, &counts, sum);
             }
         }
     }
 
     /// The counts of the first `bounds + 1` buckets, and the sum.
-    fn histogram(&self, bounds: usize, pick: impl Fn(&Counts) -> &Histogram) -> (Vec<u64>, f64) {
+    fn histogram(&self, bounds: usize, pick: impl Fn(&Tallies) -> &Histogram) -> (Vec<u64>, f64) {
         let counts = (0..=bounds).map(|bucket| self.0.total(|it| &pick(it).counts[bucket]));
         (counts.collect(), self.0.total(|it| &pick(it).sum) as f64)
     }

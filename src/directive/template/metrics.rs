@@ -4,19 +4,12 @@ use std::sync::OnceLock;
 
 use super::record::{Failure, RecordTemplate};
 use super::section_name;
-use crate::metrics::{Counter, Family, Label, Series, TypeLabel};
+use crate::metrics::{Counter, Label, Series, TypeLabel};
 use crate::wire::{Class, NameRef, RecordType, Section};
 
-const MATCHES: Family =
-    Family { name: "coredns_template_matches_total", help: "Queries that a template matched." };
-const EXPRESSION_FAILURES: Family = Family {
-    name: "coredns_template_template_failures_total",
-    help: "Records with an expression that failed.",
-};
-const RECORD_FAILURES: Family = Family {
-    name: "coredns_template_rr_failures_total",
-    help: "Records that did not parse once filled in.",
-};
+const MATCHES: &str = "coredns_template_matches_total";
+const EXPRESSION_FAILURES: &str = "coredns_template_template_failures_total";
+const RECORD_FAILURES: &str = "coredns_template_rr_failures_total";
 
 /// Those of one zone of one template, at one address.
 pub(super) struct Counters {
@@ -33,7 +26,7 @@ impl Counters {
 
     fn counter(
         &self,
-        family: Family,
+        family: &'static str,
         class: Class,
         record_type: RecordType,
         more: &[Label<'_>],

@@ -15,28 +15,38 @@ use netlink_packet_netfilter::nftables::{
 };
 use rustix::io::Errno;
 use socket::Ending;
-use statement::{AddressSet, ConnectionSet, KeyType, Statement};
+use statement::Statement;
 
 use super::Family;
 use super::error::changed;
 
 pub const TABLE: &str = "sidecar-dns";
 
-pub struct Table {
+pub struct Ruleset {
     pub family: Family,
     pub sets: Vec<Set>,
-    pub chains: Vec<Chain>,
+    pub chains: Vec<RuleChain>,
 }
 
 /// Rules add its elements, and each ends after a time.
+#[derive(Clone, Copy)]
 pub struct Set {
-    name: &'static str,
-    key: KeyType,
-    timeout: Duration,
-    capacity: u32,
+    pub name: &'static str,
+    pub family: Family,
+    pub key: Key,
+    pub timeout: Duration,
+    pub capacity: u32,
 }
 
-pub struct Chain {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Key {
+    /// `ip daddr`
+    Destination,
+    /// `ip saddr . ip daddr . tcp sport`, for TCP connections to one port.
+    Connection,
+}
+
+pub struct RuleChain {
     pub name: &'static str,
     /// Absent for a chain that is jumped to.
     pub attachment: Option<Attachment>,
@@ -56,7 +66,7 @@ pub type Rule = Vec<Statement>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RuleHandle(u64);
 
-impl Table {
+impl Ruleset {
     /// Whether the kernel would take the table. It changes nothing.
     pub fn check(&self) -> io::Result<()> {
         socket::transact(self.family.into(), self.changes(), Ending::Abort)
@@ -71,29 +81,29 @@ impl Table {
         let mut changes =
             vec![NfTablesMessage::NewTable(our_table()), NfTablesMessage::DeleteRule(our_rules())];
         changes.extend(self.sets.iter().zip(1..).map(|(set, id)| set.create(id)));
-        changes.extend(self.chains.iter().map(Chain::create));
-        changes.extend(self.chains.iter().flat_map(Chain::append_rules));
+        changes.extend(self.chains.iter().map(RuleChain::create));
+        changes.extend(self.chains.iter().flat_map(RuleChain::append_rules));
         changes
     }
 }
 
 impl Set {
-    pub fn of_connections(set: ConnectionSet, timeout: Duration, capacity: u32) -> Self {
-        Self { name: set.name, key: set.key_type(), timeout, capacity }
-    }
-
-    pub fn of_addresses(set: AddressSet, timeout: Duration, capacity: u32) -> Self {
-        Self { name: set.name, key: KeyType::address(set.family), timeout, capacity }
-    }
-
     fn create(&self, id: u32) -> NfTablesMessage {
+        // The type is only for `nft list`, which numbers its types so, and gives six bits to each part.
+        let (address, port) = (if self.family == Family::V4 { 7 } else { 8 }, 13);
+        let address_length = u32::from(self.family.address_bytes());
+        let (key_type, key_length) = match self.key {
+            Key::Destination => (address, address_length),
+            // Each part of a key fills whole 32-bit registers.
+            Key::Connection => (address << 12 | address << 6 | port, 2 * address_length + 4),
+        };
         let attributes = vec![
             SetAttribute::Table(TABLE.into()),
             SetAttribute::Name(self.name.into()),
             SetAttribute::Id(id),
             SetAttribute::Flags(SetFlags::Timeout | SetFlags::Eval),
-            SetAttribute::KeyType(self.key.number),
-            SetAttribute::KeyLen(self.key.length),
+            SetAttribute::KeyType(key_type),
+            SetAttribute::KeyLen(key_length),
             SetAttribute::Timeout(self.timeout.as_millis() as u64),
             SetAttribute::Description(vec![SetDescription::Size(self.capacity)]),
         ];
@@ -101,7 +111,7 @@ impl Set {
     }
 }
 
-impl Chain {
+impl RuleChain {
     fn create(&self) -> NfTablesMessage {
         let mut attributes =
             vec![ChainAttribute::Table(TABLE.into()), ChainAttribute::Name(self.name.into())];

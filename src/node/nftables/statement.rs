@@ -9,7 +9,9 @@ use netlink_packet_netfilter::nftables::{
 };
 use rtnetlink::packet_core::DefaultNla;
 
+use super::{Key, Set};
 use crate::node::Family;
+use crate::wire::Protocol;
 
 /// A match or an action.
 pub type Statement = Vec<Expressions>;
@@ -49,12 +51,6 @@ const TCP_SYN: u8 = 0x02;
 pub enum Side {
     Source,
     Destination,
-}
-
-#[derive(Clone, Copy)]
-pub enum Protocol {
-    Udp,
-    Tcp,
 }
 
 /// `ip saddr ADDRESS`, or `daddr`.
@@ -179,81 +175,33 @@ pub fn jump(chain: &str) -> Statement {
     verdict(Verdict::Jump, Some(chain))
 }
 
-pub(super) struct KeyType {
-    /// Only for `nft list`, which numbers its types so, and gives six bits to each part.
-    pub number: u32,
-    pub length: u32,
-}
-
-impl KeyType {
-    pub fn address(family: Family) -> Self {
-        Self {
-            number: if family == Family::V4 { 7 } else { 8 },
-            length: family.address_bytes().into(),
-        }
-    }
-}
-
-/// A set whose key is `ip daddr`.
-#[derive(Clone, Copy)]
-pub struct AddressSet {
-    pub name: &'static str,
-    pub family: Family,
-}
-
-impl AddressSet {
+impl Set {
     /// `KEY @SET`
     pub fn contains(self) -> Statement {
-        vec![load(address_field(self.family, Side::Destination), REGISTER), lookup_in(self.name)]
+        let lookup = vec![Lookup::Set(self.name.into()), Lookup::SourceRegister(REGISTER)];
+        self.with_key(Expressions::Lookup(lookup))
     }
 
-    /// `update @SET { KEY }`: adds the address, or starts its timeout again.
+    /// `update @SET { KEY }`: adds the key, or starts its timeout again.
     pub fn update(self) -> Statement {
-        let key = load(address_field(self.family, Side::Destination), REGISTER);
-        vec![key, change_in(self.name, NFT_DYNSET_OP_UPDATE)]
-    }
-}
-
-fn lookup_in(set: &str) -> Expressions {
-    Expressions::Lookup(vec![Lookup::Set(set.into()), Lookup::SourceRegister(REGISTER)])
-}
-
-fn change_in(set: &str, operation: u32) -> Expressions {
-    let name = DefaultNla::new(NFTA_DYNSET_SET_NAME, format!("{set}\0").into());
-    let key = number(NFTA_DYNSET_SREG_KEY, REGISTER);
-    other("dynset", [name, number(NFTA_DYNSET_OP, operation), key])
-}
-
-/// A set of TCP connections to one port, whose key is `ip saddr . ip daddr . tcp sport`.
-#[derive(Clone, Copy)]
-pub struct ConnectionSet {
-    pub name: &'static str,
-    pub family: Family,
-}
-
-impl ConnectionSet {
-    /// Each part of a key fills whole 32-bit registers.
-    pub(super) fn key_type(self) -> KeyType {
-        let (KeyType { number, length }, port) = (KeyType::address(self.family), 13);
-        KeyType { number: number << 12 | number << 6 | port, length: 2 * length + 4 }
-    }
-
-    /// `KEY @SET`
-    pub fn contains(self) -> Statement {
-        self.with_key(lookup_in(self.name))
-    }
-
-    /// `update @SET { KEY }`: adds the connection, or starts its timeout again.
-    pub fn update(self) -> Statement {
-        self.with_key(change_in(self.name, NFT_DYNSET_OP_UPDATE))
+        self.change(NFT_DYNSET_OP_UPDATE)
     }
 
     /// `delete @SET { KEY }`
     pub fn delete(self) -> Statement {
-        self.with_key(change_in(self.name, NFT_DYNSET_OP_DELETE))
+        self.change(NFT_DYNSET_OP_DELETE)
+    }
+
+    fn change(self, operation: u32) -> Statement {
+        let name = DefaultNla::new(NFTA_DYNSET_SET_NAME, format!("{}\0", self.name).into());
+        let key = number(NFTA_DYNSET_SREG_KEY, REGISTER);
+        self.with_key(other("dynset", [name, number(NFTA_DYNSET_OP, operation), key]))
     }
 
     fn with_key(self, user: Expressions) -> Statement {
+        if self.key == Key::Destination {
+            return vec![load(address_field(self.family, Side::Destination), REGISTER), user];
+        }
         let words = u32::from(self.family.address_bytes()) / 4;
         let register = |part: u32| Register::from(u32::from(Register::Reg32_00) + part * words);
         let key = vec![
