@@ -16,24 +16,15 @@ pub(super) fn render(instance: &Instance) -> String {
     let mut page = Page::default();
     let service = instance.service.load();
     let version = concat!("sidecar-dns-", env!("CARGO_PKG_VERSION"));
-    page.gauge(
-        "coredns_build_info",
-        &[("version", version), ("revision", ""), ("goversion", "")],
-        1.0,
-    );
+    let build = [("version", version), ("revision", ""), ("goversion", "")];
+    page.gauge("coredns_build_info", &build, 1.0);
     page.gauge("sidecar_dns_tcp_connections", &[], instance.environment.connections.count() as f64);
     page.gauge("sidecar_dns_watchers", &[], traffic::watchers() as f64);
-    page.gauge(
-        "sidecar_dns_intercepting",
-        &[],
-        instance.is_intercepting.load(Ordering::Relaxed).into(),
-    );
+    let is_intercepting = instance.is_intercepting.load(Ordering::Relaxed);
+    page.gauge("sidecar_dns_intercepting", &[], is_intercepting.into());
     page.gauge("sidecar_dns_fallen_back", &[], instance.lease.lock().cause().is_some().into());
-    page.gauge(
-        "sidecar_dns_reload_rejected",
-        &[],
-        instance.rejected_reload.lock().is_some().into(),
-    );
+    let is_rejected = instance.rejected_reload.lock().is_some();
+    page.gauge("sidecar_dns_reload_rejected", &[], is_rejected.into());
     let busiest = FLOODS.busiest(Instant::now());
     let (client, rate) =
         busiest.map(|(client, rate)| (client.to_string(), rate)).unwrap_or_default();

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::without_repeats;
 use crate::chain::{Arrival, Driver, Plugin, Reply, Step, within};
-use crate::corefile::{Location, Problem};
+use crate::corefile::{Located, Location, Problem};
 use crate::directive::plugin_name;
 use crate::node::probe::{self, ProbeReply};
 use crate::pipeline::{Block, Router, Service};
@@ -54,16 +54,14 @@ impl Shortfall {
         } else {
             zone.to_string()
         };
-        at.error(match (upstreams, ours) {
-            (None, _) => format!("no block on {address} forwards {names}"),
-            (Some(upstreams), ProbeReply::None) => format!("{upstreams} has not answered"),
-            (Some(upstreams), ProbeReply::Failure) => {
-                format!("{upstreams} fails our queries for {names}")
-            }
-            (Some(upstreams), ProbeReply::Refusal) => {
-                format!("{upstreams} refuses our queries for {names}")
-            }
-            (Some(upstreams), _) => format!("{upstreams} does not know {names}"),
+        let Some(upstreams) = upstreams else {
+            return at.error(format!("no block on {address} forwards {names}"));
+        };
+        at.error(match ours {
+            ProbeReply::None => format!("{upstreams} has not answered"),
+            ProbeReply::Failure => format!("{upstreams} fails our queries for {names}"),
+            ProbeReply::Refusal => format!("{upstreams} refuses our queries for {names}"),
+            _ => format!("{upstreams} does not know {names}"),
         })
     }
 
@@ -116,18 +114,24 @@ fn probes(service: &Service, router: &Router) -> Vec<Probe> {
         zones.extend(block.forwarders().filter_map(first).filter(|zone| !zone.view().is_root()));
     }
     let probe = |zone: Name| {
-        let route = router.routes.holding(zone.view());
-        let serves = |block: &&&Block| {
-            block.routes.iter().any(|(_, it)| route.is_some_and(|route| Arc::ptr_eq(it, route)))
-        };
-        let mut forwarders =
-            blocks.iter().filter(serves).flat_map(|block| block.located_forwarders());
-        let forwarder = forwarders.find(|it| it.plan.settings.handles(zone.view()));
+        let forwarder = forwarder_for(service, router, &zone);
         let at = forwarder.map_or(&blocks.first()?.config.at, |it| &it.at).clone();
         let best = if zone == outside { ProbeReply::NoSuchZone } else { ProbeReply::Success };
         Some(Probe { zone, best, upstreams: forwarder.map(|it| upstream_names(it)), at })
     };
     without_repeats(zones).into_iter().filter_map(probe).collect()
+}
+
+/// The `forward` that a query to `router` for `name` would come to.
+pub fn forwarder_for<'a>(
+    service: &'a Service,
+    router: &Router,
+    name: &Name,
+) -> Option<&'a Located<Arc<Forwarder>>> {
+    let route = router.routes.holding(name.view())?;
+    let serves = |block: &&Block| block.routes.iter().any(|(_, it)| Arc::ptr_eq(it, route));
+    let block = service.blocks.iter().find(serves)?;
+    block.located_forwarders().find(|it| it.plan.settings.handles(name.view()))
 }
 
 pub fn upstream_names(forwarder: &Forwarder) -> String {

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 use tracing::info;
 
-use super::comparison::{shortfalls, upstream_names};
+use super::comparison::{forwarder_for, shortfalls, upstream_names};
 use super::instance::LeaseState;
 use super::lease::{fallback_of, leased_routers};
 use super::{Instance, without_repeats};
@@ -87,12 +87,7 @@ async fn reasons_to_wait(
 
 /// An upstream at our own address seems to work only because the predecessor still answers there.
 fn forwards_to_itself(service: &Service, router: &Router) -> Option<String> {
-    let domain = probe::cluster_domain();
-    let route = router.routes.holding(domain.view())?;
-    let block =
-        service.blocks.iter().find(|it| it.routes.iter().any(|(_, it)| Arc::ptr_eq(it, route)))?;
-    let forwarder =
-        block.located_forwarders().find(|it| it.plan.settings.handles(domain.view()))?;
+    let forwarder = forwarder_for(service, router, &probe::cluster_domain())?;
     let upstreams = forwarder.upstreams();
     let comes_back = !upstreams.is_empty()
         && upstreams.iter().all(|it| reaches(it.address.socket, router.address));

@@ -2,8 +2,7 @@
 
 use super::{BlockSettings, Directive, Startup};
 use crate::chain::{Driver, Handler, Resolution, Role, Step};
-use crate::corefile::Zones;
-use crate::corefile::{Located, Node, Problem, Problems};
+use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::wire::{Answer, Flags, Lookup, RecordType, append_record};
 
 /// The record is CoreDNS's.

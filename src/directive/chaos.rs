@@ -2,8 +2,7 @@
 
 use super::{BlockSettings, Directive, Startup, host_name};
 use crate::chain::{Driver, Handler, Reply, Resolution, Role, Step};
-use crate::corefile::Zones;
-use crate::corefile::{Located, Node, Problem, Problems};
+use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::wire::{Class, Lookup, Rcode, RecordType, ResourceRecord, Sections};
 
 #[derive(Debug, Clone, PartialEq)]

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tracing::{debug, error, info};
@@ -16,15 +16,10 @@ pub struct AddressState {
     pub losses: u64,
 }
 
+#[derive(Default)]
 pub struct AddressMonitor {
     addresses: Mutex<BTreeMap<IpAddr, AddressState>>,
-    subscribed: Once,
-}
-
-impl Default for AddressMonitor {
-    fn default() -> Self {
-        Self { addresses: Mutex::default(), subscribed: Once::new() }
-    }
+    subscribed: OnceLock<()>,
 }
 
 impl AddressMonitor {
@@ -41,7 +36,7 @@ impl AddressMonitor {
             return;
         }
         let groups = libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
-        self.subscribed.call_once(|| match Changes::subscribe(groups) {
+        self.subscribed.get_or_init(|| match Changes::subscribe(groups) {
             Ok(changes) => drop(tokio::spawn(self.clone().check_at_each(changes))),
             Err(cause) => debug!("cannot follow changes of addresses: {cause}"),
         });

@@ -3,7 +3,7 @@
 //! All have SO_REUSEPORT, so that workers can share an address and a new process can bind beside an old one.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 
 use socket2::{Domain, Socket, Type};
 
@@ -14,16 +14,15 @@ const UDP_BUFFER: usize = 4 << 20;
 const BACKLOG: i32 = 1024;
 
 /// Whether an interface must have the address that is bound.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
-    #[default]
     Required,
     /// Its queries fall back to the cluster's DNS while it is missing.
     Optional,
 }
 
 pub fn udp(address: SocketAddr, presence: Presence) -> io::Result<UdpSocket> {
-    let socket = unbound(address, Type::DGRAM)?.bind(true, presence)?;
+    let socket = bind(address, Type::DGRAM, true, presence)?;
     socket.set_recv_buffer_size(UDP_BUFFER)?;
     socket.set_send_buffer_size(UDP_BUFFER)?;
     let socket = socket.into();
@@ -32,7 +31,7 @@ pub fn udp(address: SocketAddr, presence: Presence) -> io::Result<UdpSocket> {
 }
 
 pub fn tcp(address: SocketAddr, presence: Presence) -> io::Result<TcpListener> {
-    let socket = unbound(address, Type::STREAM)?.bind(true, presence)?;
+    let socket = bind(address, Type::STREAM, true, presence)?;
     socket.set_nonblocking(true)?;
     // Accepted connections inherit this.
     socket.set_tcp_nodelay(true)?;
@@ -43,68 +42,49 @@ pub fn tcp(address: SocketAddr, presence: Presence) -> io::Result<TcpListener> {
 /// Fails if anything holds the address, even a socket that would share it and so take a part of our queries.
 pub fn ensure_free(address: SocketAddr, also_udp: bool) -> io::Result<()> {
     if also_udp {
-        unbound(address, Type::DGRAM)?.trial_bind(false)?;
+        bind(address, Type::DGRAM, false, Presence::Optional)?;
     }
-    unbound(address, Type::STREAM)?.trial_bind(false)
+    bind(address, Type::STREAM, false, Presence::Optional).map(drop)
 }
 
 /// Fails if the address is held by a server that will not share it with us.
 pub fn ensure_shareable(address: SocketAddr) -> io::Result<()> {
     // A UDP socket would take queries at once. This one never listens.
-    unbound(address, Type::STREAM)?.trial_bind(true)
+    bind(address, Type::STREAM, true, Presence::Optional).map(drop)
 }
 
-struct Unbound {
-    socket: Socket,
-    kind: Type,
-    address: SocketAddr,
-}
-
-fn unbound(address: SocketAddr, kind: Type) -> io::Result<Unbound> {
-    match Socket::new(Domain::for_address(address), kind, None) {
+fn bind(address: SocketAddr, kind: Type, shared: bool, presence: Presence) -> io::Result<Socket> {
+    let socket = match Socket::new(Domain::for_address(address), kind, None) {
         // `::` stands for every address, also on a kernel without IPv6.
         Err(error)
-            if address.is_ipv6()
-                && address.ip().is_unspecified()
+            if address.ip() == Ipv6Addr::UNSPECIFIED
                 && error.raw_os_error() == Some(libc::EAFNOSUPPORT) =>
         {
-            unbound((Ipv4Addr::UNSPECIFIED, address.port()).into(), kind)
+            return bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), kind, shared, presence);
         }
-        result => Ok(Unbound { socket: result?, kind, address }),
+        result => result?,
+    };
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
     }
-}
-
-impl Unbound {
-    fn bind(self, shared: bool, presence: Presence) -> io::Result<Socket> {
-        let Self { socket, kind, address } = self;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        if presence == Presence::Optional {
-            // A sandbox may lack the option.
-            let _ = socket.set_freebind_v4(true);
-        }
-        socket.set_reuse_port(shared)?;
-        if kind != Type::DGRAM {
-            socket.set_reuse_address(true)?;
-        } else if address.ip().is_unspecified() {
-            sys::report_destinations(&socket, address.is_ipv6())?;
-        }
-        match socket.bind(&address.into()) {
-            Err(error)
-                if error.kind() == io::ErrorKind::AddrNotAvailable && is_tentative(address) =>
-            {
-                socket.set_freebind_v6(true)?;
-                socket.bind(&address.into())?;
-            }
-            result => result?,
-        }
-        Ok(socket)
+    if presence == Presence::Optional {
+        // A sandbox may lack the option.
+        let _ = socket.set_freebind_v4(true);
     }
-
-    fn trial_bind(self, shared: bool) -> io::Result<()> {
-        self.bind(shared, Presence::Optional).map(drop)
+    socket.set_reuse_port(shared)?;
+    if kind != Type::DGRAM {
+        socket.set_reuse_address(true)?;
+    } else if address.ip().is_unspecified() {
+        sys::report_destinations(&socket, address.is_ipv6())?;
     }
+    match socket.bind(&address.into()) {
+        Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable && is_tentative(address) => {
+            socket.set_freebind_v6(true)?;
+            socket.bind(&address.into())?;
+        }
+        result => result?,
+    }
+    Ok(socket)
 }
 
 /// For an address that cannot be bound: an interface has it, but is still checking for a duplicate.

@@ -1,57 +1,48 @@
 //! The format of a query's line.
 
+use serde_json::{Value, json};
+
+use crate::chain::Exchange;
 use crate::corefile::{Node, Problems, suggestion};
+use crate::wire::{Class, MIN_DATAGRAM, Protocol};
 
 pub(super) const COMMON: &str = r#"{remote}:{port} - {>id} "{type} {class} {name} {proto} {size} {>do} {>bufsize}" {rcode} {>rflags} {rsize} {duration}"#;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum LogPart {
     Text(String),
-    Field(LogField),
+    /// An index into [`FIELDS`].
+    Field(usize),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum LogField {
-    Remote,
-    Port,
-    Local,
-    Id,
-    Opcode,
-    Type,
-    Class,
-    Name,
-    Protocol,
-    Size,
-    DnssecOk,
-    Bufsize,
-    Rcode,
-    ReplyFlags,
-    ReplySize,
-    Duration,
-    Upstream,
-}
+type Field = (&'static str, fn(&Exchange<'_>) -> Value);
 
-impl LogField {
-    pub const PLACEHOLDERS: [(&str, Self); 17] = [
-        ("{remote}", Self::Remote),
-        ("{port}", Self::Port),
-        ("{local}", Self::Local),
-        ("{>id}", Self::Id),
-        ("{>opcode}", Self::Opcode),
-        ("{type}", Self::Type),
-        ("{class}", Self::Class),
-        ("{name}", Self::Name),
-        ("{proto}", Self::Protocol),
-        ("{size}", Self::Size),
-        ("{>do}", Self::DnssecOk),
-        ("{>bufsize}", Self::Bufsize),
-        ("{rcode}", Self::Rcode),
-        ("{>rflags}", Self::ReplyFlags),
-        ("{rsize}", Self::ReplySize),
-        ("{duration}", Self::Duration),
-        ("{/forward/upstream}", Self::Upstream),
-    ];
-}
+/// Each placeholder, and what it stands for.
+pub(super) const FIELDS: [Field; 17] = [
+    ("{remote}", |it| json!(it.arrival.client_ip())),
+    ("{port}", |it| json!(it.arrival.client.port())),
+    ("{local}", |it| json!(it.arrival.local.to_canonical())),
+    ("{>id}", |it| json!(it.query.id)),
+    // Any other opcode is rejected before it has a block.
+    ("{>opcode}", |_| json!(0)),
+    ("{type}", |it| json!(it.query.record_type.to_string())),
+    ("{class}", |it| json!(Class(it.query.class).to_string())),
+    ("{name}", |it| json!(it.query.name().fqdn())),
+    ("{proto}", |it| json!(it.arrival.protocol.as_str())),
+    ("{size}", |it| json!(it.query.packet.len())),
+    ("{>do}", |it| json!(it.query.dnssec_ok())),
+    ("{>bufsize}", |it| match it.arrival.protocol {
+        Protocol::Tcp => json!(u16::MAX),
+        Protocol::Udp => json!(it.query.edns.map_or(MIN_DATAGRAM, |edns| edns.udp_size)),
+    }),
+    ("{rcode}", |it| json!(it.written.rcode.to_string())),
+    ("{>rflags}", |it| json!(it.written.flags.to_string())),
+    ("{rsize}", |it| json!(it.written.size)),
+    ("{duration}", |it| json!(it.arrival.time.elapsed().as_secs_f64())),
+    ("{/forward/upstream}", |it| {
+        json!(it.reply.upstream.as_ref().map_or("-".into(), |it| it.address.socket.to_string()))
+    }),
+];
 
 /// Braces around anything but a placeholder's kind of word are text, so that a format can be JSON.
 pub(super) fn parse(node: &Node, format: &str, problems: &mut Problems) -> Vec<LogPart> {
@@ -68,19 +59,15 @@ pub(super) fn parse(node: &Node, format: &str, problems: &mut Problems) -> Vec<L
             parts.push(LogPart::Text(piece.to_owned()));
             continue;
         }
-        let Some((_, field)) =
-            LogField::PLACEHOLDERS.iter().find(|(placeholder, _)| *placeholder == last)
-        else {
-            let hint =
-                suggestion(last, &LogField::PLACEHOLDERS.map(|(placeholder, _)| placeholder));
-            problems.add(
-                node.at
-                    .warning(format!("`{last}` prints `-`, since it is not a placeholder{hint}")),
-            );
+        let placeholders = FIELDS.map(|(placeholder, _)| placeholder);
+        let Some(field) = placeholders.iter().position(|it| *it == last) else {
+            let hint = suggestion(last, &placeholders);
+            let message = format!("`{last}` prints `-`, since it is not a placeholder{hint}");
+            problems.add(node.at.warning(message));
             parts.push(LogPart::Text(format!("{text}-")));
             continue;
         };
-        parts.extend([LogPart::Text(text.to_owned()), LogPart::Field(*field)]);
+        parts.extend([LogPart::Text(text.to_owned()), LogPart::Field(field)]);
     }
     parts
 }

@@ -92,7 +92,7 @@ impl Observer for QueryLog {
 
 #[cfg(test)]
 mod tests {
-    use super::format::LogField;
+    use super::format::FIELDS;
     use super::*;
     use crate::testing::*;
 
@@ -107,7 +107,8 @@ mod tests {
             (zones(&["a", "b"]), vec![LogClass::Denial, LogClass::Error])
         );
         let text = |text: &str| LogPart::Text(text.into());
-        assert_eq!(it.format, [text("{\"q\": "), LogPart::Field(LogField::Name), text("}")]);
+        let name = FIELDS.iter().position(|field| field.0 == "{name}").unwrap();
+        assert_eq!(it.format, [text("{\"q\": "), LogPart::Field(name), text("}")]);
         assert_eq!(log("log {\nclass all\n}").classes.len(), 3);
     }
 
