@@ -12,6 +12,7 @@ mod forwarding;
 mod kernel_cache;
 mod kubernetes;
 mod limits;
+mod log_text;
 mod manifests;
 mod node;
 mod on_call;

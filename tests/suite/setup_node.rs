@@ -8,6 +8,7 @@ use testbed::node::network::CLUSTER_DNS_V6;
 use testbed::process::{Process, Signal, command, run};
 use testbed::wait::wait_until;
 
+use crate::log_text::PUT_BACK;
 use crate::site;
 use crate::takeover::node_state;
 
@@ -154,7 +155,7 @@ fn the_watcher_puts_back_each_part_and_leaves_them_when_it_stops() {
         let interface = holder.split_whitespace().next().unwrap();
         let check = |parts: &[&str], logged_before: usize| {
             for part in parts {
-                let line = format!("[WARNING] put back {part}");
+                let line = format!("[WARNING] {PUT_BACK} {part}");
                 wait_until(&line, || watcher.log()[logged_before..].contains(&line));
             }
             assert_eq!(state(), whole);

@@ -7,6 +7,8 @@ use testbed::scripted::Scripted;
 use testbed::sidecar::{Sidecar, Site};
 use testbed::wait::wait_until;
 
+use crate::log_text::SERVES;
+
 const NAME: &str = "api.internal.demo.k8s.local";
 
 fn start_beside(old: &Sidecar, directives: &str) -> Process {
@@ -74,7 +76,7 @@ fn takes_no_query_while_its_upstream_is_wrong_and_joins_once_that_is_corrected()
         let corrected = Site::root_block(&format!("multisocket 1\n{right}"));
         old.site.files.replace("new.conf", old.site.expand(&corrected));
         new.signal(Signal::HUP);
-        new.wait_for_log(" serves ");
+        new.wait_for_log(SERVES);
     }
 }
 
@@ -84,13 +86,14 @@ fn waits_for_each_forward_even_if_it_is_down_for_the_old_one_too() {
     let forwards = format!("forward corp.example {late}\nforward . {}", working.address);
     let old = crate::site().start_block(&format!("multisocket 1\n{forwards}"));
     let new = start_beside(&old, &forwards);
-    new.wait_for_log(&format!("new.conf:7: upstream {late} has not answered"));
-    assert!(!new.log().contains(&format!("{} has not", working.address)), "{}", new.log());
-    assert!(!new.log().contains(" serves "));
+    let silent = |upstream| format!("{upstream} has not answered");
+    new.wait_for_log(&format!("new.conf:7: upstream {}", silent(late)));
+    assert!(!new.log().contains(&silent(working.address)), "{}", new.log());
+    assert!(!new.log().contains(SERVES));
     let mut status = old.site.command();
     let status = status.args(["status", "--json", "--control", "new.sock"]).output().unwrap();
     let status: serde_json::Value = serde_json::from_slice(&status.stdout).unwrap();
     assert_eq!([0, 1].map(|index| &status["upstreams"][index]["standing"]), ["down", "healthy"]);
     let _late = Scripted::start_at(late, |it| it.send(&it.reply(ResponseCode::Refused)));
-    new.wait_for_log(" serves ");
+    new.wait_for_log(SERVES);
 }

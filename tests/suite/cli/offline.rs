@@ -4,6 +4,7 @@ use serde_json::json;
 use testbed::scripted::Scripted;
 
 use super::{assert_fails, invoke, parsed, printed};
+use crate::log_text::WOULD_LOOP;
 use crate::site;
 
 const FAULTY: &str = "\
@@ -67,7 +68,8 @@ fn check_sees_no_loop_in_forwarding_to_an_intercepted_address() {
     site.write_corefile(".:53 {\nbind 192.0.2.10\nforward . 192.0.2.10\n}");
     let check = |ip: &str| printed(invoke(&site, &format!("check --intercept {ip}")), 0);
     assert_eq!(check("192.0.2.10"), "Corefile: valid, 0 warnings\n");
-    assert!(check("192.0.2.11").contains("192.0.2.10:53 is this block's own address"));
+    let warning = format!("192.0.2.10:53 is this block's own address, so queries {WOULD_LOOP}");
+    assert!(check("192.0.2.11").contains(&warning));
 }
 
 #[test]

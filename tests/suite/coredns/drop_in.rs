@@ -9,6 +9,7 @@ use testbed::namespace::{add_address, isolated};
 use testbed::scripted::Scripted;
 
 use super::{API, API_ADDRESSES, HOSTS};
+use crate::log_text::{ERROR, WARNING};
 use crate::site;
 
 const NODELOCAL: &str = "\
@@ -92,7 +93,7 @@ fn upstream(address: &str, answer: [u8; 4]) -> Scripted {
 }
 
 fn assert_no_complaint(log: &str) {
-    assert!(!log.contains("[WARNING]") && !log.contains("[ERROR]"), "{log}");
+    assert!(!log.contains(WARNING) && !log.contains(ERROR), "{log}");
 }
 
 #[test]

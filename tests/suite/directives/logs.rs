@@ -11,6 +11,7 @@ use testbed::sidecar::{Sidecar, Site};
 use testbed::wait::wait_until;
 
 use super::INLINE_HOSTS;
+use crate::log_text::{ERROR, WARNING};
 use crate::site;
 
 fn start_with_json(directives: &str) -> Sidecar {
@@ -84,7 +85,7 @@ fn bytes_from_the_network_are_escaped() {
     let cause = "no directive in the block answers for this name";
     assert_eq!(
         lines,
-        [format!("[ERROR] plugin/errors: 2 {ESCAPED} A: {cause}"), format!("[INFO] Q {ESCAPED}")]
+        [format!("{ERROR} plugin/errors: 2 {ESCAPED} A: {cause}"), format!("[INFO] Q {ESCAPED}")]
     );
 
     let server = start_with_json("log {name}");
@@ -198,10 +199,13 @@ fn every_error_of_a_corefile_is_logged_or_counted() {
 fn show_first_logs_the_first_error_of_a_period_in_full() {
     let server = site().start_block("errors {\nconsolidate 1s . warning show_first\n}");
     server.ask("first.example", RecordType::A);
-    server.process.wait_for_log("[WARNING] plugin/errors: 2 first.example. A: no directive");
+    server
+        .process
+        .wait_for_log(&format!("{WARNING} plugin/errors: 2 first.example. A: no directive"));
+    let summary = " errors like '.' occurred";
     wait_until("a summary", || {
         (0..3).for_each(|_| drop(server.ask("later.example", RecordType::A)));
-        server.process.log().contains(" errors like '.' occurred")
+        server.process.log().contains(summary)
     });
-    assert!(!server.process.log().contains(" 1 errors like"));
+    assert!(!server.process.log().contains(&format!(" 1{summary}")));
 }

@@ -66,8 +66,9 @@ fn a_host_name_is_found_as_the_system_would_but_never_through_ourselves() {
             [server.addresses("www.a"), server.addresses("www.b")],
             [["198.51.100.2"], ["198.51.100.3"]]
         );
-        server.process.wait_for_log("www.b.");
-        assert!(!server.process.log().contains(" IN dns."), "{}", server.process.log());
+        let query_for = |name| format!(" IN {name}");
+        server.process.wait_for_log(&query_for("www.b."));
+        assert!(!server.process.log().contains(&query_for("dns.")), "{}", server.process.log());
     });
 }
 

@@ -60,8 +60,9 @@ fn a_lone_client_may_take_every_place_and_gives_way_to_another() {
         assert_eq!(reply.queries[0].name.to_ascii(), name);
     }
     assert_eq!(refusals(&server), 3.0);
-    server.process.wait_for_log(&format!("refused a query from {NOISY}"));
-    assert!(!server.process.log().contains("from 127.0.0.1"));
+    let refusal = "refused a query from";
+    server.process.wait_for_log(&format!("{refusal} {NOISY}"));
+    assert!(!server.process.log().contains(&format!("{refusal} 127.0.0.1")));
 }
 
 #[test]

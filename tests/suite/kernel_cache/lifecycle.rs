@@ -11,6 +11,7 @@ use testbed::process::{Process, Signal};
 use testbed::wait::wait_until;
 
 use super::fixture::*;
+use crate::log_text::WARNING;
 use crate::transparent::fixture::{nft, try_lookup};
 
 #[test]
@@ -41,7 +42,7 @@ fn follows_pods_after_it_has_given_up_its_capabilities() {
 
         ip("link delete cali1");
         node.wait_for_interfaces(&["veth0"]);
-        assert!(!node.server.process.log().contains("WARN"));
+        assert!(!node.server.process.log().contains(WARNING));
     });
 }
 
@@ -90,7 +91,7 @@ fn an_empty_pattern_is_off_and_a_bad_one_is_refused() {
     let mut serve = site.serve_command();
     let server = site.start_with(serve.arg("--kernel-cache="));
     server.process.wait_for_log(" serves ");
-    assert!(!server.process.log().contains("kernel cache"));
+    assert_eq!(server.json(&["status"]).get("kernel_cache"), Some(&serde_json::Value::Null));
     assert!(!testbed::http::get(server.site.http, "/metrics").body.contains("kernel_cache"));
 }
 

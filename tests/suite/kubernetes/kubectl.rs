@@ -13,6 +13,7 @@ use testbed::scratch::Scratch;
 
 use super::fixture::*;
 use super::peers::{Relay, tls_proxy};
+use crate::log_text::IN_SYNC;
 
 /// Nothing listens there.
 const DEAD_PROXY: &str = "http://127.0.0.1:9";
@@ -176,7 +177,7 @@ fn compare(cluster: &Cluster, token: &str, (name, changes, expected): Row) {
         BothAccept | OnlyWeAccept => assert_serves_api(&sidecar),
         BothRefuse(message) | OnlyWeRefuse(message) => {
             sidecar.process.wait_for_log(message);
-            assert_not_logged(&sidecar, &["in sync"]);
+            assert_not_logged(&sidecar, &[IN_SYNC]);
         }
     }
 }

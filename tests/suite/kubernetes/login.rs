@@ -12,6 +12,7 @@ use testbed::wait::{wait_for, wait_until};
 
 use super::fixture::*;
 use super::peers::Relay;
+use crate::log_text::WARNING;
 
 #[test]
 #[ignore = "needs etcd kube-apiserver namespaces"]
@@ -83,7 +84,7 @@ fn tokens_and_certificates(cluster: &Cluster, token: &str) {
     ] {
         let sidecar = start(user, NAMED);
         assert_serves_api(&sidecar);
-        assert_not_logged(&sidecar, &["[WARN"]);
+        assert_not_logged(&sidecar, &[WARNING]);
     }
 
     // Only the group of ServiceAccounts may read the discovery document by default.

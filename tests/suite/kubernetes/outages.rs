@@ -18,6 +18,7 @@ use testbed::wait::{wait_for, wait_until};
 
 use super::fixture::*;
 use super::peers::Relay;
+use crate::log_text::{IN_SYNC, WARNING};
 
 const ETCD: &str = "etcd.internal.demo.k8s.local";
 const WITH_STATE: &str = "endpoints k8s.local {\nkubeconfig kubeconfig\nstate state.json\n}";
@@ -187,7 +188,7 @@ fn reaching_the_api_server_needs_no_resolver() {
         site.files.write("state.json", &state);
         let mistrusting = serve(site, WITH_STATE);
         mistrusting.process.wait_for_log("192.0.2.1:6443: invalid peer certificate");
-        assert_not_logged(&mistrusting, &["in sync"]);
+        assert_not_logged(&mistrusting, &[IN_SYNC]);
     });
 }
 
@@ -221,6 +222,6 @@ fn a_silent_connection_is_noticed_and_a_quiet_one_is_kept() {
         set_endpoints(&cluster, "etcd", &[ready("192.0.2.12")]);
         undisturbed.wait_for_addresses(ETCD, &["192.0.2.12"]);
         assert_eq!(sound.connections(), connections);
-        assert_not_logged(&undisturbed, &["[WARN"]);
+        assert_not_logged(&undisturbed, &[WARNING]);
     });
 }

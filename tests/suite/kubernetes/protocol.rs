@@ -11,6 +11,7 @@ use testbed::wait::PATIENCE;
 
 use super::fixture::*;
 use super::peers::read_head;
+use crate::log_text::WARNING;
 
 const LIST: &str = "%28kubernetes%29&limit=500";
 
@@ -82,7 +83,7 @@ fn a_watch_resumes_from_its_bookmark_and_lists_again_when_it_cannot() {
     );
     reply(expect(&requests, LIST), 200, &[list("4", "192.0.2.4")]);
     let watch = expect(&requests, "resourceVersion=4");
-    assert_not_logged(&sidecar, &["[WARN"]);
+    assert_not_logged(&sidecar, &[WARNING]);
 
     reply(watch, 200, &[json!("not an event")]);
     sidecar.process.wait_for_log("the reply is not the expected JSON");

@@ -16,6 +16,7 @@ use testbed::wait::wait_until;
 
 use super::fixture::*;
 use super::peers::{Relay, token_server};
+use crate::log_text::{IN_SYNC, WARNING};
 
 fn plugin(script: &str) -> Value {
     json!({ "exec": {
@@ -92,7 +93,7 @@ fn a_plugin_runs_again_after_expiry(cluster: &Cluster, token: &str) {
         sidecar.site.files.write("runs", "");
         for syncs in [2, 3] {
             relay.cut();
-            wait_until("a new sync", || sidecar.process.log().matches("in sync").count() >= syncs);
+            wait_until("a new sync", || sidecar.process.log().matches(IN_SYNC).count() >= syncs);
         }
         assert_eq!(read(&sidecar, "runs").lines().count(), 1, "one run serves every later call");
     }
@@ -149,7 +150,7 @@ fn gcp_runs_a_command(cluster: &Cluster, token: &str) {
     site.files.write("credential", json!({ "credential": credential }).to_string());
     let sidecar = serve(site, NAMED);
     assert_serves_api(&sidecar);
-    assert_not_logged(&sidecar, &["[WARN"]);
+    assert_not_logged(&sidecar, &[WARNING]);
 }
 
 fn gcp_reads_credentials_files(cluster: &Cluster, token: &str) {

@@ -11,6 +11,7 @@ use testbed::wait::{wait_for, wait_until};
 use testbed::{http, https};
 
 use super::fixture::*;
+use crate::log_text::WARNING;
 
 const ETCD: &str = "main.etcd.internal.demo.k8s.local";
 
@@ -57,7 +58,7 @@ fn a_pod_does_oidc_discovery_on_a_cluster_without_dns() {
         assert_eq!(document["issuer"], issuer);
         let keys = fetch(document["jwks_uri"].as_str().unwrap());
         assert_eq!(keys["keys"][0]["kid"].as_str(), Some(header["kid"].as_str().unwrap()));
-        assert_not_logged(&sidecar, &["[WARN", &token]);
+        assert_not_logged(&sidecar, &[WARNING, &token]);
     });
 }
 
@@ -231,7 +232,7 @@ fn an_issuer_that_does_not_name_the_cluster_is_reported() {
         let named = start(&format!("cluster demo.k8s.local\nstate {}", state.display()));
         assert_serves_api(&named);
         assert_eq!(named.addresses(ETCD), ["192.0.2.10"]);
-        assert_not_logged(&named, &["[WARN"]);
+        assert_not_logged(&named, &[WARNING]);
 
         // A name that was known stays, as when a cluster has moved its issuer.
         let holds_all = |text: String| text.contains(API_ADDRESS) && text.contains("192.0.2.10");

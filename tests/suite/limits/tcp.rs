@@ -12,6 +12,7 @@ use testbed::sidecar::Sidecar;
 use testbed::wait::{PATIENCE, wait_until};
 
 use super::{HOSTS, LITTLE, assert_serving, capped};
+use crate::log_text::CANNOT_ACCEPT;
 
 #[track_caller]
 fn assert_answered(stream: &mut TcpStream) {
@@ -66,7 +67,7 @@ fn slow_clients_get_at_most_half_the_descriptors() {
     }
     assert_eq!(server.metric("sidecar_dns_tcp_connections", &[]), 64.0);
     assert_serving(&server);
-    assert!(!server.process.log().contains("cannot accept"));
+    assert!(!server.process.log().contains(CANNOT_ACCEPT));
 }
 
 #[test]
@@ -159,7 +160,7 @@ fn without_descriptors_the_listeners_neither_spin_nor_end() {
     queued.write_all(&framed("a.test")).unwrap();
     let _probe = dns::connect(server.site.http);
     let _control = UnixStream::connect(server.site.files.path("control.sock")).unwrap();
-    server.process.wait_for_log("cannot accept a TCP connection: Too many open files");
+    server.process.wait_for_log(&format!("{CANNOT_ACCEPT} a TCP connection: Too many open files"));
     server.process.wait_for_log("cannot accept an HTTP connection: Too many open files");
 
     // No event shows that nothing is happening, so this has to watch for a while.

@@ -14,6 +14,9 @@ use testbed::wait::{PATIENCE, wait_for, wait_until};
 
 use super::{ADDRESSES, API, HOSTS, serve};
 
+/// With queries still in flight, the last line is a warning.
+const STOPPED_IDLE: &str = "[INFO] stopped";
+
 #[test]
 fn lameduck_fails_readiness_and_goes_on_serving() {
     let site = crate::site();
@@ -57,7 +60,7 @@ fn queries_in_flight_finish_after_a_signal() {
             assert_eq!(dns::answers(&dns::decode(&reply.unwrap())), ["198.51.100.1"]);
         }
         assert!(server.process.wait_for_exit().success());
-        assert!(!server.process.log().contains("still in flight"));
+        server.process.wait_for_log(STOPPED_IDLE);
     }
 }
 
@@ -121,7 +124,7 @@ fn hand_over(times: usize, bind: &str) {
         let mut old = std::mem::replace(&mut server.process, successor);
         old.signal(Signal::TERM);
         assert!(old.wait_for_exit().success());
-        assert!(!old.log().contains("still in flight"), "{}", old.log());
+        old.wait_for_log(STOPPED_IDLE);
         streams.iter().for_each(QueryStream::wait_for_more);
     }
     streams.into_iter().for_each(|stream| _ = stream.finish());

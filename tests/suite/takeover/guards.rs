@@ -9,6 +9,7 @@ use testbed::process::{Process, Signal, run};
 use testbed::wait::wait_until;
 
 use super::fixture::{ADDRESSES, LOCAL_IP, Takeover, assert_no_failure, stop};
+use crate::log_text::WOULD_LOOP;
 
 /// Nothing answers there.
 const SILENT: &str = "198.51.100.99";
@@ -22,7 +23,7 @@ fn a_wrong_setting_breaks_nothing_and_an_outage_is_survived() {
         let clients = node.ask_steadily(&ADDRESSES, SERVICE_NAME);
         waits_for_its_upstreams_and_sources(&node);
         let server = node.start_server("control.sock");
-        assert!(!server.log().contains("would loop"), "{}", server.log());
+        assert!(!server.log().contains(WOULD_LOOP), "{}", server.log());
         assert_eq!(
             http::metric(([127, 0, 0, 1], 9254).into(), "sidecar_dns_intercepting", &[]),
             1.0

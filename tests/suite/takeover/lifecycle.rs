@@ -17,6 +17,7 @@ use super::fixture::{
     ADDRESSES, LOCAL_IP, LOCAL_IPS, Takeover, assert_no_failure, assert_only_kills_failed,
     node_state, stop,
 };
+use crate::log_text::PUT_BACK;
 
 #[test]
 #[ignore = "needs root namespaces clang nft iptables nsenter etcd kube-apiserver kube-proxy coredns"]
@@ -92,7 +93,7 @@ fn upgrade(node: &Takeover, server: Process, watcher: Process) -> (Process, Proc
     let clients = node.ask_steadily(&LOCAL_IPS, &node.network.cluster.host());
     let pod = start_pod(node, "second");
     clients[0].wait_for_answers(1200);
-    assert!(!watcher.log().contains("put back"), "{}", watcher.log());
+    assert!(!watcher.log().contains(PUT_BACK), "{}", watcher.log());
     stop(server);
     stop(watcher);
     assert_no_failure(clients, "an upgrade");
