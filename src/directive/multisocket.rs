@@ -27,7 +27,7 @@ mod tests {
     fn settings() {
         #[rustfmt::skip]
 assert_settings(&[
-            ("multisocket", |it| it.all::<super::Multisocket>()[0].0 == None),
+            ("multisocket", |it| it.all::<super::Multisocket>()[0].0.is_none()),
             ("multisocket 3", |it| it.all::<super::Multisocket>()[0].0 == Some(3)),
         ]);
     }
