@@ -6,10 +6,10 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use sidecar_dns::config::{Config, Context};
-use sidecar_dns::pipeline::{Arrival, Outcome, Service};
-use sidecar_dns::source::Pool;
-use sidecar_dns::wire::{Protocol, Query, RecordType, Style, Ttl, write_reply};
+use sidecar_dns::internals::{
+    Arrival, Config, Context, Outcome, Pool, Protocol, Query, RecordType, Service, Style, Ttl,
+    write_reply,
+};
 use testbed::dns;
 use testbed::scratch::Scratch;
 use testbed::scripted::Scripted;

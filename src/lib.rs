@@ -1,29 +1,58 @@
-//! The inside of the `sidecar-dns` binary. This is not an API: modules are public only so that
-//! tests, benchmarks and fuzz targets can reach them. ARCHITECTURE.md is the map.
+//! The inside of the `sidecar-dns` binary. This is not an API. ARCHITECTURE.md is the map.
 #![doc(hidden)]
 
 mod admin;
-pub mod app;
-pub mod cache;
+mod app;
+mod cache;
 mod chain;
 mod changes;
-pub mod cli;
-pub mod cluster;
-pub mod config;
-pub mod corefile;
-pub mod crypto;
-pub mod directive;
-pub mod files;
+mod cli;
+mod cluster;
+mod config;
+mod corefile;
+mod crypto;
+mod daemon;
+mod directive;
+mod files;
 mod logging;
 mod metrics;
 mod node;
-pub mod pipeline;
-pub mod pods;
-pub mod server;
-pub mod source;
+mod pipeline;
+mod pods;
+mod server;
+mod source;
 mod sys;
 mod tasks;
+#[cfg(test)]
+mod testing;
 mod traffic;
 mod upstream;
-pub mod wire;
-pub mod zone;
+mod wire;
+mod zone;
+
+pub use cli::main;
+
+/// Only what tests, benchmarks and fuzz targets use, so that the compiler finds all other dead code.
+pub mod internals {
+    pub use crate::cluster::{
+        Clusters, Kubeconfig, ServiceEndpoint, ServiceState, ServiceView, ServiceWatch,
+    };
+    pub use crate::config::{Config, Context};
+    pub use crate::corefile::quote;
+    pub use crate::crypto::provider;
+    pub use crate::directive::Hosts;
+    pub use crate::files::decode;
+    pub use crate::pipeline::{Arrival, Outcome, Router, Service};
+    pub use crate::server::sockets::Presence;
+    pub use crate::server::{Environment, Listener, sockets};
+    pub use crate::source::Pool;
+    pub use crate::source::endpoints::state::{decode as decode_state, encode as encode_state};
+    pub use crate::wire::{
+        Answer, Flags, Form, HEADER_SIZE, Lookup, MAX_DATAGRAM, Name, NameRef, Protocol, Query,
+        Question, Rcode, RecordType, ResourceRecord, Sections, Style, Ttl, escape, parse_reply,
+        read_u16, write_reply,
+    };
+    pub use crate::zone::file::{FileZone, read as read_zone};
+    pub use crate::zone::hosts_file::parse as parse_hosts;
+    pub use crate::zone::{Authority, Input, Layer, Loopback, Record, Records, Scope, SourceKind};
+}

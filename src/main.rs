@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    sidecar_dns::cli::main()
+    sidecar_dns::main()
 }

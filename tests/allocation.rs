@@ -5,11 +5,9 @@ use std::alloc::System;
 use std::net::UdpSocket;
 use std::sync::Arc;
 
-use sidecar_dns::config::{Config, Context};
-use sidecar_dns::pipeline::Service;
-use sidecar_dns::server::sockets::Presence;
-use sidecar_dns::server::{Environment, Listener, sockets};
-use sidecar_dns::source::Pool;
+use sidecar_dns::internals::{
+    Config, Context, Environment, Listener, Pool, Presence, Service, sockets,
+};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use testbed::dns::{self, RecordType, rdata};
 use testbed::net::unique_address;

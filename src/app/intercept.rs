@@ -24,7 +24,7 @@ impl Intercept {
         self.addresses.is_empty() && self.service.is_none()
     }
 
-    pub(super) fn watch(&self, pool: &mut Pool) -> Intercepted {
+    pub fn watch(&self, pool: &mut Pool) -> Intercepted {
         let service = self.service.as_ref().map(|name| pool.clusters.service(name));
         Intercepted { given: self.addresses.clone(), service }
     }
@@ -49,19 +49,19 @@ impl Intercept {
 
     /// To forward to an intercepted address that we also bind is no loop, since we have no socket there.
     fn settles(&self, problem: &Problem) -> bool {
-        self.addresses.iter().map(|&ip| SocketAddr::new(ip, DNS_PORT)).any(|address| {
-            problem.message.starts_with(&format!("{address} is this block's own address"))
-        })
+        problem
+            .loops_at
+            .is_some_and(|it| it.port() == DNS_PORT && self.addresses.contains(&it.ip()))
     }
 }
 
 /// Gives `bind service://` the addresses that are known so far.
-pub(super) fn bind(config: &Config, intercepted: &Intercepted) -> Config {
+pub fn bind(config: &Config, intercepted: &Intercepted) -> Config {
     let ips: Vec<_> = intercepted.addresses().iter().map(SocketAddr::ip).collect();
-    config.with_service_addresses(|_| ips.clone())
+    config.with_service_addresses(&ips)
 }
 
-pub(super) fn announce(service: &Service, intercepted: &Intercepted) {
+pub fn announce(service: &Service, intercepted: &Intercepted) {
     for address in intercepted.addresses() {
         if !service.routers.iter().any(|router| overlap(router.address, address)) {
             info!("no block binds {address}, so pods' queries to it stay with CoreDNS");

@@ -9,12 +9,12 @@ use tracing::error;
 
 use super::flags::Flags;
 use super::privilege::{self, CapabilitySet};
-use super::{Failure, Output, intercept, kernel_cache};
+use super::{Error, Output, intercept, kernel_cache};
 use crate::admin::control;
-use crate::app::StartError;
 use crate::config::{Config, Context};
+use crate::daemon::StartError;
 use crate::pods::attach::Selection;
-use crate::{app, directive, logging, sys};
+use crate::{daemon, directive, logging, sys};
 
 #[derive(Args)]
 #[group(skip)]
@@ -28,7 +28,7 @@ pub(super) struct Serve {
     port: DefaultPort,
     /// Cache pods' queries to the cluster's DNS, which is at this address or is this Service; may repeat
     #[arg(long, value_name = "IP|NAMESPACE/SERVICE", value_parser = intercept::parse)]
-    intercept: Vec<intercept::Target>,
+    intercept: Vec<intercept::ClusterDns>,
     /// Answer repeated queries to our sockets in the kernel; with a GLOB, only in pods whose veth on the node matches
     #[arg(long, value_name = "GLOB", num_args = 0..=1, default_missing_value = "*")]
     kernel_cache: Vec<Pattern>,
@@ -66,7 +66,7 @@ impl DefaultPort {
 }
 
 impl Serve {
-    pub fn run(mut self) -> Result<Output, Failure> {
+    pub fn run(mut self) -> Result<Output, Error> {
         if self.plugins {
             let lines = directive::names().into_iter().map(|name| format!("{name}\n"));
             return Ok(lines.collect::<String>().into());
@@ -107,7 +107,7 @@ impl Serve {
         logging::start(self.log_format);
         logging::problems(&loaded.problems);
         let control = self.control.unwrap_or_else(control::default_path);
-        let options = app::Options {
+        let options = daemon::Options {
             corefile,
             default_port,
             control,
@@ -121,7 +121,7 @@ impl Serve {
                 StartError::Directives(problems) => logging::problems(problems),
                 _ => error!("{cause}"),
             };
-            app::run(config, options).inspect_err(log).is_ok()
+            daemon::run(config, options).inspect_err(log).is_ok()
         });
         logging::flush();
         Ok(Output { text: String::new(), success })

@@ -17,7 +17,7 @@ mod url;
 
 use std::sync::{Arc, Weak};
 
-pub use api::{ApiError, ApiServer, Caller, KnownEndpoints, LocalNames};
+pub use api::{ApiServer, Caller, KnownEndpoints, LocalNames};
 pub use backoff::Backoff;
 pub use changes::ChangeWatch;
 pub use follow::{Change, Selector, Subscriber, WatchState, follow};

@@ -12,7 +12,7 @@ const OPTIONS: &[&str] =
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Endpoints {
-    watch: ClusterWatch,
+    pub watch: ClusterWatch,
     scope: Scope,
 }
 
@@ -58,7 +58,6 @@ impl Directive for Endpoints {
             watch.namespaces.push("kube-system".into());
         }
         block.owned_zones.push(node.locate(sources::owned_zones(&scope)));
-        block.cluster = Some(node.locate(watch.clone()));
         Ok(Self { watch, scope })
     }
 
@@ -110,7 +109,7 @@ mod tests {
     use super::*;
     use crate::cluster::Kubeconfig;
     use crate::corefile::Zones;
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn options() {

@@ -185,7 +185,7 @@ fn describe(source: &ZoneFile, lookup: &Lookup<'_>, ending: Ending, trace: &mut 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn options() {

@@ -9,7 +9,7 @@ mod report;
 mod settings;
 mod zone_file;
 
-pub use feed::{Condition, Dependent, Feed, Snapshot};
+pub use feed::{Dependent, Feed, Snapshot};
 pub use live::{Binding, Sources};
 pub use pool::Pool;
 pub use report::{RecordReport, age_seconds};

@@ -21,7 +21,7 @@ pub use codes::{Class, Flags, Rcode, RecordType};
 pub use edns::{Edns, OptionCode};
 pub use escapes::{escape, is_escaped_text, unescape};
 pub use layout::Layout;
-pub use lookup::{Lookup, StoredLookup};
+pub use lookup::Lookup;
 pub use name::{MAX_NAME, Name, NameError, NameRef};
 pub use query::{Protocol, Query};
 pub use question::{Form, Question};

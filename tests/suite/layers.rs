@@ -42,7 +42,7 @@ fn each_module_imports_only_from_those_before_it() {
     let mut found = BTreeSet::new();
     for path in fs::read_dir(src).unwrap().map(|entry| entry.unwrap().path()) {
         let module = path.file_stem().unwrap().to_str().unwrap().to_owned();
-        if ["lib", "main"].contains(&&*module) {
+        if ["lib", "main", "testing"].contains(&&*module) {
             continue;
         }
         let place = layers.iter().position(|it| *it == module).expect(&module);

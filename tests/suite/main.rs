@@ -13,6 +13,7 @@ mod kernel_cache;
 mod kubernetes;
 mod layers;
 mod limits;
+mod log_text;
 mod manifests;
 mod node;
 mod on_call;

@@ -32,11 +32,8 @@ impl Directive for Log {
 
     fn parse(node: &Node, _: &mut BlockSettings, problems: &mut Problems) -> Result<Self, Problem> {
         let mut classes = Vec::new();
-        node.each_option(problems, |option| {
+        node.each_option_named("class", problems, |option| {
             const USAGE: &str = "all|success|denial|error...";
-            if option.name() != "class" {
-                return Err(node.unknown_option(option, &["class"]));
-            }
             for word in option.at_least_one(USAGE)? {
                 classes.extend_from_slice(match word {
                     "all" => &[LogClass::Success, LogClass::Denial, LogClass::Error],
@@ -95,9 +92,9 @@ impl Observer for QueryLog {
 
 #[cfg(test)]
 mod tests {
-    use super::format::LogField;
+    use super::format::FIELDS;
     use super::*;
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn options() {
@@ -110,7 +107,8 @@ mod tests {
             (zones(&["a", "b"]), vec![LogClass::Denial, LogClass::Error])
         );
         let text = |text: &str| LogPart::Text(text.into());
-        assert_eq!(it.format, [text("{\"q\": "), LogPart::Field(LogField::Name), text("}")]);
+        let name = FIELDS.iter().position(|field| field.0 == "{name}").unwrap();
+        assert_eq!(it.format, [text("{\"q\": "), LogPart::Field(name), text("}")]);
         assert_eq!(log("log {\nclass all\n}").classes.len(), 3);
     }
 

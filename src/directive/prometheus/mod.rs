@@ -2,7 +2,9 @@
 
 mod queries;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use queries::QueryMetrics;
 pub use queries::collect as collect_queries;
@@ -14,24 +16,18 @@ use crate::metrics::RouteLabels;
 use crate::wire::Query;
 
 #[derive(Debug, PartialEq)]
-pub struct Prometheus;
+pub struct Prometheus(pub SocketAddr);
 
 impl Directive for Prometheus {
     const NAME: &'static str = "prometheus";
 
-    fn parse(
-        node: &Node,
-        block: &mut BlockSettings,
-        problems: &mut Problems,
-    ) -> Result<Self, Problem> {
+    fn parse(node: &Node, _: &mut BlockSettings, problems: &mut Problems) -> Result<Self, Problem> {
         let mut warnings = Problems::default();
-        node.each_option(problems, |option| match option.name() {
-            "runtime_metrics" => option.flag().map(|_| warnings.add(option.no_effect())),
-            _ => Err(node.unknown_option(option, &["runtime_metrics"])),
+        node.each_option_named("runtime_metrics", problems, |option| {
+            option.flag().map(|_| warnings.add(option.no_effect()))
         });
         problems.add_all(warnings);
-        block.prometheus = Some(node.locate(node.http_address("localhost:9153")?));
-        Ok(Self)
+        node.http_address("localhost:9153").map(Self)
     }
 
     fn start(_: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
@@ -50,33 +46,35 @@ struct Counting(PerRoute<Arc<QueryMetrics>>);
 impl Observer for Counting {
     fn received(&self, route: &Route, query: &Query<'_>, arrival: &Arrival) {
         if let Some(metrics) = self.0.get(route) {
-            metrics.count_query(query, arrival);
+            metrics.count_query(query, arrival, 1);
         }
     }
 
     fn sent(&self, route: &Route, exchange: &Exchange<'_>) {
         if let Some(metrics) = self.0.get(route) {
-            metrics.count_reply(exchange);
+            metrics.count_reply(exchange, exchange.arrival.time.elapsed(), 1);
         }
     }
 
     fn repeated(&self, route: &Route, exchange: &Exchange<'_>, times: u64) {
         if let Some(metrics) = self.0.get(route) {
-            metrics.count_repeats(exchange, times);
+            metrics.count_query(exchange.query, exchange.arrival, times);
+            // The kernel takes less time than it would take to measure it.
+            metrics.count_reply(exchange, Duration::ZERO, times);
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::directive::testing::*;
+    use crate::testing::*;
 
     #[test]
     fn settings() {
         #[rustfmt::skip]
 assert_settings(&[
-            ("prometheus", |it| it.prometheus.unwrap().value == address("127.0.0.1:9153")),
-            ("prometheus :9253", |it| it.prometheus.unwrap().value == address("[::]:9253")),
+            ("prometheus", |it| it.all::<super::Prometheus>()[0].0 == address("127.0.0.1:9153")),
+            ("prometheus :9253", |it| it.all::<super::Prometheus>()[0].0 == address("[::]:9253")),
         ]);
     }
 

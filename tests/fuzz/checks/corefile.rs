@@ -3,10 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use sidecar_dns::config::{Config, Context};
-use sidecar_dns::corefile::quote;
-use sidecar_dns::directive::Hosts;
-use sidecar_dns::files::decode;
+use sidecar_dns::internals::{Config, Context, Hosts, decode, quote};
 use tempfile::TempDir;
 
 /// Where imports are looked for. It has no folders in it, which [`confined`] relies on.

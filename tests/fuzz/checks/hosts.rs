@@ -3,11 +3,10 @@
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
-use sidecar_dns::directive::Hosts;
-use sidecar_dns::files::decode;
-use sidecar_dns::wire::{Name, NameRef, RecordType};
-use sidecar_dns::zone::hosts_file::parse;
-use sidecar_dns::zone::{Authority, Input, Layer, Loopback, Record, Records, Scope, SourceKind};
+use sidecar_dns::internals::{
+    Authority, Hosts, Input, Layer, Loopback, Name, NameRef, Record, RecordType, Records, Scope,
+    SourceKind, decode, parse_hosts,
+};
 
 static SCOPE: LazyLock<Scope> =
     LazyLock::new(|| super::config(". {\nhosts\n}").blocks[0].all::<Hosts>()[0].scope.clone());
@@ -15,7 +14,7 @@ static SCOPE: LazyLock<Scope> =
 /// Returns whether the file has any record.
 pub fn check(input: &[u8]) -> bool {
     let text = decode(input);
-    let parsed = parse(&text, "hosts").expect("only a huge file is refused");
+    let parsed = parse_hosts(&text, "hosts").expect("only a huge file is refused");
     assert_eq!(parsed.warnings.len(), parsed.skipped.min(10));
     for warning in &parsed.warnings {
         assert!(warning.starts_with("hosts:") && warning.len() < 300, "{warning}");
@@ -43,7 +42,7 @@ fn can_be_written_back(records: &Records) {
         records.iter().map(|record| (record.name, record.address)).collect()
     }
     let line = |record: Record<'_>| format!("{} {}\n", record.address, record.name.fqdn());
-    let again = parse(&records.iter().map(line).collect::<String>(), "hosts").unwrap();
+    let again = parse_hosts(&records.iter().map(line).collect::<String>(), "hosts").unwrap();
     assert_eq!(entries(&again.records), entries(records));
 }
 

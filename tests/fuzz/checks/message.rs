@@ -6,7 +6,7 @@
 use hickory_proto::op::{Header, Query};
 use hickory_proto::rr::Name;
 use hickory_proto::serialize::binary::{BinDecodable, BinDecoder, DecodeError};
-use sidecar_dns::wire::RecordType;
+use sidecar_dns::internals::RecordType;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Record {

@@ -12,7 +12,7 @@ pub mod zone;
 
 mod message;
 
-use sidecar_dns::config::{Config, Context};
+use sidecar_dns::internals::{Config, Context};
 
 fn config(text: &str) -> Config {
     let loaded = Config::from_text(text, "Corefile", &Context::of_process(1053));

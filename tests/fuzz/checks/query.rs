@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hickory_proto::op::{Message, MessageType, OpCode};
-use sidecar_dns::pipeline::{Arrival, Outcome, Router, Service};
-use sidecar_dns::source::Pool;
-use sidecar_dns::wire::{
-    Form, HEADER_SIZE, Lookup, MAX_DATAGRAM, Protocol, Query, Question, Rcode,
+use sidecar_dns::internals::{
+    Arrival, Form, HEADER_SIZE, Lookup, MAX_DATAGRAM, Outcome, Pool, Protocol, Query, Question,
+    Rcode, Router, Service,
 };
 use tokio::runtime::{Builder, Runtime};
 

@@ -2,7 +2,7 @@
 
 use hickory_proto::op::Query as HickoryQuery;
 use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
-use sidecar_dns::wire::{
+use sidecar_dns::internals::{
     Answer, Flags, HEADER_SIZE, Lookup, Name, Protocol, Query, Question, Rcode, RecordType,
     Sections, Style, Ttl, parse_reply, read_u16, write_reply,
 };

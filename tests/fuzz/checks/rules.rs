@@ -4,10 +4,10 @@ use std::net::Ipv4Addr;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use sidecar_dns::config::{Config, Context};
-use sidecar_dns::pipeline::{Arrival, Outcome, Service};
-use sidecar_dns::source::Pool;
-use sidecar_dns::wire::{Form, Name, Protocol, Question, RecordType, escape};
+use sidecar_dns::internals::{
+    Arrival, Config, Context, Form, Name, Outcome, Pool, Protocol, Question, RecordType, Service,
+    escape,
+};
 use tokio::runtime::{Builder, Runtime};
 
 use super::message::Message;

@@ -3,13 +3,14 @@
 use std::io;
 use std::path::Path;
 
-use sidecar_dns::wire::{Flags, Name, Rcode, RecordType, ResourceRecord, Sections};
-use sidecar_dns::zone::file::{FileZone, read};
+use sidecar_dns::internals::{
+    FileZone, Flags, Name, Rcode, RecordType, ResourceRecord, Sections, read_zone,
+};
 
 /// Returns whether the file was accepted. It can include itself and one other file, and nothing else.
 pub fn check(input: &[u8]) -> bool {
     let origin: Name = "zone.test".parse().unwrap();
-    let contents = read(Path::new("db"), &origin, &mut |path| match path.to_str() {
+    let contents = read_zone(Path::new("db"), &origin, &mut |path| match path.to_str() {
         Some("db") => Ok(input.to_vec()),
         Some("part") => Ok(b"$ORIGIN part\nx A 192.0.2.1\n".to_vec()),
         _ => Err(io::ErrorKind::NotFound.into()),

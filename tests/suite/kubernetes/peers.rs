@@ -103,7 +103,7 @@ fn listen_over_tls(authority: &Authority) -> (TcpListener, Arc<ServerConfig>, St
     let identity = authority.server(&["127.0.0.1"]);
     let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap();
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
-    let config = ServerConfig::builder_with_provider(sidecar_dns::crypto::provider().clone());
+    let config = ServerConfig::builder_with_provider(sidecar_dns::internals::provider().clone());
     let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let config = Arc::new(config.with_single_cert(vec![certificate], key).unwrap());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

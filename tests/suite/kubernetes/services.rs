@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use sidecar_dns::cluster::{
+use sidecar_dns::internals::{
     Clusters, Kubeconfig, ServiceEndpoint, ServiceState, ServiceView, ServiceWatch,
 };
 use testbed::cluster::{AuditLog, Cluster};
@@ -191,7 +191,7 @@ fn service_watch_names_missing_rights_once_and_never_lists_all() {
             audit.requests().into_iter().filter(|it| it["verb"] == "list").collect();
         assert!(
             lists.len() >= 3
-                && lists.iter().all(|it| it["requestURI"].as_str().unwrap().ends_with("?limit=1")),
+                && lists.iter().all(|it| it["requestURI"].as_str().unwrap().ends_with("?&limit=1")),
             "{lists:#?}"
         );
     });

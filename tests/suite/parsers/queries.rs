@@ -1,7 +1,7 @@
 use std::sync::LazyLock;
 
 use proptest::prelude::*;
-use sidecar_dns::wire::Query;
+use sidecar_dns::internals::Query;
 use testbed::dns::{self, RData, Record, ResponseCode, rdata};
 
 use super::checks::query::{Handled, Server};

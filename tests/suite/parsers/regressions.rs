@@ -1,7 +1,6 @@
 //! Inputs that once broke a check.
 
-use sidecar_dns::config::{Config, Context};
-use sidecar_dns::directive::Hosts;
+use sidecar_dns::internals::{Config, Context, Hosts};
 
 use super::checks::{reply, zone};
 use super::hex;

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 
 use hickory_proto::serialize::binary::{BinEncodable, BinEncoder, NameEncoding};
 use proptest::prelude::*;
-use sidecar_dns::wire::{Protocol, Style, Ttl};
+use sidecar_dns::internals::{Protocol, Style, Ttl};
 use testbed::dns::{self, Message};
 
 use super::checks::reply::{Client, check, relay};

@@ -98,7 +98,7 @@ fn through_general_path(server: std::net::SocketAddr, query: &Message) -> Messag
         0,
         RData::A(rdata::A(Ipv4Addr::LOCALHOST)),
     ));
-    assert!(sidecar_dns::wire::Query::parse(&dns::encode(&query)).is_none());
+    assert!(sidecar_dns::internals::Query::parse(&dns::encode(&query)).is_none());
     dns::udp(server, &query)
 }
 
