@@ -25,7 +25,8 @@ const TICK: Duration = Duration::from_millis(50);
 /// For our pipeline and then for the fallback. With the ticks that show a stall, and the lease, they make less
 /// than a second.
 const LIMITS_WHILE_HELD: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(120)];
-const LIMITS_WHILE_RELEASED: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(300)];
+/// The fallback gets three tries, so that a lost packet or a dead replica does not pass for an outage.
+const LIMITS_WHILE_RELEASED: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(1700)];
 const PAUSE_WHILE_HELD: Duration = Duration::from_millis(150);
 const PAUSE_WHILE_RELEASED: Duration = Duration::from_millis(500);
 /// After this, only a restart will help.
