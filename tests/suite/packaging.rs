@@ -9,7 +9,6 @@ use testbed::sidecar::Site;
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// Both tests build here, so the dependencies are compiled once.
 fn target() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("install")
 }
@@ -19,6 +18,8 @@ fn install_and_serve(source: &[&str]) {
     run(command("cargo")
         .current_dir(home.root())
         .env("CARGO_TARGET_DIR", target())
+        // Dependencies that the tests' own build has with the same features are not compiled again.
+        .env("CARGO_BUILD_BUILD_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap())
         .env("CARGO_INCREMENTAL", "0")
         .args(["install", "--locked", "--debug", "--root", "."])
         .args(source));
