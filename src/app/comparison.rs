@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::without_repeats;
 use crate::chain::{Arrival, Driver, Plugin, Reply, Step, within};
+use crate::cluster::cluster_domain;
 use crate::corefile::{Located, Location, Problem};
 use crate::directive::plugin_name;
 use crate::node::probe::{self, ProbeReply};
@@ -66,7 +67,7 @@ impl Shortfall {
     }
 
     pub fn is_for_cluster(&self) -> bool {
-        self.probe.zone == probe::cluster_domain()
+        self.probe.zone == cluster_domain()
     }
 
     pub fn is_error(&self) -> bool {
@@ -105,25 +106,22 @@ fn probes(service: &Service, router: &Router) -> Vec<Probe> {
     let is_here = |block: &&Block| block.routes.iter().any(|(at, _)| *at == router.address);
     let blocks: Vec<_> = service.blocks.iter().filter(is_here).collect();
     let outside: Name = OUTSIDE.parse().expect("a valid name");
-    let mut zones = vec![probe::cluster_domain(), outside.clone()];
+    let mut zones = vec![cluster_domain(), outside.clone()];
     for block in &blocks {
         // One zone stands for all of a `forward`'s.
         let first = |it: &Arc<Forwarder>| {
             it.plan.settings.from.intersection(&block.config.zones).iter().next().cloned()
         };
-        // An upstream need not know a zone of our own sources.
-        let is_ours = |zone: &Name| block.bindings().any(|it| it.scope.covers(zone.view()));
-        zones.extend(
-            block
-                .forwarders()
-                .filter_map(first)
-                .filter(|zone| !zone.view().is_root() && !is_ours(zone)),
-        );
+        zones.extend(block.forwarders().filter_map(first).filter(|zone| !zone.view().is_root()));
     }
     let probe = |zone: Name| {
         let forwarder = forwarder_for(service, router, &zone);
         let at = forwarder.map_or(&blocks.first()?.config.at, |it| &it.at).clone();
-        let best = if zone == outside { ProbeReply::NoSuchZone } else { ProbeReply::Success };
+        // An upstream need not know a zone of our own sources.
+        let is_ours =
+            zone != cluster_domain() && service.bindings().any(|it| it.scope.covers(zone.view()));
+        let best =
+            if zone == outside || is_ours { ProbeReply::NoSuchZone } else { ProbeReply::Success };
         Some(Probe { zone, best, upstreams: forwarder.map(|it| upstream_names(it)), at })
     };
     without_repeats(zones).into_iter().filter_map(probe).collect()

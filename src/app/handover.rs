@@ -14,8 +14,8 @@ use super::comparison::{forwarder_for, shortfalls, upstream_names};
 use super::instance::LeaseState;
 use super::lease::{fallback_of, leased_routers};
 use super::{Instance, without_repeats};
+use crate::cluster::cluster_domain;
 use crate::corefile::{Problems, reaches};
-use crate::node::probe;
 use crate::pipeline::{Router, Service};
 use crate::pods::Intercepted;
 use crate::server::sockets;
@@ -87,7 +87,7 @@ async fn reasons_to_wait(
 
 /// An upstream at our own address seems to work only because the predecessor still answers there.
 fn forwards_to_itself(service: &Service, router: &Router) -> Option<String> {
-    let forwarder = forwarder_for(service, router, &probe::cluster_domain())?;
+    let forwarder = forwarder_for(service, router, &cluster_domain())?;
     let upstreams = forwarder.upstreams();
     let comes_back = !upstreams.is_empty()
         && upstreams.iter().all(|it| reaches(it.address.socket, router.address));

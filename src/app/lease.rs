@@ -17,6 +17,7 @@ use tracing::{error, info, warn};
 use super::comparison::{Shortfall, shortfalls};
 use super::instance::LeaseState;
 use super::{Instance, without_repeats};
+use crate::cluster::cluster_domain;
 use crate::node::{self, Clients, DNS_PORT, LEASE_TIME, probe};
 use crate::pipeline::{Router, Service};
 use crate::pods::{Intercepted, Reach};
@@ -159,7 +160,7 @@ async fn check(
 
     let compared = join_all(found.iter().map(|it| it.compare(fallback, their_limit)));
     // Our own names must resolve while CoreDNS is down, if only those of some sources.
-    let domain = probe::cluster_domain();
+    let domain = cluster_domain();
     let is_up = (!unread.is_empty())
         .then(|| tokio::time::timeout(their_limit, probe::ask(fallback, domain.view())));
     let pods = instance.running_kernel_cache().filter(|_| cluster.is_some_and(Shortfall::is_error));

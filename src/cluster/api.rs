@@ -335,7 +335,8 @@ impl Caller {
         let Some(session) = self.latest.lock().session.take() else { return };
         session.has_failed.store(true, Relaxed);
         if let Some(peer) = session.dialer.peer() {
-            *self.server.suspect.lock() = is_at_fault(&session).then_some(peer);
+            let mut suspect = self.server.suspect.lock();
+            *suspect = is_at_fault(&session).then_some(peer).or(suspect.filter(|it| *it != peer));
         }
     }
 }

@@ -21,6 +21,8 @@ use super::backoff::Backoff;
 const WATCH_SECONDS: RangeInclusive<u32> = 300..=600;
 /// HTTP/1 has no pings, so only renewals show that the connection is alive.
 const HTTP1_WATCH_SECONDS: RangeInclusive<u32> = 30..=40;
+/// For the end of a watch to reach us.
+const GRACE: Duration = Duration::from_secs(5);
 const PAGE_SIZE: u32 = 500;
 /// For all the pages of a list.
 const LIST_DEADLINE: Duration = Duration::from_secs(120);
@@ -75,13 +77,13 @@ pub async fn follow(server: Arc<ApiServer>, selector: Selector, subscriber: impl
     let caller = Caller::new(server);
     let [lists, watches] = [Verb::List, Verb::Watch].map(|it| caller.api(it, &selector.namespace));
     let backoff = Backoff::default();
-    let mut follower = Follower { caller, lists, watches, selector, subscriber, backoff };
+    let mut watch = ListWatch { caller, lists, watches, selector, subscriber, backoff };
     loop {
-        follower.list_and_watch().await;
+        watch.list_and_watch().await;
     }
 }
 
-struct Follower<S: Subscriber> {
+struct ListWatch<S: Subscriber> {
     caller: Arc<Caller>,
     lists: Api<S::Object>,
     watches: Api<S::Object>,
@@ -100,7 +102,7 @@ enum End {
     Broken(ApiError),
 }
 
-impl<S: Subscriber> Follower<S> {
+impl<S: Subscriber> ListWatch<S> {
     /// Returns when the objects must be listed again.
     async fn list_and_watch(&mut self) {
         self.subscriber.note_gap();
@@ -185,10 +187,12 @@ impl<S: Subscriber> Follower<S> {
         });
         // The server's clock has been running since before its response.
         let due = Instant::now() + Duration::from_secs(seconds.into()).mul_f64(0.9);
+        // A proxy may keep the connection alive, and pass on nothing.
+        let overdue = Instant::now() + Duration::from_secs(seconds.into()) + GRACE;
         self.backoff.working();
         self.subscriber.set_state(WatchState::Watching).await;
         loop {
-            let result = match events.try_next().await {
+            let result = match timeout_at(overdue, events.try_next()).await.unwrap_or(Ok(None)) {
                 Ok(Some(event)) => self.take(event).await,
                 Ok(None) if Instant::now() < due => return End::Early,
                 Ok(None) => return End::OnTime,
@@ -232,6 +236,8 @@ impl<S: Subscriber> Follower<S> {
 #[cfg(test)]
 mod tests {
     use std::convert::Infallible;
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
 
     use futures_util::stream;
     use http_body_util::{Either, Full, StreamBody};
@@ -254,30 +260,38 @@ mod tests {
         async fn set_state(&self, _: WatchState) {}
     }
 
-    /// Whether the slices are listed again, when one watch is refused and the next stays silent.
-    async fn lists_again_after(status: StatusCode) -> bool {
+    /// When one watch is refused and the later ones stay silent: whether the slices are listed again, and how many
+    /// of those watches there were.
+    async fn after_refusal(status: StatusCode) -> (bool, usize) {
         let caller = Caller::new(ApiServer::new(None, Arc::new(|_| Vec::new())).into());
         let list = Full::<Bytes>::from(r#"{"metadata":{"resourceVersion":"7"},"items":[]}"#);
         let refusal = caller.refused(Status::default().with_code(status.as_u16()), None);
-        let silence = StreamBody::new(stream::pending::<Result<Frame<Bytes>, Infallible>>());
-        let mut replies =
-            [Ok(Either::Left(list)), Err(refusal), Ok(Either::Right(silence))].into_iter();
-        let reply = move |_| std::future::ready(replies.next().unwrap().map(Response::new));
+        let (mut first, silent) =
+            ([Ok(Either::Left(list)), Err(refusal)].into_iter(), Arc::new(AtomicUsize::new(0)));
+        let count = silent.clone();
+        let reply = move |_| {
+            let body = first.next().unwrap_or_else(|| {
+                count.fetch_add(1, Relaxed);
+                Ok(Either::Right(StreamBody::new(stream::pending::<
+                    Result<Frame<Bytes>, Infallible>,
+                >())))
+            });
+            std::future::ready(body.map(Response::new))
+        };
         let lists = Api::default_namespaced(Client::new(service_fn(reply), "default"));
         let (watches, (selector, backoff)) = (lists.clone(), Default::default());
-        let mut follower =
-            Follower { caller, lists, watches, selector, subscriber: Unread, backoff };
+        let mut watch = ListWatch { caller, lists, watches, selector, subscriber: Unread, backoff };
 
         let start = Instant::now();
         let patience = Duration::from_secs(RECHECK_SECONDS.end() + 1);
-        let ended = timeout(patience, follower.list_and_watch()).await.is_ok();
+        let ended = timeout(patience, watch.list_and_watch()).await.is_ok();
         assert!(start.elapsed().as_secs() >= *RECHECK_SECONDS.start());
-        ended
+        (ended, silent.load(Relaxed))
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_watch_is_checked_after_an_outage_but_not_after_throttling() {
-        assert!(lists_again_after(StatusCode::SERVICE_UNAVAILABLE).await);
-        assert!(!lists_again_after(StatusCode::TOO_MANY_REQUESTS).await);
+    async fn a_watch_is_checked_after_an_outage_but_only_renewed_after_throttling() {
+        assert!(after_refusal(StatusCode::SERVICE_UNAVAILABLE).await.0);
+        assert!(matches!(after_refusal(StatusCode::TOO_MANY_REQUESTS).await, (false, 3..=4)));
     }
 }

@@ -29,18 +29,18 @@ pub use service::{ServiceEndpoint, ServiceState, ServiceView, ServiceWatch};
 /// user. A new watch runs on the current runtime.
 pub struct Clusters {
     local_names: LocalNames,
-    servers: Shared<Option<Kubeconfig>, ApiServer>,
-    services: Shared<ServiceName, ServiceWatch>,
-    changes: Shared<Option<Kubeconfig>, ChangeWatch>,
+    servers: Running<Option<Kubeconfig>, ApiServer>,
+    services: Running<ServiceName, ServiceWatch>,
+    changes: Running<Option<Kubeconfig>, ChangeWatch>,
 }
 
 impl Clusters {
     pub fn new(local_names: LocalNames) -> Self {
         Self {
             local_names,
-            servers: Shared(Vec::new()),
-            services: Shared(Vec::new()),
-            changes: Shared(Vec::new()),
+            servers: Running(Vec::new()),
+            services: Running(Vec::new()),
+            changes: Running(Vec::new()),
         }
     }
 
@@ -61,9 +61,9 @@ impl Clusters {
     }
 }
 
-struct Shared<K, V>(Vec<(K, Weak<V>)>);
+struct Running<K, V>(Vec<(K, Weak<V>)>);
 
-impl<K: PartialEq + Clone, V> Shared<K, V> {
+impl<K: PartialEq + Clone, V> Running<K, V> {
     fn get(&mut self, key: &K, start: impl FnOnce() -> V) -> Arc<V> {
         self.0.retain(|(_, value)| value.strong_count() > 0);
         let running =

@@ -10,7 +10,7 @@ use hickory_proto::serialize::binary::BinDecodable;
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
 
-pub use crate::cluster::cluster_domain;
+use crate::cluster::cluster_domain;
 use crate::wire::NameRef;
 
 /// Silence has consequences, so one lost packet must not pass for it.

@@ -14,7 +14,7 @@ use super::state::State;
 use super::trust::Permission;
 use super::view::{RoutePlan, View};
 use crate::chain::{Driver, DryRun, Reply, Step};
-use crate::node::probe::cluster_domain;
+use crate::cluster::cluster_domain;
 use crate::traffic::{self, Event};
 use crate::wire::{Lookup, NameRef, Query, Rcode, Sections};
 

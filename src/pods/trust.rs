@@ -15,6 +15,7 @@ use super::PodCache;
 use super::layout::{FIRST_OWN_PORT, monotonic_ns};
 use super::pod::{Origin, Pod, Purpose};
 use super::state::State;
+use crate::cluster::cluster_domain;
 use crate::node::probe::{self, ProbeReply};
 use crate::wire::{Form, Question, Rcode, RecordType};
 
@@ -84,7 +85,7 @@ impl State {
     fn send_probe(&mut self, mut origin: Origin) {
         origin.client.address.set_port(rand::random_range(FIRST_OWN_PORT..=u16::MAX));
         origin.time_ns = monotonic_ns();
-        let question = Question::probe(probe::cluster_domain(), RecordType::SOA, true);
+        let question = Question::probe(cluster_domain(), RecordType::SOA, true);
         self.send_on(origin, &question.encode(rand::random(), Form::BARE), Purpose::Probe);
     }
 
@@ -165,7 +166,7 @@ async fn verdict(mut probe: watch::Receiver<bool>) -> bool {
 
 /// Silence ends a pod's trust only if the cluster's DNS answers others, since an outage is no policy.
 async fn probe(cache: Arc<PodCache>, origin: Origin) -> Option<()> {
-    let (domain, started_ns) = (probe::cluster_domain(), monotonic_ns());
+    let (domain, started_ns) = (cluster_domain(), monotonic_ns());
     let (mut settled, was_trusted) = {
         let mut state = cache.state.lock();
         let trust = state.trust(&origin)?;

@@ -67,6 +67,7 @@
 {{- define "sidecar-dns.corefile.stub" }}
 internal.{$CLUSTER_NAME}:1053 {
     {{- include "sidecar-dns.corefile.sources" (dict "root" .) }}
+    loop
     forward . /etc/resolv.conf
     errors
     prometheus :9254
@@ -168,6 +169,7 @@ internal.{$CLUSTER_NAME}:53 {
 internal.{$CLUSTER_NAME}:53 {
     import common
     {{- include "sidecar-dns.corefile.sources" (dict "root" .) }}
+    loop
     forward . /etc/resolv.conf
     {{- include "sidecar-dns.corefile.probes" . }}
 }

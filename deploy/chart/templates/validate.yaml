@@ -15,7 +15,7 @@
 {{- end }}
 {{- end }}
 
-{{- $present := eq .mode "stub" | ternary "errors|prometheus|ready|endpoints" "errors|prometheus|ready|loop" }}
+{{- $present := eq .mode "stub" | ternary "errors|prometheus|ready|loop|endpoints" "errors|prometheus|ready|loop" }}
 {{- with regexFind (printf "(?m)^\\s*(%s)(\\s|$)" $present) .extraDirectives }}
 {{- fail (printf "extraDirectives has `%s`, which the generated Corefile has already: use corefile to change it" (trim .)) }}
 {{- end }}

@@ -121,7 +121,7 @@ INLINE void count_down(struct scratch *it, __u64 age_ns, bool has_expired) {
     __u64 mask = (__u64)has_expired - 1;
     OPAQUE(mask);
     __u32 seconds = (age_ns + SECONDS - 1) / SECONDS;
-    const __u16 *offsets = (void *)(it->reply + below(2 * MAX_REPLY, (it->entry.size + 3) & ~3));
+    const __u16 *offsets = (void *)(it->reply + below(2ULL * MAX_REPLY, (it->entry.size + 3) & ~3));
     for (__u32 i = 0; i < MAX_RECORDS && i < it->entry.ttl_count; i++) {
         __be32 *ttl = (void *)(it->reply + below(MAX_REPLY, offsets[i]));
         *ttl = be32((be32(*ttl) - seconds) & (__u32)mask);
