@@ -1,5 +1,6 @@
 //! What a zone says to a question (RFC 1034 section 4.3.2), with wildcards (RFC 4592) and DNAME (RFC 6672).
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
@@ -78,15 +79,15 @@ impl FileZone {
         asked: RecordType,
         out: &mut ZoneWriter<'_>,
     ) -> Ending {
-        let (mut target, mut used_dnames) = (None::<Name>, BTreeSet::new());
-        for _ in 0..=MAX_ALIASES {
-            let name = target.as_ref().map_or(question, Name::view);
+        let (mut buffer, mut used_dnames) = ([0; MAX_NAME], BTreeSet::new());
+        let mut name = question;
+        for aliases in 0..=MAX_ALIASES {
             let position = match name.is_within(self.origin.view()) {
                 true => self.locate(name, asked),
                 false => Position::Absent(Ending::NoSuchName),
             };
             let next = match position {
-                Position::Absent(Ending::NoSuchName) if target.is_some() => {
+                Position::Absent(Ending::NoSuchName) if aliases > 0 => {
                     self.add_name_servers(out);
                     return Ending::LeadsOut;
                 }
@@ -100,15 +101,15 @@ impl FileZone {
                     let is_new = used_dnames.insert(owner.to_name());
                     add(out, Section::Answer, owner, is_new.then_some(dname));
                     let below = &name.wire()[..name.wire().len() - owner.wire().len()];
-                    let (record_type, data) = (RecordType::CNAME, &[below, dname.data].concat());
+                    let (record_type, data) = (RecordType::CNAME, [below, dname.data].concat());
                     if data.len() > MAX_NAME {
                         return Ending::NameTooLong;
                     }
-                    add(out, Section::Answer, name, [Stored { record_type, data, ..dname }]);
+                    add(out, Section::Answer, name, [Stored { record_type, data: &data, ..dname }]);
                     if asked == RecordType::CNAME {
                         return Ending::Found;
                     }
-                    Name::from_wire(data)
+                    Cow::Owned(data)
                 }
                 Position::Present(node) => {
                     // ANY gets one set of records (RFC 8482 section 4.1).
@@ -129,10 +130,13 @@ impl FileZone {
                         return self.deny(Ending::NoSuchType, out);
                     };
                     add(out, Section::Answer, name, [alias]);
-                    Name::from_wire(alias.data)
+                    Cow::Borrowed(alias.data)
                 }
             };
-            target = Some(next);
+            let target = &mut buffer[..next.len()];
+            target.copy_from_slice(&next);
+            target.make_ascii_lowercase();
+            name = NameRef::from_canonical(target);
         }
         Ending::Loop
     }
