@@ -1,10 +1,10 @@
 //! The same queries through the kernel and past it, while sources change and entries expire.
 
-use std::net::UdpSocket;
+use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::time::{Duration, Instant};
 
 use rand::prelude::*;
-use testbed::dns::{self, Message, Record, RecordType};
+use testbed::dns::{self, Message, RData, Record, RecordType};
 use testbed::namespace::isolated;
 use testbed::node::network::dns_address;
 use testbed::wait::PATIENCE;
@@ -72,6 +72,16 @@ fn split(reply: &[u8]) -> (String, Vec<u32>) {
     let Ok(mut message) = Message::from_vec(reply) else {
         return (format!("{reply:?}"), Vec::new());
     };
+    // A set is shuffled before it is cut, so any of its addresses may be the ones that fit.
+    if message.metadata.truncation {
+        for record in &mut message.answers {
+            match &mut record.data {
+                RData::A(address) => *address = Ipv4Addr::UNSPECIFIED.into(),
+                RData::AAAA(address) => *address = Ipv6Addr::UNSPECIFIED.into(),
+                _ => {}
+            }
+        }
+    }
     // Only neighbouring addresses may change places.
     let is_same_set =
         |a: &Record, b: &Record| a.name == b.name && a.record_type() == b.record_type();

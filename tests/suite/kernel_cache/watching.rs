@@ -42,16 +42,17 @@ fn each_reply_is_shown_once_with_its_client_and_only_while_somebody_watches() {
         let (socket, cached) = (client(&node.pod, V4), query("long.example.org"));
         node.ask_kernel(&socket, &cached);
         let before = node.kernel_replies();
-        let top = top_of(&node.server, || (0..1000).for_each(|_| drop(ask(&socket, &cached))));
-        assert!(node.kernel_replies() > before + 500);
+        // So few fit the pod's share of the ring, even if the server gets no turn meanwhile.
+        let top = top_of(&node.server, || (0..500).for_each(|_| drop(ask(&socket, &cached))));
+        assert!(node.kernel_replies() > before + 250);
         let (client, name) = (&top["clients"][0], &top["names"][0]);
         assert_eq!(
             json!([client["client"], name["name"], name["queries"], name["cached"]]),
-            json!([socket.local_addr().unwrap().ip(), "long.example.org", 1000, 1000])
+            json!([socket.local_addr().unwrap().ip(), "long.example.org", 500, 500])
         );
         let status: Value =
             serde_json::from_slice(&node.server.control(&["status", "--json"]).stdout).unwrap();
-        assert!(status["caches"][0]["last_minute"]["hits"].as_u64() > Some(1000), "{status}");
+        assert!(status["caches"][0]["last_minute"]["hits"].as_u64() > Some(500), "{status}");
     });
 }
 

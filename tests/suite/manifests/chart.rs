@@ -262,7 +262,7 @@ fn the_pod_monitor_finds_each_server_of_the_daemonset_once() {
 #[ignore = "needs helm"]
 fn the_network_policy_admits_the_ports_of_the_stub() {
     let peers = json!([{ "namespaceSelector": { "matchLabels": { "team": "monitoring" } } }]);
-    let upstream = json!({ "ports": [{ "port": 53, "protocol": "UDP" }] });
+    let upstream = json!({ "ports": [{ "port": 853, "protocol": "TCP" }] });
     let values = json!({ "enabled": true, "metricsFrom": peers, "extraEgress": [upstream] });
     let objects = with_values(&Checkout::new(), STUB, json!({ "networkPolicy": values }));
     let policy = &find(&objects, "NetworkPolicy")["spec"];
@@ -275,7 +275,8 @@ fn the_network_policy_admits_the_ports_of_the_stub() {
     let ingress = json!([{ "ports": ports[..2] }, { "ports": ports[2..], "from": peers }]);
     assert_eq!(policy["ingress"], ingress);
     let api = [443, 6443].map(|port| json!({ "port": port, "protocol": "TCP" }));
-    assert_eq!(policy["egress"], json!([{ "ports": api }, upstream]));
+    let dns = ["UDP", "TCP"].map(|protocol| json!({ "port": 53, "protocol": protocol }));
+    assert_eq!(policy["egress"], json!([{ "ports": api }, { "ports": dns }, upstream]));
 }
 
 #[test]
