@@ -8,7 +8,7 @@ use testbed::steady::SteadyClient;
 use testbed::wait::{wait_for, wait_until};
 
 use super::helm::{Release, block_in};
-use super::world::{FOR_ATTACHING, World, signal};
+use super::world::{DAC_OVERRIDE, FOR_ATTACHING, World, signal};
 use crate::takeover::fixture::node_state;
 use crate::transparent::fixture::nft;
 
@@ -41,7 +41,7 @@ fn a_pod_under_a_policy_loses_nothing_from_the_install_to_the_removal() {
         let stub =
             world.kubectl("-n kube-system get service names-stub -o jsonpath={.spec.clusterIP}");
         assert!(block_in(&notes).contains(&format!("forward . {stub}\n")), "{notes}");
-        world.assert_confined(APP, FOR_ATTACHING);
+        world.assert_confined(APP, DAC_OVERRIDE | FOR_ATTACHING);
         // Its test is a new pod.
         release.test_and_discover();
 
