@@ -15,8 +15,8 @@ const UDP_INTERVAL: Duration = Duration::from_millis(1);
 const TCP_INTERVAL: Duration = Duration::from_millis(50);
 /// As long as glibc waits.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// CoreDNS's socket holds about 250 queries. Two clients must not overflow it while it waits for a CPU.
-const MAX_PENDING: usize = 100;
+/// CoreDNS's socket holds about 250 queries. Three clients must not overflow it while it waits for a CPU.
+const MAX_PENDING: usize = 64;
 /// No test runs this long.
 const TIME_LIMIT: Duration = Duration::from_secs(900);
 
