@@ -69,7 +69,7 @@ impl Clients {
 
 /// The addresses of one family.
 pub struct Interception {
-    /// The `kube-dns` Service's address, which is on no interface.
+    /// The `kube-dns` Service's address, which we put on no interface.
     pub cluster_dns: IpAddr,
     /// Our own addresses, which fall back to it.
     pub local: Vec<IpAddr>,
@@ -163,7 +163,7 @@ impl Interception {
             let (asked, fallback) =
                 (address(Destination, local), set_address(Destination, self.cluster_dns));
             [
-                vec![asked.clone(), destination_is_local(true), jump(take)],
+                vec![asked.clone(), destination_is_local(), jump(take)],
                 vec![asked, fallback, set_original_zone(zone), accept()],
             ]
         });
@@ -175,12 +175,8 @@ impl Interception {
         let mut rules = Vec::new();
         for protocol in [Udp, Tcp] {
             let dns = |side, ip| [address(side, ip), port(protocol, side, DNS_PORT)].concat();
-            // Our own queries must reach CoreDNS, even past rules that NodeLocal DNSCache left behind.
-            rules.push(vec![
-                dns(Destination, self.cluster_dns),
-                destination_is_local(false),
-                track(),
-            ]);
+            // Our own queries must reach CoreDNS, even past the rules and address that NodeLocal DNSCache left.
+            rules.push(vec![dns(Destination, self.cluster_dns), track()]);
             for &local in &self.local {
                 rules.push(vec![dns(Source, local), notrack()]);
                 rules.push(vec![dns(Destination, local), jump(NODE_QUERIES)]);
@@ -203,7 +199,11 @@ impl Interception {
     /// The node asks an address of its own from that address, which means nothing on CoreDNS's node.
     fn masquerading(&self) -> Vec<Rule> {
         let rule = |(local, zone)| vec![address(Source, local), original_zone(zone), masquerade()];
-        self.zones().map(rule).collect()
+        // NodeLocal DNSCache may have put the `kube-dns` address on the node.
+        self.zones()
+            .map(rule)
+            .chain([vec![address(Source, self.cluster_dns), masquerade()]])
+            .collect()
     }
 
     /// CoreDNS's reply must seem to come from the address that was asked.

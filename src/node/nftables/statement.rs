@@ -110,14 +110,13 @@ pub fn from_this_node() -> Statement {
 }
 
 /// `fib daddr type local`, or `!= local`: whether an interface has the destination.
-pub fn destination_is_local(is_local: bool) -> Statement {
+pub fn destination_is_local() -> Statement {
     let lookup = [
         number(NFTA_FIB_DREG, REGISTER),
         number(NFTA_FIB_RESULT, NFT_FIB_RESULT_ADDRTYPE),
         number(NFTA_FIB_FLAGS, NFTA_FIB_F_DADDR),
     ];
-    let operator = if is_local { Operator::Equal } else { Operator::NotEqual };
-    vec![other("fib", lookup), compare(operator, &u32::from(libc::RTN_LOCAL).to_ne_bytes())]
+    vec![other("fib", lookup), compare(Operator::Equal, &u32::from(libc::RTN_LOCAL).to_ne_bytes())]
 }
 
 /// `socket transparent <= 1`: whether any socket would take the packet.

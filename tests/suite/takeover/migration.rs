@@ -3,7 +3,7 @@
 
 use testbed::http;
 use testbed::namespace::isolated;
-use testbed::node::network::{ProxyMode, SERVICE_NAME, UPSTREAM_SERVICE, dns_address, ip};
+use testbed::node::network::{ProxyMode, SERVICE_NAME, UPSTREAM_SERVICE, dns_address, ip, lookup};
 use testbed::node::pod::Pod;
 use testbed::node::{CLUSTER_DNS, UPSTREAM};
 use testbed::process::{Process, Signal, command, run};
@@ -96,10 +96,12 @@ fn migrate(node: &Takeover, start: Start, addresses: &[&str], cluster_upstream: 
     server.wait_for_log(" serves ");
     wait_for_responses(addresses);
     assert_no_failure(clients, "the migration");
+    // The server forwards from there. What a kill leaves may still claim the address.
+    let host_network = Pod::of_process(std::process::id());
+    assert_eq!(lookup(&host_network, CLUSTER_DNS, SERVICE_NAME).unwrap(), [CLUSTER_DNS]);
 
     // The way back. Our rules pass NodeLocal DNSCache by until they are removed.
     let clients = node.ask_steadily(addresses, SERVICE_NAME);
-    let host_network = Pod::of_process(std::process::id());
     let on_the_node =
         SteadyClient::start(&host_network, &[dns_address(NODELOCAL_IP)], SERVICE_NAME);
     stop(server);
