@@ -20,7 +20,7 @@ const RATE: u32 = 3_500;
 const POPULAR_NAMES: u32 = 150;
 const NEW_SHARE: f64 = 0.1;
 
-/// In milliseconds, from before the interface is made. That includes the runs of `ip` that set it up.
+/// In milliseconds, from before the interface is made. That includes making its namespace and routes.
 pub fn first_answer(node: &Node) -> f64 {
     let times = (200..220).map(|host| {
         let name = format!("new{host}");

@@ -9,9 +9,9 @@ use std::thread::{self, JoinHandle};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::network::ip;
 use crate::namespace::is_isolated;
 use crate::process::{command, find_program, run};
+use crate::scratch::Scratch;
 
 #[derive(Clone)]
 pub struct Pod {
@@ -32,20 +32,26 @@ impl Pod {
             run(command("mount").args(["-t", "tmpfs", "tmpfs", "/run"]));
         });
         let (v4, v6) = (format!("203.0.113.{host}"), format!("2001:db8:1::{host}"));
-        for arguments in [
-            format!("netns add {interface}"),
-            format!("link add {interface} up type veth peer eth0 netns {interface}"),
-            format!("address add 203.0.113.1 peer {v4} dev {interface}"),
-            format!("address add fe80::1/64 dev {interface} nodad"),
-            format!("-netns {interface} link set eth0 up"),
-            format!("-netns {interface} address add {v4} peer 203.0.113.1 dev eth0"),
-            format!("-netns {interface} address add {v6} dev eth0 nodad"),
-            format!("-netns {interface} route add default via 203.0.113.1"),
-            format!("-netns {interface} route add default via fe80::1 dev eth0"),
-            format!("route add {v6} dev {interface}"),
-        ] {
-            ip(&arguments);
-        }
+        let on_the_node = format!(
+            "netns add {interface}
+            link add {interface} up type veth peer eth0 netns {interface}
+            address add 203.0.113.1 peer {v4} dev {interface}
+            address add fe80::1/64 dev {interface} nodad
+            route add {v6} dev {interface}"
+        );
+        let in_the_pod = format!(
+            "link set eth0 up
+            address add {v4} peer 203.0.113.1 dev eth0
+            address add {v6} dev eth0 nodad
+            route add default via 203.0.113.1
+            route add default via fe80::1 dev eth0"
+        );
+        // A process for each step would take far longer than a network plugin does.
+        let files = Scratch::default();
+        run(command("ip").arg("-batch").arg(files.write("node", on_the_node)));
+        run(command("ip")
+            .args(["-netns", interface, "-batch"])
+            .arg(files.write("pod", in_the_pod)));
         Self::named(interface)
     }
 
