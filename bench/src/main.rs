@@ -113,7 +113,7 @@ fn work(arguments: &Arguments) -> Result<ExitCode, String> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let tables = match &arguments.task {
+    let findings = match &arguments.task {
         Some(Task::Transparent(it)) => {
             Some((transparent::run(it, &binary), transparent::MARKERS, &it.publish))
         }
@@ -122,10 +122,11 @@ fn work(arguments: &Arguments) -> Result<ExitCode, String> {
         }
         _ => None,
     };
-    if let Some((tables, markers, page)) = tables {
-        println!("{tables}");
+    if let Some((findings, markers, page)) = findings {
+        println!("{}", findings.with_targets());
         if let Some(page) = page {
-            report::replace_between(markers, &tables, page).map_err(about(page))?;
+            report::replace_between(markers, &findings.for_the_manual(), page)
+                .map_err(about(page))?;
         }
         return Ok(ExitCode::SUCCESS);
     }

@@ -11,7 +11,7 @@ use testbed::dns::{self, RecordType};
 use testbed::sidecar::{Sidecar, Site};
 use testbed::wait::{PATIENCE, wait_for};
 
-use crate::report::number;
+use crate::report::{Findings, Measure};
 use crate::usage;
 
 pub const MARKERS: [&str; 2] = ["<!-- services -->\n", "<!-- end of services -->\n"];
@@ -34,8 +34,8 @@ pub struct Options {
     pub publish: Option<std::path::PathBuf>,
 }
 
-/// Gives a Markdown table. It needs namespaces of its own.
-pub fn run(options: &Options, binary: &Path) -> String {
+/// It needs namespaces of its own.
+pub fn run(options: &Options, binary: &Path) -> Findings {
     let cluster = Cluster::start(ClusterOptions::default());
     let count = options.services as usize;
     eprintln!("Making {count} Services");
@@ -83,24 +83,21 @@ pub fn run(options: &Options, binary: &Path) -> String {
         .map(|index| delay(&cluster, &coredns, &servers[1], &format!("new{index}")))
         .max();
 
-    let mut table = String::from("|Measure|Bound|Figure|\n|---|--:|--:|\n");
-    for (name, bound, figure) in [
-        ("Changes a second", "100", changes as f64 / seconds),
-        ("More resident memory, MiB", "<2", watching - plain),
-        (
+    let measures = vec![
+        Measure::new("Changes a second", "100", changes as f64 / seconds),
+        Measure::new("More resident memory, MiB", "<2", watching - plain),
+        Measure::new(
             "More CPU, % of a core",
             "<2",
             (after[1] - before[1] - (after[0] - before[0])) / seconds * 100.0,
         ),
-        (
+        Measure::new(
             "A new Service resolves later than at CoreDNS, slowest of 20, ms",
             "≤250",
             delay.unwrap_or_default().as_secs_f64() * 1000.0,
         ),
-    ] {
-        table += &format!("|{name}|{bound}|{}|\n", number(figure));
-    }
-    table
+    ];
+    Findings { tables: String::new(), measures }
 }
 
 fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {

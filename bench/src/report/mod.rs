@@ -1,6 +1,7 @@
 //! Figures as Markdown, JSON and a chart.
 
 mod chart;
+mod findings;
 mod page;
 mod targets;
 
@@ -10,6 +11,7 @@ use std::io;
 use std::path::Path;
 
 use clap::ValueEnum;
+pub use findings::{Findings, Measure};
 pub use page::{publish, replace_between};
 use serde_json::{Value, json};
 

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use node::Node;
 
-use crate::report::number;
+use crate::report::{Findings, Measure, number};
 
 pub const MARKERS: [&str; 2] = ["<!-- transparent -->\n", "<!-- end of transparent -->\n"];
 
@@ -27,8 +27,8 @@ pub struct Options {
     pub publish: Option<std::path::PathBuf>,
 }
 
-/// Gives the tables. A wrong or missing reply panics.
-pub fn run(options: &Options, sidecar: &Path) -> String {
+/// A wrong or missing reply panics.
+pub fn run(options: &Options, sidecar: &Path) -> Findings {
     let node = Node::start(sidecar);
     let contenders = latency::lookups(&node, options.rounds);
     let mut text = "|µs, at 1,000 queries a second|A repeated name, p50|A new name, p50|A new name, p99|\n|---|--:|--:|--:|\n".to_owned();
@@ -40,21 +40,30 @@ pub fn run(options: &Options, sidecar: &Path) -> String {
     let best_peer = peers.iter().map(|it| it.repeated).reduce(f64::min).unwrap_or(f64::NAN);
     let (packets, first_answer) = (latency::other_packets(&node), scale::first_answer(&node));
     let (crowd, flood) = (scale::crowd(&node, options.seconds), scale::flood(&node));
-    text += "\n|Measure|Bound|Figure|\n|---|--:|--:|\n";
-    for (name, bound, figure) in [
-        ("A repeated name ÷ no cache", "≤0.1", ours.repeated / plain.repeated),
-        ("A repeated name ÷ the best peer", "≤0.2", ours.repeated / best_peer),
-        ("A new name, p50 ÷ no cache", "≤1.05", ours.new_median / plain.new_median),
-        ("A new name, p99 ÷ no cache", "≤1.05", ours.new_tail / plain.new_tail),
-        ("Another UDP packet's time ÷ no cache", "≤1.03", packets),
-        ("110 pods: live entries", "≥20,000", crowd.entries),
-        ("110 pods: repeats within the TTL that the kernel answers, %", "≥95", crowd.hit_percent),
-        ("110 pods: memory of both processes, maps and programs, MiB", "≤32", crowd.mebibytes),
-        ("Beside a flood: another pod's entries lost", "0", flood.entries_lost),
-        ("Beside a flood: another pod's queries lost", "0", flood.queries_lost),
-        ("A new interface to our first answer, slowest of 20, ms", "<100", first_answer),
-    ] {
-        writeln!(text, "|{name}|{bound}|{}|", number(figure)).expect("write a string");
-    }
-    text
+    let measures = vec![
+        Measure::new("A repeated name ÷ no cache", "≤0.1", ours.repeated / plain.repeated),
+        Measure::new("A repeated name ÷ the best peer", "≤0.2", ours.repeated / best_peer),
+        Measure::new("A new name, p50 ÷ no cache", "≤1.05", ours.new_median / plain.new_median),
+        Measure::new("A new name, p99 ÷ no cache", "≤1.05", ours.new_tail / plain.new_tail),
+        Measure::new("Another UDP packet's time ÷ no cache", "≤1.03", packets),
+        Measure::new("110 pods: live entries", "≥20,000", crowd.entries),
+        Measure::new(
+            "110 pods: repeats within the TTL that the kernel answers, %",
+            "≥95",
+            crowd.hit_percent,
+        ),
+        Measure::new(
+            "110 pods: memory of both processes, maps and programs, MiB",
+            "≤32",
+            crowd.mebibytes,
+        ),
+        Measure::new("Beside a flood: another pod's entries lost", "0", flood.entries_lost),
+        Measure::new("Beside a flood: another pod's queries lost", "0", flood.queries_lost),
+        Measure::new(
+            "A new interface to our first answer, slowest of 20, ms",
+            "<100",
+            first_answer,
+        ),
+    ];
+    Findings { tables: text + "\n", measures }
 }
