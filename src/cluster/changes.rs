@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::core::{NamespaceResourceScope, PartialObjectMeta};
+use kube::core::NamespaceResourceScope;
 use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -16,6 +16,7 @@ use tracing::{info, warn};
 
 use super::api::ApiServer;
 use super::follow::{Change, Selector, Subscriber, WatchState, follow};
+use super::named::Named;
 use super::names::SERVICE_LABEL;
 use crate::cache::{Changes, Subject};
 use crate::tasks::unblock;
@@ -135,8 +136,8 @@ where
         + Sync
         + 'static,
 {
-    type Object = PartialObjectMeta<K>;
-    type Kept = PartialObjectMeta<K>;
+    type Object = Named<K>;
+    type Kept = Named<K>;
     const NEEDS_ALL: bool = false;
 
     fn note_gap(&self) {
@@ -151,7 +152,7 @@ where
                 let (namespace, is_service) =
                     (object.namespace().unwrap_or_default(), self.index == 0);
                 let name = if is_service {
-                    object.metadata.name.as_ref()
+                    object.meta().name.as_ref()
                 } else {
                     object.labels().get(SERVICE_LABEL)
                 };

@@ -10,6 +10,7 @@ mod dial;
 mod follow;
 mod http;
 mod login;
+mod named;
 mod names;
 mod proxy;
 mod service;
