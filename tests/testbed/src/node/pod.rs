@@ -9,9 +9,11 @@ use std::thread::{self, JoinHandle};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
+use super::network::ip;
 use crate::namespace::is_isolated;
 use crate::process::{command, find_program, run};
 use crate::scratch::Scratch;
+use crate::wait::wait_until;
 
 #[derive(Clone)]
 pub struct Pod {
@@ -52,6 +54,11 @@ impl Pod {
         run(command("ip")
             .args(["-netns", interface, "-batch"])
             .arg(files.write("pod", in_the_pod)));
+        // Until the kernel has seen the carrier, an end drops packets, and ARP asks again only after a second.
+        for end in [format!("link show {interface}"), format!("-netns {interface} link show eth0")]
+        {
+            wait_until("the veth's carrier", || ip(&end).contains("state UP"));
+        }
         Self::named(interface)
     }
 
