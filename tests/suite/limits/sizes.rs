@@ -48,6 +48,9 @@ fn a_large_zone_is_edited_in_little_memory_and_files_share_a_thread() {
         let names = all.filter_map(|it| fs::read_to_string(it.unwrap().path().join("comm")).ok());
         names.filter(|name| !name.starts_with("control")).count()
     };
+    // A thread has its parent's name until it first runs, so each must have done some work.
+    server.site.files.replace("hosts", format!("192.0.2.9 new.test\n{HOSTS}"));
+    server.wait_for_addresses("new.test", &["192.0.2.9"]);
     let before = threads();
     let write = |file: &str, count: u32, host: u8| {
         let zone = format!("@ SOA ns admin 1 1 1 1 1\n$GENERATE 1-{count} h$ A 192.0.2.{host}\n");

@@ -36,9 +36,10 @@ impl Peer {
         let files = Scratch::default();
         files.write("zone", format!("{APEX}{records}\n"));
         let (folder, listen) = (files.root().display(), at(address));
+        // The default `tcp-count` of 100 is fewer connections than a flood makes a forwarder open.
         let config = format!(
             "server:\n ip-address: {listen}\n username: \"\"\n chroot: \"\"\n zonesdir: {folder}\n database: \"\"\n \
-             pidfile: \"\"\n zonelistfile: list\n xfrdfile: \"\"\n xfrdir: {folder}\n rrl-ratelimit: 0\n\
+             pidfile: \"\"\n zonelistfile: list\n xfrdfile: \"\"\n xfrdir: {folder}\n rrl-ratelimit: 0\n tcp-count: 2048\n\
              remote-control:\n control-enable: no\nzone:\n name: {ZONE}\n zonefile: zone\n"
         );
         let config = files.write("nsd.conf", config);
