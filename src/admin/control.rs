@@ -96,13 +96,15 @@ pub fn serve(
 ) -> impl Future<Output = ()> {
     let (served_counts, watchers) = Default::default();
     let control = Arc::new(Control { instance, reloads, served_counts, watchers });
-    let mut bound = Socket::bind(&path).inspect_err(|error| {
-        warn!(
-            "cannot open the control socket {}: {error}. DNS is served without it; see --control",
-            path.display()
-        );
-    });
+    let mut bound = Socket::bind(&path);
     async move {
+        // Only here, since a server that cannot start has a better error to give.
+        if let Err(error) = &bound {
+            warn!(
+                "cannot open the control socket {}: {error}. DNS is served without it; see --control",
+                path.display()
+            );
+        }
         let socket = loop {
             if let Ok(socket) = bound {
                 break socket;

@@ -117,15 +117,13 @@ struct Daemon {
     /// Present until we listen. It ends when we would serve as well as the server that has the queries.
     handover: Option<JoinHandle<()>>,
     lease: Option<Lease>,
-    control: Option<JoinHandle<()>>,
+    control: JoinHandle<()>,
     signals: Signals,
     reloads: mpsc::Receiver<ReloadRequest>,
-    /// For the control socket.
-    reload_sender: mpsc::Sender<ReloadRequest>,
 }
 
 impl Daemon {
-    /// Starts the sources and upstreams, and binds nothing yet.
+    /// Starts the sources, the upstreams and the control socket, and binds no port yet.
     fn start(
         config: Config,
         mut options: Options,
@@ -150,20 +148,21 @@ impl Daemon {
                 .map_err(StartError::Directives)?;
         instance.service.store(Arc::new(service));
         let (reload_sender, reloads) = mpsc::channel(1);
+        // First, so that a script that has seen an answer, the banner or the pid file can ask.
+        let control = control::serve(options.control.clone(), instance.clone(), reload_sender);
         Ok(Self {
             ports: Ports::default(),
             handover: None,
             lease: None,
             bound,
             intercepted,
-            control: None,
+            control: tokio::spawn(control),
             options,
             config,
             instance,
             pool: Arc::new(Mutex::new(pool)),
             signals,
             reloads,
-            reload_sender,
         })
     }
 
@@ -172,11 +171,9 @@ impl Daemon {
         if let Some(kernel_cache) = self.instance.running_kernel_cache() {
             kernel_cache.detach().await;
         }
-        if let Some(control) = self.control {
-            control.abort();
-            // Only once the task has ended is its socket file gone.
-            let _ = control.await;
-        }
+        self.control.abort();
+        // Only once the task has ended is its socket file gone.
+        let _ = self.control.await;
         if let Some(path) = &self.options.pidfile {
             // A successor may have written its own.
             if std::fs::read_to_string(path)
@@ -192,7 +189,6 @@ impl Daemon {
         if self.config.shares_ports() || !self.intercepted.is_empty() {
             // The wait may be long, and `status` says why.
             *self.instance.waiting.lock() = Some("not listening yet".into());
-            self.open_control_socket();
             self.start_handover();
         } else {
             self.listen()?;
@@ -257,13 +253,6 @@ impl Daemon {
         Ok(())
     }
 
-    fn open_control_socket(&mut self) {
-        if self.control.is_none() {
-            let (path, reloads) = (self.options.control.clone(), self.reload_sender.clone());
-            self.control = Some(tokio::spawn(control::serve(path, self.instance.clone(), reloads)));
-        }
-    }
-
     fn open_ports(&mut self) -> Result<(), Problem> {
         let service = self.instance.service.load();
         self.ports.open(&self.bound, &service, &self.intercepted, &self.instance)
@@ -282,7 +271,6 @@ impl Daemon {
             std::fs::write(path, format!("{}\n", std::process::id()))
                 .map_err(|error| StartError::Pidfile(path.clone(), error))?;
         }
-        self.open_control_socket();
         Ok(())
     }
 

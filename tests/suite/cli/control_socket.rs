@@ -6,10 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use rustix::fs::{CWD, FileType, Mode, mknodat};
 use testbed::jail::Jail;
 use testbed::namespace::isolated;
 use testbed::process::{Process, Signal};
-use testbed::sidecar::{Sidecar, Site};
+use testbed::sidecar::Site;
 use testbed::wait::wait_until;
 
 use super::{assert_fails, parsed, printed};
@@ -22,21 +23,26 @@ fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().permissions().mode() & 0o777
 }
 
-/// The banner follows the attempt to open the socket.
-fn announced(server: Sidecar) -> Sidecar {
-    server.process.wait_for_log(" serves ");
-    server
+#[test]
+fn it_is_open_before_the_server_says_that_it_serves() {
+    let site = site();
+    site.write_corefile(&Site::root_block(HOSTS));
+    // A pipe that nobody reads holds the server in its start, just after the banner.
+    mknodat(CWD, site.files.path("pid"), FileType::Fifo, Mode::RWXU, 0).unwrap();
+    let server = Process::spawn(site.serve_command().args(["--pidfile", "pid"]));
+    server.wait_for_log(" serves ");
+    UnixStream::connect(site.files.path("control.sock")).unwrap();
 }
 
 #[test]
 fn it_is_private_outlives_a_crash_and_goes_with_a_clean_stop() {
-    let mut crashed = announced(site().start_block(HOSTS));
+    let mut crashed = site().start_block(HOSTS);
     let path = crashed.site.files.path("control.sock");
     assert_eq!(mode(&path), 0o600);
     crashed.process.kill();
     assert_fails(crashed.control(&["status"]), 1, "Is it running");
 
-    let mut server = announced(crashed.site.start_block(HOSTS));
+    let mut server = crashed.site.start_block(HOSTS);
     printed(server.control(&["status"]), 0);
     server.process.signal(Signal::TERM);
     assert!(server.process.wait_for_exit().success() && !path.exists());
@@ -44,7 +50,7 @@ fn it_is_private_outlives_a_crash_and_goes_with_a_clean_stop() {
 
 #[test]
 fn a_path_that_is_taken_is_left_alone_until_it_is_free() {
-    let first = announced(site().start_block(HOSTS));
+    let first = site().start_block(HOSTS);
     let (site, path) = (site(), first.site.files.path("control.sock"));
     site.write_corefile(&Site::root_block(HOSTS));
     let mut command = site.command();
@@ -70,7 +76,7 @@ fn a_file_at_the_path_is_kept_and_dns_is_served() {
 
 #[test]
 fn a_bad_request_gets_an_error_and_an_idle_client_holds_nothing_up() {
-    let server = announced(site().start_block(HOSTS));
+    let server = site().start_block(HOSTS);
     let connect = || UnixStream::connect(server.site.files.path("control.sock")).unwrap();
     let _idle: Vec<_> = (0..100).map(|_| connect()).collect();
     for request in ["nonsense\n", "{\"command\":\"reboot\"}\n", &" ".repeat(4096)] {
@@ -89,8 +95,7 @@ fn another_user_is_kept_out() {
         let site = site();
         site.write_corefile(&Site::root_block(HOSTS));
         let jail = Jail::new(&site);
-        let server =
-            announced(site.start_with(jail.command().args(["--control", "/control.sock"])));
+        let server = site.start_with(jail.command().args(["--control", "/control.sock"]));
         let status = |user| {
             jail.command_as(user).args(["status", "--control", "/control.sock"]).output().unwrap()
         };
