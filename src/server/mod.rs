@@ -11,6 +11,7 @@ use std::io;
 use std::net::{TcpListener, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 pub use connections::Connections;
@@ -21,6 +22,9 @@ use tokio_util::task::TaskTracker;
 use udp::{Progress, Worker};
 
 use crate::pipeline::Router;
+
+/// For packets and handshakes that the kernel had chosen our socket for before it began to close.
+const STRAGGLERS: Duration = Duration::from_millis(50);
 
 /// What all listeners share.
 pub struct Environment {

@@ -18,11 +18,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::Environment;
 use super::connections::ConnectionSlot;
+use super::{Environment, STRAGGLERS};
 use crate::pipeline::{Arrival, Miss, Outcome, Router};
-use crate::tasks;
 use crate::wire::{MAX_DATAGRAM, Protocol, read_u16};
+use crate::{sys, tasks};
 
 /// Longer than the 10 s for which CoreDNS pools a connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -61,8 +61,27 @@ pub(super) fn start(
 impl Acceptor {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let guard = self.environment.liveness_guard();
-        while let Some(accepted) = self.closing.run_until_cancelled(listener.accept()).await {
-            match accepted {
+        self.closing.run_until_cancelled(self.keep_accepting(&listener)).await;
+        // Closing resets the handshakes that are under way, so let those be a successor's.
+        // Sandboxes that lack the option must do without.
+        let _ = sys::prefer_second_listener(&listener);
+        let _ = timeout(STRAGGLERS, self.keep_accepting(&listener)).await;
+        // Closing the listener would reset the connections in its queue.
+        if let Ok(listener) = listener.into_std() {
+            while let Ok((stream, client)) = listener.accept() {
+                if let Ok(stream) =
+                    stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream))
+                {
+                    self.environment.in_flight.spawn(self.clone().serve(stream, client));
+                }
+            }
+        }
+        guard.finished();
+    }
+
+    async fn keep_accepting(self: &Arc<Self>, listener: &TcpListener) {
+        loop {
+            match listener.accept().await {
                 Ok((stream, client)) => {
                     drop(self.environment.in_flight.spawn(self.clone().serve(stream, client)))
                 }
@@ -75,17 +94,6 @@ impl Acceptor {
                 }
             }
         }
-        // Closing the listener would reset the connections in its queue.
-        if let Ok(listener) = listener.into_std() {
-            while let Ok((stream, client)) = listener.accept() {
-                if let Ok(stream) =
-                    stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream))
-                {
-                    self.environment.in_flight.spawn(self.clone().serve(stream, client));
-                }
-            }
-        }
-        guard.finished();
     }
 
     async fn serve(self: Arc<Self>, stream: TcpStream, client: SocketAddr) {

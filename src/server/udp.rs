@@ -14,15 +14,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::SockRef;
 use tracing::warn;
 
-use super::Environment;
 use super::misses::Misses;
+use super::{Environment, STRAGGLERS};
 use crate::metrics::Dropped;
 use crate::pipeline::{Arrival, Outcome, Router};
 use crate::sys::{self, BATCH, Ends, Inbox};
 use crate::wire::{MAX_DATAGRAM, Protocol};
 
-/// For packets that the kernel had already chosen our socket for when it left the group.
-const STRAGGLERS: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
 
 /// When dropped, the worker answers what its socket has queued and ends.

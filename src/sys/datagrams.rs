@@ -31,18 +31,8 @@ pub fn report_destinations(socket: &impl AsRawFd, is_ipv6: bool) -> io::Result<(
     } else {
         (libc::IPPROTO_IP, libc::IP_PKTINFO)
     };
-    let on: libc::c_int = 1;
-    // SAFETY: the pointer and length describe `on`, which outlives the call.
-    let result = unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            level,
-            option,
-            (&raw const on).cast(),
-            size_of_val(&on) as _,
-        )
-    };
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    // SAFETY: both options take an integer.
+    unsafe { super::set_option::<libc::c_int>(socket, level, option, &1) }
 }
 
 #[repr(C)]

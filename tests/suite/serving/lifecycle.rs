@@ -116,6 +116,8 @@ fn hand_over(times: usize, bind: &str) {
         local(),
         local(),
         local(),
+        QueryStream::over_tcp(server.site.dns, API, ADDRESSES),
+        QueryStream::over_tcp(server.site.dns, API, ADDRESSES),
         QueryStream::expecting(server.site.dns, "other.example", &["198.51.100.1"]),
     ];
     for _ in 0..times {

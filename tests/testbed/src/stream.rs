@@ -1,10 +1,13 @@
 //! Queries without pause in the background, to show that none is lost while something else happens.
 
+use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+
+use rustix::net::sockopt::set_socket_linger;
 
 use crate::dns::{self, Message, RecordType};
 use crate::wait::wait_until;
@@ -27,19 +30,40 @@ impl QueryStream {
         check: impl Fn(&Message) + Send + 'static,
     ) -> Self {
         let packet = dns::encode(&dns::query(name, RecordType::A));
+        Self::repeat(move || {
+            let socket = dns::udp_socket(server, LOST_AFTER).expect("open a socket");
+            for _ in 0..BURST {
+                socket.send(&packet).expect("send a query");
+            }
+            for _ in 0..BURST {
+                check(&dns::decode(&dns::receive(&socket).expect("a query was lost")));
+            }
+        })
+    }
+
+    /// As [`Self::expecting`], with a new TCP connection for each query.
+    pub fn over_tcp(server: SocketAddr, name: &str, addresses: &'static [&str]) -> Self {
+        let query = dns::framed(name);
+        Self::repeat(move || {
+            for _ in 0..BURST {
+                let mut stream = dns::connect(server);
+                // Or else thousands of ports would stay in TIME_WAIT, which other tests need.
+                set_socket_linger(&stream, Some(Duration::ZERO)).expect("set the linger time");
+                stream.write_all(&query).expect("send a query");
+                let reply = dns::read_frame(&mut stream).expect("a query was lost");
+                assert_eq!(dns::answers(&dns::decode(&reply)), addresses);
+            }
+        })
+    }
+
+    fn repeat(burst: impl Fn() + Send + 'static) -> Self {
         let (stopped, answered) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
         let (stop, count) = (stopped.clone(), answered.clone());
         let thread = thread::spawn(move || {
             let start = Instant::now();
             while !stop.load(Ordering::Relaxed) {
                 assert!(start.elapsed() < TIME_LIMIT, "the stream was never finished");
-                let socket = dns::udp_socket(server, LOST_AFTER).expect("open a socket");
-                for _ in 0..BURST {
-                    socket.send(&packet).expect("send a query");
-                }
-                for _ in 0..BURST {
-                    check(&dns::decode(&dns::receive(&socket).expect("a query was lost")));
-                }
+                burst();
                 count.fetch_add(BURST, Ordering::Relaxed);
             }
         });
