@@ -26,7 +26,6 @@ fn start() -> (Sidecar, Scripted) {
          example:$PORT {{\nbind $IP\nhosts hosts ours.example\ncache\nforward . {}\n}}\n",
         upstream.address
     ));
-    server.process.wait_for_log(" serves ");
     (server, upstream)
 }
 
@@ -73,7 +72,6 @@ fn status_shows_sources_upstreams_and_caches() {
 #[test]
 fn status_fails_until_the_server_is_ready() {
     let server = site().start_block("hosts hosts");
-    server.process.wait_for_log(" serves ");
     let text = printed(server.control(&["status"]), 1);
     assert!(text.contains("NOT READY") && text.contains("hosts hosts: cannot be read"), "{text}");
     let status = parsed(server.control(&["status", "--json"]), 1);

@@ -212,7 +212,6 @@ fn explain_gives_each_directives_account_and_counts_nothing() {
          forward example {}\nwhoami",
         upstream.address
     ));
-    server.process.wait_for_log(" serves ");
     for (arguments, outcome, answer, account) in [
         (
             "old.test",

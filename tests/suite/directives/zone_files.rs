@@ -198,7 +198,6 @@ fn records_status_and_explain_show_the_zone() {
     server
         .process
         .wait_for_log("db:6: other.example is outside the zone test, so it is not served");
-    server.process.wait_for_log(" serves ");
     let source = server.json(&["status"])["sources"][0].take();
     assert_eq!(
         json!([source["kind"], source["records"], source["skipped"]]),
@@ -264,7 +263,6 @@ fn one_file_for_two_zones_has_a_row_for_each_and_shows_trouble_in_either() {
     let label = "x".repeat(63);
     let long = format!("{label}.test");
     let server = serve("", &format!("file db test {long}"));
-    server.process.wait_for_log(" serves ");
     let sources = server.json(&["status"])["sources"].take();
     assert_eq!(json!([sources[0]["zone"], sources[1]["zone"]]), json!([long, "test"]));
     let text = String::from_utf8(server.control(&["status"]).stdout).unwrap();

@@ -90,7 +90,6 @@ fn an_empty_pattern_is_off_and_a_bad_one_is_refused() {
     site.write_corefile(&testbed::sidecar::Site::root_block("whoami"));
     let mut serve = site.serve_command();
     let server = site.start_with(serve.arg("--kernel-cache="));
-    server.process.wait_for_log(" serves ");
     assert_eq!(server.json(&["status"]).get("kernel_cache"), Some(&serde_json::Value::Null));
     assert!(!testbed::http::get(server.site.http, "/metrics").body.contains("kernel_cache"));
 }

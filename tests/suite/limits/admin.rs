@@ -2,7 +2,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use testbed::sidecar::Sidecar;
-use testbed::wait::{PATIENCE, wait_for};
+use testbed::wait::PATIENCE;
 use testbed::{dns, http};
 
 use super::{LITTLE, assert_serving, capped};
@@ -24,8 +24,7 @@ fn rest_of(mut stream: impl Read) -> String {
 }
 
 fn control(server: &Sidecar) -> UnixStream {
-    let path = server.site.files.path("control.sock");
-    let stream = wait_for("the control socket", PATIENCE, || UnixStream::connect(&path).ok());
+    let stream = UnixStream::connect(server.site.files.path("control.sock")).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream
 }

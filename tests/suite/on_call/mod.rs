@@ -85,7 +85,6 @@ fn start() -> (Sidecar, Scripted) {
     site.files.write("hosts", "192.0.2.5 api.k8s.local\n");
     let directives = "acl {\ndrop type TXT\n}\nhosts hosts k8s.local\ncache\nforward .";
     let server = site.start_block(&format!("{directives} {}", upstream.address));
-    server.process.wait_for_log(" serves ");
     (server, upstream)
 }
 

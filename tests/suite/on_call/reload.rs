@@ -22,7 +22,6 @@ fn reload(server: &Sidecar) -> (Option<i32>, String) {
 #[test]
 fn waits_for_the_result_and_prints_every_problem() {
     let server = crate::site().start_block(&hosts("192.0.2.1"));
-    server.process.wait_for_log(" serves ");
     let write = |directives: &str| server.site.write_corefile(&Site::root_block(directives));
     write(&hosts("192.0.2.2"));
     assert_eq!(reload(&server), (Some(0), "reloaded\n".into()));
@@ -69,7 +68,6 @@ fn fails_without_a_corefile_and_during_a_stop() {
     let flags = format!("--listen $IP:$PORT --upstream {upstream} --control control.sock");
     serve.args(site.expand(&flags).split(' '));
     let server = site.start_with(&mut serve);
-    server.process.wait_for_log(" serves ");
     let (code, text) = reload(&server);
     assert!(code == Some(1) && text.starts_with("error: nothing to reload"), "{text}");
 

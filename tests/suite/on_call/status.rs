@@ -93,7 +93,6 @@ fn its_record_counts_follow_edits_and_reloads() {
         let sources = json(&server, "status")["sources"].take();
         json!([sources[0]["records"], sources[1]["records"]])
     };
-    server.process.wait_for_log(" serves ");
     assert_eq!(counts(), json!([1, 1]));
     server.site.files.replace("hosts", "192.0.2.1 a.test b.test a.other\n");
     wait_until("the new name to be counted", || counts() == json!([2, 1]));

@@ -43,7 +43,6 @@ impl Story {
         let corporate = Scripted::start_at(dns_address(CORPORATE), corporate);
         let server = site
             .start_block(&format!("cache\nforward corp.example {CORPORATE}\nforward . {GENERAL}"));
-        server.process.wait_for_log(" serves ");
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stories");
         fs::create_dir_all(&folder).unwrap();
         Self {

@@ -54,7 +54,6 @@ fn an_outage_shows_as_stale_answers_and_as_failures_that_name_the_upstream() {
     let server = crate::site().start_block(&format!(
         "cache {{\nsuccess 100 1 0\nserve_stale 1h\n}}\nforward closed {closed}\nforward . {silent}"
     ));
-    server.process.wait_for_log(" serves ");
     let socket = client(&server, 7);
     wait_until("the entry to expire", || {
         ask(&socket, "old.example");
