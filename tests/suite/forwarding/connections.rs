@@ -1,8 +1,7 @@
 //! TCP and TLS to upstreams.
 
 use std::collections::HashSet;
-use std::io::Write;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 
 use testbed::coredns::CoreDns;
 use testbed::dns::{self, RecordType, ResponseCode};
@@ -42,18 +41,10 @@ fn the_transport_follows_the_client_unless_told_otherwise() {
 
 #[test]
 fn an_upstream_without_tcp_still_serves_tcp_clients() {
-    let upstream = UdpSocket::bind(unique_address()).unwrap();
-    upstream.set_read_timeout(Some(testbed::wait::PATIENCE)).unwrap();
-    let server = serve(&forward(&[upstream.local_addr().unwrap()], ""));
-    let mut client = dns::connect(server.site.dns);
-    client.write_all(&dns::frame(&dns::encode(&dns::query("a.example", RecordType::A)))).unwrap();
-    let mut packet = [0; 512];
-    let (length, peer) = upstream.recv_from(&mut packet).unwrap();
-    upstream.send_to(&dns::encode(&dns::decode(&packet[..length]).into_response()), peer).unwrap();
-    assert_eq!(
-        dns::decode(&dns::read_frame(&mut client).unwrap()).metadata.response_code,
-        ResponseCode::NoError
-    );
+    let upstream = Scripted::without_tcp(unique_address(), answer_with(1, 60));
+    let server = serve(&forward(&[upstream.address], ""));
+    let reply = dns::tcp(server.site.dns, &dns::query("a.example", RecordType::A));
+    assert_eq!(dns::answers(&reply), ["198.51.100.1"]);
 }
 
 #[test]

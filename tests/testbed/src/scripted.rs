@@ -123,6 +123,19 @@ impl Scripted {
         address: SocketAddr,
         script: impl Fn(&Exchange) + Send + Sync + 'static,
     ) -> Self {
+        let upstream = Self::without_tcp(address, script);
+        let listener = wait_for("a TCP port", PATIENCE, || TcpListener::bind(address).ok());
+        rustix::net::listen(&listener, 1024).expect("lengthen the queue");
+        let shared = upstream.shared.clone();
+        thread::spawn(move || serve_tcp(&listener, &shared));
+        upstream
+    }
+
+    /// Its TCP port refuses connections.
+    pub fn without_tcp(
+        address: SocketAddr,
+        script: impl Fn(&Exchange) + Send + Sync + 'static,
+    ) -> Self {
         let shared = Arc::new(Shared {
             script: Mutex::new(Arc::new(script)),
             received: Mutex::default(),
@@ -131,11 +144,8 @@ impl Scripted {
         });
         // One that was dropped just now may still hold the address.
         let socket = Arc::new(wait_for("a UDP port", PATIENCE, || UdpSocket::bind(address).ok()));
-        let listener = wait_for("a TCP port", PATIENCE, || TcpListener::bind(address).ok());
-        rustix::net::listen(&listener, 1024).expect("lengthen the queue");
-        let (for_udp, for_tcp) = (shared.clone(), shared.clone());
+        let for_udp = shared.clone();
         thread::spawn(move || serve_udp(&socket, &for_udp));
-        thread::spawn(move || serve_tcp(&listener, &for_tcp));
         Self { address, shared }
     }
 
