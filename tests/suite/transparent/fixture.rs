@@ -111,10 +111,8 @@ impl Cluster {
 
     /// The clients of CoreDNS's queries for `name` so far.
     pub fn askers(&self, name: &str) -> Vec<String> {
-        // CoreDNS logs after it replies, so a later query shows that the log is complete.
-        let sentinel = format!("{}.wild.cluster.local", self.coredns.log().len());
-        Pod::named("vethdns").run(|| dns::tcp(dns_address(COREDNS), &query(&sentinel)));
-        self.coredns.wait_for_log(&sentinel);
+        // CoreDNS logs after it replies, and not always in the order of its replies.
+        self.coredns.wait_until_idle();
         let (log, prefix) = (self.coredns.log(), format!("asked {name}. "));
         let lines = log.lines().filter_map(|line| line.split_once(&prefix));
         lines

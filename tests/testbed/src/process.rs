@@ -75,6 +75,17 @@ impl Process {
         wait_until(&format!("{} to log {text:?}", self.name), || self.log().contains(text));
     }
 
+    /// Until all its threads sleep, so that it has finished what it had begun.
+    #[track_caller]
+    pub fn wait_until_idle(&self) {
+        let sleeps = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("status"))
+                .is_ok_and(|it| it.contains("State:\tS"))
+        };
+        let threads = || fs::read_dir(format!("/proc/{}/task", self.pid())).expect("list threads");
+        wait_until(&format!("{} to be idle", self.name), || threads().flatten().all(sleeps));
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).expect("send a signal");
     }
