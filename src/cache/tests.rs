@@ -222,25 +222,17 @@ fn only_popular_entries_are_prefetched_and_only_once_a_second() {
 
 #[test]
 fn whoever_drops_a_large_cache_does_not_pay_for_its_entries() {
-    let cpu_time = || {
-        // The kernel brings the count up to date when the thread sleeps.
-        std::thread::sleep(Duration::from_millis(1));
-        let counts = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap();
-        Duration::from_nanos(counts.split(' ').next().unwrap().parse().unwrap())
-    };
     let (now, answer) = (Instant::now(), Answer::empty(Rcode::SERVFAIL));
-    let [flushed, dropped] = [(); 2].map(|()| cache("denial 50000"));
-    for number in 0..50_000 {
+    let [flushed, dropped] = [(); 2].map(|()| cache("denial 5000"));
+    for number in 0..5000 {
         let name: crate::wire::Name = format!("a{number}.test").parse().unwrap();
         let packet = Question::probe(name, crate::wire::RecordType::A, true).encode(0, Form::BARE);
         let question = Question::of(&Lookup::of(&Query::parse(&packet).unwrap()));
         flushed.insert(&question, &StoredAnswer::new(answer), None, now);
         dropped.insert(&question, &StoredAnswer::new(answer), None, now);
     }
-    let start = cpu_time();
-    assert!(flushed.flush(NameRef::ROOT) > 49_000);
-    let freeing = cpu_time() - start;
-    drop(dropped);
-    let dropping = cpu_time() - start - freeing;
-    assert!(dropping < freeing / 10, "{dropping:?} against {freeing:?}");
+    let freed_here = |info: allocation_counter::AllocationInfo| -info.count_current;
+    let by_flush = freed_here(allocation_counter::measure(|| _ = flushed.flush(NameRef::ROOT)));
+    let by_drop = freed_here(allocation_counter::measure(|| drop(dropped)));
+    assert!(by_flush > 4900 && by_drop < 100, "{by_flush} and {by_drop}");
 }
