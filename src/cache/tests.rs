@@ -1,5 +1,6 @@
 use std::net::Ipv4Addr;
 
+use allocation_counter::measure;
 use hickory_proto::op::{Message, OpCode, ResponseCode};
 use hickory_proto::rr::rdata::{A, CNAME, NS, NULL, SOA};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
@@ -223,16 +224,15 @@ fn only_popular_entries_are_prefetched_and_only_once_a_second() {
 #[test]
 fn whoever_drops_a_large_cache_does_not_pay_for_its_entries() {
     let (now, answer) = (Instant::now(), Answer::empty(Rcode::SERVFAIL));
-    let [flushed, dropped] = [(); 2].map(|()| cache("denial 5000"));
-    for number in 0..5000 {
+    let [flushed, dropped] = [(); 2].map(|()| cache("denial 50000"));
+    for number in 0..50_000 {
         let name: crate::wire::Name = format!("a{number}.test").parse().unwrap();
         let packet = Question::probe(name, crate::wire::RecordType::A, true).encode(0, Form::BARE);
         let question = Question::of(&Lookup::of(&Query::parse(&packet).unwrap()));
         flushed.insert(&question, &StoredAnswer::new(answer), None, now);
         dropped.insert(&question, &StoredAnswer::new(answer), None, now);
     }
-    let freed_here = |info: allocation_counter::AllocationInfo| -info.count_current;
-    let by_flush = freed_here(allocation_counter::measure(|| _ = flushed.flush(NameRef::ROOT)));
-    let by_drop = freed_here(allocation_counter::measure(|| drop(dropped)));
-    assert!(by_flush > 4900 && by_drop < 100, "{by_flush} and {by_drop}");
+    let by_flush = -measure(|| assert!(flushed.flush(NameRef::ROOT) > 49_000)).count_current;
+    let by_drop = -measure(|| drop(dropped)).count_current;
+    assert!(by_flush > 49_000 && by_drop < 100, "freed {by_flush} and {by_drop}");
 }

@@ -22,7 +22,7 @@ fn start_with_json(directives: &str) -> Sidecar {
 }
 
 /// Stops the server, which writes out what is queued, and gives the lines that have `text`.
-fn final_lines(mut server: Sidecar, text: &str) -> Vec<String> {
+pub fn final_lines(mut server: Sidecar, text: &str) -> Vec<String> {
     server.process.signal(Signal::TERM);
     assert!(server.process.wait_for_exit().success());
     server.process.log().lines().filter(|line| line.contains(text)).map(String::from).collect()

@@ -85,9 +85,9 @@ fn queries_leave_from_the_source_address_and_the_log_names_their_upstream() {
     let seen: Vec<_> =
         upstream.received().iter().map(|it| (it.is_tcp(), it.peer.ip().to_string())).collect();
     assert_eq!(seen, [(false, source.into()), (true, source.into())]);
-    for via in [&upstream.address.to_string(), "-"] {
-        server.process.wait_for_log(&format!("[INFO] udp.example. via {via}\n"));
-    }
+    let expected =
+        [&upstream.address.to_string(), "-"].map(|it| format!("[INFO] udp.example. via {it}"));
+    assert_eq!(super::logs::final_lines(server, "udp.example."), expected);
 }
 
 #[test]
