@@ -111,7 +111,9 @@ fn kills_lose_only_queries_in_flight(node: &Takeover, mut server: Process) {
         clients[0].wait_for_answers(100);
         if kill < 8 {
             server = node.start_server("killed");
-            assert!(ADDRESSES.iter().all(|address| node.resolves_api_name(address)));
+            for address in ADDRESSES {
+                assert!(node.resolves_api_name(address), "{address}: {:?}", node.status("killed"));
+            }
             clients[0].wait_for_answers(300);
         }
     }
