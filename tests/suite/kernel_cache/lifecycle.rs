@@ -22,8 +22,8 @@ fn follows_pods_after_it_has_given_up_its_capabilities() {
         let options = format!("--reuid=65534 --inh-caps={granted} --ambient-caps={granted}");
         let node = Node::start_as(PLAIN, |serve| through_setpriv(&serve, &options));
         node.wait_for_interfaces(&["veth0"]);
-        for thread in fs::read_dir(format!("/proc/{}/task", node.server.process.pid())).unwrap() {
-            let status = fs::read_to_string(thread.unwrap().path().join("status")).unwrap();
+        for thread in node.server.process.threads() {
+            let status = fs::read_to_string(thread.join("status")).unwrap();
             assert!(status.contains("CapPrm:\t0000000000000400"), "{status}");
         }
 

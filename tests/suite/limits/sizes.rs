@@ -44,8 +44,8 @@ fn names_of_many_labels_cost_what_their_text_does() {
 fn a_large_zone_is_edited_in_little_memory_and_files_share_a_thread() {
     let server = capped(LITTLE, 256, "");
     let threads = || {
-        let all = fs::read_dir(format!("/proc/{}/task", server.process.pid())).unwrap();
-        let names = all.filter_map(|it| fs::read_to_string(it.unwrap().path().join("comm")).ok());
+        let names =
+            server.process.threads().filter_map(|it| fs::read_to_string(it.join("comm")).ok());
         names.filter(|name| !name.starts_with("control")).count()
     };
     // A thread has its parent's name until it first runs, so each must have done some work.

@@ -152,10 +152,8 @@ fn only_a_process_that_reads_no_packet_is_privileged() {
         });
         let node = Node { server, cluster };
         node.ask_kernel(&client(&node.add_pod("veth1", 3), V4), &query(API));
-        for thread in
-            std::fs::read_dir(format!("/proc/{}/task", node.server.process.pid())).unwrap()
-        {
-            let status = std::fs::read_to_string(thread.unwrap().path().join("status")).unwrap();
+        for thread in node.server.process.threads() {
+            let status = std::fs::read_to_string(thread.join("status")).unwrap();
             assert!(
                 status.contains("CapPrm:\t0000000000000400") && status.contains("NoNewPrivs:\t1"),
                 "{status}"

@@ -239,13 +239,13 @@ pub fn attacher_of(server: &Process) -> u32 {
 
 /// Keeps the threads of this name from doing anything, for as long as the result lives.
 pub fn freeze_threads(server: &Process, name: &str, limit: usize) -> Process {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().flatten();
-    let named = threads
-        .filter(|it| std::fs::read_to_string(it.path().join("comm")).unwrap().trim() == name);
+    let named = server
+        .threads()
+        .filter(|it| std::fs::read_to_string(it.join("comm")).unwrap().trim() == name);
     let mut strace = command("strace");
     strace.args(["--inject=all:delay_enter=60s", "--output=/dev/null"]);
     for thread in named.take(limit) {
-        strace.arg("--attach").arg(thread.file_name());
+        strace.arg("--attach").arg(thread.file_name().unwrap());
     }
     let strace = Process::spawn(&mut strace);
     strace.wait_for_log("attached");

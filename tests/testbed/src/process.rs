@@ -75,19 +75,32 @@ impl Process {
         wait_until(&format!("{} to log {text:?}", self.name), || self.log().contains(text));
     }
 
+    /// Each thread's folder in `/proc`.
+    pub fn threads(&self) -> impl Iterator<Item = PathBuf> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).expect("list threads");
+        threads.map(|thread| thread.expect("list threads").path())
+    }
+
+    #[track_caller]
+    fn wait_for_threads(&self, state: &str) {
+        let is_in_state = |thread: PathBuf| {
+            fs::read_to_string(thread.join("status")).is_ok_and(|it| it.contains(state))
+        };
+        wait_until(&format!("{} to be {state}", self.name), || self.threads().all(is_in_state));
+    }
+
     /// Until all its threads sleep, so that it has finished what it had begun.
     #[track_caller]
     pub fn wait_until_idle(&self) {
-        let sleeps = |thread: fs::DirEntry| {
-            fs::read_to_string(thread.path().join("status"))
-                .is_ok_and(|it| it.contains("State:\tS"))
-        };
-        let threads = || fs::read_dir(format!("/proc/{}/task", self.pid())).expect("list threads");
-        wait_until(&format!("{} to be idle", self.name), || threads().flatten().all(sleeps));
+        self.wait_for_threads("S (sleeping)");
     }
 
+    /// Waits for a STOP to take effect: until then, a thread may still answer a query.
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).expect("send a signal");
+        if signal == Signal::STOP {
+            self.wait_for_threads("T (stopped)");
+        }
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
