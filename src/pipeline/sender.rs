@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use crate::chain::{Arrival, Exchange, Reply, Route};
 use crate::traffic::{self, Event};
-use crate::wire::{DEFAULT_DATAGRAM, Flags, Query, RecordType, Style, Written, write_reply};
+use crate::wire::{DEFAULT_DATAGRAM, Flags, Query, Style, Written, write_reply};
 
 #[derive(Clone, Copy)]
 pub(super) struct Sender {
@@ -55,9 +55,8 @@ impl Sender {
             shuffle: reply.is_shuffled.then(shuffle_seed),
         };
         if !self.has_tcp {
-            // Over TCP it would reach the cluster's DNS, which does not know our names.
-            let asks_address = matches!(query.record_type, RecordType::A | RecordType::AAAA);
-            style.allows_partial = asks_address || !reply.is_relayed;
+            // Over TCP the client would reach the cluster's DNS, which does not know our own names.
+            style.allows_partial = !reply.is_relayed;
             // It goes in one frame.
             style.bufsize = Some(style.bufsize.unwrap_or(u16::MAX).min(DEFAULT_DATAGRAM));
         }

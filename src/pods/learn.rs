@@ -160,6 +160,8 @@ impl State {
         let is_ours = !matches!(author, Author::Cluster);
         if !answer.rcode.is_conclusive()
             || written.flags.has(Flags::TC)
+            // The next reply must have another subset of the addresses.
+            || written.answers < answer.counts.answer
             || !lookup.is_ordinary()
             || is_ours && !plan.is_repeatable(&lookup)
         {

@@ -46,7 +46,7 @@ pub struct Style {
     pub protocol: Protocol,
     /// Lowers the client's EDNS size, and is the size that we advertise.
     pub bufsize: Option<u16>,
-    /// Whether the answers that fit are sent without TC, if any do.
+    /// Whether the answers that fit are sent without TC, if any do. They are then a random subset.
     pub allows_partial: bool,
     pub ttl: Ttl,
     /// A random number that chooses the order of addresses.
@@ -79,7 +79,7 @@ impl Written {
 pub fn write_reply(
     query: &Query<'_>,
     mut answer: Answer<'_>,
-    style: Style,
+    mut style: Style,
     out: &mut Vec<u8>,
 ) -> Written {
     if answer.rcode.0 > 0xf && query.edns.is_none() {
@@ -104,6 +104,8 @@ pub fn write_reply(
         answer = shorten(answer, room);
         if !style.allows_partial || answer.counts.answer == 0 {
             flags = flags | answer.flags & Flags::TC;
+        } else if answer.counts.answer < whole.counts.answer {
+            style.shuffle.get_or_insert_with(|| fastrand::u64(..));
         }
     }
 

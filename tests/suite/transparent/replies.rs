@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
+use testbed::coredns::CoreDns;
 use testbed::dns::{self, RecordType, ResponseCode};
 use testbed::namespace::isolated;
 use testbed::node::network::{dns_address, ip};
@@ -137,6 +138,8 @@ fn our_own_answers_are_never_truncated_and_tcp_always_reaches_coredns() {
         let large = query("large.internal.demo.k8s.local");
         let reply = ask(&node.client(), &large);
         assert_eq!((reply.metadata.truncation, reply.answers.len()), (false, 29));
+        let subsets = (0..30).flat_map(|_| dns::answers(&ask(&node.client(), &large)));
+        assert_eq!(BTreeSet::from_iter(subsets).len(), 40, "each address has its turn");
         assert_eq!(ask(&node.client(), &dns::with_edns(large, 4096, false)).answers.len(), 40);
 
         node.ask_kernel(&node.client(), &query(WEB));
@@ -194,5 +197,20 @@ fn the_corefile_decides_which_names_are_ours() {
             assert_eq!(ask(&socket, &query("floor.test")).answers[0].ttl, 60);
             node.cluster.askers("short.cluster.local").len() > 1
         });
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
+fn a_forwarded_answer_that_does_not_fit_has_tc() {
+    isolated(|| {
+        let hosts = String::from_iter((1..=100).map(|host| format!("192.0.2.{host} many.test\n")));
+        let outside = CoreDns::start(&format!(".:$PORT {{\nbind $IP\nhosts {{\n{hosts}}}\n}}"));
+        let node = Node::start(&format!(". {{\nimport common\nforward . {}\n}}", outside.site.dns));
+        for query in [query("many.test"), dns::with_edns(query("many.test"), 4096, false)] {
+            let reply = ask(&node.client(), &query);
+            assert_eq!(reply.metadata.response_code, ResponseCode::NoError);
+            assert!(reply.metadata.truncation, "{} addresses", reply.answers.len());
+        }
     });
 }
