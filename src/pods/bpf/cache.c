@@ -177,6 +177,9 @@ INLINE bool find_reply(struct scratch *it, const struct shared *all) {
 }
 
 INLINE int turn_to_ingress(struct __sk_buff *skb) {
+    // A reply from the network has none of the query's state. A service mesh routes by the mark.
+    skb->mark = 0;
+    skb->priority = 0;
     skb->tc_index = TURNED_AROUND;
     return (int)redirect(skb->ifindex, BPF_F_INGRESS);
 }

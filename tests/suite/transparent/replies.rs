@@ -214,3 +214,22 @@ fn a_forwarded_answer_that_does_not_fit_has_tc() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
+fn a_reply_has_neither_the_mark_nor_the_priority_of_its_query() {
+    isolated(|| {
+        let node = Node::start(DEFAULT);
+        run(node.cluster.pod.command("nft").arg(
+            "table inet mesh {
+                chain out { type filter hook output priority 0; meta mark set 1337 meta priority set 65538; }
+                chain in { type filter hook prerouting priority -300; meta mark != 0 drop; meta priority 65538 drop; }
+            }",
+        ));
+        for server in [V4, V6] {
+            for name in [WEB, API] {
+                node.ask_kernel(&client(&node.cluster.pod, server), &query(name));
+            }
+        }
+    });
+}
