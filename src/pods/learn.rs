@@ -186,6 +186,8 @@ impl State {
             life.subjects = subjects;
             // The shared cache must see a query in time to prefetch.
             let seconds = if is_ours { cache.prefetch_age(ttl) } else { ttl };
+            // The age is rounded up, so the last second would show a TTL of 0.
+            let seconds = seconds.min(ttl.saturating_sub(1));
             (life.ttl, life.lasts) = (Some(ttl), Duration::from_secs(seconds.into()));
             Summary { written, plugin: plugin_named("cache"), cached: Some(kind) }
         };

@@ -69,13 +69,13 @@ fn a_repeat_is_answered_in_the_pod_on_both_families_and_the_node_gets_nothing() 
 
 #[test]
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
-fn a_ttl_counts_down_and_ends_and_cache_can_only_shorten_it() {
+fn a_ttl_counts_down_and_ends_before_zero_and_cache_can_only_shorten_it() {
     isolated(|| {
         let node = Node::start(&format!(
-            "web.cluster.local {{\nbind {V4}\ncache 2\nforward . {V4}\n}}
+            "web.cluster.local {{\nbind {V4}\ncache 4\nforward . {V4}\n}}
             . {{\nbind {V4}\ncache {{\nsuccess 9984 3600 60\nserve_stale\n}}\nforward . {V4}\n}}"
         ));
-        for (name, life) in [("short.cluster.local", 3), (WEB, 2)] {
+        for (name, life) in [("short.cluster.local", 3), (WEB, 4)] {
             let (socket, mut ttls) = (node.client(), Vec::new());
             let before = Instant::now();
             ask(&socket, &query(name));
@@ -88,13 +88,13 @@ fn a_ttl_counts_down_and_ends_and_cache_can_only_shorten_it() {
                 let ttl = ask(&socket, &query(name)).answers[0].ttl;
                 let is_replayed = node.kernel_replies() > replies;
                 assert!(
-                    !is_replayed || f64::from(ttl) + age <= life.into(),
+                    !is_replayed || ttl > 0 && f64::from(ttl) + age <= life.into(),
                     "a TTL of {ttl} after {age} s"
                 );
                 ttls.extend(is_replayed.then_some(ttl));
                 !is_replayed
             });
-            assert!(before.elapsed().as_secs() >= life as u64, "{name} ended early");
+            assert!(before.elapsed().as_secs() >= life as u64 - 1, "{name} ended early");
             assert_eq!(node.cluster.askers(name).len(), kept + 1);
             ttls.dedup();
             assert!(ttls.len() > 1 && ttls.is_sorted_by(|a, b| a > b), "{ttls:?}");
