@@ -1,6 +1,7 @@
 //! Follows one DNS Service and its EndpointSlices, for `service://NAMESPACE/NAME`.
 
 mod objects;
+mod routing;
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -14,6 +15,7 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use self::objects::{Objects, ServiceSlice, Spec};
+use self::routing::Routing;
 use super::api::ApiServer;
 use super::follow::{Change, Selector, Subscriber, WatchState, follow};
 use super::names::{SERVICE_LABEL, ServiceName};
@@ -25,6 +27,7 @@ pub struct ServiceView {
     pub addresses: Vec<SocketAddr>,
     /// Sorted, with each address once. Those that start or terminate are among them.
     pub endpoints: Vec<ServiceEndpoint>,
+    pub routing: Routing,
     pub state: ServiceState,
 }
 

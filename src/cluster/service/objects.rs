@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use k8s_openapi::api::core::v1::{Service, ServicePort};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 
+use super::routing::{Placement, Routing};
 use super::{ServiceEndpoint, ServiceState, ServiceView};
 use crate::cluster::follow::{Change, WatchState};
 
@@ -24,14 +25,38 @@ pub struct Objects {
 pub struct Spec {
     ips: Vec<IpAddr>,
     is_external_name: bool,
+    is_local: bool,
+    has_affinity: bool,
     dns_port: Option<Port>,
 }
 
 pub struct ServiceSlice {
     name: String,
     ports: Vec<Port>,
-    /// Whether each is ready.
-    endpoints: BTreeMap<IpAddr, bool>,
+    endpoints: Vec<SliceEndpoint>,
+}
+
+struct SliceEndpoint {
+    ip: IpAddr,
+    is_ready: bool,
+    placement: Placement,
+}
+
+impl SliceEndpoint {
+    fn new(endpoint: Endpoint) -> Option<Self> {
+        let hints = endpoint.hints.unwrap_or_default();
+        Some(Self {
+            // The API gives only the first address a meaning, and defines an unset `ready` as true.
+            ip: endpoint.addresses.first()?.parse().ok()?,
+            is_ready: endpoint.conditions.and_then(|it| it.ready) != Some(false),
+            placement: Placement {
+                node: endpoint.node_name,
+                zone: endpoint.zone,
+                for_nodes: hints.for_nodes.into_iter().flatten().map(|it| it.name).collect(),
+                for_zones: hints.for_zones.into_iter().flatten().map(|it| it.name).collect(),
+            },
+        })
+    }
 }
 
 /// A slice's port has the name of the Service's port that leads to it.
@@ -54,6 +79,8 @@ impl From<Service> for Spec {
         Self {
             ips: ips.iter().filter_map(|ip| ip.parse().ok()).collect(),
             is_external_name: spec.type_.as_deref() == Some("ExternalName"),
+            is_local: spec.internal_traffic_policy.as_deref() == Some("Local"),
+            has_affinity: spec.session_affinity.as_deref() == Some("ClientIP"),
             dns_port: dns_port(spec.ports.unwrap_or_default()),
         }
     }
@@ -71,18 +98,10 @@ impl From<EndpointSlice> for ServiceSlice {
     fn from(slice: EndpointSlice) -> Self {
         let mut ports = slice.ports.unwrap_or_default();
         ports.retain(|port| port.protocol.as_deref() == Some("UDP"));
-        let mut endpoints = BTreeMap::new();
-        for endpoint in slice.endpoints {
-            // The API defines an unset `ready` as true, and gives only the first address a meaning.
-            let is_ready = endpoint.conditions.and_then(|it| it.ready) != Some(false);
-            if let Some(ip) = endpoint.addresses.first().and_then(|text| text.parse().ok()) {
-                *endpoints.entry(ip).or_default() |= is_ready;
-            }
-        }
         Self {
             name: slice.metadata.name.unwrap_or_default(),
             ports: ports.into_iter().filter_map(|port| Port::new(port.name, port.port?)).collect(),
-            endpoints,
+            endpoints: slice.endpoints.into_iter().filter_map(SliceEndpoint::new).collect(),
         }
     }
 }
@@ -109,25 +128,36 @@ impl Objects {
 
     pub fn view(&self) -> ServiceView {
         let mut view = ServiceView { state: self.state(), ..ServiceView::default() };
-        if let Some(Spec { ips, dns_port: Some(port), .. }) = &self.spec {
+        if let Some(Spec { ips, dns_port: Some(port), is_local, has_affinity, .. }) = &self.spec {
             view.addresses = ips.iter().map(|&ip| SocketAddr::new(ip, port.number)).collect();
-            view.endpoints = self.endpoints(&port.name);
+            let endpoints = self.endpoints(&port.name);
+            view.endpoints = (endpoints.iter())
+                .map(|(&address, it)| ServiceEndpoint { address, is_ready: it.is_ready })
+                .collect();
+            view.routing = Routing {
+                is_local: *is_local,
+                has_affinity: *has_affinity,
+                placements: endpoints.iter().map(|(&at, it)| (at, it.placement.clone())).collect(),
+            };
         }
         view
     }
 
-    /// An endpoint that moves between slices is in both for a while.
-    fn endpoints(&self, port_name: &str) -> Vec<ServiceEndpoint> {
-        let mut all = BTreeMap::<SocketAddr, bool>::new();
+    /// An endpoint that moves between slices is in both for a while. It is ready if either says so.
+    fn endpoints(&self, port_name: &str) -> BTreeMap<SocketAddr, &SliceEndpoint> {
+        let mut all = BTreeMap::new();
         for slice in self.slices.values() {
             let Some(port) = slice.ports.iter().find(|port| port.name == port_name) else {
                 continue;
             };
-            for (&ip, &is_ready) in &slice.endpoints {
-                *all.entry(SocketAddr::new(ip, port.number)).or_default() |= is_ready;
+            for endpoint in &slice.endpoints {
+                let kept = all.entry(SocketAddr::new(endpoint.ip, port.number)).or_insert(endpoint);
+                if endpoint.is_ready {
+                    *kept = endpoint;
+                }
             }
         }
-        all.into_iter().map(|(address, is_ready)| ServiceEndpoint { address, is_ready }).collect()
+        all
     }
 
     fn state(&self) -> ServiceState {
