@@ -117,6 +117,6 @@ spec:
         - name: sidecar-dns-tmp
           emptyDir:
             sizeLimit: 8Mi
-        # Pods' names, for `top` and `tail`. Only those commands use DAC_OVERRIDE, to read it.
+        # Pods' names. Reading them takes DAC_OVERRIDE, which the server itself gives up.
         - name: sidecar-dns-cni
           hostPath: { path: /var/lib/cni/results, type: DirectoryOrCreate }

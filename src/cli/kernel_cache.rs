@@ -35,8 +35,10 @@ pub(super) fn load(selection: &Selection) -> io::Result<Result<Loaded, String>> 
 pub(super) fn attach(selection: Selection) -> Result<Output, Error> {
     sys::ignore_signals();
     rustix::thread::set_name(c"sidecar-attach")?;
-    privilege::give_up(!FOR_ATTACHING)?;
-    FOR_ATTACHING.iter().for_each(privilege::raise);
+    // Only root may read the files that name pods.
+    let needed = FOR_ATTACHING | CapabilitySet::DAC_OVERRIDE;
+    privilege::give_up(!needed)?;
+    needed.iter().for_each(privilege::raise);
     match attach::run(selection, stdin().as_fd()) {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
         _ => Ok(String::new().into()),

@@ -7,14 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use clap::Args;
-use ipnet::IpNet;
-use serde::Deserialize;
 
 use super::Error;
 use super::privilege::{self, CapabilitySet};
-use crate::files;
+use crate::node::cni::{self, Attachment};
 
-const MAX_FILE_SIZE: usize = 1 << 20;
 const MAX_AGE: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
@@ -26,7 +23,7 @@ pub(super) struct ClientFilter {
     #[arg(long, value_name = "NAMESPACE[/NAME]", conflicts_with = "client")]
     pod: Option<String>,
     /// Where the container runtime notes pods' addresses
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/cni/results")]
+    #[arg(long, value_name = "DIR", default_value = cni::DEFAULT_FOLDER)]
     cni_results: PathBuf,
 }
 
@@ -34,24 +31,6 @@ pub(super) struct PodNames {
     folder: PathBuf,
     names: HashMap<IpAddr, String>,
     read: Instant,
-}
-
-/// libcni's cache entry.
-#[derive(Deserialize)]
-struct Attachment {
-    #[serde(rename = "cniArgs")]
-    arguments: Vec<(String, String)>,
-    result: Addresses,
-}
-
-#[derive(Deserialize)]
-struct Addresses {
-    ips: Vec<Address>,
-}
-
-#[derive(Deserialize)]
-struct Address {
-    address: String,
 }
 
 impl ClientFilter {
@@ -109,12 +88,7 @@ fn read(folder: &Path) -> std::io::Result<HashMap<IpAddr, String>> {
 }
 
 fn addresses(path: &Path) -> Option<Vec<(IpAddr, String)>> {
-    let Attachment { arguments, result } =
-        serde_json::from_slice(&files::read_regular(path, MAX_FILE_SIZE).ok()?).ok()?;
-    let argument = |key| arguments.iter().find(|(it, _)| it == key).map(|(_, value)| value);
-    let name = format!("{}/{}", argument("K8S_POD_NAMESPACE")?, argument("K8S_POD_NAME")?);
-    let ips =
-        result.ips.iter().filter_map(|it| it.address.parse::<IpNet>().ok()).map(|it| it.addr());
-    // Each pod has a file for its loopback too.
-    Some(ips.filter(|ip| !ip.is_loopback()).map(|ip| (ip, name.clone())).collect())
+    let attachment = Attachment::read(path)?;
+    let (namespace, name) = attachment.pod()?;
+    Some(attachment.addresses().map(|ip| (ip, format!("{namespace}/{name}"))).collect())
 }

@@ -13,6 +13,7 @@ use super::{Error, Output, intercept, kernel_cache};
 use crate::admin::control;
 use crate::config::{Config, Context};
 use crate::daemon::StartError;
+use crate::node::cni;
 use crate::pods::attach::Selection;
 use crate::{daemon, directive, logging, sys};
 
@@ -35,6 +36,9 @@ pub(super) struct Serve {
     /// Where the container runtime keeps pods' network namespaces
     #[arg(long, value_name = "DIR", default_value = "/var/run/netns")]
     netns_dir: PathBuf,
+    /// Where the container runtime notes which pod has each network namespace
+    #[arg(long, value_name = "DIR", default_value = cni::DEFAULT_FOLDER)]
+    cni_results: PathBuf,
     /// The socket for status, top, reload and the other subcommands that ask a server [default: /tmp/sidecar-dns-UID/control.sock]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
@@ -83,10 +87,10 @@ impl Serve {
         }
 
         privilege::raise(CapabilitySet::NET_BIND_SERVICE);
-        // It is for `top` and `tail`. Root may need it for other users' files.
-        if !rustix::process::geteuid().is_root() {
-            privilege::give_up(CapabilitySet::DAC_OVERRIDE)?;
-        }
+        // It is for reading pods' names, which other processes do. Root may need it for other users' files.
+        let is_root = rustix::process::geteuid().is_root();
+        let unused = if is_root { CapabilitySet::empty() } else { CapabilitySet::DAC_OVERRIDE };
+        privilege::lower(unused)?;
         sys::tune_allocator();
         let default_port = self.port.get();
         let loaded = match &corefile {
@@ -102,8 +106,11 @@ impl Serve {
         let is_wanted =
             !(intercept.is_empty() && self.kernel_cache.is_empty()) && loaded.config.is_some();
         let interface = if intercept.is_empty() { self.kernel_cache } else { Vec::new() };
-        let selection = Selection { netns_dir: self.netns_dir, interface };
+        let selection =
+            Selection { netns_dir: self.netns_dir, cni_results: self.cni_results, interface };
         let kernel_cache = is_wanted.then(|| kernel_cache::load(&selection)).transpose()?;
+        // Only now, since the attaching process can have no capability that we lack.
+        privilege::give_up(unused)?;
         logging::start(self.log_format);
         logging::problems(&loaded.problems);
         let control = self.control.unwrap_or_else(control::default_path);

@@ -1,6 +1,7 @@
 //! The node's network: our addresses, and the rules by which they fall back to the cluster's DNS.
 
 mod addresses;
+pub mod cni;
 mod error;
 mod monitor;
 pub mod netlink;

@@ -111,7 +111,7 @@ pub(super) async fn follow(cache: &Arc<PodCache>, messages: AsyncFd<OwnedFd>) {
                     _ => {}
                 }
             }
-            Message::Loaded { .. } | Message::Failed { .. } => {}
+            Message::Loaded { .. } | Message::Failed { .. } | Message::Identified { .. } => {}
         }
     }
 }

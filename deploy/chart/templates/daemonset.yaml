@@ -14,7 +14,7 @@ resources:
 {{- $hasLocalIP := ne .Values.mode "transparent" }}
 {{- $args := list "-conf" "/etc/sidecar-dns/Corefile" }}
 {{- $setup := list }}
-{{- /* Only `top` and `tail` use it, to read pods' names. */}}
+{{- /* For reading pods' names. The server itself gives it up. */}}
 {{- $capabilities := .Values.podNames | ternary (list "DAC_OVERRIDE") list }}
 {{- if $hasLocalIP }}
 {{- $fallback := $isTakeover | ternary (list "--intercept" (include "sidecar-dns.clusterDNS" .)) list }}

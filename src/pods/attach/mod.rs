@@ -3,6 +3,7 @@
 //! The server starts it, and it ends when the server does.
 
 mod clsact;
+mod identity;
 mod namespace;
 mod netlink;
 mod program;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use glob::Pattern;
+use identity::Identities;
 use namespace::{Identity, Namespace};
 use program::Program;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -32,6 +34,8 @@ const RETRY_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
 pub struct Selection {
     #[arg(long)]
     pub netns_dir: PathBuf,
+    #[arg(long)]
+    pub cni_results: PathBuf,
     /// Of the node's end of a pod's veth. Without any, all pods are taken.
     #[arg(long)]
     pub interface: Vec<Pattern>,
@@ -41,8 +45,10 @@ impl Selection {
     pub(super) fn arguments(&self) -> Vec<OsString> {
         let mut folder = OsString::from("--netns-dir=");
         folder.push(&self.netns_dir);
+        let mut results = OsString::from("--cni-results=");
+        results.push(&self.cni_results);
         let patterns = self.interface.iter().map(|it| format!("--interface={it}").into());
-        [SUBCOMMAND.into(), folder].into_iter().chain(patterns).collect()
+        [SUBCOMMAND.into(), folder, results].into_iter().chain(patterns).collect()
     }
 
     fn takes(&self, interface: &str) -> bool {
@@ -61,7 +67,8 @@ pub fn run(selection: Selection, channel: BorrowedFd<'_>) -> io::Result<()> {
         Err(cause) => return channel::send(channel, &Message::Failed { cause }, &[]),
     };
     channel::send(channel, &Message::Loaded { mark: program.mark() }, &program.maps())?;
-    let mut node = Attaching { selection, program, home, channel, pods: BTreeMap::new(), count: 0 };
+    let (pods, identities) = (BTreeMap::new(), Identities::new(selection.cni_results.clone()));
+    let mut node = Attaching { selection, program, home, channel, pods, identities, count: 0 };
     let result = node.follow();
     for namespace in node.pods.into_values() {
         namespace.detach(&node.program);
@@ -77,6 +84,7 @@ struct Attaching<'a> {
     home: File,
     channel: BorrowedFd<'a>,
     pods: BTreeMap<Identity, Namespace>,
+    identities: Identities,
     /// How many pods there have been.
     count: u32,
 }
@@ -88,6 +96,9 @@ impl Attaching<'_> {
         let mut last = None;
         loop {
             let scan = self.scan()?;
+            for (pod, identity) in self.identities.news() {
+                channel::send(self.channel, &Message::Identified { pod, identity }, &[])?;
+            }
             if last.replace(scan.clone()).as_ref() != Some(&scan) {
                 channel::send(self.channel, &Message::Scanned(scan), &[])?;
             }
@@ -96,6 +107,7 @@ impl Attaching<'_> {
                 PollFd::new(&mounts, PollFlags::PRI),
             ];
             waits.extend(self.pods.values().map(|it| PollFd::new(&it.changes, PollFlags::IN)));
+            waits.extend(self.identities.changes.iter().map(|it| PollFd::new(it, PollFlags::IN)));
             rustix::io::retry_on_intr(|| poll(&mut waits, Some(&RETRY_INTERVAL)))?;
             let ready: Vec<_> = waits.iter().map(|it| !it.revents().is_empty()).collect();
             if ready[0] {
@@ -122,6 +134,7 @@ impl Attaching<'_> {
 
         for (_, namespace) in self.pods.extract_if(.., |it, _| !found.contains_key(it)) {
             channel::send(self.channel, &Message::Detached { pod: namespace.serial }, &[])?;
+            self.identities.remove(namespace.serial);
             namespace.detach(&self.program);
         }
         for (identity, path) in found {
@@ -156,6 +169,7 @@ impl Attaching<'_> {
         if interfaces != before {
             let socket = [namespace.packet_socket.as_fd()];
             channel::send(self.channel, &Message::Attached { pod, interfaces }, &socket)?;
+            self.identities.add(pod, path);
         }
         Ok(result)
     }

@@ -145,7 +145,7 @@ fn the_end_of_the_attaching_process_fails_liveness_and_no_query() {
 fn only_a_process_that_reads_no_packet_is_privileged() {
     isolated(|| {
         let cluster = Cluster::start();
-        let granted = "+sys_admin,+net_admin,+net_raw,+net_bind_service";
+        let granted = "+dac_override,+sys_admin,+net_admin,+net_raw,+net_bind_service";
         let options = format!("--reuid=65534 --inh-caps={granted} --ambient-caps={granted}");
         let server = start_server(DEFAULT, |serve| {
             Process::spawn(&mut crate::kernel_cache::fixture::through_setpriv(serve, &options))
@@ -161,7 +161,7 @@ fn only_a_process_that_reads_no_packet_is_privileged() {
         }
         let attacher = attacher_of(&node.server.process);
         let status = std::fs::read_to_string(format!("/proc/{attacher}/status")).unwrap();
-        assert!(status.contains("CapPrm:\t0000000000203000"), "{status}");
+        assert!(status.contains("CapPrm:\t0000000000203002"), "{status}");
         // A packet socket that is bound to no protocol receives nothing.
         let sockets = node
             .cluster
