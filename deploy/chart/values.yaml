@@ -33,9 +33,11 @@ cache:
   denialSize: 9984
   denialTTL: 5
 
-# For the node modes: end cached answers when a Service changes. It takes a ClusterRole for Services and EndpointSlices.
+# For the node modes: end cached answers when a Service or a network policy changes. It takes a ClusterRole to list
+# and watch Services, EndpointSlices and the policies.
 serviceWatch: true
-# For the node modes: `top` and `tail` show pods' names. It takes a mount of /var/lib/cni/results, and DAC_OVERRIDE.
+# For the node modes: `top` and `tail` show pods' names, and a changed network policy ends only its own namespace's
+# cached answers. It takes a mount of /var/lib/cni/results, and DAC_OVERRIDE.
 podNames: true
 
 # Where the container runtime keeps pods' network namespaces.

@@ -167,6 +167,8 @@ pub(super) enum Verb {
 /// One task's requests, made one after another.
 pub struct Caller {
     server: Arc<ApiServer>,
+    /// A refusal then says nothing of the connection, which other watches share.
+    is_optional: bool,
     latest: Mutex<Call>,
 }
 
@@ -190,7 +192,16 @@ pub struct ClusterIdentity {
 
 impl Caller {
     pub fn new(server: Arc<ApiServer>) -> Arc<Self> {
-        Arc::new(Self { server, latest: Mutex::default() })
+        Arc::new(Self { server, is_optional: false, latest: Mutex::default() })
+    }
+
+    /// For a kind that the cluster may lack, or that we may have no right to read.
+    pub(super) fn optional(server: Arc<ApiServer>) -> Arc<Self> {
+        Arc::new(Self { server, is_optional: true, latest: Mutex::default() })
+    }
+
+    pub(super) fn expects(&self, status: StatusCode) -> bool {
+        self.is_optional && [StatusCode::NOT_FOUND, StatusCode::FORBIDDEN].contains(&status)
     }
 
     pub(super) fn cluster(&self) -> ClusterIdentity {
@@ -317,7 +328,9 @@ impl Caller {
     /// The error for a request that the server refused, at once or in the middle of a watch.
     pub(super) fn refused(&self, reply: Status, retry_after: Option<u32>) -> ApiError {
         let status = StatusCode::from_u16(reply.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        if ![StatusCode::GONE, StatusCode::TOO_MANY_REQUESTS].contains(&status) {
+        if ![StatusCode::GONE, StatusCode::TOO_MANY_REQUESTS].contains(&status)
+            && !self.expects(status)
+        {
             self.end_session(|_| status.is_server_error());
         }
         let message = match status {

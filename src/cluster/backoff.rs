@@ -6,6 +6,8 @@ use tokio::time::Instant;
 
 const FIRST: Duration = Duration::from_millis(250);
 const LONGEST: Duration = Duration::from_secs(16);
+/// For a refusal that may be for good. It then costs the API server as much as an idle watch.
+const LONGEST_IF_LASTING: Duration = Duration::from_secs(600);
 /// A success that does not last, such as a list before a forbidden watch, must not shorten the pause.
 const STEADY: Duration = Duration::from_secs(10);
 /// What ends one node's steady watch ends every node's, so they return over this long.
@@ -30,12 +32,20 @@ impl Backoff {
 
     /// Each pause is random, and about twice the last unless the attempt worked steadily.
     pub fn next_pause(&mut self) -> Duration {
+        self.pause_up_to(LONGEST)
+    }
+
+    pub(super) fn next_long_pause(&mut self) -> Duration {
+        self.pause_up_to(LONGEST_IF_LASTING)
+    }
+
+    fn pause_up_to(&mut self, longest: Duration) -> Duration {
         if self.working_since.take().is_some_and(|since| since.elapsed() >= STEADY) {
             self.ceiling = SPREAD;
             return SPREAD.mul_f64(rand::random());
         }
-        let pause = self.ceiling.mul_f64(rand::random_range(0.5..1.0));
-        self.ceiling = (self.ceiling * 2).min(LONGEST);
+        let pause = self.ceiling.min(longest).mul_f64(rand::random_range(0.5..1.0));
+        self.ceiling = (self.ceiling * 2).min(longest);
         pause
     }
 }
@@ -61,6 +71,14 @@ mod tests {
             let pause = timed_pause(&mut backoff).await.as_millis();
             assert!((ceiling / 2..=ceiling + 1).contains(&pause), "{pause} ms of {ceiling}");
         }
+    }
+
+    #[test]
+    fn a_lasting_refusal_is_retried_every_five_to_ten_minutes() {
+        let mut backoff = Backoff::default();
+        let pauses = Vec::from_iter((0..20).map(|_| backoff.next_long_pause().as_secs()));
+        assert!(pauses[12..].iter().all(|it| (300..600).contains(it)), "{pauses:?}");
+        assert!(backoff.next_pause() <= LONGEST);
     }
 
     #[tokio::test(start_paused = true)]

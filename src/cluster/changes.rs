@@ -18,6 +18,7 @@ use super::api::ApiServer;
 use super::follow::{Change, Selector, Subscriber, WatchState, follow};
 use super::named::Named;
 use super::names::SERVICE_LABEL;
+use super::policies::{PolicyChange, PolicyWatch};
 use crate::cache::{Changes, Subject};
 use crate::tasks::unblock;
 
@@ -34,6 +35,7 @@ const IDLE_PAUSE: Duration = Duration::from_secs(10);
 
 /// Watches until it is dropped.
 pub struct ChangeWatch {
+    server: Arc<ApiServer>,
     shared: Arc<Shared>,
     _tasks: JoinSet<()>,
 }
@@ -75,7 +77,15 @@ impl ChangeWatch {
             tasks.spawn(follow(server.clone(), selector, slices));
         }
         tasks.spawn(shared.clone().tell_holders());
-        Self { shared, _tasks: tasks }
+        Self { server, shared, _tasks: tasks }
+    }
+
+    /// Watches the same cluster's network policies, on the current runtime.
+    pub fn watch_policies(
+        &self,
+        notify: impl Fn(PolicyChange) + Send + Sync + 'static,
+    ) -> PolicyWatch {
+        PolicyWatch::start(&self.server, notify)
     }
 
     pub fn changes(&self) -> &Arc<Changes> {

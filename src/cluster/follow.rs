@@ -66,6 +66,12 @@ pub trait Subscriber: Send + Sync + 'static {
     /// If not, a list is empty, and only gives the resource version to watch from.
     const NEEDS_ALL: bool = true;
 
+    /// Whether the cluster may lack the kind, or deny it to us, for good. We then ask ever more rarely.
+    const IS_OPTIONAL: bool = false;
+
+    /// The cluster lacks an optional kind.
+    fn note_absence(&self) {}
+
     /// No watch is open from now until the state is set to `Watching`.
     fn note_gap(&self) {}
 
@@ -73,8 +79,8 @@ pub trait Subscriber: Send + Sync + 'static {
     fn set_state(&self, state: WatchState) -> impl Future<Output = ()> + Send;
 }
 
-pub async fn follow(server: Arc<ApiServer>, selector: Selector, subscriber: impl Subscriber) {
-    let caller = Caller::new(server);
+pub async fn follow<S: Subscriber>(server: Arc<ApiServer>, selector: Selector, subscriber: S) {
+    let caller = if S::IS_OPTIONAL { Caller::optional(server) } else { Caller::new(server) };
     let [lists, watches] = [Verb::List, Verb::Watch].map(|it| caller.api(it, &selector.namespace));
     let backoff = Backoff::default();
     let mut watch = ListWatch { caller, lists, watches, selector, subscriber, backoff };
@@ -225,11 +231,17 @@ impl<S: Subscriber> ListWatch<S> {
     }
 
     async fn pause_after(&mut self, error: &ApiError) {
-        // 410 only says that our resource version has aged.
-        if error.status() != Some(StatusCode::GONE) {
-            self.subscriber.set_state(WatchState::Failing(error.to_string())).await;
+        match error.status() {
+            // It only says that our resource version has aged.
+            Some(StatusCode::GONE) => {}
+            Some(StatusCode::NOT_FOUND) if S::IS_OPTIONAL => self.subscriber.note_absence(),
+            _ => self.subscriber.set_state(WatchState::Failing(error.to_string())).await,
         }
-        sleep(error.retry_after() + self.backoff.next_pause()).await;
+        let pause = match error.status() {
+            Some(status) if self.caller.expects(status) => self.backoff.next_long_pause(),
+            _ => self.backoff.next_pause(),
+        };
+        sleep(error.retry_after() + pause).await;
     }
 }
 

@@ -1,4 +1,4 @@
-//! The Kubernetes client that every watch shares, and the watches of Services.
+//! The Kubernetes client that every watch shares, and the watches of Services and network policies.
 //!
 //! `follow` lists and watches through kube's `Api`. Under that lies `api`, which asks `login` who we are, and
 //! `http` and `dial` for a connection.
@@ -12,6 +12,7 @@ mod http;
 mod login;
 mod named;
 mod names;
+mod policies;
 mod proxy;
 mod service;
 mod url;
@@ -24,6 +25,7 @@ pub use changes::ChangeWatch;
 pub use follow::{Change, Selector, Subscriber, WatchState, follow};
 pub use login::Kubeconfig;
 pub use names::{SERVICE_LABEL, ServiceName, cluster_domain, cluster_in, object_name};
+pub use policies::{PolicyChange, PolicyWatch};
 pub use service::{ServiceEndpoint, ServiceState, ServiceView, ServiceWatch};
 
 /// Hands out clients and watches, so that equal settings share one and a reload keeps it. Each ends with its last

@@ -1,4 +1,4 @@
-//! An object of which only the name and the labels are read.
+//! An object of which only the name, the labels and the version are read.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -25,13 +25,24 @@ struct Metadata {
     namespace: Option<String>,
     labels: Option<BTreeMap<String, String>>,
     resource_version: Option<String>,
+    uid: Option<String>,
+    generation: Option<i64>,
 }
 
 impl<K> From<Object> for Named<K> {
     fn from(object: Object) -> Self {
-        let Metadata { name, namespace, labels, resource_version } = object.metadata;
+        let Metadata { name, namespace, labels, resource_version, uid, generation } =
+            object.metadata;
         Self(
-            ObjectMeta { name, namespace, labels, resource_version, ..ObjectMeta::default() },
+            ObjectMeta {
+                name,
+                namespace,
+                labels,
+                resource_version,
+                uid,
+                generation,
+                ..ObjectMeta::default()
+            },
             PhantomData,
         )
     }

@@ -8,6 +8,7 @@ mod load;
 mod login;
 mod outages;
 mod peers;
+mod policies;
 mod protocol;
 mod providers;
 mod records;
