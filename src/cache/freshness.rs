@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use crate::corefile::Zones;
-use crate::wire::{Answer, NameRef, RecordType, Sections};
+use crate::wire::{Answer, NameRef, Question, Rcode, RecordType, Sections};
 
 /// In seconds, while changes would go unseen.
 const UNWATCHED_TTL: u32 = 5;
@@ -28,6 +28,11 @@ pub struct Subject(u32);
 impl Subject {
     pub fn new(namespace: &[u8], service: Option<&[u8]>) -> Self {
         Self(HASHER.hash_one((namespace, service)) as u32)
+    }
+
+    /// The Services of this name in all namespaces.
+    pub fn namesakes(service: &[u8]) -> Self {
+        Self::new(b"", Some(service))
     }
 
     /// For `NAMESPACE.svc.ZONE`, and for names at and below `SERVICE.NAMESPACE.svc.ZONE`.
@@ -49,7 +54,7 @@ pub enum Subjects {
 }
 
 impl Subjects {
-    fn with(self, new: Subject) -> Self {
+    pub(super) fn with(self, new: Subject) -> Self {
         match self {
             Self::None => Self::Few([new; 2]),
             Self::Few(known) if known.contains(&new) => self,
@@ -88,7 +93,8 @@ pub struct Changes {
 
 #[derive(Default)]
 struct State {
-    is_watched: bool,
+    /// No change has been missed since then.
+    watched_since: Option<Instant>,
     changed: HashMap<Subject, Instant>,
     /// Those that the holders have yet to hear of.
     untold: HashSet<Subject>,
@@ -132,9 +138,22 @@ impl Changes {
     }
 
     pub fn set_watched(&self, is_watched: bool) {
-        if std::mem::replace(&mut self.state.lock().is_watched, is_watched) && !is_watched {
+        if is_watched {
+            self.state.lock().watched_since.get_or_insert_with(Instant::now);
+            return;
+        }
+        let was_watched = self.state.lock().watched_since.take().is_some();
+        if was_watched {
             self.expire_all();
         }
+    }
+
+    /// A watch has begun anew, as after a 410.
+    pub fn note_skip(&self) {
+        if let Some(since) = &mut self.state.lock().watched_since {
+            *since = Instant::now();
+        }
+        self.expire_all();
     }
 
     pub fn expire_all(&self) {
@@ -147,7 +166,11 @@ impl Changes {
     }
 
     pub fn is_watched(&self) -> bool {
-        self.state.lock().is_watched
+        self.watched_since().is_some()
+    }
+
+    pub fn watched_since(&self) -> Option<Instant> {
+        self.state.lock().watched_since
     }
 
     pub fn lately_changed(&self) -> usize {
@@ -162,6 +185,35 @@ pub struct Freshness {
 }
 
 impl Freshness {
+    /// If the answer is a denial that the watch can end: what it is about. Such a denial may keep its whole TTL.
+    pub(super) fn watched_denial(
+        &self,
+        question: &Question,
+        answer: Answer<'_>,
+    ) -> Option<Subject> {
+        // After an alias, the denial is about the target, which may be an outside name.
+        if !answer.rcode.is_conclusive() || answer.counts.answer > 0 {
+            return None;
+        }
+        let name = question.name.view();
+        let depth = name.labels().count() - self.zones.closest(name)?.1.labels().count();
+        let subject = match name.labels().nth(depth.checked_sub(1)?)? {
+            b"pod" => None,
+            // This is also CoreDNS's reply for an ExternalName whose target is a Service that does not exist yet.
+            b"svc"
+                if depth == 3
+                    && answer.rcode == Rcode::NOERROR
+                    && question.record_type == RecordType::A =>
+            {
+                None
+            }
+            b"svc" => Subject::of(name, &self.zones),
+            // Only a `rewrite` in CoreDNS can lead from here to a Service, and most keep the first label.
+            _ => name.labels().next().map(Subject::namesakes),
+        };
+        subject.filter(|_| self.changes.is_watched())
+    }
+
     pub(super) fn subjects(&self, name: NameRef<'_>, answer: Answer<'_>) -> Subjects {
         let subject = |name: NameRef<'_>| Subject::of(name, &self.zones);
         let has_targets = answer.types().any(|it| !matches!(it, RecordType::A | RecordType::AAAA));
@@ -191,7 +243,7 @@ impl Freshness {
         }
         match subjects {
             Subjects::Few(few) if few.iter().any(|it| state.is_unsettled(it, now)) => 0,
-            Subjects::Few(_) if state.is_watched => u32::MAX,
+            Subjects::Few(_) if state.watched_since.is_some() => u32::MAX,
             _ => UNWATCHED_TTL,
         }
     }

@@ -202,8 +202,12 @@ impl Cache {
     }
 
     fn lifetime(&self, question: &Question, answer: Answer<'_>, now: Instant) -> Option<Lifetime> {
+        let freshness = self.freshness.get();
+        let watched_denial = freshness.and_then(|it| it.watched_denial(question, answer));
         let bounded = |kind, ttl: u32| {
-            (kind, ttl.max(self.limits(kind).min_ttl).min(self.limits(kind).max_ttl))
+            // A denial's limit is short so that new names appear soon, which the watch sees to.
+            let ceiling = if watched_denial.is_some() { Kind::Success } else { kind };
+            (kind, ttl.max(self.limits(kind).min_ttl).min(self.limits(ceiling).max_ttl))
         };
         let (kind, ttl) = match answer.rcode {
             Rcode::SERVFAIL => (Kind::Denial, self.settings.servfail.as_secs_f64().ceil() as u32),
@@ -215,8 +219,9 @@ impl Cache {
         };
         let (name, mut lifetime) =
             (question.name.view(), Lifetime { kind, ttl, subjects: Subjects::None });
-        if let Some(freshness) = self.freshness.get() {
-            lifetime.subjects = freshness.subjects(name, answer);
+        if let Some(freshness) = freshness {
+            lifetime.subjects =
+                watched_denial.into_iter().fold(freshness.subjects(name, answer), Subjects::with);
             lifetime.ttl = ttl.min(freshness.limit(name, answer, lifetime.subjects, now));
         }
         (lifetime.ttl > 0 && !self.limits(kind).disabled.contains(name)).then_some(lifetime)

@@ -236,3 +236,64 @@ fn whoever_drops_a_large_cache_does_not_pay_for_its_entries() {
     let by_drop = -measure(|| drop(dropped)).count_current;
     assert!(by_flush > 49_000 && by_drop < 100, "freed {by_flush} and {by_drop}");
 }
+
+fn watched_cache() -> (Cache, std::sync::Arc<Changes>) {
+    let (cache, changes) =
+        (cache("success 100 60\ndenial 100 4 1"), std::sync::Arc::<Changes>::default());
+    let zones = crate::corefile::Zones::from_iter([crate::testing::name("c.local")]);
+    cache.freshness.get_or_init(|| Freshness { zones, changes: changes.clone() });
+    changes.set_watched(true);
+    (cache, changes)
+}
+
+#[test]
+fn a_denial_that_the_watch_can_end_keeps_its_ttl_until_the_watch_is_lost() {
+    use ResponseCode::{NXDomain, NoError, ServFail};
+    let denial = |name, code| Reply::new(name, code).soa(30, 30);
+    let alias = RData::CNAME(CNAME(Name::from_ascii("outside.test.").unwrap()));
+    let cases = [
+        (denial("web.shop.svc.c.local", NXDomain), 30),
+        (denial("www.example.com.shop.svc.c.local", NXDomain), 30),
+        (denial("www.example.com.c.local", NXDomain), 30),
+        (denial("shop.svc.c.local", NoError), 30),
+        (Reply::new("com.svc.c.local", NXDomain).soa(300, 300), 60),
+        (denial("192-0-2-1.shop.pod.c.local", NXDomain), 4),
+        (denial("www.example.com", NXDomain), 4),
+        (denial("c.local", NoError), 4),
+        (denial("dangling.shop.svc.c.local", NoError), 4),
+        (denial("alias.shop.svc.c.local", NXDomain).answer(30, alias), 4),
+        (denial("web.shop.svc.c.local", ServFail), 5),
+    ];
+    for (reply, ttl) in cases {
+        let ((cache, changes), now) = (watched_cache(), Instant::now());
+        let (cache, name) = (std::sync::Arc::new(cache), &reply.question.name);
+        changes.add_holder(std::sync::Arc::downgrade(&cache) as _);
+        assert_eq!(reply.insert(&cache, now), Some(ttl), "{name}");
+        changes.set_watched(false);
+        assert!(cache.lookup_question(&reply.question, after(now, 5)).is_none(), "{name}");
+        assert!(reply.insert(&cache, now).is_some_and(|ttl| ttl <= 5), "{name}");
+    }
+}
+
+#[test]
+fn a_new_service_ends_the_denials_that_may_lead_to_it() {
+    let ((cache, _changes), now) = (watched_cache(), Instant::now());
+    let changed = [
+        Subject::new(b"shop", Some(b"web")),
+        Subject::new(b"shop", None),
+        Subject::namesakes(b"web"),
+    ];
+    for (name, ends) in [
+        ("web.shop.svc.c.local", true),
+        ("first.web.shop.svc.c.local", true),
+        ("shop.svc.c.local", true),
+        ("web.rewritten.c.local", true),
+        ("pay.shop.svc.c.local", false),
+        ("www.example.com.c.local", false),
+    ] {
+        let reply = Reply::new(name, ResponseCode::NXDomain).soa(30, 30);
+        reply.insert(&cache, now);
+        cache.forget(&Outdated::These(changed.into_iter().collect()));
+        assert_eq!(cache.lookup_question(&reply.question, now).is_none(), ends, "{name}");
+    }
+}

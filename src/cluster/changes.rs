@@ -117,7 +117,7 @@ impl Shared {
             unblock(move || {
                 changes.tell_holders(Instant::now());
                 if has_skipped {
-                    changes.expire_all();
+                    changes.note_skip();
                 }
                 changes
                     .set_watched(gap.is_none_or(|gap| gap < HARMLESS_GAP && changes.is_watched()));
@@ -166,14 +166,15 @@ where
                 } else {
                     object.labels().get(SERVICE_LABEL)
                 };
-                // In DNS, a namespace exists if it has a Service.
-                let subjects = name
-                    .map(|it| Some(it.as_bytes()))
-                    .into_iter()
-                    .chain(is_service.then_some(None));
-                subjects.for_each(|it| {
-                    self.shared.changes.note(Subject::new(namespace.as_bytes(), it), Instant::now())
-                });
+                let note = |subject| self.shared.changes.note(subject, Instant::now());
+                if let Some(name) = name {
+                    note(Subject::new(namespace.as_bytes(), Some(name.as_bytes())));
+                    note(Subject::namesakes(name.as_bytes()));
+                }
+                // A namespace has names below it only if it has a Service.
+                if is_service {
+                    note(Subject::new(namespace.as_bytes(), None));
+                }
             }
         }
         self.shared.wake.notify_one();
