@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tracing::debug;
 
-use super::{BlockSettings, Prometheus, Row, TABLE, plugin_named};
+use super::{BlockSettings, Prometheus, Row, Shortcut, TABLE, plugin_named};
 use crate::cache::Cache;
 use crate::chain::{Chain, ErrorLog, Handler, Observer, PerRoute, Plugin, Stage};
 use crate::cluster::ChangeWatch;
@@ -23,6 +23,7 @@ pub struct Engines {
     pub zone_files: Vec<Arc<ZoneFile>>,
     pub cache: Option<Arc<Cache>>,
     pub service_watch: Option<Arc<ChangeWatch>>,
+    pub search_shortcut: Option<Arc<Shortcut>>,
     pub resolver: Option<Arc<Resolver>>,
 }
 
