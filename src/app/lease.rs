@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{OptionFuture, join_all};
-use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tracing::{error, info, warn};
@@ -47,7 +47,13 @@ struct Objections {
     pods: Option<String>,
 }
 
-type SharedObjections = Arc<Mutex<Option<Objections>>>;
+/// The objections on their way from the task that judges to the task that renews.
+#[derive(Clone, Default)]
+struct SharedObjections {
+    found: watch::Sender<Option<Objections>>,
+    /// The packet rules and the kernel cache have been told of these.
+    applied: watch::Sender<Option<Objections>>,
+}
 
 impl Lease {
     pub fn start(instance: &Arc<Instance>, intercepted: &Intercepted) -> Self {
@@ -85,7 +91,7 @@ pub fn fallback_of(address: SocketAddr, intercepted: &Intercepted) -> Option<Soc
     all.iter().find(|it| it.is_ipv4() == address.is_ipv4()).or(all.first()).copied()
 }
 
-async fn renew(instance: Arc<Instance>, intercepted: Intercepted, objections: SharedObjections) {
+async fn renew(instance: Arc<Instance>, intercepted: Intercepted, shared: SharedObjections) {
     let (mut addresses, mut sockets, mut stuck_ticks) = (Vec::new(), Vec::new(), 0);
     for tick in 0u32.. {
         if tick % TICKS_PER_LOOK == 0 || sockets.len() < addresses.len() {
@@ -99,12 +105,14 @@ async fn renew(instance: Arc<Instance>, intercepted: Intercepted, objections: Sh
             error!("a DNS worker is stuck, so the health probe now fails");
             instance.environment.has_lost_worker.store(true, Relaxed);
         }
-        let objections = objections.lock().clone().filter(|_| stuck_ticks == 0);
-        renew_for(objections.as_ref(), &sockets);
+        let found = shared.found.borrow().clone();
+        let objections = found.as_ref().filter(|_| stuck_ticks == 0);
+        renew_for(objections, &sockets);
         let is_held = objections.is_some_and(|it| it.pods.is_none());
         if let Some(kernel_cache) = instance.running_kernel_cache() {
             kernel_cache.set_fallen_back(if is_held { &[] } else { &addresses });
         }
+        shared.applied.send_replace(found);
         sleep(TICK).await;
     }
 }
@@ -120,12 +128,12 @@ async fn judge(instance: Arc<Instance>, intercepted: Intercepted, shared: Shared
     loop {
         let service = instance.service.load_full();
         let routers = leased_routers(&service, &intercepted);
-        let (sources, last) = (instance.unready_sources(false), shared.lock().clone());
+        let (sources, last) = (instance.unready_sources(false), shared.found.borrow().clone());
         let is_held = last.as_ref().is_some_and(|it| it.pods.is_none());
         let objections = check(&instance, &service, &routers, &intercepted, is_held).await;
-        *shared.lock() = Some(objections.clone());
-        // Nobody is told before the rules know.
-        sleep(if last.as_ref() == Some(&objections) { Duration::ZERO } else { 2 * TICK }).await;
+        shared.found.send_replace(Some(objections.clone()));
+        // Nobody is told before the rules know. Being ready depends on that.
+        let _ = shared.applied.subscribe().wait_for(|it| it.as_ref() == Some(&objections)).await;
         announce(&instance, &routers, objections.pods.as_deref());
 
         let (checked, mut stall) = (Instant::now(), Stall::default());
@@ -226,5 +234,24 @@ impl Stall {
             self.history[index] = [last, now];
         }
         has_begun
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::Environment;
+
+    #[tokio::test(start_paused = true)]
+    async fn readiness_waits_for_the_first_renewal_however_late_it_is() {
+        let instance = Instance::new(Environment::new(tokio::runtime::Handle::current()));
+        *instance.lease.lock() = LeaseState::Undecided;
+        let shared = SharedObjections::default();
+        tokio::spawn(judge(instance.clone(), Intercepted::default(), shared.clone()));
+        sleep(100 * TICK).await;
+        assert_eq!(instance.unready(false), ["forwarding has not been checked yet"]);
+        tokio::spawn(renew(instance.clone(), Intercepted::default(), shared));
+        sleep(TICK).await;
+        assert!(instance.unready(false).is_empty());
     }
 }
