@@ -1,5 +1,6 @@
 //! Where a watcher publishes its records and its condition.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
@@ -13,7 +14,7 @@ use crate::zone::{Records, SourceKind};
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Snapshot {
     pub records: Records,
-    /// The source has been read whole at least once, so it is ready and a name that it lacks is absent.
+    /// The source has been read whole at least once, so a name that it lacks is absent.
     pub complete: bool,
     /// Names that an incomplete source is sure to be asked for. They get SERVFAIL even where they
     /// would otherwise be forwarded, so that nobody caches an upstream's denial.
@@ -52,6 +53,7 @@ pub struct Feed {
     /// The file's path or the cluster's connection, for logs and metric labels.
     pub label: String,
     snapshot: Mutex<Arc<Snapshot>>,
+    is_served: AtomicBool,
     condition: Mutex<Condition>,
     subscribers: Mutex<Vec<Weak<dyn Dependent>>>,
 }
@@ -64,6 +66,7 @@ impl Feed {
             kind,
             label,
             snapshot: Mutex::default(),
+            is_served: false.into(),
             condition: Mutex::new(Condition { changed: since, trouble, records: 0, version: 0 }),
             subscribers: Mutex::default(),
         })
@@ -71,6 +74,11 @@ impl Feed {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshot.lock().clone()
+    }
+
+    /// Whether a complete snapshot has reached the tables that queries read.
+    pub fn is_served(&self) -> bool {
+        self.is_served.load(SeqCst)
     }
 
     pub fn condition(&self) -> Condition {
@@ -99,11 +107,12 @@ impl Feed {
         if *self.snapshot() == snapshot {
             return;
         }
-        let records = snapshot.records.len();
+        let (records, is_complete) = (snapshot.records.len(), snapshot.complete);
         *self.snapshot.lock() = Arc::new(snapshot);
-        self.note_change(records, changed);
         let subscribers = self.subscribers.lock().clone();
         subscribers.iter().filter_map(Weak::upgrade).for_each(|subscriber| subscriber.refresh());
+        self.note_change(records, changed);
+        self.is_served.store(is_complete, SeqCst);
     }
 
     /// To be called once the new records can be read. A zone file calls this itself, since its records
@@ -134,5 +143,31 @@ impl Feed {
         let since = earlier.as_ref().map_or_else(SystemTime::now, |trouble| trouble.since);
         condition.trouble = Some(Trouble { cause: cause.into(), since, is_orphan });
         earlier.is_none_or(|trouble| trouble.cause != cause)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Notes what its feed says while the table is being built.
+    struct Table(Arc<Feed>, Mutex<Vec<(bool, u64)>>);
+
+    impl Dependent for Table {
+        fn refresh(&self) {
+            self.1.lock().push((self.0.is_served(), self.0.condition().version));
+        }
+    }
+
+    #[test]
+    fn records_are_announced_only_once_their_table_is_built() {
+        let feed = Feed::new(SourceKind::Endpoints, "test".into());
+        let table = Arc::new(Table(feed.clone(), Mutex::default()));
+        feed.subscribe(Arc::<Table>::downgrade(&table));
+        for (complete, skipped) in [(false, 1), (true, 1), (true, 2)] {
+            feed.publish(Snapshot { complete, skipped, ..Snapshot::default() });
+            assert_eq!(feed.is_served(), complete);
+        }
+        assert_eq!(*table.1.lock(), [(false, 0), (false, 1), (true, 2)]);
     }
 }

@@ -48,7 +48,7 @@ impl Binding {
     /// Whether the first records are there. With inline entries or `fallthrough`, a file may never be meant to exist.
     pub fn has_started(&self) -> bool {
         let is_optional = !self.inline.is_empty() || self.scope.always_falls_through();
-        self.feed().snapshot().complete || self.feed().kind == SourceKind::Hosts && is_optional
+        self.feed().is_served() || self.feed().kind == SourceKind::Hosts && is_optional
     }
 
     /// `snapshot` is one of this binding's feed.
