@@ -2,14 +2,17 @@
 
 use std::future::poll_fn;
 use std::hash::BuildHasher;
+use std::pin::pin;
+use std::sync::Arc;
 use std::task::Poll;
 
 use foldhash::fast::FixedState;
 use futures_util::FutureExt;
+use futures_util::future::{Either, select};
 use tokio::time::{Instant, timeout_at};
 
 use super::policy::{Attempt, Client, HealthState, Query, Step};
-use super::{ForwardError, Forwarder, Response, UpstreamRequest};
+use super::{ForwardError, Forwarder, Response, Upstream, UpstreamRequest};
 use crate::metrics::GLOBAL;
 use crate::tasks;
 
@@ -20,12 +23,48 @@ impl Forwarder {
         request: &UpstreamRequest,
         client_load: usize,
     ) -> Result<Response, ForwardError> {
+        let upstreams = self.set.ready().await;
+        let deadline = Instant::now() + self.plan.time_for_query();
+        let mut first = pin!(self.ask_among(&upstreams, request, client_load));
+        // As when a Service's address gives way to its replicas. A query wakes often enough to notice.
+        let are_replaced = || !upstreams.is_empty() && upstreams.iter().all(|it| it.is_removed());
+        let failure = poll_fn(|context| match first.poll_unpin(context) {
+            Poll::Pending if are_replaced() => Poll::Ready(None),
+            result => result.map(Some),
+        });
+        let failure = match failure.await {
+            Some(result) if result.is_ok() || !are_replaced() => return result,
+            failure => failure,
+        };
+
+        let successors = self.set.current();
+        let second =
+            Box::pin(timeout_at(deadline, self.ask_among(&successors, request, client_load)));
+        let (failure, second) = match failure {
+            Some(failure) => (failure, second.await),
+            // The old upstreams may only be slow.
+            None => match select(first, second).await {
+                Either::Left((Ok(response), _)) | Either::Right((Ok(Ok(response)), _)) => {
+                    return Ok(response);
+                }
+                Either::Left((failure, second)) => (failure, second.await),
+                Either::Right((_, first)) => return first.await,
+            },
+        };
+        second.ok().filter(Result::is_ok).unwrap_or(failure)
+    }
+
+    async fn ask_among(
+        &self,
+        upstreams: &[Arc<Upstream>],
+        request: &UpstreamRequest,
+        client_load: usize,
+    ) -> Result<Response, ForwardError> {
         let UpstreamRequest { question, protocol, form, .. } = request;
         let (needs_edns, name_hash) =
             (question.needs_edns(), FixedState::default().hash_one(&question.name));
         let client = Client { protocol: *protocol, form: *form, needs_edns, name_hash };
-        let upstreams = self.set.ready().await;
-        let order = self.set.order(&upstreams, &client);
+        let order = self.set.order(upstreams, &client);
         if order.is_empty() {
             return Err(if upstreams.is_empty() {
                 ForwardError::NoUpstream

@@ -99,10 +99,12 @@ impl UpstreamSet {
                 }));
             }
         }
+        upstreams.iter().for_each(|upstream| upstream.link.share_among(upstreams.len()));
+        let upstreams = Arc::new(upstreams);
+        self.upstreams.store(upstreams.clone());
+        // Last, so that a query whose upstreams are removed finds the new ones.
         let is_removed = |old: &&Arc<Upstream>| upstreams.iter().all(|new| !Arc::ptr_eq(old, new));
         before.iter().filter(is_removed).for_each(|upstream| upstream.mark_removed());
-        upstreams.iter().for_each(|upstream| upstream.link.share_among(upstreams.len()));
-        self.upstreams.store(Arc::new(upstreams));
     }
 
     /// By the policy, with those that are in trouble last and those that loop left out.

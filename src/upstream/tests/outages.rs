@@ -115,3 +115,24 @@ async fn a_long_time_between_checks_does_not_keep_an_upstream_up() {
     assert_eq!(block.ask("a").await, (Failed, 50));
     assert_eq!(block.ask("b").await, (Failed, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_query_whose_upstreams_are_all_replaced_also_asks_the_new_ones() {
+    // The old upstream is in no place of the list any more, so its answer looks cached.
+    for (old, new, expected, tenths) in [
+        (Ignore, Answer(0), From(0), 0..=6),
+        (Refuse, Answer(0), From(0), 0..=6),
+        (Answer(900), Ignore, Outcome::Cached, 9..=9),
+        (Ignore, Ignore, Failed, 50..=50),
+    ] {
+        let block = Block::new(&[&Peer::always(old), &Peer::always(new)], "");
+        let set = &block.forwarder().set;
+        let successor = set.set_target(1, Vec::new());
+        let replace = async {
+            pause(100).await;
+            set.set_target(0, successor);
+        };
+        let ((outcome, time), ()) = tokio::join!(block.ask("a"), replace);
+        assert!(outcome == expected && tenths.contains(&time), "{old:?}: {outcome:?} at {time}");
+    }
+}

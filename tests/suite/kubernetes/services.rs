@@ -1,6 +1,6 @@
 //! `service://NAMESPACE/NAME`.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -9,10 +9,10 @@ use sidecar_dns::internals::{
 };
 use testbed::cluster::{AuditLog, Cluster};
 use testbed::coredns::CoreDns;
-use testbed::dns::{RecordType, ResponseCode};
+use testbed::dns::{self, RecordType, ResponseCode};
 use testbed::namespace::{add_address, isolated};
 use testbed::sidecar::Site;
-use testbed::wait::{wait_for, wait_until};
+use testbed::wait::{PATIENCE, wait_for, wait_until};
 
 use super::fixture::*;
 
@@ -104,7 +104,7 @@ fn a_service_is_followed_through_its_life() {
         assert_eq!(trouble_with(&watch, "headless").addresses, []);
 
         // `forward` follows the cluster IP while there is no endpoint, with one watch for all blocks and reloads.
-        let _upstreams = [11, 12].map(|host| {
+        let upstreams = [11, 12].map(|host| {
             add_address(&format!("198.51.100.{host}"));
             CoreDns::start(&format!(
                 ".:53 {{\nbind 198.51.100.{host}\nhosts {{\n192.0.2.{host} a.test\n}}\n}}"
@@ -127,7 +127,18 @@ fn a_service_is_followed_through_its_life() {
         let requests = &audit.requests()[before..];
         assert_eq!(requests.iter().filter(|it| it["verb"] == "list").count(), 2, "{requests:#?}");
 
+        // A query that went to a silent cluster IP is answered by the first replica to become known.
+        drop(upstreams);
+        add_address("192.0.2.7");
+        let _replica = CoreDns::start(".:5353 {\nbind 192.0.2.7\nhosts {\n192.0.2.7 b.test\n}\n}");
+        let silent = UdpSocket::bind("198.51.100.12:53").unwrap();
+        silent.set_read_timeout(Some(PATIENCE)).unwrap();
+        let client = dns::udp_socket(sidecar.site.dns, PATIENCE).unwrap();
+        let query = dns::query("b.test", RecordType::A);
+        client.send(&dns::encode(&query)).unwrap();
+        while dns::decode(&dns::receive(&silent).unwrap()).queries != query.queries {}
         create_endpoints(&cluster, "d", "kube-dns", &[ready("192.0.2.7")]);
+        assert_eq!(dns::answers(&dns::decode(&dns::receive(&client).unwrap())), ["192.0.2.7"]);
         let last = view_when(&watch, |it| it.endpoints.contains(&at("192.0.2.7:5353", true)));
         wait_until("the replica", || {
             sidecar.json(&["status"])["upstreams"][0]["address"] == "192.0.2.7:5353"
