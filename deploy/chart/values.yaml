@@ -26,6 +26,9 @@ localIP: ""
 # node:    the node's resolvers, as with NodeLocal DNSCache. Policies on names, such as Cilium's, then stop working.
 outsideNames: cluster
 
+# For transparent and takeover: send a pod's query again when its reply is overdue.
+retries: true
+
 # For the node modes. Sizes are in answers, and times in seconds.
 cache:
   size: 9984

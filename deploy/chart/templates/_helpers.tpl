@@ -10,7 +10,7 @@
 {{- $defaults := dict "stub" (dict "enabled" false) "cache" $cache "outsideNames" "cluster" }}
 {{- $_ := merge .Values $defaults (dict "dnsService" "kube-system/kube-dns" "netnsDir" "/run/netns") }}
 {{- /* `merge` would take false for absent. */}}
-{{- range list "serviceWatch" "podNames" }}
+{{- range list "serviceWatch" "podNames" "retries" }}
 {{- $_ := set $.Values . (hasKey $.Values . | ternary (get $.Values .) true) }}
 {{- end }}
 {{- end }}

@@ -28,6 +28,9 @@ resources:
 {{- end }}
 {{- else }}
 {{- $args = concat $args (list "--intercept" .Values.dnsService) }}
+{{- if not .Values.retries }}
+{{- $args = append $args "--retries=false" }}
+{{- end }}
 {{- end }}
 {{- if include "sidecar-dns.attaches" . }}
 {{- /* Only a process that reads no packet keeps them. */}}

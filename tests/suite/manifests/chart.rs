@@ -319,12 +319,28 @@ fn the_transparent_mode_needs_no_value_and_may_bring_a_stub_of_its_own() {
 
 #[test]
 #[ignore = "needs helm"]
+fn retries_can_be_turned_off_in_the_modes_that_have_them() {
+    let checkout = Checkout::new();
+    let is_off = |values: &str| {
+        let objects = checkout.template(values);
+        let arguments = pod(&objects)["spec"]["containers"][0]["args"].as_array().unwrap();
+        arguments.contains(&json!("--retries=false"))
+    };
+    for (base, has_retries) in
+        [(TRANSPARENT, true), (TAKEOVER, true), (DAEMONSET, false), (STUB, false)]
+    {
+        assert_eq!([is_off(base), is_off(&format!("{base},retries=false"))], [false, has_retries]);
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
 fn values_that_an_installed_release_lacks_get_their_defaults() {
     let checkout = Checkout::new();
     let whole = [STUB, TAKEOVER, DAEMONSET].map(|base| checkout.template(base));
     let mut values = objects(include_str!("../../../deploy/chart/values.yaml")).remove(0);
     for key in
-        "stub dnsService outsideNames cache netnsDir updateStrategy seLinuxOptions appArmorProfile serviceWatch podNames"
+        "stub dnsService outsideNames cache netnsDir updateStrategy seLinuxOptions appArmorProfile serviceWatch podNames retries"
             .split(' ')
     {
         values.as_object_mut().unwrap().remove(key).expect(key);
