@@ -10,6 +10,7 @@ use sidecar_dns::internals::{
 };
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use testbed::dns::{self, RecordType, rdata};
+use testbed::net::uninterrupted;
 use testbed::net::unique_address;
 use testbed::scratch::Scratch;
 use testbed::scripted::Scripted;
@@ -23,7 +24,7 @@ fn allocations(client: &UdpSocket, queries: &[Vec<u8>], rounds: usize) -> usize 
     let region = Region::new(ALLOCATOR);
     for _ in 0..rounds {
         queries.iter().for_each(|query| _ = client.send(query).unwrap());
-        queries.iter().for_each(|_| _ = client.recv(&mut [0; 2048]).unwrap());
+        queries.iter().for_each(|_| _ = uninterrupted(|| client.recv(&mut [0; 2048])).unwrap());
     }
     region.change().allocations + region.change().reallocations
 }

@@ -33,7 +33,7 @@ fn used_connection(server: &Sidecar) -> TcpStream {
 
 #[track_caller]
 fn assert_closed(stream: &mut TcpStream) {
-    let read = stream.read(&mut [0]).map_err(|error| error.kind());
+    let read = testbed::net::uninterrupted(|| stream.read(&mut [0])).map_err(|error| error.kind());
     assert!(matches!(read, Ok(0) | Err(ErrorKind::ConnectionReset)), "{read:?}");
 }
 

@@ -67,7 +67,7 @@ fn only_the_first_reply_that_matches_a_query_in_all_respects_is_kept() {
             .map(|port| Pod::named("vethdns").run(|| UdpSocket::bind((COREDNS, port))).unwrap());
         let (socket, asked) = (node.client(), query(WEB));
         socket.send(&dns::encode(&asked)).unwrap();
-        let (_, pod) = server.recv_from(&mut [0; 512]).unwrap();
+        let (_, pod) = testbed::net::uninterrupted(|| server.recv_from(&mut [0; 512])).unwrap();
         let reply = |query: &dns::Message, host: u8| {
             let mut reply = dns::Message::response(query.metadata.id, dns::OpCode::Query);
             let record = Record::from_rdata(

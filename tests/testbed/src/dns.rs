@@ -8,6 +8,7 @@ pub use hickory_proto::op::{Edns, Message, OpCode, Query, ResponseCode};
 pub use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType, rdata};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
+use crate::net::uninterrupted;
 use crate::wait::PATIENCE;
 
 /// A recursive query without EDNS. The name's letter case is kept.
@@ -63,7 +64,7 @@ pub fn udp_socket_from(
 
 pub fn receive(socket: &UdpSocket) -> io::Result<Vec<u8>> {
     let mut buffer = vec![0; 65_535];
-    let length = socket.recv(&mut buffer)?;
+    let length = uninterrupted(|| socket.recv(&mut buffer))?;
     buffer.truncate(length);
     Ok(buffer)
 }
@@ -138,4 +139,32 @@ pub fn is_answering(server: SocketAddr) -> bool {
     let mut probe = query("version.bind", RecordType::TXT);
     probe.queries[0].set_query_class(DNSClass::CH);
     try_udp(server, &encode(&probe), Duration::from_millis(200)).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, process, thread};
+
+    use super::*;
+    use crate::process::{command, run};
+    use crate::wait::wait_until;
+
+    #[test]
+    fn a_signal_does_not_end_the_wait_for_a_reply() {
+        let server = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let client = udp_socket(server.local_addr().unwrap(), PATIENCE).unwrap();
+        let own = std::path::Path::new("/proc").join(fs::read_link("/proc/thread-self").unwrap());
+        thread::scope(|threads| {
+            threads.spawn(|| {
+                let has_state = || fs::read_to_string(own.join("status")).unwrap();
+                wait_until("the wait to begin", || has_state().contains("S (sleeping)"));
+                // A stop interrupts it, and needs no handler.
+                let script =
+                    "kill -STOP $0; until grep -q stopped $1/status; do :; done; kill -CONT $0";
+                run(command("sh").args(["-c", script, &process::id().to_string()]).arg(&own));
+                server.send_to(b"reply", client.local_addr().unwrap()).unwrap();
+            });
+            assert_eq!(receive(&client).unwrap(), b"reply");
+        });
+    }
 }
