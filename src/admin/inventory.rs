@@ -7,7 +7,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::report::{
-    CacheStatus, RecordReport, ServiceWatchStatus, SourceStatus, Status, UpstreamStatus,
+    CacheStatus, RecordReport, SearchShortcutStatus, ServiceWatchStatus, SourceStatus, Status,
+    UpstreamStatus,
 };
 use crate::app::Instance;
 use crate::cache::Kind;
@@ -88,6 +89,10 @@ pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Stat
             lately_changed: it.changes().lately_changed(),
             trouble: it.trouble(),
         }),
+        search_shortcut: service
+            .search_shortcut()
+            .map(|it| it.off())
+            .map(|cause| SearchShortcutStatus { on: cause.is_none(), cause }),
         caches: caches.collect(),
         kernel_cache,
     }

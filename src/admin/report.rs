@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::cache::LookupCounts;
 use crate::chain::Resolution;
 use crate::corefile::{Problem, Problems, Severity};
+use crate::directive::Off;
 pub use crate::pods::{HeldAnswer, KernelCacheStatus};
 pub use crate::source::RecordReport;
 pub use crate::traffic::{Figures, Filter, QueryReport, TopReport};
@@ -101,6 +102,7 @@ pub struct Status {
     /// Absent without `--intercept` or `--kernel-cache`.
     pub kernel_cache: Option<KernelCacheStatus>,
     pub service_watch: Option<ServiceWatchStatus>,
+    pub search_shortcut: Option<SearchShortcutStatus>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -164,6 +166,13 @@ pub struct ServiceWatchStatus {
     pub lately_changed: usize,
     /// Why changes go unseen.
     pub trouble: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SearchShortcutStatus {
+    pub on: bool,
+    /// Why it is off.
+    pub cause: Option<Off>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

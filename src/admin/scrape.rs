@@ -31,6 +31,9 @@ pub(super) fn render(instance: &Instance) -> String {
     if let Some(watch) = service.service_watch() {
         page.gauge("sidecar_dns_service_watch_synced", &[], watch.trouble().is_none().into());
     }
+    if let Some(shortcut) = service.search_shortcut() {
+        page.gauge("sidecar_dns_search_shortcut_on", &[], shortcut.is_on().into());
+    }
     kernel_cache(&mut page, instance);
     addresses(&mut page, instance);
     sources(&mut page, &service);

@@ -4,7 +4,8 @@ use super::remote::{Remote, addresses, state};
 use super::table::{age, count, latency, paragraphs, share, table};
 use super::{Error, Output};
 use crate::admin::report::{
-    CacheStatus, KernelCacheStatus, ProblemReport, Request, SourceStatus, Status, UpstreamStatus,
+    CacheStatus, KernelCacheStatus, ProblemReport, Request, SearchShortcutStatus, SourceStatus,
+    Status, UpstreamStatus,
 };
 use crate::corefile::Location;
 use crate::logging::Escaped;
@@ -42,6 +43,7 @@ fn show_status(status: &Status) -> String {
         show_sources(&status.sources),
         show_upstreams(&status.upstreams),
         show_caches(&status.caches),
+        status.search_shortcut.as_ref().map(show_search_shortcut).unwrap_or_default(),
         status.kernel_cache.as_ref().map(show_kernel_cache).unwrap_or_default(),
     ])
 }
@@ -93,6 +95,12 @@ fn show_caches(caches: &[CacheStatus]) -> String {
         [block.clone(), entries.to_string(), bytes.to_string(), queries.to_string(), hits]
     };
     table(["CACHE", "ENTRIES", "BYTES", "QUERIES/MIN", "HITS"], caches.iter().map(row))
+}
+
+fn show_search_shortcut(status: &SearchShortcutStatus) -> String {
+    let Some(cause) = &status.cause else { return "search_shortcut is on\n".into() };
+    let line = cause.text.as_ref().map(|text| format!("  {}\n", Escaped(text)));
+    format!("search_shortcut is off: {}\n{}", Escaped(&cause.reason), line.unwrap_or_default())
 }
 
 fn show_kernel_cache(status: &KernelCacheStatus) -> String {

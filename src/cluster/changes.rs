@@ -30,7 +30,7 @@ const SLICES: [&str; 2] = [
 /// Between two passes over the caches.
 const BATCH_TIME: Duration = Duration::from_millis(150);
 /// To renew a watch takes less, and loses no event.
-const HARMLESS_GAP: Duration = Duration::from_millis(200);
+pub const HARMLESS_GAP: Duration = Duration::from_millis(200);
 const IDLE_PAUSE: Duration = Duration::from_secs(10);
 
 /// Watches until it is dropped.

@@ -6,6 +6,7 @@
 mod api;
 mod backoff;
 mod changes;
+mod corefile;
 mod dial;
 mod follow;
 mod http;
@@ -21,7 +22,8 @@ use std::sync::{Arc, Weak};
 
 pub use api::{ApiServer, Caller, KnownEndpoints, LocalNames};
 pub use backoff::Backoff;
-pub use changes::ChangeWatch;
+pub use changes::{ChangeWatch, HARMLESS_GAP};
+pub use corefile::{ConfigMapName, CorefileView, Revision, follow_corefile};
 pub use follow::{Change, Selector, Subscriber, WatchState, follow};
 pub use login::Kubeconfig;
 pub use names::{SERVICE_LABEL, ServiceName, cluster_domain, cluster_in, object_name};

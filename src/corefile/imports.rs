@@ -27,11 +27,19 @@ pub fn expand(
     environment: Variables<'_>,
     problems: &mut Problems,
 ) -> Vec<Node> {
-    let (snippets, budget) = Default::default();
-    let mut expander = Expander { environment, problems, snippets, room: None, budget };
-    let nodes = expander.parse(text, file);
-    expander.room = Some(Size { bytes: MAX_SIZE, words: MAX_WORDS - Size::of(&nodes).words });
-    expander.expand(braced(nodes), true, 0)
+    Expander::new(environment, Files::Ours, problems).run(text, file)
+}
+
+/// The same for another server's Corefile, whose files and environment we do not have.
+/// Variables stay as they are written, and to import a file is an error.
+pub fn expand_foreign(text: &str, file: &str, problems: &mut Problems) -> Vec<Node> {
+    Expander::new(&|name| Some(format!("{{${name}}}")), Files::Foreign, problems).run(text, file)
+}
+
+#[derive(PartialEq)]
+enum Files {
+    Ours,
+    Foreign,
 }
 
 /// A file with one server block may leave the braces out.
@@ -44,6 +52,7 @@ fn braced(mut nodes: Vec<Node>) -> Vec<Node> {
 
 struct Expander<'a> {
     environment: Variables<'a>,
+    files: Files,
     problems: &'a mut Problems,
     snippets: HashMap<String, Vec<Node>>,
     /// What imports may still add. Gone once a limit was passed.
@@ -51,7 +60,18 @@ struct Expander<'a> {
     budget: Rc<Budget>,
 }
 
-impl Expander<'_> {
+impl<'a> Expander<'a> {
+    fn new(environment: Variables<'a>, files: Files, problems: &'a mut Problems) -> Self {
+        let (snippets, budget) = Default::default();
+        Self { environment, files, problems, snippets, room: None, budget }
+    }
+
+    fn run(mut self, text: &str, file: &str) -> Vec<Node> {
+        let nodes = self.parse(text, file);
+        self.room = Some(Size { bytes: MAX_SIZE, words: MAX_WORDS - Size::of(&nodes).words });
+        self.expand(braced(nodes), true, 0)
+    }
+
     fn parse(&mut self, text: &str, file: &str) -> Vec<Node> {
         let lines = lexer::lex(text, file, self.environment, self.problems);
         syntax::parse(lines, &self.budget, self.problems)
@@ -89,6 +109,9 @@ impl Expander<'_> {
         if let Some(snippet) = self.snippets.get(pattern).cloned() {
             self.spend(node, Size::of(&snippet))?;
             return Ok(snippet);
+        }
+        if self.files == Files::Foreign {
+            return Err(node.at.error("`import` adds files that only CoreDNS can read"));
         }
         let mut nodes = Vec::new();
         for path in matching_files(node, pattern)? {

@@ -12,7 +12,7 @@ mod syntax;
 mod values;
 mod zones;
 
-pub use imports::{expand, read_corefile};
+pub use imports::{expand, expand_foreign, read_corefile};
 pub use lexer::{Variables, quote};
 pub use placeholders::CLUSTER_DNS_PLACEHOLDER;
 pub use problem::{Located, Location, Problem, Problems, Severity, suggestion};

@@ -53,7 +53,7 @@ pub use prometheus::{Prometheus, collect_queries, unrouted_observer};
 pub use ready::Ready;
 pub use reload::Reload;
 pub use row::{Parsed, Row};
-pub use search_shortcut::Shortcut;
+pub use search_shortcut::{Off, Shortcut};
 pub use startup::{Engines, Predecessor, Startup};
 pub use unsupported::unknown_directive;
 

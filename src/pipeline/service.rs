@@ -12,7 +12,7 @@ use crate::chain::{Chain, Misses, Route, Routes};
 use crate::cluster::ChangeWatch;
 use crate::config::Config;
 use crate::corefile::{Located, Problems};
-use crate::directive::{self, BlockSettings, Engines, Predecessor, Prometheus, Startup};
+use crate::directive::{self, BlockSettings, Engines, Predecessor, Prometheus, Shortcut, Startup};
 use crate::metrics::RouteLabels;
 use crate::source::{Binding, Feed, Pool, ZoneFile};
 use crate::upstream::Forwarder;
@@ -97,6 +97,12 @@ impl Service {
     pub fn service_watch(&self) -> Option<&Arc<ChangeWatch>> {
         let watches = self.blocks.iter().filter_map(|block| block.engines.service_watch.as_ref());
         watches.max_by_key(|watch| watch.trouble().is_some())
+    }
+
+    /// One stands for all, and one that is off if there is any.
+    pub fn search_shortcut(&self) -> Option<&Arc<Shortcut>> {
+        let shortcuts = self.blocks.iter().filter_map(|it| it.engines.search_shortcut.as_ref());
+        shortcuts.min_by_key(|shortcut| shortcut.is_on())
     }
 
     pub fn zone_files(&self) -> impl Iterator<Item = &Arc<ZoneFile>> {

@@ -4,25 +4,49 @@
 //! `LABEL.ZONE`, `LABEL.svc.ZONE` and `LABEL.NAMESPACE.svc.ZONE`, and for no deeper name.
 
 mod handler;
+mod plain;
+mod switch;
+mod verdict;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::handler::Denier;
+use self::switch::{Switch, Upstream};
+pub use self::verdict::Off;
 use super::{BlockSettings, Directive, Startup};
+use crate::cluster::ConfigMapName;
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::metrics::{Counter, Series};
+use crate::upstream::Target;
 use crate::wire::{Name, NameRef};
 
 const DENIALS: &str = "sidecar_dns_search_shortcut_denials_total";
+/// A kubelet takes up to 90 s to update a mounted ConfigMap, unless its `syncFrequency` is changed.
+const SETTLE: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct SearchShortcut(Zones);
+pub struct SearchShortcut {
+    zones: Zones,
+    /// Without it, the shortcut is always on.
+    corefile: Option<CorefileSettings>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+struct CorefileSettings {
+    config_map: ConfigMapName,
+    /// How long an edit may take to reach every replica's file.
+    settle: Duration,
+}
 
 impl Directive for SearchShortcut {
     const NAME: &'static str = "search_shortcut";
 
-    fn parse(node: &Node, block: &mut BlockSettings, _: &mut Problems) -> Result<Self, Problem> {
-        node.no_options()?;
+    fn parse(
+        node: &Node,
+        block: &mut BlockSettings,
+        problems: &mut Problems,
+    ) -> Result<Self, Problem> {
         let mut zones = Zones::parse(node, &node.arguments(), &block.zones)?;
         // The plugin denies every ancestor of an address's reverse name.
         let is_reverse = |zone: &Name| zone.view().labels().last() == Some(b"arpa");
@@ -34,15 +58,35 @@ impl Directive for SearchShortcut {
                 node.error("name the cluster's domain, as in `search_shortcut cluster.local`")
             );
         }
-        Ok(Self(zones))
+        let (mut config_map, mut settle) = (None, SETTLE);
+        node.each_option(problems, |option| {
+            match option.name() {
+                "corefile" => {
+                    let name = option.single("NAMESPACE/CONFIGMAP")?.parse();
+                    config_map = Some(name.map_err(|cause| option.error(cause))?);
+                }
+                "settle" if node.children().iter().all(|it| it.name() != "corefile") => {
+                    return Err(option.error("it needs `corefile`"));
+                }
+                "settle" => settle = option.duration(option.single("DURATION")?)?,
+                _ => return Err(node.unknown_option(option, &["corefile", "settle"])),
+            }
+            Ok(())
+        });
+        Ok(Self {
+            zones,
+            corefile: config_map.map(|config_map| CorefileSettings { config_map, settle }),
+        })
     }
 
     fn validate(all: &[Located<Self>], block: &BlockSettings, problems: &mut Problems) {
-        let Located { value: Self(zones), at } = &all[0];
+        let Located { value: Self { zones, corefile }, at } = &all[0];
         block.warn_of_outside_zones(zones.iter(), at, problems);
         if block.cache.is_none() || block.forwards.is_empty() {
             problems
                 .add(at.warning("`search_shortcut` has no effect without `cache` and `forward`"));
+        } else if corefile.is_some() && !all[0].is_watched(block) {
+            problems.add(at.warning("`search_shortcut` with `corefile` stays off without a `service_watch` for its zones"));
         }
     }
 
@@ -51,7 +95,9 @@ impl Directive for SearchShortcut {
         let forward_zones = forwards.flat_map(|it| it.from.iter().chain(it.except.iter())).cloned();
         let counters = startup
             .counters(|route| Counter::new([Series::new(DENIALS, &route.all()).shown_at_zero()]));
-        let shortcut = Arc::new(Shortcut { zones: all[0].0.clone() });
+        let shortcut = all[0].inherit(startup).unwrap_or_else(|| {
+            Arc::new(Shortcut { zones: all[0].zones.clone(), switch: all[0].start_switch(startup) })
+        });
         startup.engines.search_shortcut = Some(shortcut.clone());
         startup.add_handler(Denier {
             shortcut,
@@ -63,9 +109,53 @@ impl Directive for SearchShortcut {
     }
 }
 
+impl SearchShortcut {
+    fn is_watched(&self, block: &BlockSettings) -> bool {
+        let watch = block.service_watch.as_ref().filter(|_| block.cache.is_some());
+        watch.is_some_and(|watch| {
+            self.zones.iter().all(|zone| watch.zones.iter().any(|it| it == zone))
+        })
+    }
+
+    /// Where the block forwards the zones.
+    fn targets<'a>(&self, block: &'a BlockSettings) -> Vec<&'a Target> {
+        let forwards = block
+            .forwards
+            .iter()
+            .filter(|it| self.zones.iter().any(|zone| it.handles(zone.view())));
+        forwards.flat_map(|it| &it.targets).collect()
+    }
+
+    /// A reload must not forget which Corefiles the replicas may still run.
+    fn inherit(&self, startup: &Startup<'_>) -> Option<Arc<Shortcut>> {
+        let (old, new) = (startup.predecessor?, startup.block);
+        let is_same = old.settings.all::<Self>().first().is_some_and(|it| it.value == *self)
+            && old.settings.service_watch == new.service_watch
+            && self.is_watched(old.settings) == self.is_watched(new)
+            && self.targets(old.settings) == self.targets(new);
+        old.engines.search_shortcut.clone().filter(|_| is_same)
+    }
+
+    fn start_switch(&self, startup: &mut Startup<'_>) -> Option<Switch> {
+        let (settings, block) = (self.corefile.clone()?, startup.block);
+        let clusters = &mut startup.pool.clusters;
+        let server =
+            clusters.server(&block.service_watch.as_ref().and_then(|it| it.kubeconfig.clone()));
+        let services = startup.engines.service_watch.clone().filter(|_| self.is_watched(block));
+        let upstream = match self.targets(block)[..] {
+            [Target::Service(name)] => Upstream::Service(clusters.service(name)),
+            [Target::Address(address)] => Upstream::Address(address.socket),
+            _ => Upstream::Unknown,
+        };
+        Some(Switch::start(self.zones.clone(), settings, server, services, upstream))
+    }
+}
+
 /// One block's running `search_shortcut`.
 pub struct Shortcut {
     zones: Zones,
+    /// Absent if it is always on.
+    switch: Option<Switch>,
 }
 
 impl Shortcut {
@@ -75,7 +165,12 @@ impl Shortcut {
 
     /// Whether names below a denied parent may be denied now. [`crate::changes::announce`] follows each turn to off.
     pub fn is_on(&self) -> bool {
-        true
+        self.switch.as_ref().is_none_or(Switch::is_on)
+    }
+
+    /// Why it is off, if it is.
+    pub fn off(&self) -> Option<Off> {
+        self.switch.as_ref()?.off()
     }
 
     /// The ancestors of `name` whose absence would prove its own, from the top down.
@@ -133,6 +228,21 @@ mod tests {
             ("search_shortcut cluster.local in-addr.arpa", "name the cluster's domain"),
             ("search_shortcut a..b", "is not a zone"),
         ]);
+        assert_option_errors(
+            "search_shortcut cluster.local",
+            &[
+                ("corefile", "is written `corefile NAMESPACE/CONFIGMAP`"),
+                ("corefile coredns", "is not a ConfigMap's NAMESPACE/NAME"),
+                ("corefile a/b,c", "is not a ConfigMap's NAMESPACE/NAME"),
+                ("settle 1m", "needs `corefile`"),
+                ("corefiles a/b", "did you mean `corefile`"),
+            ],
+        );
+        assert_warning(
+            "search_shortcut cluster.local {\ncorefile a/b.c\n}\ncache\nforward . 192.0.2.1",
+            2,
+            "stays off without a `service_watch`",
+        );
         assert_warning(
             "search_shortcut cluster.local",
             2,

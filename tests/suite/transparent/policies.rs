@@ -152,7 +152,7 @@ fn a_query_that_we_cannot_forward_goes_on_as_the_pod_s_own() {
         let (cluster, silent) = (Cluster::start(), Scripted::silent());
         deny_the_node();
         let blocks = format!(
-            "cluster.local {{\nimport common\nsearch_shortcut\nforward . {V4}\n}}
+            "cluster.local {{\nimport common\nrewrite name a.cluster.local b.cluster.local\nforward . {V4}\n}}
             other.internal.demo.k8s.local {{\nimport common\nforward . 127.0.0.1:9\n}}
             . {{\nimport common\nforward . {}\n}}",
             silent.address

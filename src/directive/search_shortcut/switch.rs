@@ -1,0 +1,173 @@
+//! The task that turns the shortcut on and off.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tracing::info;
+
+use super::CorefileSettings;
+use super::verdict::{Facts, Judge, Off};
+use crate::cache::{Holder, Outdated};
+use crate::cluster::{
+    ApiServer, ChangeWatch, CorefileView, HARMLESS_GAP, ServiceEndpoint, ServiceState, ServiceView,
+    ServiceWatch, follow_corefile,
+};
+use crate::corefile::Zones;
+use crate::tasks::unblock;
+
+/// The node's addresses are polled, and the pauses in a verdict end with no event.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+
+/// The server that the block forwards the zones to.
+pub(super) enum Upstream {
+    Service(Arc<ServiceWatch>),
+    Address(SocketAddr),
+    /// Several, a host name or a resolv.conf. One Corefile cannot speak for those.
+    Unknown,
+}
+
+impl Upstream {
+    fn subscribe(&self) -> watch::Receiver<ServiceView> {
+        let mut view = ServiceView::default();
+        match *self {
+            Self::Service(ref service) => return service.subscribe(),
+            // Its replicas are unknown, so the address stands in for them.
+            Self::Address(address) => {
+                view.addresses.push(address);
+                view.endpoints.push(ServiceEndpoint { address, is_ready: true });
+                view.state = ServiceState::Synced;
+            }
+            Self::Unknown => {
+                view.state = ServiceState::Trouble(
+                    "`forward` must name it alone, by `service://` or by its address".into(),
+                );
+            }
+        }
+        watch::channel(view).1
+    }
+}
+
+/// Runs until it is dropped.
+pub(super) struct Switch {
+    state: Arc<State>,
+    _tasks: JoinSet<()>,
+}
+
+struct State {
+    is_on: AtomicBool,
+    off: Mutex<Option<Off>>,
+    wake: Notify,
+}
+
+impl Switch {
+    /// Runs on the current runtime, and never waits for the network.
+    pub fn start(
+        zones: Zones,
+        settings: CorefileSettings,
+        server: Arc<ApiServer>,
+        services: Option<Arc<ChangeWatch>>,
+        upstream: Upstream,
+    ) -> Self {
+        let off = Mutex::new(Some(Off::because("waiting for the API server")));
+        let state = Arc::new(State { is_on: false.into(), off, wake: Notify::new() });
+        if let Some(services) = &services {
+            services.changes().add_holder(Arc::downgrade(&state) as _);
+        }
+        let (sender, config_map) = watch::channel(CorefileView::default());
+        let mut tasks = JoinSet::new();
+        tasks.spawn(follow_corefile(server, settings.config_map.clone(), sender));
+        let task = Task {
+            state: state.clone(),
+            judge: Judge::new(zones, settings),
+            config_map,
+            services,
+            upstream,
+        };
+        tasks.spawn(task.run());
+        Self { state, _tasks: tasks }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.state.is_on.load(SeqCst)
+    }
+
+    pub fn off(&self) -> Option<Off> {
+        self.state.off.lock().clone()
+    }
+}
+
+/// It holds no answers, but this is how it hears that `service_watch` is lost.
+impl Holder for State {
+    fn forget(&self, outdated: &Outdated) {
+        if matches!(outdated, Outdated::All) {
+            self.wake.notify_one();
+        }
+    }
+}
+
+struct Task {
+    state: Arc<State>,
+    judge: Judge,
+    config_map: watch::Receiver<CorefileView>,
+    services: Option<Arc<ChangeWatch>>,
+    upstream: Upstream,
+}
+
+impl Task {
+    async fn run(mut self) {
+        let mut upstream = self.upstream.subscribe();
+        loop {
+            let config_map = self.config_map.borrow_and_update().clone();
+            let is_renewing = config_map.closed_since.is_some_and(|it| it.elapsed() < HARMLESS_GAP);
+            let view = upstream.borrow_and_update().clone();
+            self = unblock(move || {
+                self.step(config_map, view);
+                self
+            })
+            .await;
+            tokio::select! {
+                Ok(()) = self.config_map.changed() => {}
+                Ok(()) = upstream.changed() => {}
+                () = self.state.wake.notified() => {}
+                () = sleep(if is_renewing { HARMLESS_GAP } else { POLL_INTERVAL }) => {}
+            }
+        }
+    }
+
+    fn step(&mut self, config_map: CorefileView, upstream: ServiceView) {
+        let changes = self.services.as_ref().map(|it| it.changes());
+        let interfaces = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
+        let facts = Facts {
+            config_map,
+            watched_since: changes.and_then(|it| it.watched_since()),
+            upstream,
+            local_addresses: interfaces.map(|it| (it.ip(), it.name)).collect(),
+        };
+        let off = self.judge.decide(&facts).err();
+        let (was_on, is_on) = (self.state.is_on.load(SeqCst), off.is_none());
+        // Stored denials may stem from the shortcut, or from a Corefile that was not plain.
+        let outdated = changes.filter(|_| self.judge.has_met_edit && was_on != is_on);
+        if is_on {
+            outdated.inspect(|it| it.expire_all());
+            self.judge.has_met_edit = false;
+            self.state.is_on.store(true, SeqCst);
+        } else if was_on {
+            self.state.is_on.store(false, SeqCst);
+            crate::changes::announce();
+            outdated.inspect(|it| it.expire_all());
+        }
+        if std::mem::replace(&mut *self.state.off.lock(), off.clone()) != off {
+            match off {
+                Some(off) => info!("search_shortcut is off: {}", off.reason),
+                None => info!("search_shortcut is on"),
+            }
+        }
+    }
+}
