@@ -56,8 +56,10 @@ dns64:
 
 # For daemonset: ["*"] answers repeated queries in the kernel. The other node modes always do.
 kernelCache: []
-# For the node modes: deny most names of a pod's search list on the node.
-searchShortcut: false
+# For the node modes: deny most names of a pod's search list on the node. `auto` does so only while
+# the Corefile in dnsConfigMap shows it to be right, and takes a Role for that ConfigMap. Also true or false.
+searchShortcut: auto
+dnsConfigMap: kube-system/coredns
 
 # More directives for every server block, such as `log`.
 extraDirectives: ""

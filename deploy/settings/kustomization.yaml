@@ -29,7 +29,8 @@ configMapGenerator:
       - DNS64_PREFIX=
       # KERNEL_CACHE=* makes deploy/daemonset answer repeated queries in the kernel. The other two always do.
       - KERNEL_CACHE=
-      # SEARCH_SHORTCUT=search_shortcut denies most names of a pod's search list on the node.
+      # Most names of a pod's search list are denied on the node, while CoreDNS's Corefile shows that to be right.
+      # SEARCH_SHORTCUT=off never does so, and SEARCH_SHORTCUT=search_shortcut always does.
       - SEARCH_SHORTCUT=
 
 replacements:

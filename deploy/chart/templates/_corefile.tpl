@@ -46,7 +46,11 @@
 {{- end }}
 
 {{- define "sidecar-dns.corefile.searchShortcut" }}
-    {{- if .Values.searchShortcut }}
+    {{- if include "sidecar-dns.readsCorefile" . }}
+    search_shortcut {
+        corefile {{ .Values.dnsConfigMap }}
+    }
+    {{- else if eq (toString .Values.searchShortcut) "true" }}
     search_shortcut
     {{- end }}
 {{- end }}

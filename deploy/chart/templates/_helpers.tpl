@@ -8,7 +8,7 @@
 {{- define "sidecar-dns.addDefaults" -}}
 {{- $cache := dict "size" 9984 "ttl" 30 "denialSize" 9984 "denialTTL" 5 }}
 {{- $defaults := dict "stub" (dict "enabled" false) "cache" $cache "outsideNames" "cluster" }}
-{{- $_ := merge .Values $defaults (dict "dnsService" "kube-system/kube-dns" "netnsDir" "/run/netns") }}
+{{- $_ := merge .Values $defaults (dict "dnsService" "kube-system/kube-dns" "dnsConfigMap" "kube-system/coredns" "netnsDir" "/run/netns") }}
 {{- /* `merge` would take false for absent. */}}
 {{- range list "serviceWatch" "podNames" "retries" }}
 {{- $_ := set $.Values . (hasKey $.Values . | ternary (get $.Values .) true) }}
@@ -90,6 +90,11 @@ since Kubernetes keeps the first addresses of the range for Services that ask fo
 {{/* Nonempty if the server attaches to pods. */}}
 {{- define "sidecar-dns.attaches" -}}
 {{ if or (has .Values.mode (list "transparent" "takeover")) (and (eq .Values.mode "daemonset") .Values.kernelCache) }}true{{ end }}
+{{- end }}
+
+{{/* Nonempty if the search shortcut depends on CoreDNS's Corefile. Without serviceWatch, it could never be on. */}}
+{{- define "sidecar-dns.readsCorefile" -}}
+{{ if and (ne .Values.mode "stub") .Values.serviceWatch (eq (toString .Values.searchShortcut) "auto") }}true{{ end }}
 {{- end }}
 
 {{- define "sidecar-dns.localIP" -}}

@@ -13,6 +13,11 @@ metadata:
 {{- with $dns }}
 {{- $roles = merge $roles (dict (first .) $name) }}
 {{- end }}
+{{- $withSlices := keys $roles }}
+{{- $corefile := empty (include "sidecar-dns.readsCorefile" .) | ternary list (splitList "/" .Values.dnsConfigMap) }}
+{{- with $corefile }}
+{{- $roles = merge $roles (dict (first .) $name) }}
+{{- end }}
 {{- range $namespace, $role := $roles }}
 {{- $metadata := include "sidecar-dns.metadata" (dict "root" $ "name" $role "namespace" $namespace) }}
 ---
@@ -21,13 +26,21 @@ kind: Role
 metadata:
   {{- $metadata | nindent 2 }}
 rules:
+  {{- if has $namespace $withSlices }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  {{- end }}
   {{- if eq $namespace (first $dns | toString) }}
   - apiGroups: [""]
     resources: [services]
     resourceNames: [{{ last $dns | quote }}]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if eq $namespace (first $corefile | toString) }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ last $corefile | quote }}]
     verbs: [list, watch]
   {{- end }}
 ---

@@ -8,7 +8,7 @@
 {{- fail "clusterName is required for the stub: give it as `kops get clusters` prints it" }}
 {{- end }}
 
-{{- $generated := dict "dns64" .dns64.enabled "searchShortcut" .searchShortcut "outsideNames" (eq .outsideNames "node") }}
+{{- $generated := dict "dns64" .dns64.enabled "searchShortcut" (eq (toString .searchShortcut) "true") "outsideNames" (eq .outsideNames "node") }}
 {{- range $name, $isSet := merge (dict "extraDirectives" .extraDirectives) $generated }}
 {{- if and $isSet $.Values.corefile }}
 {{- fail (printf "%s changes the generated Corefile, which corefile replaces: write it there" $name) }}

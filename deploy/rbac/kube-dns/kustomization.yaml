@@ -1,4 +1,4 @@
-# For the node shapes, which follow the kube-dns Service and hear of other Services' changes.
+# For the node shapes, which follow the kube-dns Service and CoreDNS's Corefile, and hear of other Services' changes.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
@@ -13,3 +13,6 @@ patches:
       - op: add
         path: /rules/-
         value: { apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [list, watch] }
+      - op: add
+        path: /rules/-
+        value: { apiGroups: [""], resources: [configmaps], resourceNames: [coredns], verbs: [list, watch] }

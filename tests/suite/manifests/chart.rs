@@ -55,6 +55,8 @@ fn refuses_mistakes_and_names_the_value() {
         (STUB, "dns64.enabled=true", "dns64 needs mode"),
         (STUB, "kernelCache={veth*}", "kernelCache needs mode"),
         (STUB, "searchShortcut=true", "searchShortcut needs mode"),
+        (TRANSPARENT, "searchShortcut=always", "searchShortcut"),
+        (TRANSPARENT, "dnsConfigMap=coredns", "dnsConfigMap"),
         (DAEMONSET, "kernelCache=true", "kernelCache"),
         (DAEMONSET, "kernelCache={veth* cali*}", "kernelCache"),
         (STUB, "localIP=169.254.20.11", "localIP needs mode"),
@@ -178,6 +180,31 @@ fn its_corefiles_are_valid_with_extra_text_and_on_ipv6() {
     assert_eq!(pod(&objects)["spec"]["initContainers"][0]["args"][1], "fd00:90de:d95::2");
     let objects = with_values(&checkout, STUB, json!({ "corefile": ".:1053 {\n    whoami\n}\n" }));
     assert_eq!(corefile(&objects), ".:1053 {\n    whoami\n}\n");
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn only_the_automatic_shortcut_may_read_a_config_map_and_only_that_one() {
+    let checkout = Checkout::new();
+    let made = |values: &str| checkout.template(&format!("{TRANSPARENT},{values}"));
+    let objects = made("dnsConfigMap=dns/core.file");
+    assert!(pod(&objects).to_string().contains("corefile dns/core.file"));
+    let role =
+        objects.iter().find(|it| it["kind"] == "Role" && it["metadata"]["namespace"] == "dns");
+    let rule = json!({ "apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["core.file"], "verbs": ["list", "watch"] });
+    assert_eq!(role.unwrap()["rules"], json!([rule]));
+    for (values, has_shortcut) in [
+        ("searchShortcut=true", true),
+        ("searchShortcut=true,serviceWatch=false", true),
+        ("serviceWatch=false", false),
+        // What `--reuse-values` gives after a release that had no `auto`.
+        ("searchShortcut=false,dnsConfigMap=null", false),
+    ] {
+        let text = json!(made(values)).to_string();
+        assert_eq!(text.contains("search_shortcut"), has_shortcut, "{values}");
+        assert!(!text.contains("configmaps"), "{values}");
+    }
+    assert!(pod(&made("dnsConfigMap=null")).to_string().contains("corefile kube-system/coredns"));
 }
 
 #[test]

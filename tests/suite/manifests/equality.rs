@@ -21,6 +21,8 @@ fn with_the_default_settings() {
     assert_equal(&checkout, "stub-restricted", &format!("{EXAMPLE},hostsFile=false"));
     checkout.set("CLUSTER_NAME=", "");
     assert_equal(&checkout, "transparent", "mode=transparent");
+    checkout.set("SEARCH_SHORTCUT=", "off");
+    assert_equal(&checkout, "transparent", "mode=transparent,searchShortcut=false");
 }
 
 #[test]
@@ -54,6 +56,10 @@ fn assert_equal(checkout: &Checkout, folder: &str, values: &str) {
         [checkout.kustomize(&format!("deploy/{folder}")), checkout.template(values)].map(normalize);
     // Without a cluster's name, only the chart can leave out the right to read the API server's slice.
     kustomized.retain(|key, _| values.contains("clusterName") || !key.contains("apiserver"));
+    // The same holds for CoreDNS's Corefile, if the search shortcut does not depend on it.
+    for rules in kustomized.values_mut().filter_map(|it| it.get_mut("rules")?.as_array_mut()) {
+        rules.retain(|it| !values.contains("searchShortcut") || it["resources"][0] != "configmaps");
+    }
     assert_eq!(Vec::from_iter(kustomized.keys()), Vec::from_iter(templated.keys()), "{folder}");
     for (ours, theirs) in kustomized.values().zip(templated.values()) {
         assert!(ours == theirs, "deploy/{folder} has {ours:#}\nbut the chart has {theirs:#}");
@@ -125,8 +131,20 @@ fn inline_configuration(pod: &mut Value, config_maps: &[Value]) {
             .into()
     });
     let corefile = expand(&corefile, &server_variables, |name| format!("{{${name}}}"));
+    let corefile = inline_shortcut(corefile);
     let lines = corefile.lines().map(str::trim);
     *volume = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+}
+
+/// The kustomizations choose among snippets where the chart has a condition.
+fn inline_shortcut(mut corefile: String) -> String {
+    while let Some(start) = corefile.find("\n(shortcut=") {
+        let length = corefile[start..].find("\n}").unwrap();
+        let snippet: String = corefile.drain(start..start + length + 2).collect();
+        let (name, body) = snippet[2..length].split_once(") {").unwrap();
+        corefile = corefile.replace(&format!("import {name}\n"), &format!("{body}\n"));
+    }
+    corefile
 }
 
 /// Removes the variables whose values are known ahead.
