@@ -7,6 +7,10 @@ use super::Plugin;
 use crate::upstream::Upstream;
 use crate::wire::{Answer, Counts, Flags, NameRef, OptionCode, Rcode, Sections, Ttl};
 
+/// Extended errors (RFC 8914 sections 4.4 and 4.20).
+const STALE_ANSWER: [u8; 2] = [0, 3];
+const STALE_NXDOMAIN: [u8; 2] = [0, 19];
+
 thread_local! {
     /// The buffer of this thread's last reply, so that the next one need not allocate.
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -73,6 +77,12 @@ impl Reply {
     pub fn answer(&self) -> Answer<'_> {
         let (records, options) = self.bytes.split_at(self.options_start);
         Answer { rcode: self.rcode, flags: self.flags, counts: self.counts, records, options }
+    }
+
+    pub fn mark_stale(&mut self) {
+        let error = if self.rcode == Rcode::NXDOMAIN { STALE_NXDOMAIN } else { STALE_ANSWER };
+        self.set_option(OptionCode::EXTENDED_ERROR, &error);
+        self.is_stale = true;
     }
 
     /// The data of the first option with this code.

@@ -12,11 +12,7 @@ use crate::chain::{
     Driver, Handler, PerRoute, Plugin, Reply, Resolution, Route, Step, Trace, within,
 };
 use crate::metrics::{Page, RouteLabels};
-use crate::wire::{Lookup, NameRef, OptionCode, Rcode, Ttl};
-
-/// Extended errors (RFC 8914 sections 4.4 and 4.20).
-const STALE_ANSWER: [u8; 2] = [0, 3];
-const STALE_NXDOMAIN: [u8; 2] = [0, 19];
+use crate::wire::{Lookup, NameRef, Rcode, Ttl};
 
 pub(super) struct Cached {
     pub cache: Arc<Cache>,
@@ -155,9 +151,7 @@ fn reply_from(cache: &Cache, hit: &Hit, counters: Option<&Arc<Counters>>, plugin
 
 #[cold]
 fn mark_stale(mut reply: Reply, counters: Option<&Arc<Counters>>) -> Reply {
-    let error = if reply.rcode == Rcode::NXDOMAIN { STALE_NXDOMAIN } else { STALE_ANSWER };
-    reply.set_option(OptionCode::EXTENDED_ERROR, &error);
-    reply.is_stale = true;
+    reply.mark_stale();
     if let Some(counters) = counters {
         counters.stale.increment();
     }

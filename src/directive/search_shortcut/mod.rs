@@ -99,12 +99,12 @@ impl Directive for SearchShortcut {
             Arc::new(Shortcut { zones: all[0].zones.clone(), switch: all[0].start_switch(startup) })
         });
         startup.engines.search_shortcut = Some(shortcut.clone());
-        startup.add_handler(Denier {
+        startup.add_handler(Arc::new(Denier {
             shortcut,
             forward_zones: forward_zones.collect(),
             counters,
             runtime: startup.runtime.clone(),
-        });
+        }));
         Ok(())
     }
 }
@@ -166,6 +166,12 @@ impl Shortcut {
     /// Whether names below a denied parent may be denied now. [`crate::changes::announce`] follows each turn to off.
     pub fn is_on(&self) -> bool {
         self.switch.as_ref().is_none_or(Switch::is_on)
+    }
+
+    /// Whether a parent's expired denial may stand in for the names below it while CoreDNS answers nothing.
+    /// They have no expired answers of their own. A lost watch or replica does not end this, but an edit of the Corefile does.
+    pub fn holds_in_outage(&self) -> bool {
+        self.switch.as_ref().is_none_or(Switch::holds_in_outage)
     }
 
     /// Why it is off, if it is.

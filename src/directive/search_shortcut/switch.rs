@@ -62,6 +62,7 @@ pub(super) struct Switch {
 
 struct State {
     is_on: AtomicBool,
+    holds_in_outage: AtomicBool,
     off: Mutex<Option<Off>>,
     wake: Notify,
 }
@@ -76,7 +77,12 @@ impl Switch {
         upstream: Upstream,
     ) -> Self {
         let off = Mutex::new(Some(Off::because("waiting for the API server")));
-        let state = Arc::new(State { is_on: false.into(), off, wake: Notify::new() });
+        let state = Arc::new(State {
+            is_on: false.into(),
+            holds_in_outage: false.into(),
+            off,
+            wake: Notify::new(),
+        });
         if let Some(services) = &services {
             services.changes().add_holder(Arc::downgrade(&state) as _);
         }
@@ -96,6 +102,10 @@ impl Switch {
 
     pub fn is_on(&self) -> bool {
         self.state.is_on.load(SeqCst)
+    }
+
+    pub fn holds_in_outage(&self) -> bool {
+        self.state.holds_in_outage.load(SeqCst)
     }
 
     pub fn off(&self) -> Option<Off> {
@@ -152,6 +162,9 @@ impl Task {
         };
         let off = self.judge.decide(&facts).err();
         let (was_on, is_on) = (self.state.is_on.load(SeqCst), off.is_none());
+        if is_on || self.judge.has_met_edit {
+            self.state.holds_in_outage.store(is_on, SeqCst);
+        }
         // Stored denials may stem from the shortcut, or from a Corefile that was not plain.
         let outdated = changes.filter(|_| self.judge.has_met_edit && was_on != is_on);
         if is_on {

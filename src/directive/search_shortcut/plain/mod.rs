@@ -139,7 +139,10 @@ impl<'a> Block<'a> {
     /// The zones in a directive's arguments, which default to the block's.
     fn zones(&self, node: &Node, arguments: &[&str]) -> Result<Vec<Name>, Problem> {
         match arguments {
-            [] => Ok(self.keys.iter().map(|key| key.zone.clone()).collect()),
+            [] => {
+                node.count_zones(self.keys.len())?;
+                Ok(self.keys.iter().map(|key| key.zone.clone()).collect())
+            }
             _ => zones_in(node, arguments),
         }
     }

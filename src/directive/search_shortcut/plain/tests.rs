@@ -158,6 +158,14 @@ fn whole_files() {
         (&huge, "more than 64 KiB"),
         (&". ".repeat(20_000), "too many blocks"),
         (&"10.0.0.0/9 ".repeat(5000), "past the limit"),
+        (
+            &format!(
+                "cluster.local {}{{\n{}}}",
+                "10.0.0.0/9 ".repeat(100),
+                "kubernetes\n".repeat(4000)
+            ),
+            "past the limit",
+        ),
     ] {
         assert!(verdict(text).is_err_and(|it| it.1.contains(cause)), "{cause}");
     }
