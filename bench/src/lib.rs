@@ -1,5 +1,7 @@
 //! The benchmark and the soak test. They know sidecar-dns only as a binary, and share no code with it.
 
+mod cluster;
+pub mod faults;
 pub mod figures;
 mod load;
 pub mod measure;
@@ -7,6 +9,7 @@ mod question;
 pub mod report;
 pub mod requests;
 pub mod responder;
+mod samples;
 pub mod servers;
 pub mod services;
 mod slice;
@@ -14,6 +17,7 @@ pub mod soak;
 pub mod sys;
 pub mod transparent;
 mod usage;
+pub mod workload;
 
 /// The testbed panics on failure. This gives the message instead.
 fn catch<T>(step: impl FnOnce() -> T) -> Result<T, String> {

@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use bench::{measure, report, requests, responder, services, soak, sys, transparent};
+use bench::{
+    faults, measure, report, requests, responder, services, soak, sys, transparent, workload,
+};
 use clap::{Parser, Subcommand};
 use testbed::namespace;
 use testbed::process::{command, run};
@@ -39,6 +41,10 @@ enum Task {
     Requests(requests::Options),
     /// Measures `--intercept` from pods, beside no cache and beside caches on the node
     Transparent(transparent::Options),
+    /// Measures whole lookups and the load on CoreDNS, beside no cache and NodeLocal DNSCache
+    Workload(workload::Options),
+    /// Measures pods with and without `--intercept` while CoreDNS is in trouble, and a node at every limit
+    Faults(faults::Options),
     /// Measures what `service_watch` costs among 10,000 Services
     Services(services::Options),
     #[command(hide = true)]
@@ -117,6 +123,10 @@ fn work(arguments: &Arguments) -> Result<ExitCode, String> {
         Some(Task::Transparent(it)) => {
             Some((transparent::run(it, &binary), transparent::MARKERS, &it.publish))
         }
+        Some(Task::Workload(it)) => {
+            Some((workload::run(it, &binary), workload::MARKERS, &it.publish))
+        }
+        Some(Task::Faults(it)) => Some((faults::run(it, &binary), faults::MARKERS, &it.publish)),
         Some(Task::Services(it)) => {
             Some((services::run(it, &binary), services::MARKERS, &it.publish))
         }

@@ -1,5 +1,6 @@
 //! What a process and its descendants use, by the kernel's account.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
@@ -51,6 +52,30 @@ pub fn peak_resident_mib(pid: u32) -> f64 {
 /// Without the mapped binary, whose pages come in as code first runs.
 pub fn anonymous_mib(pid: u32) -> f64 {
     status_mib(pid, "RssAnon:")
+}
+
+/// The server's processes, and their BPF maps and programs. The processes share the binary's pages,
+/// so each counts its part.
+pub fn with_maps_mib(server: u32) -> f64 {
+    let field = |text: &str, key: &str| -> Option<u64> {
+        text.lines()
+            .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
+    };
+    let (mut processes, mut objects) = (0, BTreeMap::new());
+    for pid in family(server) {
+        let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap_or_default();
+        processes += field(&rollup, "Pss:").expect("a running process") * 1024;
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).expect("a running process");
+        for info in descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok()) {
+            let id = |key| Some((key, field(&info, key)?));
+            if let Some(object) = id("map_id:").or_else(|| id("prog_id:")) {
+                // A link names its program, but not the size. Only pods' stubs are held so, and each takes a page.
+                let bytes = field(&info, "memlock:").unwrap_or(rustix::param::page_size() as u64);
+                objects.entry(object).and_modify(|it| *it = bytes.max(*it)).or_insert(bytes);
+            }
+        }
+    }
+    (processes + objects.values().sum::<u64>()) as f64 / f64::from(1 << 20)
 }
 
 pub fn descriptors(pid: u32) -> usize {

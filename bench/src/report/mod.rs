@@ -11,7 +11,7 @@ use std::io;
 use std::path::Path;
 
 use clap::ValueEnum;
-pub use findings::{Findings, Measure};
+pub use findings::{Findings, Measure, Table};
 pub use page::{publish, replace_between};
 use serde_json::{Value, json};
 

@@ -10,6 +10,7 @@ use testbed::wait::wait_until;
 
 use super::client::{Client, paced, service};
 use super::node::{KUBE_DNS, Node};
+use crate::samples::Samples;
 use crate::servers::{Kind, Setup, configure};
 
 const RATE: u32 = 1_000;
@@ -108,19 +109,16 @@ pub fn lookups(node: &Node, rounds: u32) -> Vec<Latencies> {
             });
         }
     }
-    let summarize =
-        |((name, _), [mut repeated, mut new]): ((String, Client), [Vec<Duration>; 2])| Latencies {
+    let summarize = |((name, _), times): ((String, Client), [Vec<Duration>; 2])| {
+        let [repeated, new] = times.map(Samples::from_iter);
+        Latencies {
             name,
-            repeated: percentile(&mut repeated, 0.5),
-            new_median: percentile(&mut new, 0.5),
-            new_tail: percentile(&mut new, 0.99),
-        };
+            repeated: repeated.microseconds(0.5),
+            new_median: new.microseconds(0.5),
+            new_tail: new.microseconds(0.99),
+        }
+    };
     clients.into_iter().zip(samples).map(summarize).collect()
-}
-
-fn percentile(samples: &mut [Duration], share: f64) -> f64 {
-    let rank = (samples.len() as f64 * share).ceil() as usize - 1;
-    samples.select_nth_unstable(rank).1.as_secs_f64() * 1e6
 }
 
 /// Ours against none. One thread sends from a pod and receives on the node, and back, so no wake-up hides the cost.
@@ -146,6 +144,6 @@ pub fn other_packets(node: &Node) -> f64 {
             times.push(start.elapsed());
         }
     }
-    let [plain, cached] = times.map(|mut times| percentile(&mut times, 0.5));
+    let [plain, cached] = times.map(|times| Samples::from_iter(times).microseconds(0.5));
     cached / plain
 }

@@ -5,12 +5,11 @@ mod latency;
 mod node;
 mod scale;
 
-use std::fmt::Write;
 use std::path::Path;
 
 use node::Node;
 
-use crate::report::{Findings, Measure, number};
+use crate::report::{Findings, Measure, Table};
 
 pub const MARKERS: [&str; 2] = ["<!-- transparent -->\n", "<!-- end of transparent -->\n"];
 
@@ -31,10 +30,12 @@ pub struct Options {
 pub fn run(options: &Options, sidecar: &Path) -> Findings {
     let node = Node::start(sidecar);
     let contenders = latency::lookups(&node, options.rounds);
-    let mut text = "|µs, at 1,000 queries a second|A repeated name, p50|A new name, p50|A new name, p99|\n|---|--:|--:|--:|\n".to_owned();
+    let mut table = Table::new(
+        &["µs, at 1,000 queries a second"],
+        &["A repeated name, p50", "A new name, p50", "A new name, p99"],
+    );
     for it in &contenders {
-        let figures = [it.repeated, it.new_median, it.new_tail].map(number).join("|");
-        writeln!(text, "|{}|{figures}|", it.name).expect("write a string");
+        table.add(&[&it.name], [it.repeated, it.new_median, it.new_tail]);
     }
     let [plain, ours, peers @ ..] = &contenders[..] else { unreachable!("both always run") };
     let best_peer = peers.iter().map(|it| it.repeated).reduce(f64::min).unwrap_or(f64::NAN);
@@ -65,5 +66,5 @@ pub fn run(options: &Options, sidecar: &Path) -> Findings {
             first_answer,
         ),
     ];
-    Findings { tables: text + "\n", measures }
+    Findings { tables: table.to_string(), measures }
 }

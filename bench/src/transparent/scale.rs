@@ -1,7 +1,6 @@
 //! Many pods, new pods, and a pod that floods.
 
 use std::collections::HashMap;
-use std::fs;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -71,31 +70,9 @@ pub fn crowd(node: &Node, seconds: u64) -> Crowd {
         }
         clients[pod].ask(&service(name));
     });
-    let (entries, mebibytes) = (node.count("entries"), memory(node.server.process.pid()));
+    let (entries, mebibytes) =
+        (node.count("entries"), usage::with_maps_mib(node.server.process.pid()));
     Crowd { entries, hit_percent: 100.0 * (node.count("replies") - before) / allowed, mebibytes }
-}
-
-/// The processes share the binary's pages, so each counts its part. The child holds all maps and programs.
-fn memory(server: u32) -> f64 {
-    let sum_of = |key: &str, text: &str| -> f64 {
-        let values =
-            text.lines().filter_map(|line| line.strip_prefix(key)?.split_whitespace().next());
-        values.filter_map(|value| value.parse::<f64>().ok()).sum()
-    };
-    let family = usage::family(server);
-    let rollups = family.iter().map(|pid| fs::read_to_string(format!("/proc/{pid}/smaps_rollup")));
-    let processes: f64 =
-        rollups.map(|text| sum_of("Pss:", &text.expect("a running process")) * 1024.0).sum();
-    let descriptors =
-        fs::read_dir(format!("/proc/{}/fdinfo", family[1])).expect("a running process");
-    let infos = descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok());
-    let kernel: f64 = infos.map(|text| sum_of("memlock:", &text)).sum();
-    eprintln!(
-        "    {:.1} MiB in the processes, {:.1} in the kernel",
-        processes / 1048576.0,
-        kernel / 1048576.0
-    );
-    (processes + kernel) / 1048576.0
 }
 
 pub struct Flood {
@@ -108,9 +85,15 @@ pub struct Flood {
 pub fn flood(node: &Node) -> Flood {
     const NAMES: u32 = 80_000;
     const IN_FLIGHT: u32 = 32;
-    node.server.control(&["flush"]);
+    // The quiet pod asks each once, so that the server must answer it, and not the kernel.
+    const OWN_NAMES: u32 = 5_000;
+    let own_name = |index| format!("n{index}.{API}");
+    let hosts = (0..=OWN_NAMES).map(|index| format!("192.0.2.5 {}\n", own_name(index)));
+    node.server.site.files.replace("hosts", String::from_iter(hosts));
     let (quiet, flooder) =
         (Client::new(&node.cached, KUBE_DNS), Client::new(&Pod::named("pod1"), KUBE_DNS).0);
+    wait_until("the new hosts file", || quiet.try_ask(&query(&own_name(OWN_NAMES))).is_some());
+    node.server.control(&["flush"]);
     let kept = Vec::from_iter((0..100).map(service));
     let hits = || {
         let before = node.count("replies");
@@ -131,12 +114,8 @@ pub fn flood(node: &Node) -> Flood {
             }
             is_done.store(true, Relaxed);
         });
-        for index in (0..).take_while(|_| !is_done.load(Relaxed)) {
-            // Another spelling each time, so that the server must answer it.
-            let api = API
-                .char_indices()
-                .map(|(at, it)| if index >> at & 1 == 1 { it.to_ascii_uppercase() } else { it });
-            for query in [query(&String::from_iter(api)), service(30_000_000 + index)] {
+        for index in (0..OWN_NAMES).take_while(|_| !is_done.load(Relaxed)) {
+            for query in [query(&own_name(index)), service(30_000_000 + index)] {
                 queries_lost += f64::from(quiet.try_ask(&query).is_none());
             }
             std::thread::sleep(Duration::from_millis(5));
