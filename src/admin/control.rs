@@ -171,7 +171,7 @@ impl Control {
                 success(explain(&service, kernel_cache, &name, record_type, client, live))
             }
             Request::Flush { zone } => {
-                let in_pods = kernel_cache.map_or(0, |it| it.flush(zone.view()));
+                let in_pods = kernel_cache.map_or(0, |it| it.flush(zone.clone()));
                 let shared: usize = service.caches().map(|cache| cache.flush(zone.view())).sum();
                 success(Flushed { flushed: in_pods + shared })
             }

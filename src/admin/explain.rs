@@ -12,7 +12,7 @@ use super::report::{Explanation, LiveAnswer};
 use crate::app::without_repeats;
 use crate::chain::{Arrival, Driver, DryRun, Reply, Resolution, Route, Step, Trace};
 use crate::pipeline::{Router, Service};
-use crate::pods::PodCache;
+use crate::pods::{Holdings, PodCache};
 use crate::wire::{
     Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType, ResourceRecord,
 };
@@ -29,11 +29,12 @@ pub(super) fn explain(
 ) -> Vec<Explanation> {
     let packet = Question::probe(name.clone(), record_type, true).encode(0, Form::BARE);
     let query = Query::parse(&packet).expect("our own query");
+    let holdings = kernel_cache.map(|it| it.holdings(&query));
     let mut explanations: Vec<Explanation> = Vec::new();
     for router in &service.routers {
         let route = router.routes.find(&Lookup::of(&query));
         let title = route.map(|route| route.chain.title.clone());
-        let for_pods = kernel_cache.map(|it| it.explain(router, &query)).unwrap_or_default();
+        let for_pods = holdings.as_ref().map(|it| it.explain(router, &query)).unwrap_or_default();
         if let Some(same) = explanations.iter_mut().find(|explanation| explanation.block == title) {
             same.listening.push(router.address);
             same.notes = without_repeats([&same.notes[..], &for_pods].concat());
@@ -51,7 +52,7 @@ pub(super) fn explain(
             records: Vec::new(),
             upstreams: Vec::new(),
             notes: Vec::new(),
-            held: kernel_cache.map(|it| it.held_answers(&query)).unwrap_or_default(),
+            held: holdings.as_ref().map(Holdings::answers).unwrap_or_default(),
             live: None,
         };
         if let Some(route) = route {

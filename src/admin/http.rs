@@ -23,6 +23,7 @@ use super::scrape;
 use crate::app::{DEAD_WORKER, Instance};
 use crate::config::HttpRoute;
 use crate::logging::Escaped;
+use crate::tasks::unblock;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_SIZE: usize = 16 << 10;
@@ -83,8 +84,14 @@ async fn accept(
 }
 
 async fn serve(stream: TcpStream, routes: Arc<Vec<HttpRoute>>, instance: Arc<Instance>) {
-    let service = service_fn(|request| {
-        std::future::ready(Ok::<_, Infallible>(respond(&request, &routes, &instance)))
+    let (routes, instance) = (&routes, &instance);
+    let service = service_fn(|request| async move {
+        if request.uri().path() == "/metrics"
+            && let Some(kernel_cache) = instance.running_kernel_cache().cloned()
+        {
+            unblock(move || kernel_cache.refresh()).await;
+        }
+        Ok::<_, Infallible>(respond(&request, routes, instance))
     });
     let mut builder = http1::Builder::new();
     builder.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_SIZE);

@@ -22,6 +22,7 @@ use crate::wire::NameRef;
 pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Status {
     let service = instance.service.load_full();
     // First, since it adds its replies to the caches' hits.
+    instance.running_kernel_cache().inspect(|it| it.refresh());
     let kernel_cache = instance.kernel_cache_status();
     let continuously = service
         .blocks

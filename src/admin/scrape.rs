@@ -45,12 +45,18 @@ pub(super) fn render(instance: &Instance) -> String {
     page.render()
 }
 
-/// Before the counters of queries, since it adds its replies to them.
 fn kernel_cache(page: &mut Page, instance: &Instance) {
     let Some(status) = instance.kernel_cache_status() else { return };
     page.counter_at("sidecar_dns_kernel_cache_replies_total", &[], status.replies);
     page.counter_at("sidecar_dns_pod_retries_total", &[], status.retries);
     page.counter_at("sidecar_dns_pod_queries_saved_total", &[], status.saved);
+    for (reason, count) in status.given_up {
+        page.counter_at(
+            "sidecar_dns_pod_queries_given_up_total",
+            &[("reason", reason.as_str())],
+            count,
+        );
+    }
     page.gauge("sidecar_dns_kernel_cache_working", &[], status.trouble.is_none().into());
     page.gauge("sidecar_dns_cluster_dns_down", &[], status.outage.into());
     page.gauge("sidecar_dns_kernel_cache_entries", &[], status.entries as f64);

@@ -77,9 +77,6 @@ impl Instance {
     pub async fn sample_caches(self: Arc<Self>) {
         loop {
             tokio::time::sleep(Lookups::SAMPLE_INTERVAL).await;
-            if let Some(kernel_cache) = self.running_kernel_cache() {
-                kernel_cache.count_hits();
-            }
             let service = self.service.load();
             service.caches().for_each(|cache| cache.lookups.sample(Instant::now()));
         }

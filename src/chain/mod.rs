@@ -80,6 +80,9 @@ pub trait Handler: Send + Sync + 'static {
     /// Counts lookups in the kernel cache as its own: hits of this kind, or misses.
     fn count_lookups(&self, _route: &Route, _name: NameRef<'_>, _hit: Option<Kind>, _times: u64) {}
 
+    /// Counts a reply that the kernel has made from the denial of a parent name.
+    fn count_kernel_denial(&self, _route: &Route) {}
+
     /// Whether it is shown zone transfers, and classes other than IN. Those that nobody answers are refused.
     fn sees_unusual_lookups(&self) -> bool {
         false

@@ -33,6 +33,9 @@ pub(super) struct Serve {
     /// Answer repeated queries to our sockets in the kernel; with a GLOB, only in pods whose veth on the node matches
     #[arg(long, value_name = "GLOB", num_args = 0..=1, default_missing_value = "*")]
     kernel_cache: Vec<Pattern>,
+    /// With --intercept, whether a pod's query is sent again if it seems lost
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set, hide_possible_values = true)]
+    retries: bool,
     /// Where the container runtime keeps pods' network namespaces
     #[arg(long, value_name = "DIR", default_value = "/var/run/netns")]
     netns_dir: PathBuf,
@@ -121,6 +124,7 @@ impl Serve {
             pidfile: self.pidfile,
             quiet: self.quiet == Some(true),
             intercept,
+            retries: self.retries,
             kernel_cache,
         };
         let success = loaded.config.is_some_and(|config| {

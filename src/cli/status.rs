@@ -34,6 +34,12 @@ fn show_status(status: &Status) -> String {
     if status.kernel_cache.as_ref().is_some_and(|it| it.outage) {
         head += "  the cluster's DNS answers no pod, so pods get their expired answers\n";
     }
+    if let Some(cause) = status.kernel_cache.as_ref().and_then(|it| it.policy_trouble.as_ref()) {
+        head += &format!(
+            "  pods keep their answers when a network policy changes: {}\n",
+            Escaped(cause)
+        );
+    }
     if let Some(ProblemReport { file, line, message, .. }) = &status.reload_error {
         let cause = format!("{}: {message}", Location::line_of(file, *line, ""));
         head += &format!("  the Corefile was not reloaded: {}\n", Escaped(&cause));
@@ -111,5 +117,10 @@ fn show_kernel_cache(status: &KernelCacheStatus) -> String {
     };
     let row =
         [count(status.pods, "pod"), status.entries.to_string(), status.replies.to_string(), state];
-    table(["KERNEL CACHE", "ENTRIES", "REPLIES", "STATE"], [row])
+    let given_up = status.given_up.iter().filter(|(_, count)| **count > 0);
+    let given_up = given_up.map(|(reason, count)| [reason.as_str().into(), count.to_string()]);
+    paragraphs([
+        table(["KERNEL CACHE", "ENTRIES", "REPLIES", "STATE"], [row]),
+        table(["GIVEN UP TO COREDNS", "QUERIES"], given_up),
+    ])
 }

@@ -48,6 +48,8 @@ pub struct Options {
     pub pidfile: Option<PathBuf>,
     pub quiet: bool,
     pub intercept: Intercept,
+    /// Whether pods' lost queries are sent again.
+    pub retries: bool,
     /// Absent unless it was asked for. The error is why it is off.
     pub kernel_cache: Option<Result<Loaded, String>>,
 }
@@ -134,7 +136,12 @@ impl Daemon {
         let intercepted = options.intercept.watch(&mut pool);
         if let Some(loaded) = options.kernel_cache.take() {
             let started = match loaded {
-                Ok(it) => Ok(PodCache::start(it, intercepted.clone(), &instance.environment)?),
+                Ok(it) => Ok(PodCache::start(
+                    it,
+                    intercepted.clone(),
+                    options.retries,
+                    &instance.environment,
+                )?),
                 Err(cause) => {
                     warn!("the kernel cache is off: {cause}; queries go their way without it");
                     Err(cause)

@@ -1,21 +1,23 @@
-//! Asks another DNS server whether it knows a zone.
+//! The node's own queries to another DNS server: whether it is alive, and whether it knows a name.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use hickory_proto::op::{Message, OpCode, Query, ResponseCode};
-use hickory_proto::rr::{self, RecordType};
-use hickory_proto::serialize::binary::BinDecodable;
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
 
 use crate::cluster::cluster_domain;
-use crate::wire::NameRef;
+use crate::wire::{
+    Form, MIN_DATAGRAM, NameRef, Question, Rcode, RecordType, ReplyError, StoredAnswer, Written,
+    parse_reply,
+};
 
 /// Silence has consequences, so one lost packet must not pass for it.
 const ATTEMPTS: usize = 3;
 const TIMEOUT: Duration = Duration::from_millis(700);
+/// In the first byte of the flags.
+const STATUS_OPCODE: u8 = 2 << 3;
 
 /// What a server says to a query for a zone's SOA record, from the worst to the best.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,12 +29,12 @@ pub enum ProbeReply {
     Success,
 }
 
-impl From<ResponseCode> for ProbeReply {
-    fn from(code: ResponseCode) -> Self {
+impl From<Rcode> for ProbeReply {
+    fn from(code: Rcode) -> Self {
         match code {
-            ResponseCode::NoError => Self::Success,
-            ResponseCode::NXDomain => Self::NoSuchZone,
-            ResponseCode::Refused => Self::Refusal,
+            Rcode::NOERROR => Self::Success,
+            Rcode::NXDOMAIN => Self::NoSuchZone,
+            Rcode::REFUSED => Self::Refusal,
             _ => Self::Failure,
         }
     }
@@ -43,46 +45,58 @@ pub async fn ask_cluster_dns(server: SocketAddr) -> ProbeReply {
     // If we have the domain wrong, the server may wait for its own upstream. It rejects a STATUS
     // query by itself, so that shows whether it is alive.
     let domain = cluster_domain();
-    let status = ask_with(server, domain.view(), OpCode::Status);
+    let status = ask_with(server, domain.view(), STATUS_OPCODE);
     let (reply, sign_of_life) = tokio::join!(ask(server, domain.view()), status);
     reply.max(sign_of_life.min(ProbeReply::Failure))
 }
 
 pub async fn ask(server: SocketAddr, zone: NameRef<'_>) -> ProbeReply {
-    ask_with(server, zone, OpCode::Query).await
+    ask_with(server, zone, 0).await
 }
 
-async fn ask_with(server: SocketAddr, zone: NameRef<'_>, opcode: OpCode) -> ProbeReply {
+async fn ask_with(server: SocketAddr, zone: NameRef<'_>, opcode: u8) -> ProbeReply {
+    let question = Question::probe(zone.to_name(), RecordType::SOA, true);
     for _ in 0..ATTEMPTS {
-        if let Ok(Ok(code)) = timeout(TIMEOUT, exchange(server, zone, opcode)).await {
-            return code.into();
+        let mut query = question.encode(rand::random(), Form::BARE);
+        query[2] |= opcode;
+        if let Ok(Ok(written)) = timeout(TIMEOUT, exchange(server, &query, Written::of)).await {
+            return written.rcode.into();
         }
     }
     ProbeReply::None
 }
 
-async fn exchange(
+/// One attempt. Silence for `limit` gives `TimedOut`.
+pub async fn look_up(
     server: SocketAddr,
-    zone: NameRef<'_>,
-    opcode: OpCode,
-) -> io::Result<ResponseCode> {
-    let zone = rr::Name::from_bytes(zone.wire()).map_err(io::Error::other)?;
-    let mut query = Message::query();
-    query.metadata.recursion_desired = true;
-    query.add_query(Query::query(zone, RecordType::SOA));
-    query.metadata.op_code = opcode;
+    question: &Question,
+    limit: Duration,
+) -> io::Result<StoredAnswer> {
+    let query = question.encode(rand::random(), Form::BARE);
+    let read = |reply: &[u8]| match parse_reply(reply, question, false) {
+        Err(ReplyError::Mismatch) => None,
+        result => Some(result),
+    };
+    timeout(limit, exchange(server, &query, read)).await??.map_err(io::Error::other)
+}
+
+/// Waits for a reply that `read` accepts.
+async fn exchange<T>(
+    server: SocketAddr,
+    query: &[u8],
+    read: impl Fn(&[u8]) -> Option<T>,
+) -> io::Result<T> {
     let any: IpAddr =
         if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).await?;
     socket.connect(server).await?;
-    socket.send(&query.to_vec().map_err(io::Error::other)?).await?;
-    let mut buffer = [0; 512];
+    socket.send(query).await?;
+    let mut buffer = [0; MIN_DATAGRAM as usize];
     loop {
         let length = socket.recv(&mut buffer).await?;
-        if let Ok(reply) = Message::from_vec(&buffer[..length])
-            && reply.metadata.id == query.metadata.id
-        {
-            return Ok(reply.metadata.response_code);
+        let reply = &buffer[..length];
+        if let Some(value) = reply.starts_with(&query[..2]).then(|| read(reply)).flatten() {
+            return Ok(value);
         }
     }
 }

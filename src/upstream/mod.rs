@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use admission::{Admission, Permit};
 use loops::LoopGuard;
-pub use policy::{HealthState, Pace};
+pub use policy::HealthState;
 pub use recent::{Condition, LastMinute};
 pub use resolver::{Resolved, Resolver, UpstreamRequest, UpstreamStatus};
 pub use server::Upstream;

@@ -1,5 +1,6 @@
 //! One upstream server: its standing, its metrics and its health checks.
 
+use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
@@ -14,7 +15,7 @@ use super::recent::Recent;
 use super::transport::{Dial, Link, Request};
 use super::{AttemptError, AttemptResult, Plan, Transport, UpstreamAddress};
 use crate::metrics::UpstreamMetrics;
-use crate::wire::{Form, Protocol, Question, RecordType};
+use crate::wire::{Form, Protocol, Question, RecordType, StoredAnswer};
 
 /// An unanswered health check holds up the next one for no longer, so that a recovery is seen soon.
 const CHECK_PATIENCE: Duration = Duration::from_secs(1);
@@ -113,29 +114,20 @@ impl Upstream {
         result
     }
 
-    /// Asks in place of clients whose queries do not come by us, so it counts as one of theirs. Gives whether it
-    /// was answered. Silence counts only if `blames` says so by then.
-    pub async fn survey(
-        self: Arc<Self>,
-        question: Arc<Question>,
-        blames: impl FnOnce() -> bool,
-    ) -> bool {
-        let (sent, result) = (Instant::now(), self.ask_once(&question, Protocol::Udp).await);
-        if result.is_ok() || blames() {
-            self.count(sent, &result);
-            let client = Client {
-                protocol: Protocol::Udp,
-                form: Form::BARE,
-                needs_edns: false,
-                name_hash: 0,
-            };
-            if let Err(fault) = &result
-                && self.plan.settings.max_fails > 0
-            {
-                self.standing(|it| it.health.note_silence(&client, sent, Some(fault)));
-            }
-        }
-        result.is_ok_and(|reply| !reply.view().is_failure())
+    /// Takes the result of a probe that stands in for clients whose queries do not come by us.
+    pub fn note_probe(self: &Arc<Self>, sent: Instant, result: io::Result<StoredAnswer>) {
+        let result = result.map_err(|cause| match cause.kind() {
+            io::ErrorKind::TimedOut => AttemptError::Timeout,
+            _ => cause.into(),
+        });
+        self.count(sent, &result);
+        let client =
+            Client { protocol: Protocol::Udp, form: Form::BARE, needs_edns: false, name_hash: 0 };
+        self.standing(|it| match &result {
+            Ok(_) => it.health.note_reply(Instant::now()),
+            Err(_) if self.plan.settings.max_fails == 0 => {}
+            Err(fault) => it.health.note_silence(&client, sent, Some(fault)),
+        });
     }
 
     async fn check(self: Arc<Self>) {

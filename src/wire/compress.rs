@@ -4,10 +4,30 @@
 
 use foldhash::HashMap;
 
-use super::HEADER_SIZE;
-use super::record::{POINTER, compressible_names, name_tail, spans};
+use super::record::{NameLayout, POINTER, Span, compressible_names, name_tail, spans};
+use super::{HEADER_SIZE, read_u16};
 
 const MAX_TARGET: usize = 0x3fff;
+
+/// A reply that has passed [`super::parse_reply`], compressed unless its sender did that. `None` if it was cut within
+/// a record.
+pub fn with_compression(reply: &[u8]) -> Option<Vec<u8>> {
+    let start = name_tail(reply, HEADER_SIZE)?.end + 4;
+    let count: Option<usize> =
+        [6, 8, 10].iter().map(|&at| read_u16(reply, at).map(usize::from)).sum();
+    let records = Vec::from_iter(spans(reply, start));
+    if Some(records.len()) != count || records.last().map_or(start, |it| it.end) != reply.len() {
+        return None;
+    }
+    let plain_name_end = |at| name_tail(reply, at).filter(|tail| tail.len() == 1).map(|it| it.end);
+    let is_plain = |span: &Span| {
+        let names = NameLayout::of(span.record_type, &reply[span.data()]);
+        let (before, count) = names.map_or((0, 0), |it| (it.before, it.count));
+        let in_data = (0..count).try_fold(span.data().start + before, |at, _| plain_name_end(at));
+        plain_name_end(span.start).and(in_data).is_some()
+    };
+    if records.iter().all(is_plain) { compress(reply, start) } else { Some(reply.into()) }
+}
 
 /// `message` is checked, has no pointers, and ends with its last record. The first begins at `start`.
 pub(super) fn compress(message: &[u8], start: usize) -> Option<Vec<u8>> {

@@ -51,10 +51,14 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Where the first record after the question is.
+    pub fn first_record(message: &[u8]) -> Option<Range<usize>> {
+        Span::at(message, records_start(message)?).map(|span| span.start..span.end)
+    }
+
     /// `message` must be from [`super::write_reply`], or have passed [`super::parse_reply`].
     pub fn of(message: &[u8]) -> Option<Self> {
-        let name_length = plain_name_length(message.get(HEADER_SIZE..)?)?;
-        let start = HEADER_SIZE + name_length + 4;
+        let start = records_start(message)?;
         let is_opt = |span: &Span| span.record_type == RecordType::OPT;
         let (mut at, mut left) = (start, read_u16(message, 6).map_or(0, usize::from));
         let runs = std::iter::from_fn(|| {
@@ -70,4 +74,8 @@ impl Layout {
             address_runs: runs.filter(|run| run.count > 1).collect(),
         })
     }
+}
+
+fn records_start(message: &[u8]) -> Option<usize> {
+    Some(HEADER_SIZE + plain_name_length(message.get(HEADER_SIZE..)?)? + 4)
 }

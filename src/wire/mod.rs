@@ -18,6 +18,7 @@ mod zone_writer;
 
 pub use answer::{Answer, Counts, StoredAnswer};
 pub use codes::{Class, Flags, Rcode, RecordType};
+pub use compress::with_compression;
 pub use edns::{Edns, OptionCode};
 pub use escapes::{escape, is_escaped_text, unescape};
 pub use layout::Layout;

@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 
 use super::Shortcut;
 use crate::cache::{Cache, Hit};
-use crate::chain::{Driver, Handler, PerRoute, Reply, Resolution, Step};
+use crate::chain::{Driver, Handler, PerRoute, Reply, Resolution, Route, Step};
 use crate::corefile::Zones;
 use crate::metrics::Counter;
 use crate::wire::{Class, Flags, Lookup, Name, NameRef, Rcode, RecordType, Ttl};
@@ -88,6 +88,10 @@ impl Handler for Arc<Denier> {
             let stale = fallback.and_then(|parent| denier.fall_back(lookup, &parent, driver));
             Step::Reply(stale.unwrap_or(reply))
         })
+    }
+
+    fn count_kernel_denial(&self, route: &Route) {
+        self.counters.get(route).inspect(|counter| counter.increment());
     }
 
     fn depends_on_client(&self) -> bool {

@@ -12,6 +12,7 @@ use rtnetlink::packet_route::tc::{
 };
 
 use super::netlink::Netlink;
+use super::servers::{ServerId, Servers};
 
 const QDISC: &str = "clsact";
 /// The ID of the server's program follows.
@@ -22,12 +23,17 @@ const HOOKS: [u16; 2] = [TcHandle::MIN_INGRESS, TcHandle::MIN_EGRESS];
 
 struct Filter {
     hook: u16,
-    /// The ID of its server's program, unless it is another's filter.
-    server: Option<u32>,
+    /// Absent if it is another program's filter.
+    server: Option<ServerId>,
 }
 
-/// Adds what is missing, and removes the filters of servers that were killed.
-pub fn attach(netlink: &Netlink, index: u32, stub: BorrowedFd<'_>, server: u32) -> io::Result<()> {
+/// Adds what is missing.
+pub fn attach(
+    netlink: &Netlink,
+    index: u32,
+    stub: BorrowedFd<'_>,
+    server: ServerId,
+) -> io::Result<()> {
     let in_use =
         || io::Error::other("the kernel has no TCX, and the interface has another's qdisc");
     match qdisc_kind(netlink, index)?.as_deref() {
@@ -49,23 +55,36 @@ pub fn attach(netlink: &Netlink, index: u32, stub: BorrowedFd<'_>, server: u32) 
             let mut message = filter(index, hook, server);
             let options = [
                 TcFilterBpfOption::ProgFd(stub.as_raw_fd().cast_unsigned()),
-                TcFilterBpfOption::ProgName(format!("{NAME_PREFIX}{server}")),
+                TcFilterBpfOption::ProgName(format!("{NAME_PREFIX}{}", server.0)),
                 TcFilterBpfOption::Flags(TcBpfFlags::DirectAction),
             ];
             message.attributes.push(TcAttribute::Options(options.map(TcOption::Bpf).into()));
             netlink.change(NewTrafficFilter(message), NLM_F_CREATE | NLM_F_EXCL)?;
         }
     }
-    for Filter { hook, server: other } in filters {
-        if let Some(other) = other.filter(|&it| it != server && !crate::sys::bpf::is_loaded(it)) {
-            netlink.change(DelTrafficFilter(filter(index, hook, other)), 0)?;
-        }
-    }
     Ok(())
 }
 
+/// Removes the filters that have no more use, and gives the servers of those that stay.
+pub fn remove_leftovers(
+    netlink: &Netlink,
+    index: u32,
+    servers: &mut Servers,
+) -> io::Result<Vec<ServerId>> {
+    let mut others = Vec::new();
+    for Filter { hook, server } in filters(netlink, index)? {
+        match server {
+            Some(server) if servers.is_done(server) => {
+                netlink.change(DelTrafficFilter(filter(index, hook, server)), 0)?;
+            }
+            server => others.extend(server),
+        }
+    }
+    Ok(others)
+}
+
 /// The qdisc stays, empty. To add or remove one stops the interface for a moment, and drops what it sends then.
-pub fn detach(netlink: &Netlink, index: u32, server: u32) -> io::Result<()> {
+pub fn detach(netlink: &Netlink, index: u32, server: ServerId) -> io::Result<()> {
     let remove = |hook| netlink.change(DelTrafficFilter(filter(index, hook, server)), 0);
     HOOKS.into_iter().rev().try_for_each(remove)
 }
@@ -84,9 +103,9 @@ fn under(index: u32, hook: u16) -> TcMessage {
     message
 }
 
-fn filter(index: u32, hook: u16, server: u32) -> TcMessage {
+fn filter(index: u32, hook: u16, server: ServerId) -> TcMessage {
     let mut message = under(index, hook);
-    message.header.handle = server.into();
+    message.header.handle = server.0.into();
     message.header.info = PRIORITY << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
     message.attributes.push(TcAttribute::Kind("bpf".into()));
     message
@@ -120,14 +139,14 @@ fn filters(netlink: &Netlink, index: u32) -> io::Result<Vec<Filter>> {
     Ok(filters)
 }
 
-fn server_of(filter: &TcMessage) -> Option<u32> {
+fn server_of(filter: &TcMessage) -> Option<ServerId> {
     let mut options = filter.attributes.iter().flat_map(|attribute| match attribute {
         TcAttribute::Options(options) => &options[..],
         _ => &[],
     });
     options.find_map(|option| match option {
         TcOption::Bpf(TcFilterBpfOption::ProgName(name)) => {
-            name.strip_prefix(NAME_PREFIX)?.parse().ok()
+            name.strip_prefix(NAME_PREFIX)?.parse().ok().map(ServerId)
         }
         _ => None,
     })

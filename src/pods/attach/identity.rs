@@ -9,9 +9,9 @@ use std::time::SystemTime;
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
+use super::channel::PodIdentity;
 use crate::node::cni::Attachment;
-use crate::pods::channel::PodIdentity;
-use crate::pods::layout::PodSerial;
+use crate::pods::kernel::layout::PodSerial;
 
 /// The runtime writes a result after it has made the interface, so a pod is attached first and identified later.
 pub struct Identities {
@@ -111,8 +111,8 @@ mod tests {
     use serde_json::{Value, json};
     use testbed::scratch::Scratch;
 
+    use super::channel::{self, Message};
     use super::*;
-    use crate::pods::channel::{self, Message};
 
     fn result(name: &str, mut rest: Value) -> String {
         rest["cniArgs"] = json!([["K8S_POD_NAMESPACE", "shop"], ["K8S_POD_NAME", name]]);

@@ -2,28 +2,35 @@
 //!
 //! The server starts it, and it ends when the server does.
 
+mod channel;
 mod clsact;
 mod identity;
 mod namespace;
 mod netlink;
+mod process;
 mod program;
+mod servers;
+mod tcx;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+pub use channel::{Message, Scan};
 use clap::Args;
 use glob::Pattern;
 use identity::Identities;
 use namespace::{Identity, Namespace};
-use program::Program;
+pub use process::{Attacher, Loaded, Messages};
+pub(super) use program::Program;
+use program::needs;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use servers::Servers;
 
-use super::channel::{self, Message, Scan};
-use super::layout::{MAX_PODS, PodSerial};
+use super::kernel::layout::{MAX_PODS, PodSerial};
 
 pub const SUBCOMMAND: &str = "attach-to-pods";
 /// For what no event tells of: a folder that appears, a sandbox that starts to run, an error that passes.
@@ -42,7 +49,7 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub(super) fn arguments(&self) -> Vec<OsString> {
+    fn arguments(&self) -> Vec<OsString> {
         let mut folder = OsString::from("--netns-dir=");
         folder.push(&self.netns_dir);
         let mut results = OsString::from("--cni-results=");
@@ -60,6 +67,7 @@ impl Selection {
 pub fn run(selection: Selection, channel: BorrowedFd<'_>) -> io::Result<()> {
     let started = Program::load().and_then(|program| {
         let home = namespace::current().map_err(|cause| format!("cannot read /proc: {cause}"))?;
+        namespace::enter(&home).map_err(|cause| needs(&cause))?;
         Ok((program, home))
     });
     let (program, home) = match started {
@@ -70,7 +78,8 @@ pub fn run(selection: Selection, channel: BorrowedFd<'_>) -> io::Result<()> {
     let (pods, identities) = (BTreeMap::new(), Identities::new(selection.cni_results.clone()));
     let mut node = Attaching { selection, program, home, channel, pods, identities, count: 0 };
     let result = node.follow();
-    for namespace in node.pods.into_values() {
+    // A stub with gates stays, to drop the replies that are still on their way.
+    for namespace in node.pods.into_values().filter(|it| !node.program.has_gates(it.serial)) {
         namespace.detach(&node.program);
     }
     result
@@ -136,9 +145,11 @@ impl Attaching<'_> {
             channel::send(self.channel, &Message::Detached { pod: namespace.serial }, &[])?;
             self.identities.remove(namespace.serial);
             namespace.detach(&self.program);
+            namespace::enter(&self.home)?;
         }
+        let mut servers = Servers::default();
         for (identity, path) in found {
-            let result = self.visit(identity, &path)?;
+            let result = self.visit(identity, &path, &mut servers)?;
             // The pod may have gone meanwhile.
             if let Some(cause) = result.err().filter(|_| Identity::at(&path) == Some(identity)) {
                 scan.skipped += 1;
@@ -149,7 +160,12 @@ impl Attaching<'_> {
     }
 
     /// The inner error is the pod's, and the outer one ends the process.
-    fn visit(&mut self, identity: Identity, path: &std::path::Path) -> io::Result<io::Result<()>> {
+    fn visit(
+        &mut self,
+        identity: Identity,
+        path: &Path,
+        servers: &mut Servers,
+    ) -> io::Result<io::Result<()>> {
         if !self.pods.contains_key(&identity) {
             let opened = self.next_serial().and_then(|it| Namespace::open(path, identity, it));
             namespace::enter(&self.home)?;
@@ -159,11 +175,11 @@ impl Attaching<'_> {
             };
         }
         let namespace = self.pods.get_mut(&identity).expect("inserted above");
-        if namespace.is_settled {
+        if !namespace.needs_visit(servers) {
             return Ok(Ok(()));
         }
         let before = namespace.interfaces();
-        let result = namespace.attach(&self.program, |label| self.selection.takes(label));
+        let result = namespace.attach(&self.program, servers, |label| self.selection.takes(label));
         namespace::enter(&self.home)?;
         let (pod, interfaces) = (namespace.serial, namespace.interfaces());
         if interfaces != before {

@@ -1,6 +1,6 @@
 //! One pod's network namespace, and the program on its interfaces.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
@@ -17,11 +17,12 @@ use rustix::net::netdevice;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use socket2::{Domain, Type};
 
-use super::clsact;
 use super::netlink::Netlink;
 use super::program::Program;
-use crate::pods::layout::PodSerial;
-use crate::sys::bpf::{self, Direction};
+use super::servers::{ServerId, Servers};
+use super::{clsact, tcx};
+use crate::pods::kernel::layout::PodSerial;
+use crate::sys::bpf;
 
 /// A pod that may make interfaces of its own must not use up our descriptors.
 const MAX_INTERFACES: usize = 4;
@@ -64,10 +65,12 @@ pub struct Namespace {
     pub serial: PodSerial,
     /// Readable when an interface or a filter has changed.
     pub changes: Socket,
-    /// Bound to no protocol, so it can send and receives nothing.
+    /// It can only send.
     pub packet_socket: socket2::Socket,
     /// Whether there is nothing to do until a change.
-    pub is_settled: bool,
+    is_settled: bool,
+    /// Those whose stubs were in the pod at the last look.
+    servers: BTreeSet<ServerId>,
     file: File,
     netlink: Netlink,
     stub: Option<OwnedFd>,
@@ -80,11 +83,9 @@ struct Interface {
     hook: Hook,
 }
 
+#[derive(Clone, Copy)]
 enum Hook {
-    /// The program stays for as long as these links are open.
-    Tcx {
-        _links: [OwnedFd; 2],
-    },
+    Tcx,
     Clsact,
 }
 
@@ -101,12 +102,15 @@ impl Namespace {
         changes.bind(&SocketAddr::new(0, (libc::RTMGRP_LINK | libc::RTMGRP_TC) as u32))?;
         changes.set_no_enobufs(true)?;
         changes.set_non_blocking(true)?;
+        let packet_socket =
+            socket2::Socket::new(Domain::PACKET, Type::RAW, None).map_err(needing("NET_RAW"))?;
+        bpf::make_send_only(&packet_socket)?;
         Ok(Self {
             serial,
             changes,
-            packet_socket: socket2::Socket::new(Domain::PACKET, Type::RAW, None)
-                .map_err(needing("NET_RAW"))?,
+            packet_socket,
             is_settled: false,
+            servers: BTreeSet::new(),
             file,
             netlink: Netlink::connect()?,
             stub: None,
@@ -120,30 +124,48 @@ impl Namespace {
         self.is_settled = false;
     }
 
+    pub fn needs_visit(&self, servers: &mut Servers) -> bool {
+        !self.is_settled || self.servers.iter().any(|&it| servers.is_done(it))
+    }
+
     pub fn interfaces(&self) -> Vec<String> {
         self.attached.values().map(|it| it.label.clone()).collect()
     }
 
     /// To be called in the node's namespace. Leaves the process in the pod's.
-    pub fn attach(&mut self, program: &Program, takes: impl Fn(&str) -> bool) -> io::Result<()> {
+    pub fn attach(
+        &mut self,
+        program: &Program,
+        servers: &mut Servers,
+        takes: impl Fn(&str) -> bool,
+    ) -> io::Result<()> {
         let links = self.netlink.list(RouteNetlinkMessage::GetLink(LinkMessage::default()))?;
         let links = links.iter().filter_map(|message| match message {
             RouteNetlinkMessage::NewLink(link) => Some((link.header.index, label(link)?)),
             _ => None,
         });
         let wanted: BTreeMap<_, _> = links.filter(|it| takes(&it.1)).take(MAX_INTERFACES).collect();
-        for (index, gone) in self.attached.extract_if(.., |index, _| !wanted.contains_key(index)) {
-            gone.detach(&self.netlink, index, program);
-        }
         enter(&self.file)?;
+        let gone = self.attached.extract_if(.., |index, _| !wanted.contains_key(index));
+        for (index, gone) in Vec::from_iter(gone) {
+            self.unhook(index, gone.hook, program);
+        }
         self.packet_socket.set_mark(program.mark())?;
+        self.servers.clear();
         let mut is_settled = true;
         for (index, label) in wanted {
             let known = self.attached.remove(&index).map(|it| it.hook);
-            match self.hook(index, known, program)? {
-                Some(hook) => drop(self.attached.insert(index, Interface { label, hook })),
-                None => is_settled = false,
-            }
+            let Some(hook) = self.hook(index, known, program)? else {
+                is_settled = false;
+                continue;
+            };
+            self.attached.insert(index, Interface { label, hook });
+            let others = match hook {
+                Hook::Tcx => tcx::remove_leftovers(index, servers),
+                Hook::Clsact => clsact::remove_leftovers(&self.netlink, index, servers),
+            };
+            // Another server may be removing the same ones.
+            is_settled &= others.map(|others| self.servers.extend(others)).is_ok();
         }
         self.is_settled = is_settled;
         Ok(())
@@ -160,18 +182,13 @@ impl Namespace {
             Some(stub) => stub,
             empty => empty.insert(program.stub(self.serial)?),
         };
-        let link = |direction| bpf::attach_tcx(stub.as_fd(), index, direction);
         match known {
-            Some(Hook::Tcx { .. }) => return Ok(known),
+            Some(Hook::Tcx) => return Ok(known),
             Some(Hook::Clsact) => {}
-            // Ingress first, so that no query is noted whose reply we would miss.
-            None => match link(Direction::Ingress) {
-                Ok(ingress) => {
-                    return Ok(Some(Hook::Tcx { _links: [ingress, link(Direction::Egress)?] }));
-                }
+            None => match tcx::attach(index, stub.as_fd()) {
                 // A kernel before 6.6.
                 Err(cause) if cause.kind() == ErrorKind::InvalidInput => {}
-                Err(cause) => return Err(cause),
+                result => return result.map(|()| Some(Hook::Tcx)),
             },
         }
         if !has_sent_traffic()? {
@@ -180,19 +197,19 @@ impl Namespace {
         clsact::attach(&self.netlink, index, stub.as_fd(), program.id).map(|()| Some(Hook::Clsact))
     }
 
+    /// Leaves the process in the pod's namespace.
     pub fn detach(self, program: &Program) {
-        for (index, interface) in self.attached {
-            interface.detach(&self.netlink, index, program);
+        if enter(&self.file).is_ok() {
+            self.attached.iter().for_each(|(&index, it)| self.unhook(index, it.hook, program));
         }
     }
-}
 
-impl Interface {
-    fn detach(self, netlink: &Netlink, index: u32, program: &Program) {
-        if let Hook::Clsact = self.hook {
-            // The interface may be gone. A filter that does stay is inert, and the next server removes it.
-            let _ = clsact::detach(netlink, index, program.id);
-        }
+    fn unhook(&self, index: u32, hook: Hook, program: &Program) {
+        // The interface may be gone. A stub that does stay is idle, and the next server removes it.
+        let _ = match (hook, &self.stub) {
+            (Hook::Tcx, Some(stub)) => tcx::detach(index, stub.as_fd()),
+            _ => clsact::detach(&self.netlink, index, program.id),
+        };
     }
 }
 

@@ -1,16 +1,21 @@
-//! Loads `bpf/cache.c`, and the stub by which each pod calls it.
+//! Loads the cache program, and a copy of the stub for each pod.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
 
 use aya::maps::{Map, ProgramArray};
 use aya::programs::SchedClassifier;
 use aya::{Ebpf, EbpfLoader};
+use aya_obj::Object;
+use aya_obj::generated::bpf_insn;
 
-use crate::pods::layout::{MARK_FAMILY, PodSerial};
-use crate::pods::maps;
-use crate::sys::bpf::{self, Instruction};
+use super::servers::{FILTER_MAP, ServerId};
+use crate::pods::kernel::layout::{Filter, MARK_FAMILY, POD_PLACEHOLDER, PodSerial};
+use crate::pods::kernel::{Time, maps};
+use crate::sys::bpf;
 
 #[cfg(feature = "kernel-cache")]
 const OBJECT: Option<&[u8]> =
@@ -20,70 +25,75 @@ const OBJECT: Option<&[u8]> = None;
 
 pub struct Program {
     ebpf: Ebpf,
-    /// The kernel's number for it, which tells servers apart.
-    pub id: u32,
+    pub id: ServerId,
+    filter: &'static Filter,
+    /// With the maps' descriptors in place, but not yet a pod's serial.
+    stub: Vec<bpf_insn>,
 }
 
 impl Program {
     pub fn load() -> Result<Self, String> {
         let object = OBJECT.ok_or("this binary was built without the feature kernel-cache")?;
-        let load = || -> Result<Self, Box<dyn Error>> {
-            let mut ebpf = EbpfLoader::new().btf(None).load(object)?;
-            let program = ebpf.program_mut("cache").expect("the program of cache.c");
-            let program: &mut SchedClassifier = program.try_into()?;
-            program.load()?;
-            let (id, descriptor) = (program.info()?.id(), program.fd()?.try_clone()?);
-            let entrance = ebpf.map_mut("entrance").expect("a map of maps.h");
-            ProgramArray::try_from(entrance)?.set(0, &descriptor, 0)?;
-            Ok(Self { ebpf, id })
-        };
-        load().map_err(|error| {
-            let needs = "Linux 5.11, and root or the capabilities SYS_ADMIN, NET_ADMIN and NET_RAW";
-            format!("it needs {needs} ({})", maps::cause(&*error))
-        })
+        Self::load_object(object).map_err(|error| needs(&*error))
+    }
+
+    fn load_object(object: &[u8]) -> Result<Self, Box<dyn Error>> {
+        let mut ebpf = EbpfLoader::new().btf(None).load(object)?;
+        let program = ebpf.program_mut("cache").expect("the program of cache.c");
+        let program: &mut SchedClassifier = program.try_into()?;
+        program.load()?;
+        let (id, descriptor) = (ServerId(program.info()?.id()), program.fd()?.try_clone()?);
+        let entrance = ebpf.map_mut("entrance").expect("a map of maps.h");
+        ProgramArray::try_from(entrance)?.set(0, &descriptor, 0)?;
+        let filter: &Filter = bpf::map_shared(map(&ebpf, FILTER_MAP))?;
+        filter.server.store(id.0.into(), Relaxed);
+
+        // aya loads a program only once, and as it is.
+        let mut parsed = Object::parse(object)?;
+        let maps = std::mem::take(&mut parsed.maps);
+        let places = maps.iter().map(|(name, it)| (&**name, map(&ebpf, name).as_raw_fd(), it));
+        parsed.relocate_maps(places, &HashSet::new())?;
+        let stub = parsed.functions[&parsed.programs["stub"].function_key()].instructions.clone();
+        Ok(Self { ebpf, id, filter, stub })
     }
 
     pub fn mark(&self) -> u32 {
-        MARK_FAMILY | self.id & 0xff_ffff
+        MARK_FAMILY << 24 | self.id.0 & 0xff_ffff
     }
 
     pub fn maps(&self) -> [BorrowedFd<'_>; maps::NAMES.len()] {
-        maps::NAMES.map(|name| self.map(name))
+        maps::NAMES.map(|name| map(&self.ebpf, name))
     }
 
-    fn map(&self, name: &str) -> BorrowedFd<'_> {
-        match self.ebpf.map(name) {
-            Some(
-                Map::Array(map)
-                | Map::HashMap(map)
-                | Map::LpmTrie(map)
-                | Map::ProgramArray(map)
-                | Map::RingBuf(map),
-            ) => map.fd().as_fd(),
-            _ => unreachable!("{name} is a map of maps.h"),
-        }
+    /// Whether replies may still come that the pod's stub must drop.
+    pub fn has_gates(&self, pod: PodSerial) -> bool {
+        Time(self.filter.gated_until_ns[pod.slot()].load(Relaxed)) > Time::now()
     }
 
-    /// Notes the pod's serial in the packet, and jumps to the program. If that is gone, the packet passes.
     pub fn stub(&self, pod: PodSerial) -> io::Result<OwnedFd> {
-        const MOVE: u8 = 0xb7;
-        const STORE_WORD: u8 = 0x63;
-        const LOAD_WIDE: u8 = 0x18;
-        const CALL: u8 = 0x85;
-        const EXIT: u8 = 0x95;
-        const SCRATCH_OFFSET: i16 = 48;
-        const IS_MAP: u8 = 1;
-        const TAIL_CALL: i32 = 12;
-        const PASS: i32 = -1;
-        bpf::load_classifier(&[
-            Instruction::new(MOVE, 2, 0, 0, pod.0.cast_signed()),
-            Instruction::new(STORE_WORD, 1, 2, SCRATCH_OFFSET, 0),
-            Instruction::new(LOAD_WIDE, 2, IS_MAP, 0, self.map("entrance").as_raw_fd()),
-            Instruction::new(0, 0, 0, 0, 0),
-            Instruction::new(MOVE, 3, 0, 0, 0),
-            Instruction::new(CALL, 0, 0, 0, TAIL_CALL),
-            Instruction::new(MOVE, 0, 0, 0, PASS),
-            Instruction::new(EXIT, 0, 0, 0, 0),
-        ])
+        let mut stub = self.stub.clone();
+        for instruction in stub.iter_mut().filter(|it| it.imm == POD_PLACEHOLDER) {
+            instruction.imm = pod.0.cast_signed();
+        }
+        bpf::load_classifier(&stub, &self.id.stub_name())
+    }
+}
+
+pub fn needs(error: &dyn Error) -> String {
+    let needs = "Linux 5.11, and root or the capabilities SYS_ADMIN, NET_ADMIN and NET_RAW";
+    format!("it needs {needs} ({})", maps::cause(error))
+}
+
+fn map<'a>(ebpf: &'a Ebpf, name: &str) -> BorrowedFd<'a> {
+    match ebpf.map(name) {
+        Some(
+            Map::Array(map)
+            | Map::HashMap(map)
+            | Map::LpmTrie(map)
+            | Map::PerCpuArray(map)
+            | Map::ProgramArray(map)
+            | Map::RingBuf(map),
+        ) => map.fd().as_fd(),
+        _ => unreachable!("{name} is a map of the programs"),
     }
 }

@@ -1,53 +1,25 @@
-// Runs on a pod's own interface, in both directions. Whatever it is unsure of passes untouched.
+// The cache program. Pods' stubs call it for each DNS packet, in both directions. Whatever it is unsure of goes on
+// untouched.
 //
 // It makes no entry and parses no record. It shows the server what leaves and arrives, and the server says where
 // a reply's TTLs and addresses are.
 
-#include "packet.h"
-#include <linux/pkt_cls.h>
+#include "reply.h"
+#include "stub.h"
 
-// Lets the next program see the packet.
-#define PASS TC_ACT_UNSPEC
-// In `tc_index`, on a reply that comes from a server like us and not from the network.
-#define TURNED_AROUND 0xd5d5
 #define DNS_PORT 53
-#define COOKIE_SIZE 8
-#define MILLISECONDS 1000000
-#define SECONDS 1000000000
+#define RCODE 0x0f
+#define NXDOMAIN 3
 // One kind of event from one pod may fill the ring up to this fraction of what is still free.
 #define SHARE_OF_RING 4
 // This many bytes of them do not wait for the server to poll.
 #define BACKLOG 8192
 
-// Too large for the stack. Buffers are as long as a masked offset can reach.
-struct scratch {
-    struct headers headers;
-    struct key key __attribute__((aligned(8)));
-    // What follows the ID.
-    __u8 query[MAX_REPLY];
-    __u8 cookie[COOKIE_SIZE];
-    struct entry_header entry;
-    __u8 reply[2 * MAX_REPLY + 16];
-    __u8 unrotated[MAX_REPLY + 16];
-    struct name_key forward;
-    struct name_key backward;
-    __u32 name_size;
-    struct event event;
-    __u8 frame[MAX_FRAME];
-};
-
-MAP(scratch, PERCPU_ARRAY, sizeof(__u32), sizeof(struct scratch), 1, 0);
-
 char SECTION("license") program_license[] = "Apache-2.0";
 
-// The verifier cannot follow an offset that was read from a map.
-INLINE __u64 below(__u64 power_of_two, __u64 offset) {
-    OPAQUE(offset);
-    return offset & (power_of_two - 1);
-}
-
-// Copies the packet to the server, unless the pod has used up its share of the ring.
-INLINE bool report(struct __sk_buff *skb, struct scratch *it, struct shared *all, enum kind kind) {
+// Copies the packet to the server, unless the pod has used up its share of the ring. Waking the server would cost the
+// pod microseconds, so a busy server polls for all but urgent events.
+INLINE bool report(struct __sk_buff *skb, struct scratch *it, struct shared *all, enum kind kind, bool is_urgent) {
     struct pod *pod = &all->pods[below(MAX_PODS, it->key.pod)];
     __u64 size = skb->len;
     OPAQUE(size);
@@ -64,15 +36,13 @@ INLINE bool report(struct __sk_buff *skb, struct scratch *it, struct shared *all
     it->event.generation = all->generation;
     it->event.missed_replies = pod->missed_replies;
     it->event.kind = kind;
-    it->event.view = it->key.view;
+    it->event.view = it->view.id;
     size += sizeof it->event;
 
     // Signed, since the server may have read an event before it is counted here.
     __s64 held = (__s32)(pod->bytes_sent[kind] - pod->bytes_read[kind]);
     bool has_room = held * SHARE_OF_RING < RING_SIZE - (__s64)ringbuf_query(&events, BPF_RB_AVAIL_DATA);
-    // Waking the server would cost the pod microseconds, so a busy server polls.
-    bool is_awaited = kind == HANDED_OVER || (kind == ARRIVED && (all->is_asleep || it->event.slot));
-    bool wakes = is_awaited || (held < BACKLOG && held + (__s64)size >= BACKLOG);
+    bool wakes = is_urgent || (held < BACKLOG && held + (__s64)size >= BACKLOG);
     if (!has_room || ringbuf_output(&events, &it->event, size, wakes ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP)) {
         __sync_fetch_and_add(&all->unreported, 1);
         return false;
@@ -81,241 +51,166 @@ INLINE bool report(struct __sk_buff *skb, struct scratch *it, struct shared *all
     return true;
 }
 
-// Fills in the key, but for the pod and the view. dig makes up a client cookie each time, so that is left out.
-INLINE bool make_key(struct scratch *it, __u64 size) {
-    if (size > MAX_KEY_QUERY) {
-        return false;
-    }
-    __builtin_memcpy(it->key.query, it->query, MAX_KEY_QUERY);
-    it->key.client = it->headers.source;
-    it->key.size = size;
-    if (size >= DNS_HEADER + 4 + COOKIE_SIZE) {
-        __u8 *option = it->key.query + below(256, size - 4 - COOKIE_SIZE);
-        if (option[0] == 0 && option[1] == 10 && option[2] == 0 && option[3] == COOKIE_SIZE) {
-            __builtin_memcpy(it->cookie, option + 4, COOKIE_SIZE);
-            __builtin_memset(option + 4, 0, COOKIE_SIZE);
-        }
-    }
-    return true;
-}
-
-INLINE bool copy_entry_from(struct map *entries, __u64 data_size, struct scratch *it) {
-    const struct entry_header *stored = map_lookup_elem(entries, &it->key);
-    if (!stored) {
-        return false;
-    }
-    it->entry = *stored;
-    const __u64 *from = (const void *)(stored + 1);
-#pragma unroll
-    for (__u64 i = 0; i < data_size / sizeof *from; i++) {
-        ((__u64 *)it->reply)[i] = from[i];
-    }
-    // The map reuses an entry's memory at once, so it may have changed under the copy.
-    BARRIER();
-    stored = map_lookup_elem(entries, &it->key);
-    return stored && stored->serial == it->entry.serial;
-}
-
-// Rounds the age up, so that no client keeps a record past its first TTL.
-INLINE void count_down(struct scratch *it, __u64 age_ns, bool has_expired) {
-    __u64 mask = (__u64)has_expired - 1;
-    OPAQUE(mask);
-    __u32 seconds = (age_ns + SECONDS - 1) / SECONDS;
-    const __u16 *offsets = (void *)(it->reply + below(2ULL * MAX_REPLY, (it->entry.size + 3) & ~3));
-    for (__u32 i = 0; i < MAX_RECORDS && i < it->entry.ttl_count; i++) {
-        __be32 *ttl = (void *)(it->reply + below(MAX_REPLY, offsets[i]));
-        *ttl = be32((be32(*ttl) - seconds) & (__u32)mask);
-    }
-}
-
-INLINE void rotate_addresses(struct scratch *it) {
-    const struct entry_header *entry = &it->entry;
-#pragma unroll
-    for (__u32 i = 0; i < MAX_REPLY / sizeof(__u64); i++) {
-        ((__u64 *)it->unrotated)[i] = ((__u64 *)it->reply)[i];
-    }
-    __u32 turn = get_prandom_u32() >> 1;
-    for (__u32 i = 0; i < MAX_RECORDS && i < entry->address_count; i++) {
-        __u64 other = (i + turn) % entry->address_count;
-        __u32 *to = (void *)(it->reply + below(MAX_REPLY, entry->first_address + (__u64)i * entry->address_stride));
-        __u32 *from = (void *)(it->unrotated + below(MAX_REPLY, entry->first_address + other * entry->address_stride));
-        to[0] = from[0];
-        if (entry->address_size == sizeof(struct address)) {
-            to[1] = from[1];
-            to[2] = from[2];
-            to[3] = from[3];
-        }
-    }
-}
-
-// Only a living server can tell when the need ends.
-INLINE bool needs(const struct scratch *it, const struct shared *all, enum help help) {
-    return (all->pods[below(MAX_PODS, it->key.pod)].help & help) && it->event.time_ns < all->alive_until_ns;
-}
-
-// Leaves the finished reply in the scratch space.
-INLINE bool find_reply(struct scratch *it, const struct shared *all) {
-    if (!copy_entry_from(&small_entries, SMALL_DATA, it) && !copy_entry_from(&large_entries, LARGE_DATA, it)) {
-        return false;
-    }
-    __u64 age_ns = it->event.time_ns - it->entry.starts_ns;
-    bool is_current = !it->entry.generation || it->entry.generation == all->generation;
-    bool has_expired = age_ns >= (__u64)it->entry.lasts_ms * MILLISECONDS ||
-                       (it->entry.is_about_services && it->entry.starts_ns < all->services_since_ns);
-    if (!is_current || (has_expired && !(it->entry.may_be_stale && needs(it, all, GIVES_STALE)))) {
-        return false;
-    }
-    *(__be16 *)it->reply = it->headers.id;
-    if (it->entry.cookie_offset) {
-        __builtin_memcpy(it->reply + below(MAX_REPLY, it->entry.cookie_offset), it->cookie, COOKIE_SIZE);
-    }
-    count_down(it, age_ns, has_expired);
-    if (it->entry.address_count > 1) {
-        rotate_addresses(it);
-    }
-    return true;
-}
-
-INLINE int turn_to_ingress(struct __sk_buff *skb) {
+INLINE int turn_to_ingress(struct __sk_buff *skb, __u32 signature) {
     // A reply from the network has none of the query's state. A service mesh routes by the mark.
     skb->mark = 0;
     skb->priority = 0;
-    skb->tc_index = TURNED_AROUND;
+    skb->tc_index = signature;
     return (int)redirect(skb->ifindex, BPF_F_INGRESS);
 }
 
-INLINE int replay(struct __sk_buff *skb, struct scratch *it, struct shared *all) {
+// The pod's own query has left before, if this one is the server's.
+INLINE int leave_unanswered(const struct scratch *it) {
+    return it->event.is_asked_by_server ? TC_ACT_SHOT : PASS;
+}
+
+// Turns the query's packet into the reply that is in the scratch space.
+INLINE int send_reply(struct __sk_buff *skb, struct scratch *it, struct shared *all) {
     if (skb_change_tail(skb, dns_offset(&it->headers) + it->entry.size, 0)) {
-        return PASS;
+        return leave_unanswered(it);
     }
-    if (!write_reply(skb, &it->headers, it->reply, below(MAX_REPLY, it->entry.size - 1) + 1)) {
+    if (!write_reply(skb, &it->headers, it->reply, below(REPLY_MASK, it->entry.size - 1) + 1)) {
         return TC_ACT_SHOT;
     }
     it->event.slot = it->entry.slot;
-    if (!(it->entry.is_reported || all->reports_hits) || !report(skb, it, all, REPLAYED)) {
+    // Only an entry has a serial.
+    if (!it->entry.serial) {
+        __sync_fetch_and_add(&all->denials, 1);
+        report(skb, it, all, DENIED, false);
+    } else if (!(it->entry.is_reported || it->event.is_stale || it->event.is_asked_by_server || all->reports_hits) ||
+               !report(skb, it, all, REPLAYED, false)) {
         __sync_fetch_and_add(&all->hits[below(MAX_ENTRIES, it->entry.slot)], 1);
     }
-    return turn_to_ingress(skb);
-}
-
-INLINE bool is_listed(struct name_key *key, __u8 view, bool is_prefix, __u32 name_size) {
-    key->bits = 8 * (sizeof *key - sizeof key->bits - sizeof key->name + name_size);
-    key->view = view;
-    key->is_prefix = is_prefix;
-    const __u8 *found = map_lookup_elem(&names, key);
-    return found && *found;
-}
-
-// It compares bytes and not labels. The server has the last word, so a wrong guess only costs time.
-INLINE bool is_for_server(struct scratch *it) {
-    const __u8 *name = it->query + DNS_HEADER - ID_SIZE;
-    __u32 size = 0;
-    for (; size < MAX_NAME && name[size]; size++) {
-        // Lowers the case without a branch, which the verifier would follow for each byte.
-        __u64 byte = name[size];
-        __u64 is_upper = ('A' - 1 - byte) & (byte - 'Z' - 1);
-        OPAQUE(is_upper);
-        it->forward.name[size] = byte | (is_upper >> 63 << 5);
-    }
-    // By way of memory, so that the verifier checks what follows once, and not for each size.
-    it->name_size = size;
-    BARRIER();
-    for (__u32 i = 0; i < MAX_NAME && i < *(volatile __u32 *)&it->name_size; i++) {
-        it->backward.name[i] = it->forward.name[below(256, it->name_size - 1 - i)];
-    }
-    BARRIER();
-    return is_listed(&it->backward, it->key.view, false, it->name_size) ||
-           is_listed(&it->forward, it->key.view, true, it->name_size);
+    return turn_to_ingress(skb, it->event.is_asked_by_server ? RACING_REPLY : SOLE_REPLY);
 }
 
 INLINE bool find_view(struct scratch *it, const struct address *address, __be16 port) {
     struct server server = {*address, be16(port)};
-    const __u8 *view = map_lookup_elem(&servers, &server);
-    if (view) {
-        it->key.view = *view;
-    }
+    const struct view *view = map_lookup_elem(&servers, &server);
+    it->view = view ? *view : (struct view){0};
+    it->key.view = it->view.id;
     return view;
 }
 
-INLINE int leave(struct __sk_buff *skb, struct scratch *it, struct shared *all) {
-    const struct headers *headers = &it->headers;
-    if (skb->mark == all->mark) {
-        // From our own packet socket: a reply for the pod, or a query in its name.
-        skb->mark = 0;
-        return is_reply(headers) ? turn_to_ingress(skb) : PASS;
+// From our own packet socket: a reply for the pod, a query that we send on, or a retry.
+INLINE int leave_from_server(struct __sk_buff *skb, const struct headers *headers, __u32 signature) {
+    if (is_reply(headers)) {
+        return turn_to_ingress(skb, signature);
     }
-    // Two servers overlap in an upgrade, and leave each other's packets alone.
-    if (skb->mark >> 24 == MARK_FAMILY || is_reply(headers)) {
-        return PASS;
-    }
-    if (!find_view(it, &headers->destination, headers->udp.dest)) {
-        if (headers->udp.dest == be16(DNS_PORT)) {
-            __sync_fetch_and_add(&all->queries_elsewhere, 1);
-        }
-        return PASS;
-    }
-    __u64 size = (__u64)skb->len - dns_offset(headers) - ID_SIZE;
-    OPAQUE(size);
-    if (size >= sizeof it->query || size < DNS_HEADER || !is_whole(skb, headers)) {
-        return PASS;
-    }
-    __builtin_memset(it->query, 0, sizeof it->query);
-    OPAQUE(size);
-    if (size < DNS_HEADER || size >= sizeof it->query || skb_load_bytes(skb, dns_offset(headers) + ID_SIZE, it->query, size) ||
-        !has_right_checksum(headers, it->query, (size + 3) & ~3)) {
-        return PASS;
-    }
-    it->event.time_ns = ktime_get_ns();
-    if (make_key(it, size) && find_reply(it, all)) {
-        return replay(skb, it, all);
-    }
-    if (it->event.time_ns >= all->alive_until_ns) {
-        return PASS;
-    }
-    if (needs(it, all, STEERS) || is_for_server(it)) {
-        // A redirect to nowhere, since a drop would be reported to the pod's socket as an error.
-        return report(skb, it, all, HANDED_OVER) ? (int)redirect(0, 0) : PASS;
-    }
-    report(skb, it, all, PASSED);
+    skb->mark = 0;
+    skb->tc_index = signature == RETRY ? RETRY : CLAIMED;
     return PASS;
 }
 
-INLINE int arrive(struct __sk_buff *skb, struct scratch *it, struct shared *all) {
+INLINE bool read_query(struct __sk_buff *skb, struct scratch *it) {
     const struct headers *headers = &it->headers;
-    if (skb->tc_index == TURNED_AROUND || !is_reply(headers) || !find_view(it, &headers->source, headers->udp.source)) {
-        return PASS;
+    __u64 size = (__u64)skb->len - dns_offset(headers) - ID_SIZE;
+    if (!is_whole(skb, headers)) {
+        return false;
     }
-    struct own_query query = {it->key.pod, be16(headers->udp.dest), headers->id};
-    bool is_own = query.port >= FIRST_OWN_PORT && map_lookup_elem(&own_queries, &query);
-    it->event.slot = is_own;
-    it->event.time_ns = ktime_get_ns();
-    if (it->event.time_ns >= all->alive_until_ns || !report(skb, it, all, ARRIVED)) {
-        // The pod may take this reply, so the server must not take a later one in its place.
-        __sync_fetch_and_add(&all->pods[below(MAX_PODS, it->key.pod)].missed_replies, 1);
+    __builtin_memset(it->query, 0, MAX_QUERY);
+    OPAQUE(size);
+    if (size < DNS_HEADER || size >= MAX_QUERY || skb_load_bytes(skb, dns_offset(headers) + ID_SIZE, it->query, size) ||
+        !has_right_checksum(headers, it->query, (size + 3) & ~3)) {
+        return false;
     }
-    return is_own ? TC_ACT_SHOT : PASS;
+    it->query_size = size;
+    read_name(it);
+    take_out_cookie(it);
+    return true;
 }
 
-// A pod's stub has put its serial in cb[0]. A pod can forge its addresses, but not where a program is attached.
+INLINE int hand_over(struct __sk_buff *skb, struct scratch *it, struct shared *all) {
+    if (!is_alive(it, all)) {
+        __sync_fetch_and_add(&all->given_up_without_heartbeat, 1);
+        return PASS;
+    }
+    if (!report(skb, it, all, HANDED_OVER, true)) {
+        __sync_fetch_and_add(&all->given_up_with_full_ring, 1);
+        return PASS;
+    }
+    // A redirect to nowhere, since a drop would be reported to the pod's socket as an error.
+    return (int)redirect(0, 0);
+}
+
+// Two servers overlap in an upgrade. The first program to report a query claims it, so that only one server retries
+// it. The second still takes its own names, which the first may not know yet.
+INLINE int leave(struct __sk_buff *skb, struct scratch *it, struct shared *all, struct pod *pod) {
+    const struct headers *headers = &it->headers;
+    if (skb->mark == all->mark) {
+        __u32 signature = signature_of(&headers->ip, headers->is_v6);
+        if (signature != ASK_EXPIRED) {
+            return leave_from_server(skb, headers, signature);
+        }
+        it->event.is_asked_by_server = true;
+    } else if (has_server_mark(skb) || skb->tc_index == RETRY || is_reply(headers)) {
+        return PASS;
+    }
+    BARRIER();
+    bool is_known = find_view(it, &headers->destination, headers->udp.dest);
+    if (!it->view.is_intercepted && headers->udp.dest == be16(DNS_PORT) && !pod->asks_elsewhere) {
+        pod->asks_elsewhere = true;
+    }
+    if (!is_known && headers->udp.dest == be16(DNS_PORT)) {
+        __sync_fetch_and_add(&all->queries_elsewhere, 1);
+    }
+    if (!is_known || !read_query(skb, it)) {
+        return leave_unanswered(it);
+    }
+    it->event.is_claimed = skb->tc_index == CLAIMED;
+    BARRIER();
+    if (!it->is_name_valid || it->event.is_claimed || !reply_from_entry(skb, it, all, pod)) {
+        reverse_name(it);
+        if (is_for_server(it)) {
+            return it->event.is_asked_by_server ? TC_ACT_SHOT : hand_over(skb, it, all);
+        }
+        if (it->event.is_claimed) {
+            return PASS;
+        }
+        if (!it->is_name_valid || !reply_with_denial(skb, it, all, pod)) {
+            if (!it->event.is_asked_by_server && is_alive(it, all) && report(skb, it, all, PASSED, false) &&
+                it->view.is_intercepted) {
+                skb->tc_index = CLAIMED;
+            }
+            return leave_unanswered(it);
+        }
+    }
+    BARRIER();
+    return send_reply(skb, it, all);
+}
+
+INLINE void arrive(struct __sk_buff *skb, struct scratch *it, struct shared *all, struct pod *pod) {
+    const struct headers *headers = &it->headers;
+    if (!is_reply(headers) || !find_view(it, &headers->source, headers->udp.source)) {
+        return;
+    }
+    it->event.is_from_network = skb->tc_index != RACING_REPLY;
+    __u8 rcode = headers->flags[1] & RCODE;
+    if (it->event.is_from_network && it->view.is_intercepted && (rcode == 0 || rcode == NXDOMAIN)) {
+        all->answered_ns = pod->answered_ns = it->event.time_ns;
+    }
+    // A reply that a gate has stopped may be a retry's, which the pod is waiting for.
+    if (!is_alive(it, all) || !report(skb, it, all, ARRIVED, all->is_asleep || skb->cb[NOTE_IS_DROPPED])) {
+        // The pod may have taken this reply, so the server must not give it another or keep a later one.
+        __sync_fetch_and_add(&pod->missed_replies, 1);
+        __sync_fetch_and_add(&all->missed_replies, 1);
+    }
+}
+
 SECTION("classifier") int cache(struct __sk_buff *skb) {
-    __u32 udp_offset = find_udp(skb);
-    if (!udp_offset) {
-        return PASS;
-    }
-    __u32 first = 0;
-    __be16 ports[2];
+    __u32 first = 0, serial = skb->cb[NOTE_POD];
     struct shared *all = map_lookup_elem(&shared, &first);
-    if (!all || skb_load_bytes(skb, udp_offset, ports, sizeof ports)) {
-        return PASS;
-    }
-    if (!((all->port_mask >> (be16(ports[0]) % 64) | all->port_mask >> (be16(ports[1]) % 64)) & 1)) {
-        return PASS;
-    }
     struct scratch *it = map_lookup_elem(&scratch, &first);
-    __u32 pod = skb->cb[0];
-    if (!it || all->pods[below(MAX_PODS, pod)].serial != pod || !read_headers(skb, &it->headers, udp_offset)) {
-        return PASS;
+    if (all && it) {
+        struct pod *pod = &all->pods[below(MAX_PODS, serial)];
+        if (pod->serial == serial && read_headers(skb, &it->headers, skb->cb[NOTE_UDP_OFFSET])) {
+            it->key.pod = serial;
+            it->event = (struct event){.time_ns = ktime_get_ns()};
+            if (!is_arriving(skb)) {
+                return leave(skb, it, all, pod);
+            }
+            arrive(skb, it, all, pod);
+        }
     }
-    it->key.pod = pod;
-    return skb->ingress_ifindex == skb->ifindex ? arrive(skb, it, all) : leave(skb, it, all);
+    return skb->cb[NOTE_IS_DROPPED] ? TC_ACT_SHOT : PASS;
 }

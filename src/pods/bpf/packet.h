@@ -6,6 +6,7 @@
 #include <linux/in.h>
 #include <linux/ip.h>
 #include <linux/ipv6.h>
+#include <linux/pkt_cls.h>
 #include <linux/udp.h>
 #include <stdbool.h>
 
@@ -13,6 +14,9 @@
 
 #define HELPER(result, name, ...) static result (*const name)(__VA_ARGS__) = (void *)BPF_FUNC_##name
 HELPER(void *, map_lookup_elem, struct map *, const void *key);
+HELPER(long, map_update_elem, struct map *, const void *key, const void *value, __u64 flags);
+HELPER(long, map_delete_elem, struct map *, const void *key);
+HELPER(long, tail_call, struct __sk_buff *, struct map *, __u32 index);
 HELPER(__u64, ktime_get_ns, void);
 HELPER(__u32, get_prandom_u32, void);
 HELPER(__s64, csum_diff, const void *from, __u32, const void *to, __u32, __u32 seed);
@@ -36,17 +40,49 @@ HELPER(long, redirect, __u32 interface, __u64 flags);
 #define OPAQUE(value) __asm__ volatile("" : "+r"(value))
 #define BARRIER() __asm__ volatile("" ::: "memory")
 
+// Lets the next program see the packet.
+#define PASS TC_ACT_UNSPEC
 #define DNS_HEADER 12
 #define ID_SIZE 2
 #define HOP_LIMIT 64
+#define DONT_FRAGMENT 0x4000
 #define MORE_FRAGMENTS 0x2000
 #define FRAGMENT_OFFSET 0x1fff
+// The bits of an IPv6 flow label above our signature.
+#define FLOW_LABEL_PREFIX 0xd0000
+// The most that one call of csum_diff takes on older kernels.
+#define SUM_CHUNK 512
+
+// What a pod's stub tells the cache program, in `skb->cb`.
+enum note { NOTE_POD, NOTE_UDP_OFFSET, NOTE_IS_DROPPED };
+
+// The verifier cannot follow an offset that was read from a map or a packet.
+INLINE __u64 below(__u64 power_of_two, __u64 offset) {
+    OPAQUE(offset);
+    return offset & (power_of_two - 1);
+}
+
+INLINE bool is_arriving(const struct __sk_buff *skb) {
+    return skb->ingress_ifindex == skb->ifindex;
+}
+
+// Whether any server like us has sent the packet, and its own program has yet to see it.
+INLINE bool has_server_mark(const struct __sk_buff *skb) {
+    return skb->mark >> 24 == MARK_FAMILY;
+}
+
+union ip {
+    struct iphdr v4;
+    struct ipv6hdr v6;
+};
+
+// Where we put a signature: the IPv4 ID, or the end of the IPv6 flow label. An ICMP error quotes both.
+INLINE __u32 signature_of(const union ip *ip, bool is_v6) {
+    return is_v6 ? (be32(*(__be32 *)ip) & 0xfffff) ^ FLOW_LABEL_PREFIX : be16(ip->v4.id);
+}
 
 struct headers {
-    union {
-        struct iphdr v4;
-        struct ipv6hdr v6;
-    };
+    union ip ip;
     struct udphdr udp;
     __be16 id;
     __u8 flags[2];
@@ -73,21 +109,7 @@ INLINE __u16 sum(const void *bytes, __u64 size, __u32 seed) {
 
 INLINE __u16 pseudo_header_sum(const struct headers *it) {
     __u32 rest = it->udp.len + be16(IPPROTO_UDP);
-    return it->is_v6 ? sum(&it->v6.saddr, 32, rest) : sum(&it->v4.saddr, 8, rest);
-}
-
-// All that traffic other than UDP costs. Gives zero for that.
-INLINE __u32 find_udp(struct __sk_buff *skb) {
-    __u8 protocol = 0;
-    if (skb->protocol == be16(ETH_P_IP)) {
-        skb_load_bytes(skb, ETH_HLEN + __builtin_offsetof(struct iphdr, protocol), &protocol, 1);
-        return protocol == IPPROTO_UDP ? ETH_HLEN + sizeof(struct iphdr) : 0;
-    }
-    if (skb->protocol == be16(ETH_P_IPV6)) {
-        skb_load_bytes(skb, ETH_HLEN + __builtin_offsetof(struct ipv6hdr, nexthdr), &protocol, 1);
-        return protocol == IPPROTO_UDP ? ETH_HLEN + sizeof(struct ipv6hdr) : 0;
-    }
-    return 0;
+    return it->is_v6 ? sum(&it->ip.v6.saddr, 32, rest) : sum(&it->ip.v4.saddr, 8, rest);
 }
 
 // Takes no IP options, and of fragments only the first.
@@ -98,20 +120,20 @@ INLINE bool read_headers(struct __sk_buff *skb, struct headers *it, __u32 udp_of
         return false;
     }
     if (it->is_v6) {
-        if (skb_load_bytes(skb, ETH_HLEN, &it->v6, sizeof it->v6)) {
+        if (skb_load_bytes(skb, ETH_HLEN, &it->ip.v6, sizeof it->ip.v6)) {
             return false;
         }
-        __builtin_memcpy(&it->source, &it->v6.saddr, sizeof it->source);
-        __builtin_memcpy(&it->destination, &it->v6.daddr, sizeof it->destination);
+        __builtin_memcpy(&it->source, &it->ip.v6.saddr, sizeof it->source);
+        __builtin_memcpy(&it->destination, &it->ip.v6.daddr, sizeof it->destination);
         // Such an address could pass for IPv4.
-        return it->v6.version == 6 && it->source.words[0] && it->destination.words[0];
+        return it->ip.v6.version == 6 && it->source.words[0] && it->destination.words[0];
     }
-    if (skb_load_bytes(skb, ETH_HLEN, &it->v4, sizeof it->v4)) {
+    if (skb_load_bytes(skb, ETH_HLEN, &it->ip.v4, sizeof it->ip.v4)) {
         return false;
     }
-    it->source = (struct address){{0, 0, be32(0xffff), it->v4.saddr}};
-    it->destination = (struct address){{0, 0, be32(0xffff), it->v4.daddr}};
-    return it->v4.version == 4 && it->v4.ihl == 5 && !(it->v4.frag_off & be16(FRAGMENT_OFFSET));
+    it->source = (struct address){{0, 0, be32(0xffff), it->ip.v4.saddr}};
+    it->destination = (struct address){{0, 0, be32(0xffff), it->ip.v4.daddr}};
+    return it->ip.v4.version == 4 && it->ip.v4.ihl == 5 && !(it->ip.v4.frag_off & be16(FRAGMENT_OFFSET));
 }
 
 // Whether the packet is one datagram and no more. A damaged one is left for the network to drop.
@@ -120,10 +142,10 @@ INLINE bool is_whole(const struct __sk_buff *skb, const struct headers *it) {
         return false;
     }
     if (it->is_v6) {
-        return it->v6.payload_len == it->udp.len;
+        return it->ip.v6.payload_len == it->udp.len;
     }
-    return !(it->v4.frag_off & be16(MORE_FRAGMENTS)) && be16(it->v4.tot_len) == skb->len - ETH_HLEN &&
-           sum(&it->v4, sizeof it->v4, 0) == 0xffff;
+    return !(it->ip.v4.frag_off & be16(MORE_FRAGMENTS)) && be16(it->ip.v4.tot_len) == skb->len - ETH_HLEN &&
+           sum(&it->ip.v4, sizeof it->ip.v4, 0) == 0xffff;
 }
 
 // `after_id` is padded with zeros up to `size`.
@@ -139,22 +161,24 @@ INLINE bool has_right_checksum(const struct headers *it, const void *after_id, _
 
 INLINE bool turn_ip_around(struct __sk_buff *skb, struct headers *it) {
     if (it->is_v6) {
-        __builtin_memcpy(&it->v6.saddr, &it->destination, sizeof it->destination);
-        __builtin_memcpy(&it->v6.daddr, &it->source, sizeof it->source);
-        // The version, with no traffic class or flow label.
-        *(__be32 *)&it->v6 = be32(6 << 28);
-        it->v6.payload_len = it->udp.len;
-        it->v6.hop_limit = HOP_LIMIT;
-        return !skb_store_bytes(skb, ETH_HLEN, &it->v6, sizeof it->v6, BPF_F_RECOMPUTE_CSUM);
+        __builtin_memcpy(&it->ip.v6.saddr, &it->destination, sizeof it->destination);
+        __builtin_memcpy(&it->ip.v6.daddr, &it->source, sizeof it->source);
+        // The version and our flow label, with no traffic class.
+        *(__be32 *)&it->ip.v6 = be32(6 << 28 | FLOW_LABEL_PREFIX | SOLE_REPLY);
+        it->ip.v6.payload_len = it->udp.len;
+        it->ip.v6.hop_limit = HOP_LIMIT;
+        return !skb_store_bytes(skb, ETH_HLEN, &it->ip.v6, sizeof it->ip.v6, BPF_F_RECOMPUTE_CSUM);
     }
-    it->v4.saddr = it->destination.words[3];
-    it->v4.daddr = it->source.words[3];
-    it->v4.tos = 0;
-    it->v4.tot_len = be16(sizeof it->v4 + be16(it->udp.len));
-    it->v4.ttl = HOP_LIMIT;
-    it->v4.check = 0;
-    it->v4.check = ~sum(&it->v4, sizeof it->v4, 0);
-    return !skb_store_bytes(skb, ETH_HLEN, &it->v4, sizeof it->v4, BPF_F_RECOMPUTE_CSUM);
+    it->ip.v4.saddr = it->destination.words[3];
+    it->ip.v4.daddr = it->source.words[3];
+    it->ip.v4.tos = 0;
+    it->ip.v4.id = be16(SOLE_REPLY);
+    it->ip.v4.frag_off = be16(DONT_FRAGMENT);
+    it->ip.v4.tot_len = be16(sizeof it->ip.v4 + be16(it->udp.len));
+    it->ip.v4.ttl = HOP_LIMIT;
+    it->ip.v4.check = 0;
+    it->ip.v4.check = ~sum(&it->ip.v4, sizeof it->ip.v4, 0);
+    return !skb_store_bytes(skb, ETH_HLEN, &it->ip.v4, sizeof it->ip.v4, BPF_F_RECOMPUTE_CSUM);
 }
 
 INLINE bool turn_ethernet_around(struct __sk_buff *skb) {
@@ -167,7 +191,14 @@ INLINE bool turn_ethernet_around(struct __sk_buff *skb) {
 // The packet has the reply's length already. `reply` is padded with zeros to a multiple of four.
 INLINE bool write_reply(struct __sk_buff *skb, struct headers *it, const __u8 *reply, __u64 size) {
     it->udp = (struct udphdr){it->udp.dest, it->udp.source, be16(sizeof it->udp + size), 0xffff};
-    __u16 data_sum = sum(reply, (size + 3) & ~3, sum(&it->udp, sizeof it->udp, 0));
+    __u16 data_sum = sum(&it->udp, sizeof it->udp, 0);
+    __u64 padded = (size + 3) & ~3;
+#pragma unroll
+    for (__u64 start = 0; start < MAX_REPLY; start += SUM_CHUNK) {
+        __u64 length = padded > start ? padded - start : 0;
+        OPAQUE(length);
+        data_sum = length > SUM_CHUNK ? sum(reply + start, SUM_CHUNK, data_sum) : sum(reply + start, length, data_sum);
+    }
     __u32 check = it->udp_offset + __builtin_offsetof(struct udphdr, check);
     __u64 add = BPF_F_MARK_MANGLED_0 | BPF_F_MARK_ENFORCE;
     // In two steps, because the kernel skips the second if the packet's sum is left to a network card.

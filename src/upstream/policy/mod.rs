@@ -15,7 +15,6 @@ use std::time::Duration;
 
 pub(super) use health::DOWN_AFTER;
 pub use health::HealthState;
-pub use pace::Pace;
 pub(super) use query::{Query, Step};
 pub(super) use standing::{HasStanding, Standing};
 use tokio::time::Instant;

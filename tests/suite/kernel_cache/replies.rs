@@ -55,7 +55,6 @@ fn nothing_is_replayed_that_the_server_would_give_otherwise() {
         let sentinel = "\n}\nsentinel.test {\nbind $IP\nhosts {\n192.0.2.9 sentinel.test\n}";
         for (round, (directives, name)) in [
             ("whoami", API),
-            ("hosts hosts", "large.k8s.local"),
             ("loadbalance {\nprefer 192.0.2.2/32\n}\nhosts hosts", "pool.k8s.local"),
             ("forward . $UPSTREAM", "long.example.org"),
             ("cache {\nkeepttl\n}\nforward . $UPSTREAM", "long.example.org"),

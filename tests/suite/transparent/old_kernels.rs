@@ -16,10 +16,13 @@ use testbed::wait::wait_until;
 use super::fixture::*;
 
 fn without_tcx(serve: &mut Command) -> Process {
-    const LINK_CREATE: u64 = 28;
-    let is_link = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, LINK_CREATE);
-    let rules =
-        BTreeMap::from([(libc::SYS_bpf, vec![SeccompRule::new(vec![is_link.unwrap()]).unwrap()])]);
+    const PROGRAM_ATTACH: u64 = 8;
+    let is_attach =
+        SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, PROGRAM_ATTACH);
+    let rules = BTreeMap::from([(
+        libc::SYS_bpf,
+        vec![SeccompRule::new(vec![is_attach.unwrap()]).unwrap()],
+    )]);
     let (refusal, machine) =
         (SeccompAction::Errno(libc::EINVAL as u32), std::env::consts::ARCH.try_into());
     let filter =

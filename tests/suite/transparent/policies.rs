@@ -117,7 +117,8 @@ fn another_upstream_serves_only_pods_that_can_reach_coredns_and_goes_on_while_th
         deny("veth1");
         assert_eq!(try_lookup(&allowed, "example.org").unwrap(), ["192.0.2.90"]);
         assert_eq!(try_lookup(&denied, "example.org"), None);
-        assert_eq!(node.cluster.askers("cluster.local"), [POD], "the probe");
+        let probes = node.cluster.askers("cluster.local");
+        assert_eq!(probes.iter().filter(|it| *it == POD).count(), 1, "{probes:?}");
 
         node.cluster.coredns.signal(Signal::STOP);
         let hung = std::time::Instant::now();

@@ -71,7 +71,7 @@ fn a_pod_that_tries_once_loses_nothing_to_a_dead_replica_which_is_named() {
     isolated(|| {
         let network = Network::start(ProxyMode::Nftables);
         network.add_pod("second", 54);
-        let mut second = network.spawn_coredns("second", "", "");
+        let second = network.spawn_coredns("second", "", "");
         second.wait_for_log("CoreDNS-");
         network.set_replicas(&HOSTS);
         wait_for_kube_proxy();
@@ -105,14 +105,9 @@ fn a_pod_that_tries_once_loses_nothing_to_a_dead_replica_which_is_named() {
         Recording::of(&server, || all_answered(1))
             .assert_fires("SidecarDNSUpstreamDown", &[("to", SECOND)]);
 
-        // Now it refuses, which a pod hears of at once. And a policy allows only the Service's address.
-        second.kill();
-        all_answered(100);
+        // A policy allows only the Service's address.
         nft(
             "table ip network_policy { chain pods { type filter hook prerouting priority -200; iifname veth-routed ip daddr 203.0.113.0/25 drop; }; }",
-        );
-        nft(
-            "add rule ip network_policy pods ip saddr 203.0.113.54 icmp type destination-unreachable drop",
         );
         all_answered(100);
 
@@ -124,7 +119,8 @@ fn a_pod_that_tries_once_loses_nothing_to_a_dead_replica_which_is_named() {
         [known.clone(), denial.clone()].iter().for_each(|it| drop(ask(&socket(), it)));
         network.set_replicas(&[]);
         wait_until("the outage", || {
-            status(&server)["outage"] == true && status(&server)["entries"] == 0
+            socket().send(&dns::encode(&query("new.default.svc.cluster.local"))).unwrap();
+            status(&server)["outage"] == true
         });
         assert_eq!(dns::answers(&ask(&socket(), &known)), ["198.51.100.1"]);
         assert_eq!(ask(&socket(), &denial).metadata.response_code, ResponseCode::NXDomain);

@@ -1,0 +1,95 @@
+//! The server's side of the attaching process: starting it, hearing from it and ending it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, shutdown, socketpair};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tracing::warn;
+
+use super::Selection;
+use super::channel::{self, Message};
+use crate::pods::kernel::maps::{self, Maps};
+
+/// Each pod's filters take the kernel some milliseconds to remove.
+const STOP_LIMIT: Duration = Duration::from_secs(5);
+
+/// The program is in the kernel, and does nothing yet.
+pub struct Loaded {
+    pub(in crate::pods) attacher: Attacher,
+    pub(in crate::pods) maps: Maps,
+}
+
+pub struct Attacher {
+    process: Child,
+    channel: OwnedFd,
+}
+
+impl Loaded {
+    /// The new process gets its capabilities from ours, so this comes before we give any up.
+    pub fn new(selection: &Selection) -> Result<Self, String> {
+        let cannot_start =
+            |cause| format!("cannot start the process that attaches to pods: {cause}");
+        let mut attacher = Attacher::start(selection).map_err(cannot_start)?;
+        let maps = match channel::receive(&attacher.channel) {
+            Ok((Message::Loaded { mark }, maps)) => {
+                Maps::open(maps).inspect(|maps| maps.shared.mark.store(mark, Relaxed)).map_err(
+                    |error| format!("cannot use the program's maps: {}", maps::cause(&*error)),
+                )
+            }
+            Ok((Message::Failed { cause }, _)) => Err(cause),
+            Ok(_) => unreachable!("nothing else comes first"),
+            Err(cause) => Err(cannot_start(cause)),
+        };
+        if maps.is_err() {
+            let _ = shutdown(&attacher.channel, Shutdown::Both).map(|()| attacher.process.wait());
+        }
+        Ok(Self { maps: maps?, attacher })
+    }
+
+    /// Whether the maps can be used with the capabilities that are effective now.
+    pub fn is_usable(&self) -> bool {
+        self.maps.are_usable()
+    }
+}
+
+impl Attacher {
+    fn start(selection: &Selection) -> io::Result<Self> {
+        let (channel, theirs) =
+            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("sidecar-dns").args(selection.arguments()).stdin(theirs).stdout(Stdio::null());
+        Ok(Self { process: command.spawn()?, channel })
+    }
+
+    pub fn messages(&self) -> io::Result<Messages> {
+        rustix::io::ioctl_fionbio(&self.channel, true)?;
+        crate::sys::watch_for_input(self.channel.try_clone()?).map(Messages)
+    }
+
+    /// Waits until it has left the pods, since the end of our container would kill it.
+    pub async fn stop(mut self) {
+        let _ = shutdown(&self.channel, Shutdown::Write);
+        let ended = tokio::task::spawn_blocking(move || self.process.wait());
+        if tokio::time::timeout(STOP_LIMIT, ended).await.is_err() {
+            warn!(
+                "the process that attaches to pods has not ended; what it leaves in pods is inert"
+            );
+        }
+    }
+}
+
+pub struct Messages(AsyncFd<OwnedFd>);
+
+impl Messages {
+    /// With the packet socket that comes with [`Message::Attached`]. `None` once the process has ended.
+    pub async fn next(&self) -> Option<(Message, Option<OwnedFd>)> {
+        let received = self.0.async_io(Interest::READABLE, |socket| channel::receive(socket));
+        received.await.ok().map(|(message, mut sockets)| (message, sockets.pop()))
+    }
+}

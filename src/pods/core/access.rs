@@ -1,0 +1,131 @@
+//! Whether a pod can reach the cluster's DNS. Only then may it use a block that forwards elsewhere, or edits queries.
+//!
+//! A pod counts as able to once the cluster's DNS has replied to it. When it has had no reply lately, we ask in its name.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::event::Action;
+use super::origin::{Origin, Owner};
+use crate::pods::kernel::Time;
+use crate::pods::kernel::layout::PodSerial;
+
+/// After this, the next query starts a check.
+const RECHECK_ALLOWED: Duration = Duration::from_secs(5);
+const RECHECK_DENIED: Duration = Duration::from_secs(1);
+/// After this, the next query also waits for the check.
+const MAX_AGE: Duration = Duration::from_secs(30);
+/// Each from a port of its own, so that one dead replica does not look like a policy.
+const ATTEMPTS: u32 = 3;
+const ATTEMPT_WAIT: Duration = Duration::from_millis(60);
+/// A pod can make up addresses.
+const MAX_ADDRESSES: usize = 16;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Access {
+    Allowed,
+    Denied,
+    /// [`Action::AccessSettled`] will follow.
+    Checking,
+}
+
+#[derive(Clone, Copy)]
+struct Verdict {
+    is_allowed: bool,
+    time: Time,
+}
+
+struct Check {
+    origin: Origin,
+    started: Time,
+    attempts: u32,
+    was_allowed: bool,
+}
+
+#[derive(Default)]
+pub struct AccessChecks {
+    verdicts: HashMap<PodSerial, HashMap<IpAddr, Verdict>>,
+    checks: IndexMap<Owner, Check, RandomState>,
+}
+
+impl AccessChecks {
+    fn verdict(&self, owner: Owner) -> Option<Verdict> {
+        self.verdicts.get(&owner.pod)?.get(&owner.client).copied()
+    }
+
+    pub fn access(&self, owner: Owner, now: Time) -> Access {
+        let verdict = self.verdict(owner);
+        match verdict.filter(|it| now.since(it.time) < MAX_AGE) {
+            None if self.checks.contains_key(&owner) => Access::Checking,
+            _ if verdict.is_some_and(|it| it.is_allowed) => Access::Allowed,
+            _ => Access::Denied,
+        }
+    }
+
+    pub fn is_checking(&self) -> bool {
+        !self.checks.is_empty()
+    }
+
+    pub fn check_if_due(&mut self, origin: Origin, now: Time) {
+        let owner = origin.owner();
+        let is_fresh = self.verdict(owner).is_some_and(|Verdict { is_allowed, time }| {
+            now.since(time) < if is_allowed { RECHECK_ALLOWED } else { RECHECK_DENIED }
+        });
+        let running = || self.checks.keys().filter(|it| it.pod == owner.pod).count();
+        if !is_fresh && running() < MAX_ADDRESSES {
+            let was_allowed = self.verdict(owner).is_some_and(|it| it.is_allowed);
+            self.checks.entry(owner).or_insert(Check {
+                origin,
+                started: now,
+                attempts: 0,
+                was_allowed,
+            });
+        }
+    }
+
+    pub fn settle(&mut self, owner: Owner, is_allowed: bool, now: Time, out: &mut Vec<Action>) {
+        let all = self.verdicts.entry(owner.pod).or_default();
+        if all.len() >= MAX_ADDRESSES {
+            all.retain(|_, it| now.since(it.time) < MAX_AGE);
+        }
+        if all.len() < MAX_ADDRESSES || all.contains_key(&owner.client) {
+            all.insert(owner.client, Verdict { is_allowed, time: now });
+        }
+        if self.checks.swap_remove(&owner).is_some() {
+            out.push(Action::AccessSettled(owner));
+        }
+    }
+
+    pub fn forget(&mut self, pod: PodSerial) {
+        self.verdicts.remove(&pod);
+    }
+
+    /// Gives the pods to ask as. `last_served` is when the latest query that was answered left.
+    pub fn tick(&mut self, last_served: Time, now: Time, out: &mut Vec<Action>) -> Vec<Origin> {
+        let (mut askers, mut failed) = (Vec::new(), Vec::new());
+        for (&owner, check) in &mut self.checks {
+            if now < check.started + check.attempts * ATTEMPT_WAIT {
+                continue;
+            } else if check.attempts == ATTEMPTS {
+                failed.push((owner, check.started));
+                continue;
+            }
+            check.attempts += 1;
+            askers.push(check.origin);
+            // A pod loses its access only if someone else is answered, and there may be nobody else to ask.
+            if check.attempts == 2 && check.was_allowed {
+                out.push(Action::Probe(check.origin.server.address));
+            }
+        }
+        for (owner, started) in failed {
+            // An outage is no policy, so silence counts only if someone else was answered.
+            let was_allowed = self.verdict(owner).is_some_and(|it| it.is_allowed);
+            self.settle(owner, was_allowed && last_served < started, now, out);
+        }
+        askers
+    }
+}

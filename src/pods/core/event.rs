@@ -1,0 +1,166 @@
+//! What the core is told, and what it asks for in return.
+
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use super::cluster::ClusterDns;
+use super::entries::{Learned, Record};
+use super::origin::{Origin, Owner};
+use super::parents::{Parent, ParentReply};
+use crate::cache::Subjects;
+use crate::cluster::PolicyChange;
+use crate::pods::kernel::Change;
+use crate::pods::kernel::Time;
+use crate::pods::kernel::layout::{Flow, PodSerial};
+use crate::wire::{Query, StoredAnswer, Written};
+
+pub enum Event<'a> {
+    /// Time has passed. It comes at least every 50 ms while the server runs.
+    Tick(Tick),
+    /// The server is about to end, and takes no more queries.
+    Stopping,
+
+    PodAdded {
+        pod: PodSerial,
+        missed_replies: u32,
+    },
+    PodIdentified {
+        pod: PodSerial,
+        namespace: String,
+    },
+    PodRemoved(PodSerial),
+    /// The program's count of replies that reached the pod and were not reported.
+    RepliesMissed {
+        pod: PodSerial,
+        count: u32,
+    },
+
+    /// A pod's query has left for its server.
+    Passed {
+        origin: Origin,
+        query: &'a Query<'a>,
+    },
+    /// A query that was handed over is to leave after all.
+    SendOn {
+        origin: Origin,
+        query: &'a [u8],
+        reason: SendOn,
+    },
+    /// Our own reply to a query that was handed over.
+    OwnReply {
+        origin: Origin,
+        reply: Vec<u8>,
+        was_sent_on: bool,
+    },
+    Arrived(Arrived<'a>),
+    /// The program has answered this query from an expired entry.
+    GaveExpired {
+        origin: Origin,
+        query: &'a [u8],
+    },
+
+    /// What the Corefile says of a conclusive reply. Without an entry, it only outdates the one before.
+    Learned {
+        origin: Origin,
+        query: &'a Query<'a>,
+        entry: Option<Learned<'a>>,
+    },
+    /// The entry in this slot has had hits.
+    Used(u16),
+    /// Removes the entries in these slots that have ended, and those that `is_outdated` names.
+    Sweep {
+        slots: Range<usize>,
+        is_outdated: &'a dyn Fn(&Record) -> bool,
+    },
+
+    /// The Corefile has changed, so nothing that was learned under the old one holds.
+    Reloaded {
+        capacity: usize,
+        watches_policies: bool,
+    },
+    /// Our own data is in this generation now.
+    OwnDataChanged(u32),
+    ClusterChanged(ClusterDns),
+    PolicyChanged(PolicyChange),
+    /// Changes of Services may have been missed.
+    ServicesUnknown,
+
+    /// The cluster's DNS has given NOERROR or NXDOMAIN to the node's probe that left at this time.
+    ProbeAnswered {
+        sent: Time,
+    },
+    /// A block that forwards elsewhere needs to know whether this pod can reach the cluster's DNS.
+    CheckAccess(Origin),
+    /// The node cannot reach the cluster's DNS, and needs to know whether its pods can.
+    AskAsPods,
+
+    /// A pod has had NXDOMAIN for a name below these parents, which are in order from the top.
+    DeniedBelow(Vec<Parent>),
+    /// The program has denied a name below one of these parents.
+    ShortcutUsed(Vec<Parent>),
+    ParentAnswered(Parent, ParentReply),
+    /// Removes the denials that `is_outdated` names.
+    SweepParents(&'a dyn Fn(&Parent, Subjects) -> bool),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Tick {
+    /// All reports from before this time have been handled.
+    pub seen_until: Time,
+    /// The program's time of the last NOERROR or NXDOMAIN from the cluster's DNS to any pod.
+    pub answered: Time,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SendOn {
+    /// The Corefile has nothing to say of the name, so the reply may be kept.
+    NotOurs,
+    /// The Corefile would have answered otherwise, so the reply is for this once.
+    GivenUp,
+    /// The same, but our own reply may still come first.
+    Racing,
+}
+
+/// A reply on its way into a pod.
+pub struct Arrived<'a> {
+    pub flow: Flow,
+    pub time: Time,
+    pub missed_replies: u32,
+    /// If not, it is from a server like us.
+    pub is_from_network: bool,
+    /// Less than `size` of a first fragment, or of a frame that was too long to copy.
+    pub payload: &'a [u8],
+    pub size: usize,
+}
+
+pub enum Action {
+    Kernel(Change),
+    /// The slot is free once its remaining hits have been counted for this record.
+    Vacated(u16, Record),
+    Answered(Box<Answered>),
+    /// A query that left has had no reply for as long as a client waits.
+    Unanswered {
+        origin: Origin,
+        query: Box<[u8]>,
+    },
+    /// The node is to ask the cluster's DNS at this address.
+    Probe(SocketAddr),
+    /// The node is to ask the cluster's DNS at this address whether the parent exists.
+    AskParent(SocketAddr, Parent),
+    /// [`super::Core::access`] now has a verdict.
+    AccessSettled(Owner),
+}
+
+/// A pod has had the reply to a query that left.
+pub struct Answered {
+    pub origin: Origin,
+    pub query: Box<[u8]>,
+    /// A retry's may differ from the one that the pod asked.
+    pub server: SocketAddr,
+    pub time: Time,
+    pub written: Written,
+    /// Absent if the reply is malformed, or has come in fragments.
+    pub answer: Option<StoredAnswer>,
+    /// Present if the reply may be kept.
+    pub message: Option<Vec<u8>>,
+}

@@ -1,0 +1,137 @@
+//! The gates in pods' stubs, which keep a pod from getting a reply that it has not asked for.
+//!
+//! A reply gets through a gate only by taking the gate's ticket. The gate of a pod's query has one ticket, so the pod
+//! gets the first reply and no other. The gate of a query of ours has none.
+
+use std::time::Duration;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::event::Action;
+use super::origin::Origin;
+use super::quota::Quota;
+use crate::pods::kernel::layout::{FIRST_OWN_PORT, Flow, ID_SIZE, MAX_GATES, Signature};
+use crate::pods::kernel::{Change, Time};
+
+/// After this, conntrack has forgotten an unanswered query, so no reply can come back from the Service's address.
+const LIFE: Duration = Duration::from_secs(30);
+/// For a packet of ours to reach the stub before its gate ends.
+const MARGIN: Duration = Duration::from_secs(1);
+/// So that removing many does not hold up a query.
+const REMOVALS_PER_TICK: usize = 256;
+
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// A pod's query. `is_rescued` is set once the pod has been given a retry's answer.
+    Query { is_answered_by_us: bool, is_rescued: bool },
+    /// A copy of a pod's query, or with no `original`, a query that only looks for a sign of life.
+    Ours { sent: Origin, original: Option<Flow> },
+}
+
+struct Gate {
+    since: Time,
+    until: Time,
+    purpose: Box<Purpose>,
+}
+
+pub struct Gates {
+    all: IndexMap<Flow, Gate, RandomState>,
+    quota: Quota,
+}
+
+impl Default for Gates {
+    fn default() -> Self {
+        Self { all: IndexMap::default(), quota: Quota::new(MAX_GATES, MAX_GATES) }
+    }
+}
+
+impl Gates {
+    pub fn purpose(&mut self, flow: &Flow) -> Option<&mut Purpose> {
+        self.all.get_mut(flow).map(|gate| &mut *gate.purpose)
+    }
+
+    /// Whether every reply since `time` has met the gate, and one that we send now will too.
+    pub fn guards(&self, flow: &Flow, time: Time, now: Time) -> bool {
+        self.all.get(flow).is_some_and(|gate| gate.since <= time && now + MARGIN < gate.until)
+    }
+
+    /// We are about to answer a query that has left, so its gate must stay for the reply from the network.
+    pub fn keep_after_reply(&mut self, flow: &Flow, is_rescued: bool) {
+        if let Some(purpose) = self.purpose(flow) {
+            *purpose = Purpose::Query { is_answered_by_us: true, is_rescued };
+        }
+    }
+
+    /// Sees to it that a pod's query, which left at `sent`, gets one reply. Gives whether there was room.
+    pub fn guard_query(
+        &mut self,
+        flow: Flow,
+        sent: Time,
+        now: Time,
+        out: &mut Vec<Action>,
+    ) -> bool {
+        let until = now + LIFE;
+        let adds_ticket = match self.all.get_mut(&flow) {
+            // The stub has put a ticket there, or an earlier call has.
+            Some(gate) if sent < gate.until => {
+                gate.until = until;
+                false
+            }
+            _ => {
+                self.remove(&flow, out);
+                let purpose = Purpose::Query { is_answered_by_us: false, is_rescued: false };
+                if !self.insert(flow, purpose, now) {
+                    return false;
+                }
+                true
+            }
+        };
+        out.push(Action::Kernel(Change::AddGate { flow, until, adds_ticket }));
+        true
+    }
+
+    /// Sends a query in a pod's name, with a new ID, from the port in `sent`. Gives whether there was room.
+    pub fn send_ours(
+        &mut self,
+        sent: Origin,
+        query: &[u8],
+        original: Option<Flow>,
+        id: [u8; ID_SIZE],
+        out: &mut Vec<Action>,
+    ) -> bool {
+        debug_assert!(sent.client.address.port() >= FIRST_OWN_PORT);
+        let query = [&id, &query[ID_SIZE..]].concat();
+        let flow = sent.flow(&query);
+        let is_taken = self.all.contains_key(&flow);
+        if is_taken || !self.insert(flow, Purpose::Ours { sent, original }, sent.time) {
+            return false;
+        }
+        let until = sent.time + LIFE;
+        out.push(Action::Kernel(Change::AddGate { flow, until, adds_ticket: false }));
+        out.push(Action::Kernel(Change::Send(sent.query(Some(Signature::Retry), query))));
+        true
+    }
+
+    fn insert(&mut self, flow: Flow, purpose: Purpose, now: Time) -> bool {
+        let has_room = self.quota.take(flow.pod);
+        if has_room {
+            self.all.insert(flow, Gate { since: now, until: now + LIFE, purpose: purpose.into() });
+        }
+        has_room
+    }
+
+    pub fn remove(&mut self, flow: &Flow, out: &mut Vec<Action>) {
+        if self.all.swap_remove(flow).is_some() {
+            let is_pod_s_last = self.quota.give_back(flow.pod) == 0;
+            out.push(Action::Kernel(Change::RemoveGate { flow: *flow, is_pod_s_last }));
+        }
+    }
+
+    pub fn remove_ended(&mut self, now: Time, out: &mut Vec<Action>) {
+        let ended = self.all.iter().filter(|(_, gate)| gate.until <= now).map(|(flow, _)| *flow);
+        for flow in Vec::from_iter(ended.take(REMOVALS_PER_TICK)) {
+            self.remove(&flow, out);
+        }
+    }
+}

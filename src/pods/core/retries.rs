@@ -1,0 +1,133 @@
+//! Whether a query that seems lost may be sent again, and which way.
+//!
+//! The throttle is gRPC's. A retry costs a token, and one that rescues its query gets that back with a tenth more. So
+//! retries go on for as long as nine in ten are useful, as beside a dead replica, and stop under an overload.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+
+use super::bucket::Bucket;
+use super::cluster::ClusterDns;
+use super::origin::Origin;
+use super::pending::Pending;
+use crate::pods::kernel::Time;
+use crate::pods::kernel::layout::{FIRST_OWN_PORT, PodSerial};
+
+pub const MAX_RETRIES: u8 = 6;
+const POD_TOKENS: f32 = 12.0;
+const POD_BUCKET: Bucket = Bucket::full(POD_TOKENS, Duration::from_secs(30));
+const NODE_BUCKET: Bucket = Bucket::full(60.0, Duration::from_secs(1));
+const REWARD: f32 = 0.1;
+/// A pod's first tokens need none of the node's, so that its neighbours cannot leave it without help.
+const OWN_TOKENS: f32 = 4.0;
+/// Outside names are often just slow, so they leave a pod's last tokens to names in the cluster's domain.
+const KEPT_FOR_CLUSTER: f32 = 4.0;
+/// Less than the life of a conntrack entry.
+const PATH_LIFE: Duration = Duration::from_secs(20);
+
+/// Behind a Service's address, the same port leads to the same replica.
+#[derive(Clone, Copy)]
+pub struct Path {
+    pub port: u16,
+    pub server: SocketAddr,
+}
+
+struct Pod {
+    bucket: Bucket,
+    /// The last one that led to a living replica, and when it did.
+    path: Option<(Path, Time)>,
+}
+
+pub struct Retries {
+    node: Bucket,
+    pods: HashMap<PodSerial, Pod>,
+    pub sent: u64,
+    pub rescued: u64,
+    /// When a pod was last given a retry's answer.
+    pub last_rescue: Option<Time>,
+}
+
+impl Default for Retries {
+    fn default() -> Self {
+        Self { node: NODE_BUCKET, pods: HashMap::default(), sent: 0, rescued: 0, last_rescue: None }
+    }
+}
+
+pub fn random_port(random: &mut StdRng) -> u16 {
+    random.random_range(FIRST_OWN_PORT..=u16::MAX)
+}
+
+impl Retries {
+    fn pod(&mut self, pod: PodSerial) -> &mut Pod {
+        self.pods.entry(pod).or_insert(Pod { bucket: POD_BUCKET, path: None })
+    }
+
+    pub fn remove_pod(&mut self, pod: PodSerial) {
+        self.pods.remove(&pod);
+    }
+
+    pub fn allows(&mut self, query: &Pending, now: Time) -> bool {
+        let left = self.pod(query.origin.pod).bucket.tokens(now) - 1.0;
+        left >= if query.is_in_cluster { 0.0 } else { KEPT_FOR_CLUSTER }
+            && (left >= POD_TOKENS - OWN_TOKENS || self.node.tokens(now) >= 1.0)
+    }
+
+    /// A retry goes to the address that the pod asked, so that the network chooses the replica. Only if the pod asked
+    /// a replica itself do we choose another.
+    pub fn path(
+        &mut self,
+        query: &Pending,
+        cluster: &ClusterDns,
+        random: &mut StdRng,
+        now: Time,
+    ) -> Path {
+        let asked = [query.origin.server.address];
+        let others = cluster.alternatives.get(&asked[0]).filter(|it| !it.is_empty());
+        let servers = others.map_or(&asked[..], Vec::as_slice);
+        let known = &mut self.pod(query.origin.pod).path;
+        // It has not worked since this query's last retry, which may have gone by it.
+        let is_repeat = query.retries_left < MAX_RETRIES;
+        known.take_if(|(_, worked)| {
+            now.since(*worked) > PATH_LIFE || is_repeat && *worked <= query.last_sent
+        });
+        match *known {
+            Some((path, _)) if servers.contains(&path.server) => path,
+            _ => Path { port: random_port(random), server: *servers.choose(random).expect("one") },
+        }
+    }
+
+    pub fn note_sent(&mut self, pod: PodSerial, now: Time) {
+        self.sent += 1;
+        self.add(pod, -1.0, now);
+    }
+
+    pub fn note_answer(&mut self, retry: &Origin, now: Time) {
+        let path = Path { port: retry.client.address.port(), server: retry.server.address };
+        self.pod(retry.pod).path = Some((path, now));
+    }
+
+    pub fn note_rescue(&mut self, pod: PodSerial, now: Time) {
+        (self.rescued, self.last_rescue) = (self.rescued + 1, Some(now));
+        self.add(pod, 1.0 + REWARD, now);
+    }
+
+    /// The query that a retry rescued has been answered after all.
+    pub fn note_needless(&mut self, pod: PodSerial, now: Time) {
+        self.add(pod, -1.0 - REWARD, now);
+    }
+
+    /// The replica that a port led to may be gone.
+    pub fn forget_paths(&mut self) {
+        self.pods.values_mut().for_each(|pod| pod.path = None);
+    }
+
+    fn add(&mut self, pod: PodSerial, tokens: f32, now: Time) {
+        self.node.add(tokens, now);
+        self.pod(pod).bucket.add(tokens, now);
+    }
+}

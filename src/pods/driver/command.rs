@@ -1,0 +1,62 @@
+//! What the rest of the process tells the driver.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+
+use tokio::sync::oneshot;
+
+use super::sweeps::Job;
+use super::waiting::Waiting;
+use crate::chain::Reply;
+use crate::cluster::PolicyChange;
+use crate::pods::attach::Message;
+use crate::pods::core::Parent;
+use crate::pods::kernel::Time;
+use crate::pods::routing::{Addresses, Views};
+use crate::wire::StoredAnswer;
+
+pub enum Command {
+    /// Without views, only the addresses have changed.
+    Route {
+        views: Option<Arc<Views>>,
+        addresses: Addresses,
+    },
+    FromAttacher(Message, Option<OwnedFd>),
+    PolicyChanged(PolicyChange),
+    /// Changes of Services may have been missed.
+    ServicesUnknown,
+    /// A pass over all entries, once the reports up to now have been handled.
+    Sweep(Job),
+    /// Is answered once the reports up to now have been handled.
+    CatchUp(SyncSender<()>),
+    /// Is answered with whether any pod has shown how to ask in its name.
+    AskAsPods(oneshot::Sender<bool>),
+    /// Ends the heartbeat. Is answered once every query that was handed over has been taken up.
+    StopTaking(oneshot::Sender<()>),
+    /// Is answered when the driver has ended.
+    End(oneshot::Sender<()>),
+
+    /// Our upstreams have had this query for too long.
+    Slow(Waiting),
+    Resolved {
+        waiting: Waiting,
+        reply: Reply,
+        was_sent_on: bool,
+    },
+    ProbeAnswered {
+        sent: Time,
+    },
+    ParentAnswered {
+        parent: Parent,
+        asked: ParentQuery,
+        answer: Option<StoredAnswer>,
+    },
+}
+
+/// How things stood when the node asked for a parent.
+#[derive(Clone, Copy)]
+pub struct ParentQuery {
+    pub sent: Time,
+    pub generation: u32,
+}

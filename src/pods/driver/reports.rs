@@ -1,0 +1,81 @@
+//! Turns the program's reports into the core's events.
+
+use super::{Driver, observe};
+use crate::pods::core::{Arrived, Event, Origin};
+use crate::pods::kernel::frame::Datagram;
+use crate::pods::kernel::layout::{Flow, ID_SIZE, Report, ReportKind};
+use crate::pods::routing::View;
+use crate::wire::{HEADER_SIZE, Lookup, Query};
+
+impl Driver {
+    pub(super) fn handle_report(&mut self, report: &Report, frame: &[u8]) {
+        let Some(datagram) = Datagram::parse(frame) else { return };
+        let Datagram { from, to, payload, size, .. } = datagram;
+        let view = self.views.get(report.view).cloned();
+        let is_intercepted = view.as_ref().is_some_and(|it| it.is_intercepted);
+        let origin = |client, server| Origin::new(report, is_intercepted, client, server);
+        self.figures.has_seen_query = true;
+        match (report.kind, view) {
+            (ReportKind::HandedOver, view) => self.serve(view, origin(from, to), payload),
+            (ReportKind::Passed, Some(view)) => {
+                if let Some(query) = Query::parse(payload) {
+                    observe::passed(&view, &origin(from, to), &query);
+                    self.on(Event::Passed { origin: origin(from, to), query: &query });
+                }
+            }
+            // The pod's kernel drops one with a wrong checksum.
+            (ReportKind::Arrived, _) if !datagram.is_whole() || datagram.has_right_checksum() => {
+                self.on(Event::Arrived(Arrived {
+                    flow: Flow::new(report.pod, to.address, from.address, payload),
+                    time: report.time,
+                    missed_replies: report.missed_replies,
+                    is_from_network: report.is_from_network,
+                    payload,
+                    size,
+                }));
+            }
+            (ReportKind::Replayed, _) => _ = self.note_replay(report, origin(to, from), payload),
+            (ReportKind::Denied, Some(view)) => {
+                _ = self.note_denial(&view, report, origin(to, from), payload)
+            }
+            _ => {}
+        }
+    }
+
+    fn note_replay(&mut self, report: &Report, origin: Origin, reply: &[u8]) -> Option<()> {
+        self.figures.replays += 1;
+        // The slot may have gone to another entry meanwhile.
+        let record =
+            self.core.entries().get(report.slot).filter(|it| it.owner == origin.owner())?;
+        let question = Query::parse(&record.query)?.question_bytes();
+        let spelled = reply.get(HEADER_SIZE..HEADER_SIZE + question.len())?;
+        spelled.eq_ignore_ascii_case(question).then_some(())?;
+        let mut query = record.query.to_vec();
+        query[..ID_SIZE].copy_from_slice(&reply[..ID_SIZE]);
+        query[HEADER_SIZE..][..spelled.len()].copy_from_slice(spelled);
+        observe::replayed(&self.views, record, report, &origin, &query, reply);
+        self.on(Event::Used(report.slot));
+        if report.is_stale {
+            self.on(Event::GaveExpired { origin, query: &query });
+        }
+        Some(())
+    }
+
+    fn note_denial(
+        &mut self,
+        view: &View,
+        report: &Report,
+        origin: Origin,
+        reply: &[u8],
+    ) -> Option<()> {
+        let packet = observe::query_of_denial(reply)?;
+        let query = Query::parse(&packet)?;
+        let plan = view.plan_for(&Lookup::of(&query))?;
+        observe::denied(plan, report, &origin, &query, reply);
+        if report.is_stale {
+            self.on(Event::GaveExpired { origin, query: &packet });
+        }
+        self.on(Event::ShortcutUsed(plan.parents(origin.view.id, query.name())));
+        Some(())
+    }
+}

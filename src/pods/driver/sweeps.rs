@@ -1,0 +1,181 @@
+//! Passes over all entries. A pass goes in short steps between reports, so that no query waits for one.
+//!
+//! Each pass counts the kernel's hits, removes what has ended, and publishes a snapshot.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use foldhash::HashSet;
+
+use super::{Driver, observe};
+use crate::cache::Subject;
+use crate::pods::core::{Event, Freshness, Owner, Record};
+use crate::pods::kernel::Time;
+use crate::traffic;
+use crate::wire::{Name, Query, Rcode, RecordType};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// To remove this many takes under a millisecond.
+const STEP: usize = 256;
+
+/// What a pass is to do beyond the usual.
+pub enum Job {
+    /// Is answered once the snapshot is new.
+    Refresh(SyncSender<()>),
+    /// Removes the entries of `zone` and all below it. Is answered with how many were live.
+    Flush { zone: Name, removed: usize, reply: SyncSender<usize> },
+    /// Removes the entries that are about these Services.
+    Changed(HashSet<Subject>),
+    /// Is answered with the live entries for one question.
+    Find {
+        name: Name,
+        record_type: RecordType,
+        found: Vec<HeldEntry>,
+        reply: SyncSender<Vec<HeldEntry>>,
+    },
+}
+
+pub struct HeldEntry {
+    pub owner: Owner,
+    pub rcode: Rcode,
+    /// Each record's type and data, sorted.
+    pub records: Vec<String>,
+}
+
+impl Job {
+    fn removes(&self, record: &Record) -> bool {
+        match self {
+            Self::Flush { zone, .. } => {
+                Query::parse(&record.query).is_some_and(|it| it.name().is_within(zone.view()))
+            }
+            Self::Changed(subjects) => record.subjects.meet(subjects),
+            Self::Refresh(_) | Self::Find { .. } => false,
+        }
+    }
+
+    /// Whoever asked may have given up.
+    fn finish(self) {
+        match self {
+            Self::Refresh(reply) => _ = reply.try_send(()),
+            Self::Flush { removed, reply, .. } => _ = reply.try_send(removed),
+            Self::Find { found, reply, .. } => _ = reply.try_send(found),
+            Self::Changed(_) => {}
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Sweeps {
+    pass: Option<Pass>,
+    last_start: Time,
+    /// For the next pass, each with the time at which it came.
+    queued: Vec<(Time, Job)>,
+}
+
+struct Pass {
+    jobs: Vec<Job>,
+    next_slot: usize,
+    live: usize,
+}
+
+impl Driver {
+    pub(super) fn start_job(&mut self, job: Job) {
+        match &job {
+            Job::Changed(subjects) => self.on(Event::SweepParents(&|_, it| it.meet(subjects))),
+            Job::Flush { zone, .. } => {
+                self.on(Event::SweepParents(&|parent, _| {
+                    let (parent, zone) = (parent.name.view(), zone.view());
+                    parent.is_within(zone) || zone.is_within(parent)
+                }));
+            }
+            Job::Refresh(_) | Job::Find { .. } => {}
+        }
+        self.sweeps.queued.push((Time::now(), job));
+    }
+
+    /// Takes one step, and gives whether there is more to do.
+    pub(super) fn sweep(&mut self) -> bool {
+        let Some(mut pass) = self.sweeps.pass.take().or_else(|| self.start_pass()) else {
+            return !self.sweeps.queued.is_empty();
+        };
+        let (now, count) = (Time::now(), self.core.entries().slot_count());
+        let slots = pass.next_slot..count.min(pass.next_slot + STEP);
+        for slot in slots.clone().map(|it| it as u16) {
+            if self.count_hits(slot, None) {
+                self.on(Event::Used(slot));
+            }
+            self.visit(slot, &mut pass, now);
+        }
+        pass.next_slot = slots.end;
+        let is_outdated = &|record: &Record| pass.jobs.iter().any(|job| job.removes(record));
+        self.on(Event::Sweep { slots, is_outdated });
+        if pass.next_slot < count {
+            self.sweeps.pass = Some(pass);
+            return true;
+        }
+        self.figures.live_entries = pass.live;
+        self.publish();
+        pass.jobs.into_iter().for_each(Job::finish);
+        !self.sweeps.queued.is_empty()
+    }
+
+    fn start_pass(&mut self) -> Option<Pass> {
+        let (sweeps, now) = (&mut self.sweeps, Time::now());
+        let due = sweeps.queued.extract_if(.., |(time, _)| *time <= self.seen_until);
+        let jobs: Vec<_> = due.map(|(_, job)| job).collect();
+        if jobs.is_empty() && now.since(sweeps.last_start) < INTERVAL {
+            return None;
+        }
+        sweeps.last_start = now;
+        self.on(Event::OwnDataChanged(self.kernel.shared().generation.load(Relaxed)));
+        Some(Pass { jobs, next_slot: 0, live: 0 })
+    }
+
+    fn visit(&self, slot: u16, pass: &mut Pass, now: Time) {
+        let entries = self.core.entries();
+        let Some(record) =
+            entries.get(slot).filter(|it| entries.freshness(it, now) == Freshness::Live)
+        else {
+            return;
+        };
+        let mut is_removed = false;
+        for job in &mut pass.jobs {
+            let removes = job.removes(record);
+            is_removed |= removes;
+            match job {
+                Job::Flush { removed, .. } => *removed += usize::from(removes),
+                Job::Find { name, record_type, found, .. } => {
+                    let is_asked =
+                        |it: &Query<'_>| it.name() == name.view() && it.record_type == *record_type;
+                    let query = Query::parse(&record.query).filter(is_asked);
+                    found.extend(query.and_then(|query| self.describe(record, &query)));
+                }
+                Job::Refresh(_) | Job::Changed(_) => {}
+            }
+        }
+        pass.live += usize::from(!is_removed);
+    }
+
+    fn describe(&self, record: &Record, query: &Query<'_>) -> Option<HeldEntry> {
+        let answer = observe::parse(query, self.kernel.entry(&record.key(), record.size)?.reply())?;
+        let mut records = traffic::short_records(query.name(), answer.view());
+        records.sort();
+        Some(HeldEntry { owner: record.owner, rcode: answer.view().rcode, records })
+    }
+
+    /// Adds a slot's hits to the counters that they would have touched, and gives whether there were any. `removed` is
+    /// the record that the slot has just lost.
+    pub(super) fn count_hits(&mut self, slot: u16, removed: Option<&Record>) -> bool {
+        let hits = &self.kernel.shared().hits[usize::from(slot)];
+        if hits.load(Relaxed) == 0 {
+            return false;
+        }
+        let times = hits.swap(0, Relaxed).into();
+        self.figures.replays += times;
+        if let Some(record) = removed.or_else(|| self.core.entries().get(slot)) {
+            observe::replayed_in_bulk(&self.views, record, times);
+        }
+        true
+    }
+}
