@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 pub use settings::{CacheSettings, Prefetch, Refresh, ServeStale, StoreSettings};
 pub use store::{Found, Store};
 
-use crate::wire::{Answer, Flags, Lookup, NameRef, Question, Rcode, StoredAnswer, Ttl};
+use crate::wire::{Answer, Flags, Lookup, NameRef, Question, Rcode, RecordType, StoredAnswer, Ttl};
 
 /// How long after a failed refresh clients get the stale answer without waiting (RFC 8767 section 5).
 const FAILURE_MEMORY: Duration = Duration::from_secs(30);
@@ -186,7 +186,7 @@ impl Cache {
         if self.lookup_question(question, now).is_some_and(|hit| self.prefers(&hit, view)) {
             return None;
         }
-        let lifetime = self.lifetime(question, view, now);
+        let lifetime = self.lifetime(question, view, Kind::Denial, now);
         if let Some(Lifetime { kind, ttl, subjects }) = lifetime {
             let mut entry = Entry::new(question.clone(), answer.clone(), ttl, now);
             (entry.subjects, entry.from) = (subjects, from);
@@ -201,12 +201,23 @@ impl Cache {
         lifetime.map(|it| it.ttl)
     }
 
-    fn lifetime(&self, question: &Question, answer: Answer<'_>, now: Instant) -> Option<Lifetime> {
+    /// `denial_limit` is the kind whose longest TTL bounds a denial.
+    fn lifetime(
+        &self,
+        question: &Question,
+        answer: Answer<'_>,
+        denial_limit: Kind,
+        now: Instant,
+    ) -> Option<Lifetime> {
         let freshness = self.freshness.get();
         let watched_denial = freshness.and_then(|it| it.watched_denial(question, answer));
         let bounded = |kind, ttl: u32| {
             // A denial's limit is short so that new names appear soon, which the watch sees to.
-            let ceiling = if watched_denial.is_some() { Kind::Success } else { kind };
+            let ceiling = if watched_denial.is_some() || kind == Kind::Success {
+                Kind::Success
+            } else {
+                denial_limit
+            };
             (kind, ttl.max(self.limits(kind).min_ttl).min(self.limits(ceiling).max_ttl))
         };
         let (kind, ttl) = match answer.rcode {
@@ -229,7 +240,11 @@ impl Cache {
 
     /// How a pod may be given this answer again. Unlike an entry's life, that is never longer than the TTL.
     pub fn lifetime_of_copy(&self, question: &Question, answer: Answer<'_>) -> Option<Lifetime> {
-        let own = self.lifetime(question, answer, Instant::now())?;
+        // Every lookup of a name that has only IPv4 addresses gets this denial. It hides no new name, so it may last as
+        // long as those addresses do.
+        let lacks_ipv6 = answer.rcode == Rcode::NOERROR && question.record_type == RecordType::AAAA;
+        let denial_limit = if lacks_ipv6 { Kind::Success } else { Kind::Denial };
+        let own = self.lifetime(question, answer, denial_limit, Instant::now())?;
         let ttl = if own.kind == Kind::Denial { denial_ttl(answer) } else { answer.least_ttl() }?;
         self.settings
             .zones

@@ -297,3 +297,20 @@ fn a_new_service_ends_the_denials_that_may_lead_to_it() {
         assert_eq!(cache.lookup_question(&reply.question, now).is_none(), ends, "{name}");
     }
 }
+
+#[test]
+fn a_pod_keeps_an_empty_aaaa_answer_as_long_as_an_address_and_other_denials_briefly() {
+    use crate::wire::RecordType as Type;
+    let cache = cache("success 100 20\ndenial 100 4 1");
+    for (code, record_type, ttl) in [
+        (ResponseCode::NoError, Type::AAAA, 20),
+        (ResponseCode::NoError, Type::A, 4),
+        (ResponseCode::NXDomain, Type::AAAA, 4),
+    ] {
+        let reply = Reply::new("www.example.com", code).soa(30, 30);
+        let answer = parse_reply(&reply.message.to_vec().unwrap(), &reply.question, false).unwrap();
+        let question = Question::probe(reply.question.name, record_type, true);
+        assert_eq!(cache.lifetime_of_copy(&question, answer.view()).unwrap().ttl, ttl, "{code}");
+        assert_eq!(cache.insert(&question, &answer, None, Instant::now()), Some(4), "{code}");
+    }
+}
