@@ -111,8 +111,8 @@ mod tests {
     use serde_json::{Value, json};
     use testbed::scratch::Scratch;
 
-    use super::channel::{self, Message};
     use super::*;
+    use crate::pods::attach::channel::{self, Message};
 
     fn result(name: &str, mut rest: Value) -> String {
         rest["cniArgs"] = json!([["K8S_POD_NAMESPACE", "shop"], ["K8S_POD_NAME", name]]);
