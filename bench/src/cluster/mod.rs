@@ -63,10 +63,20 @@ impl Cluster {
         cluster.add_slice("kube-system", "kube-dns", &[]);
         cluster.set_replicas(1);
         for cache in [Cache::Ours, Cache::OursWithoutShortcut] {
-            let data = json!({ "data": { "Corefile": coredns::corefile(&cluster, cache) } });
-            cluster.create("kube-system", "configmaps", coredns::config_map(cache), data);
+            cluster.add_corefile(coredns::config_map(cache), &coredns::corefile(&cluster, cache));
         }
         cluster
+    }
+
+    /// It is dated long ago, since `search_shortcut` stays off for minutes after an edit.
+    fn add_corefile(&self, name: &str, corefile: &str) {
+        let data = json!({ "data": { "Corefile": corefile } });
+        let mut made = self.create("kube-system", "configmaps", name, data);
+        let writer = &mut made["metadata"]["managedFields"][0];
+        writer["time"] = "2020-01-01T00:00:00Z".into();
+        // The API server ignores a change of the time alone.
+        writer["manager"] = "kubeadm".into();
+        self.api.call("PUT", &format!("/api/v1/namespaces/kube-system/configmaps/{name}"), &made);
     }
 
     /// For the nodes that start from now on.

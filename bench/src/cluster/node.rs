@@ -5,6 +5,8 @@ use std::net::Ipv4Addr;
 use std::os::unix::fs::symlink;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use testbed::node::pod::Pod;
@@ -53,6 +55,22 @@ impl Node {
             (replicas, ours, (cache == Cache::NodeLocal).then(|| caches::start_node_local(&files)))
         });
         Self { cache, replicas, ours, _node_local, host, next_pod: 1.into(), namespace, files }
+    }
+
+    /// A new server turns `search_shortcut` on only after 30 s, so start several nodes before waiting.
+    pub fn wait_for_shortcut(&self) {
+        let Some(server) = &self.ours else { return };
+        let start = Instant::now();
+        loop {
+            let state = server.json(&["status"])["search_shortcut"].take();
+            let line = state["cause"]["text"].as_str().unwrap_or_default();
+            match self.cache {
+                Cache::OursWithoutShortcut if line.contains("rewrite") => return,
+                Cache::Ours if state["on"] == true => return,
+                _ => assert!(start.elapsed() < 3 * PATIENCE, "{}: {state}", self.cache.name()),
+            }
+            sleep(Duration::from_secs(1));
+        }
     }
 
     /// Returns as a network plugin does: our server may not have seen the pod yet.

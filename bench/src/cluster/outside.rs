@@ -1,6 +1,7 @@
 //! The resolver beyond the nodes. A name's first label says what answer it gets.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::io::{self, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::mpsc;
 use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
@@ -52,9 +53,11 @@ impl Shape {
     }
 }
 
-/// It answers over UDP for as long as this process lives.
+/// It answers for as long as this process lives.
 pub fn start_resolver() {
     add_address(&RESOLVER.to_string());
+    let listener = TcpListener::bind((RESOLVER, 53)).expect("bind the resolver");
+    spawn(move || listener.incoming().flatten().for_each(|it| _ = spawn(|| serve_connection(it))));
     let socket = UdpSocket::bind((RESOLVER, 53)).expect("bind the resolver");
     crate::load::enlarge_queue(&socket);
     let (delay, delayed) = mpsc::channel::<(Instant, Vec<u8>, SocketAddr)>();
@@ -77,6 +80,17 @@ pub fn start_resolver() {
             }
         }
     });
+}
+
+fn serve_connection(mut stream: TcpStream) -> io::Result<()> {
+    loop {
+        let query = Message::from_vec(&dns::read_frame(&mut stream)?).map_err(io::Error::other)?;
+        let (shape, reply) = resolve(query);
+        if shape == Some(Shape::Slow) {
+            sleep(SLOW_REPLY);
+        }
+        stream.write_all(&dns::frame(&reply))?;
+    }
 }
 
 fn resolve(query: Message) -> (Option<Shape>, Vec<u8>) {

@@ -33,6 +33,7 @@ pub fn run_at_limits(cluster: &Cluster, pods: usize) -> Findings {
     let node = Node::start(cluster, Cache::Ours);
     configure(&node);
     let namespaces = node.add_pods(vec!["default"; pods]);
+    node.wait_for_shortcut();
     let open = || dns::udp_socket((KUBE_DNS, 53).into(), TIMEOUT).expect("open a socket");
     let sockets = || Vec::from_iter(namespaces.iter().map(|pod| pod.inside.run(open)));
     let server = node.server();

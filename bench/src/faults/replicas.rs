@@ -33,7 +33,8 @@ pub fn hung_replica(cluster: &mut Cluster, seconds: u32) -> Findings {
     cluster.set_replicas(2);
     let queries = client::arrivals(CAPACITY, seconds, [Target::Cluster, OUTSIDE]);
     let caches = [Cache::None, Cache::Ours];
-    let outcomes = side_by_side(cluster, caches, Fault::HungReplica, &queries);
+    let outcomes =
+        side_by_side(caches.map(|it| Node::start(cluster, it)), Fault::HungReplica, &queries);
     cluster.set_replicas(1);
 
     let figures = outcomes.map(|Outcome { waits, .. }| {
@@ -70,18 +71,20 @@ pub fn load(cluster: &Cluster, seconds: u32) -> Findings {
     ];
     let mut table = Table::new(&["CoreDNS"], &columns);
     let (mut most_queries, mut worst_tail, mut noise) = (0_f64, 0_f64, 0_f64);
-    for (title, fault, percent, other_half) in [
+    let cases = [
         ("At 90%", Fault::LimitedCapacity, 90, OUTSIDE),
         ("At 130%", Fault::LimitedCapacity, 130, OUTSIDE),
         ("Half the names slow", Fault::None, 90, SLOW),
         ("At 90%, half the names slow", Fault::LimitedCapacity, 90, SLOW),
         ("At 130%, half the names slow", Fault::LimitedCapacity, 130, SLOW),
-    ] {
+    ];
+    let nodes =
+        cases.map(|_| [Cache::None, Cache::None, Cache::Ours].map(|it| Node::start(cluster, it)));
+    for ((title, fault, percent, other_half), nodes) in cases.into_iter().zip(nodes) {
         eprintln!("{title}");
         let rate = CAPACITY * percent / 100;
         let queries = client::arrivals(rate, seconds, [Target::Cluster, other_half]);
-        let outcomes =
-            side_by_side(cluster, [Cache::None, Cache::None, Cache::Ours], fault, &queries);
+        let outcomes = side_by_side(nodes, fault, &queries);
         let [plain_queries, _, our_queries] = outcomes.each_ref().map(|it| it.queries_at_coredns);
         let [plain_share, _, our_share] = outcomes.each_ref().map(|it| answered_percent(&it.waits));
         let [plain, twin, ours] =
@@ -108,14 +111,9 @@ fn answered_percent(waits: &[Option<Duration>]) -> f64 {
     100.0 * waits.iter().flatten().count() as f64 / waits.len() as f64
 }
 
-/// The nodes are new, so our server starts with its whole budget for retries.
-fn side_by_side<const N: usize>(
-    cluster: &Cluster,
-    caches: [Cache; N],
-    fault: Fault,
-    queries: &[Query],
-) -> [Outcome; N] {
-    let nodes = caches.map(|cache| Node::start(cluster, cache));
+/// Each case has nodes of its own, so that our server starts with its whole budget for retries.
+fn side_by_side<const N: usize>(nodes: [Node; N], fault: Fault, queries: &[Query]) -> [Outcome; N] {
+    nodes.iter().for_each(Node::wait_for_shortcut);
     let namespaces = nodes.each_ref().map(|node| node.add_pods(["default"; PODS]));
     let start = Instant::now() + Duration::from_secs(1);
     scope(|scope| {

@@ -10,7 +10,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use client::{Library, Programs};
-use mix::{BASIC, Mix, Name, VARIED};
+use mix::{BASIC, Deployed, Name, VARIED};
 use play::Outcome;
 use testbed::process::find_program;
 
@@ -57,8 +57,8 @@ pub struct Options {
 
 /// It needs namespaces of its own.
 pub fn run(options: &Options, sidecar: &Path) -> Findings {
-    let has = |part| options.parts.contains(&part);
-    let programs = Programs::build(if has(Part::Varied) { &VARIED } else { &BASIC }.libraries);
+    let widest = if options.parts.contains(&Part::Varied) { &VARIED } else { &BASIC };
+    let programs = Programs::build(widest.libraries);
     let mut cluster = Cluster::start(sidecar);
     cluster.logs_queries = options.query_logs.is_some();
     let mut notes = format!(
@@ -70,55 +70,51 @@ pub fn run(options: &Options, sidecar: &Path) -> Findings {
         caches.retain(|it| *it != Cache::NodeLocal);
         notes += "NodeLocal DNSCache is left out, because `node-cache` is not on PATH.\n\n";
     }
-    let lab = Lab { options, cluster, programs };
-    let [basic, varied] = [&BASIC, &VARIED].map(|mix: &'static Mix| mix.deploy(&lab.cluster));
-    let with_shortcut_off = [&caches[..], &[Cache::OursWithoutShortcut]].concat();
+    let [basic, varied] = [&BASIC, &VARIED].map(|mix| mix.deploy(&cluster));
+    let nodes = Vec::from_iter(options.parts.iter().map(|&part| {
+        let shortcut_off = (part == Part::Small).then_some(&Cache::OursWithoutShortcut);
+        Vec::from_iter(caches.iter().chain(shortcut_off).map(|&it| Node::start(&cluster, it)))
+    }));
+    nodes.iter().flatten().for_each(Node::wait_for_shortcut);
 
-    let mut report = Report::default();
-    for (part, title, mix, pods, caches) in [
-        (Part::Small, "Basic, 15 pods", &basic, 15, &with_shortcut_off),
-        (Part::Large, "Basic, 60 pods", &basic, 60, &caches),
-        (Part::Varied, "Varied, 40 pods", &varied, 40, &caches),
-    ] {
-        if has(part) {
-            eprintln!("{title}");
-            report.add_mix(title, part != Part::Varied, &lab.play(title, mix, pods, caches));
-        }
+    let (lab, mut report) = (Lab { options, programs }, Report::default());
+    for (&part, nodes) in options.parts.iter().zip(nodes) {
+        let (title, mix, pods) = match part {
+            Part::Small => ("Basic, 15 pods", &basic, 15),
+            Part::Large => ("Basic, 60 pods", &basic, 60),
+            Part::Varied => ("Varied, 40 pods", &varied, 40),
+            Part::NewNames => {
+                report.add_new_names(&caches, &lab.new_names(&nodes));
+                continue;
+            }
+        };
+        report.add_mix(title, part != Part::Varied, &lab.play(title, mix, pods, &nodes));
     }
-    if has(Part::NewNames) {
-        eprintln!("New outside names");
-        report.add_new_names(&caches, &lab.new_names(&caches));
-    }
-    let Report { mixes, new_names, mut measures, wrong } = report;
+    let Report { mixes, new_names, mut measures, wrong, lag } = report;
     measures.push(Measure::new("Lookups that failed or gave other addresses", "0", wrong as f64));
+    measures.push(Measure::new(
+        "Longest lag behind the schedule, ms",
+        "<1,000",
+        lag.as_secs_f64() * 1e3,
+    ));
     Findings { tables: format!("{notes}{mixes}{new_names}"), measures }
 }
 
 struct Lab<'a> {
     options: &'a Options,
-    cluster: Cluster,
     programs: Programs,
 }
 
 impl Lab<'_> {
-    fn start(&self, caches: &[Cache]) -> Vec<Node> {
-        caches.iter().map(|&cache| Node::start(&self.cluster, cache)).collect()
-    }
-
-    fn play(
-        &self,
-        title: &str,
-        mix: &mix::Deployed,
-        pods: usize,
-        caches: &[Cache],
-    ) -> Vec<Outcome> {
+    fn play(&self, title: &str, mix: &Deployed, pods: usize, nodes: &[Node]) -> Vec<Outcome> {
+        eprintln!("{title}");
         let Options { warm_up, seconds, seed, .. } = *self.options;
         let counted = Duration::from_secs(warm_up)..Duration::from_secs(warm_up + seconds);
-        let (nodes, schedule) = (self.start(caches), mix.schedule(pods, counted.end, seed));
-        let outcomes = play::play(&nodes, &self.programs, &schedule, &counted);
+        let schedule = mix.schedule(pods, counted.end, seed);
+        let outcomes = play::play(nodes, &self.programs, &schedule, &counted);
         if let Some(folder) = &self.options.query_logs {
             fs::create_dir_all(folder).expect("make the folder for query logs");
-            for node in &nodes {
+            for node in nodes {
                 let path = folder.join(format!("{title}, {}.log", node.cache.name()));
                 fs::write(path, node.replicas[0].process.log()).expect("save a query log");
             }
@@ -127,8 +123,9 @@ impl Lab<'_> {
     }
 
     /// One pod on each node. They take turns, with a pause in which the CPU goes idle.
-    fn new_names(&self, caches: &[Cache]) -> Vec<Samples> {
-        let (nodes, namespace) = (self.start(caches), BASIC.namespace(0));
+    fn new_names(&self, nodes: &[Node]) -> Vec<Samples> {
+        eprintln!("New outside names");
+        let namespace = BASIC.namespace(0);
         let pods = Vec::from_iter(nodes.iter().flat_map(|node| node.add_pods([&*namespace])));
         let mut clients = Vec::from_iter(
             pods.iter().map(|pod| self.programs.start(Library::Glibc, &pod.inside, &namespace)),
@@ -139,7 +136,7 @@ impl Lab<'_> {
             for turn in (index..index + nodes.len()).map(|it| it % nodes.len()) {
                 sleep(Duration::from_millis(4));
                 let lookup = clients[turn].look_up(&name);
-                assert!(lookup.is_right, "a wrong lookup with {}", caches[turn].name());
+                assert!(lookup.is_right, "a wrong lookup with {}", nodes[turn].cache.name());
                 times[turn].push(lookup.time);
             }
         }
@@ -152,6 +149,7 @@ struct Report {
     new_names: Table,
     measures: Vec<Measure>,
     wrong: usize,
+    lag: Duration,
 }
 
 impl Default for Report {
@@ -164,6 +162,7 @@ impl Default for Report {
             new_names: Table::new(&["A new outside name"], &["p50", "p90"]),
             measures: Vec::new(),
             wrong: 0,
+            lag: Duration::ZERO,
         }
     }
 }
@@ -177,6 +176,7 @@ impl Report {
         for it in outcomes {
             self.mixes.add(&[title, it.cache.name()], figures(it));
             self.wrong += it.wrong;
+            self.lag = self.lag.max(it.lag);
         }
         let with = |cache| outcomes.iter().find(|it| it.cache == cache).map(figures);
         let (Some(ours), Some(theirs)) = (with(Cache::Ours), with(Cache::NodeLocal)) else {

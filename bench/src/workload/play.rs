@@ -20,10 +20,16 @@ pub struct Outcome {
     pub jobs: Samples,
     /// Lookups that failed or gave other addresses, in the whole run.
     pub wrong: usize,
+    /// The longest that a lookup began after its time. A node that falls behind has too low a count.
+    pub lag: Duration,
 }
 
-/// A lookup, and its time in the schedule.
-type Timed = (Duration, Lookup);
+struct Timed {
+    /// Its time in the schedule.
+    due: Duration,
+    lag: Duration,
+    lookup: Lookup,
+}
 
 pub fn play(
     nodes: &[Node],
@@ -78,7 +84,8 @@ impl Player<'_> {
                 queries_at_coredns: after - before,
                 steady: self.counted_times(&steady),
                 jobs: self.counted_times(&jobs),
-                wrong: steady.iter().chain(&jobs).filter(|(_, it)| !it.is_right).count(),
+                wrong: steady.iter().chain(&jobs).filter(|it| !it.lookup.is_right).count(),
+                lag: steady.iter().map(|it| it.lag).max().unwrap_or_default(),
             }
         })
     }
@@ -96,8 +103,9 @@ impl Player<'_> {
 
     fn follow(&self, script: &Script, client: &mut Client, from: Duration) -> Vec<Timed> {
         let lookups = script.lookups.iter().map(|(time, name)| {
-            self.sleep_until(from + *time);
-            (from + *time, client.look_up(name))
+            let due = from + *time;
+            self.sleep_until(due);
+            Timed { due, lag: (self.start + due).elapsed(), lookup: client.look_up(name) }
         });
         lookups.collect()
     }
@@ -107,7 +115,7 @@ impl Player<'_> {
     }
 
     fn counted_times(&self, lookups: &[Timed]) -> Samples {
-        let counted = lookups.iter().filter(|(time, _)| self.counted.contains(time));
-        counted.map(|(_, lookup)| lookup.time).collect()
+        let counted = lookups.iter().filter(|it| self.counted.contains(&it.due));
+        counted.map(|it| it.lookup.time).collect()
     }
 }
