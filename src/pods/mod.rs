@@ -12,6 +12,8 @@ mod inspect;
 mod kernel;
 mod routing;
 mod status;
+#[cfg(test)]
+mod tests;
 
 pub use attach::Loaded;
 pub use handle::{PodCache, Reach};

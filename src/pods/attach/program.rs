@@ -70,6 +70,13 @@ impl Program {
         Time(self.filter.gated_until_ns[pod.slot()].load(Relaxed)) > Time::now()
     }
 
+    /// As the end of the process does, but at once.
+    #[cfg(test)]
+    pub fn unload(mut self) {
+        let entrance = self.ebpf.map_mut("entrance").unwrap();
+        ProgramArray::try_from(entrance).unwrap().clear_index(&0).unwrap();
+    }
+
     pub fn stub(&self, pod: PodSerial) -> io::Result<OwnedFd> {
         let mut stub = self.stub.clone();
         for instruction in stub.iter_mut().filter(|it| it.imm == POD_PLACEHOLDER) {

@@ -220,7 +220,10 @@ impl Core {
             }
             Event::ShortcutUsed(parents) => self.parents.note_use(&parents, now),
             Event::ParentAnswered(parent, reply) => {
-                self.parents.note_reply(parent, reply, now, out)
+                if !matches!(reply, ParentReply::Failed) {
+                    self.outage.start_over(now, out);
+                }
+                self.parents.note_reply(parent, reply, now, out);
             }
             Event::SweepParents(is_outdated) => self.parents.remove_where(is_outdated, out),
         }
