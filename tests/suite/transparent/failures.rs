@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, kill_process, pidfd_getfd, pidfd_open};
 use testbed::dns;
 use testbed::namespace::isolated;
 use testbed::node::network::dns_address;
-use testbed::process::{Process, Signal};
+use testbed::process::{Process, Signal, run};
 use testbed::wait::wait_until;
 
 use super::fixture::*;
@@ -74,15 +74,15 @@ fn our_own_names_resolve_throughout_an_upgrade() {
     isolated(|| {
         let mut node = Node::start(DEFAULT);
         let mut successor = start_beside(&node, "second");
-        // Too large for an entry, so a server must answer each one.
-        let large = dns::with_edns(query("large.internal.demo.k8s.local"), 1232, false);
+        // Each reply has another subset of the addresses, so a server must make each one.
+        let large = query("large.internal.demo.k8s.local");
         let socket = node.client();
         node.server.process.signal(Signal::TERM);
         wait_until("the old server to end", || {
-            assert_eq!(ask(&socket, &large).answers.len(), 40);
+            assert_eq!(ask(&socket, &large).answers.len(), 29);
             node.server.process.exit_status().is_some()
         });
-        assert_eq!(ask(&socket, &large).answers.len(), 40);
+        assert_eq!(ask(&socket, &large).answers.len(), 29);
         successor.signal(Signal::TERM);
         assert!(successor.wait_for_exit().success());
         assert_eq!(try_lookup(&socket, API).unwrap(), [""; 0], "CoreDNS's answer");
@@ -111,8 +111,8 @@ fn a_server_that_is_stuck_is_handed_no_query_after_a_quarter_of_a_second() {
         let _frozen = freeze_threads(&node.server.process, "dns", usize::MAX);
         // They stop at their next system call, which is a heartbeat away at most.
         wait_until("the worker to stop", || {
-            // Too large for an entry, so only the worker can answer it.
-            let large = dns::with_edns(query("large.internal.demo.k8s.local"), 1232, false);
+            // An answer that is cut gets no entry, so only the worker can give it.
+            let large = query("large.internal.demo.k8s.local");
             let reply = node.cluster.pod.run(|| {
                 dns::try_udp(dns_address(V4), &dns::encode(&large), Duration::from_millis(100))
             });
@@ -171,6 +171,54 @@ fn only_a_process_that_reads_no_packet_is_privileged() {
         let protocols =
             Vec::from_iter(sockets.lines().skip(1).map(|it| it.split_whitespace().nth(3).unwrap()));
         assert_eq!(protocols, ["0000"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nft nsenter ss"]
+fn the_server_s_socket_in_a_pod_has_a_locked_filter_that_accepts_nothing() {
+    isolated(|| {
+        let node = Node::start(DEFAULT);
+        let listing =
+            run(node.cluster.pod.command("ss").args(["--packet", "--all", "--bpf", "--processes"]));
+        // One instruction, which returns zero.
+        assert!(listing.contains("bpf filter (1):  0x06 0 0 0,"), "{listing}");
+
+        let pid = node.server.process.pid();
+        let descriptor = listing.split_once(&format!("pid={pid},fd=")).expect(&listing).1;
+        let descriptor = descriptor.split(')').next().unwrap().parse().unwrap();
+        let server = pidfd_open(Pid::from_raw(pid as i32).unwrap(), PidfdFlags::empty()).unwrap();
+        let socket = pidfd_getfd(server, descriptor, PidfdGetfdFlags::empty()).unwrap();
+        let refusal = socket2::Socket::from(socket).detach_filter().unwrap_err();
+        assert_eq!(refusal.kind(), std::io::ErrorKind::PermissionDenied);
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
+fn queries_pass_at_once_if_the_service_that_forward_names_cannot_be_read() {
+    isolated(|| {
+        let cluster = Cluster::start();
+        let kubeconfig = cluster.file(
+            "kubeconfig",
+            r#"{ "current-context": "a", "contexts": [{ "name": "a", "context": { "cluster": "a", "user": "a" } }],
+                "clusters": [{ "name": "a", "cluster": { "server": "http://127.0.0.1:9" } }],
+                "users": [{ "name": "a", "user": {} }] }"#,
+        );
+        let blocks =
+            DEFAULT.replace(&format!("forward . {V4}"), "forward . service://kube-system/kube-dns");
+        let server =
+            start_server(&blocks, |serve| Process::spawn(serve.env("KUBECONFIG", kubeconfig)));
+        wait_for_interface(&server, "veth0");
+        // A query that the server has held and sent on has another hop limit.
+        let (socket, untouched) =
+            (client(&cluster.pod, V4), Counter::new("untouched", "ip ttl 33"));
+        socket.set_ttl(33).unwrap();
+        for name in [WEB, "me.test", UNCACHED] {
+            assert_eq!(ask(&socket, &query(name)).answers.len(), 1);
+        }
+        assert_eq!(untouched.packets(), 3);
+        assert_eq!(dns::answers(&ask(&socket, &query(API))), ["192.0.2.5"]);
     });
 }
 

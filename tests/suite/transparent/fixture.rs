@@ -2,18 +2,19 @@
 
 use std::net::UdpSocket;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 use testbed::dns::{self, Message};
 use testbed::node::network::{dns_address, ip, lookup};
 use testbed::node::pod::Pod;
-use testbed::process::{Process, command, run};
+use testbed::process::{Process, Signal, command, run};
 use testbed::sidecar::{Sidecar, Site};
 use testbed::steady::SteadyClient;
-use testbed::wait::wait_until;
+use testbed::wait::{PATIENCE, wait_for, wait_until};
 
-pub use crate::kernel_cache::fixture::{API, ask, client, query};
+pub use crate::kernel_cache::fixture::{API, ask, ask_kernel, client, exchange, query};
 
 pub const V4: &str = "198.51.100.10";
 pub const V6: &str = "2001:db8:5::a";
@@ -23,6 +24,10 @@ pub const COREDNS: &str = "203.0.113.53";
 /// Its TTL is zero, so each query for it passes.
 pub const UNCACHED: &str = "zero.cluster.local";
 pub const WEB: &str = "web.cluster.local";
+/// Its TTL is 3.
+pub const SHORT: &str = "short.cluster.local";
+/// Longer than it takes the server to declare an outage, which is 3.5 s at most.
+pub const OUTAGE_DELAY: Duration = Duration::from_secs(4);
 
 /// As the manifests have it: our own names in a block of their own, and the rest to the cluster's DNS.
 pub const DEFAULT: &str = "internal.demo.k8s.local {
@@ -48,8 +53,21 @@ short  3  A     192.0.2.82
 pool   30 A     192.0.2.1
 pool   30 A     192.0.2.2
 pool   30 A     192.0.2.3
-*.wild 30 A     192.0.2.83
+*.wild 600 A    192.0.2.83
+alias  30 CNAME a-load-balancer-with-a-name-as-long-as-a-cloud-would-give-it
 ";
+/// An alias with 8 addresses. CoreDNS does not compress a reply that fits, so with EDNS it is over 512 bytes.
+pub const ALIAS: &str = "alias.cluster.local";
+/// Has 70 addresses, which fit in one packet, but not in 512 bytes.
+pub const SEVENTY: &str = "seventy.cluster.local";
+
+fn zone() -> String {
+    let balancer = ZONE.split_whitespace().last().unwrap();
+    let records =
+        |name, count| (1..=count).map(move |host| format!("{name} 30 A 192.0.2.{host}\n"));
+    let others = String::from_iter(records(balancer, 8).chain(records("seventy", 70)));
+    format!("{ZONE}{balancer} 30 AAAA 2001:db8::8\n{others}")
+}
 
 const COREFILE: &str = r#". {
     log . "asked {name} {remote} {proto}"
@@ -65,8 +83,40 @@ const COREFILE: &str = r#". {
     template IN A other.internal.demo.k8s.local {
         answer "{{ .Name }} 30 IN A 192.0.2.84"
     }
+    template IN A example.com {
+        answer "{{ .Name }} 30 IN A 192.0.2.85"
+    }
+    template IN AAAA example.com {
+        authority "example.com. 30 IN SOA ns.example.com. admin.example.com. 1 60 60 60 30"
+    }
     file zone cluster.local
 }"#;
+
+/// Gives the pod that asks, and the one that the `kube-dns` address leads to.
+pub fn connect_pods() -> (Pod, Pod) {
+    let (pod, dns_pod) = (Pod::behind_veth("veth0", 2), Pod::behind_veth("vethdns", 53));
+    for setting in ["ipv4/ip_forward", "ipv6/conf/all/forwarding"] {
+        std::fs::write(format!("/proc/sys/net/{setting}"), "1").unwrap();
+    }
+    ip("address add 2001:db8:1::1 dev vethdns nodad");
+    // Or Go would take the pod to have no IPv6.
+    ip("-netns vethdns link set lo up");
+    ip("route add default dev vethdns");
+    ip("-6 route add default dev vethdns");
+    let rules =
+        format!("ip daddr {V4} dnat ip to {COREDNS}; ip6 daddr {V6} dnat ip6 to 2001:db8:1::53;");
+    nft(&format!(
+        "table inet proxy {{
+            chain prerouting {{ type nat hook prerouting priority -100; {rules} }}
+            chain output {{ type nat hook output priority -100; {rules} }}
+        }}
+        table inet policies {{
+            chain pods {{ type filter hook forward priority 0; }}
+            chain node {{ type filter hook postrouting priority 0; }}
+        }}"
+    ));
+    (pod, dns_pod)
+}
 
 /// All but our server.
 pub struct Cluster {
@@ -77,30 +127,9 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
-        let (pod, dns_pod) = (Pod::behind_veth("veth0", 2), Pod::behind_veth("vethdns", 53));
-        for setting in ["ipv4/ip_forward", "ipv6/conf/all/forwarding"] {
-            std::fs::write(format!("/proc/sys/net/{setting}"), "1").unwrap();
-        }
-        ip("address add 2001:db8:1::1 dev vethdns nodad");
-        // Or Go would take the pod to have no IPv6.
-        ip("-netns vethdns link set lo up");
-        ip("route add default dev vethdns");
-        ip("-6 route add default dev vethdns");
-        let rules = format!(
-            "ip daddr {V4} dnat ip to {COREDNS}; ip6 daddr {V6} dnat ip6 to 2001:db8:1::53;"
-        );
-        nft(&format!(
-            "table inet proxy {{
-                chain prerouting {{ type nat hook prerouting priority -100; {rules} }}
-                chain output {{ type nat hook output priority -100; {rules} }}
-            }}
-            table inet policies {{
-                chain pods {{ type filter hook forward priority 0; }}
-                chain node {{ type filter hook postrouting priority 0; }}
-            }}"
-        ));
+        let (pod, dns_pod) = connect_pods();
         let files = testbed::scratch::Scratch::default();
-        files.write("zone", ZONE);
+        files.write("zone", zone());
         files.write("Corefile", COREFILE);
         let coredns = Process::spawn(dns_pod.command("coredns").current_dir(files.root()));
         for server in [V4, V6] {
@@ -118,6 +147,12 @@ impl Cluster {
         lines
             .map(|(_, rest)| rest.split(' ').next().unwrap().trim_matches(['[', ']']).into())
             .collect()
+    }
+
+    /// How many queries CoreDNS has had from `client` so far, over `udp` or `tcp`.
+    pub fn queries_from(&self, client: &str, protocol: &str) -> usize {
+        self.coredns.wait_until_idle();
+        self.coredns.log().matches(&format!(" {client} {protocol}")).count()
     }
 
     pub fn file(&self, name: &str, content: &str) -> std::path::PathBuf {
@@ -146,7 +181,7 @@ impl Node {
 
     #[track_caller]
     pub fn ask_kernel(&self, socket: &UdpSocket, query: &Message) -> Message {
-        crate::kernel_cache::fixture::ask_kernel(&self.server, socket, query)
+        ask_kernel(&self.server, socket, query)
     }
 
     pub fn kernel_replies(&self) -> u64 {
@@ -197,6 +232,17 @@ pub fn status(server: &Sidecar) -> Value {
     serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default()["kernel_cache"].take()
 }
 
+/// The queries for our server that went to CoreDNS instead, for this reason.
+#[track_caller]
+pub fn given_up(server: &Sidecar, reason: &str) -> u64 {
+    status(server)["given_up"][reason].as_u64().expect(reason)
+}
+
+#[track_caller]
+pub fn wait_for_expiry(server: &Sidecar) {
+    wait_until("the entries to expire", || status(server)["entries"] == 0);
+}
+
 #[track_caller]
 pub fn wait_for_interface(server: &Sidecar, name: &str) {
     let has_it =
@@ -220,15 +266,83 @@ pub fn deny_the_node() {
     );
 }
 
+/// Counts the packets that come to the node and match a rule, before any NAT.
+pub struct Counter(&'static str);
+
+impl Counter {
+    pub fn new(name: &'static str, rule: &str) -> Self {
+        nft(&format!(
+            "table inet {name} {{
+                counter seen {{ }}
+                chain pods {{ type filter hook prerouting priority -300; {rule} counter name seen; }}
+            }}"
+        ));
+        Self(name)
+    }
+
+    pub fn packets(&self) -> u64 {
+        let listing =
+            run(command("nft").args(["--json", "list", "counter", "inet", self.0, "seen"]));
+        let listing: Value = serde_json::from_str(&listing).unwrap();
+        listing["nftables"][1]["counter"]["packets"].as_u64().unwrap()
+    }
+}
+
+/// A socket whose queries are lost, as when its port leads to a dead replica.
+pub fn unlucky_client(pod: &Pod, server: &str) -> UdpSocket {
+    let socket = client(pod, server);
+    let port = socket.local_addr().unwrap().port();
+    nft(&format!("add rule inet policies pods udp sport {port} drop"));
+    socket
+}
+
+/// The pod that is judged beside ours. It has no program.
+pub fn add_twin() -> Pod {
+    Pod::behind_veth("vethtwin", 9).unlisted()
+}
+
+pub fn send(socket: &UdpSocket, query: &Message) {
+    socket.send(&dns::encode(query)).unwrap();
+}
+
+#[track_caller]
+pub fn receive(socket: &UdpSocket) -> Message {
+    dns::decode(&dns::receive(socket).expect("a reply"))
+}
+
+/// `None` if nothing comes in time, or an ICMP error does.
+pub fn receive_within(socket: &UdpSocket, limit: Duration) -> Option<Message> {
+    let before = socket.read_timeout().unwrap();
+    socket.set_read_timeout(Some(limit)).unwrap();
+    let reply = dns::receive(socket).ok();
+    socket.set_read_timeout(before).unwrap();
+    reply.map(|reply| dns::decode(&reply))
+}
+
 /// The pod's addresses for `name`, if a reply comes in the time that the server may hold a query, and more.
 pub fn try_lookup(socket: &UdpSocket, name: &str) -> Option<Vec<String>> {
-    let socket = socket.try_clone().unwrap();
-    let before = socket.read_timeout().unwrap();
-    socket.set_read_timeout(Some(Duration::from_millis(700))).unwrap();
-    socket.send(&dns::encode(&query(name))).unwrap();
-    let reply = dns::receive(&socket).ok();
-    socket.set_read_timeout(before).unwrap();
-    reply.map(|reply| dns::answers(&dns::decode(&reply)))
+    send(socket, &query(name));
+    receive_within(socket, Duration::from_millis(700)).map(|reply| dns::answers(&reply))
+}
+
+/// Runs `step` again and again, for a fault that takes this long to show.
+pub fn repeat_for(time: Duration, mut step: impl FnMut()) {
+    let start = Instant::now();
+    wait_for("the time to pass", time + PATIENCE, || {
+        step();
+        (start.elapsed() >= time).then_some(())
+    });
+}
+
+/// As at the end of a container, where neither process has time to clean up.
+pub fn kill_both_processes(server: &mut Process) {
+    let attacher = attacher_of(server);
+    server.signal(Signal::STOP);
+    kill_process(Pid::from_raw(attacher as i32).unwrap(), Signal::KILL).unwrap();
+    wait_until("the attaching process to end", || {
+        std::fs::read_to_string(format!("/proc/{attacher}/status")).unwrap().contains("zombie")
+    });
+    server.kill();
 }
 
 /// The process that holds SYS_ADMIN.

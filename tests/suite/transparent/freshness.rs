@@ -1,6 +1,7 @@
 //! `service_watch`, for pods' entries and for the shared cache, in front of CoreDNS's `kubernetes` plugin.
 
 use std::net::UdpSocket;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use testbed::cluster::Cluster;
@@ -8,16 +9,19 @@ use testbed::dns::{self, Message, RecordType};
 use testbed::namespace::isolated;
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{Network, ProxyMode, SERVICE_NAME, dns_address, lookup};
-use testbed::process::Process;
+use testbed::process::{Process, Signal, command, run};
 use testbed::sidecar::Sidecar;
 use testbed::wait::{PATIENCE, wait_for, wait_until};
 
-use super::fixture::{COREDNS, ask, client, query};
+use super::fixture::{COREDNS, ask, client, nft, query};
 use super::service::start_with;
 use crate::kernel_cache::fixture::ask_kernel;
 
 const WEB: &str = "web.shop.svc.cluster.local";
 const SERVICES: &str = "/api/v1/namespaces/shop/services";
+const HEARTBEAT_AND_MORE: Duration = Duration::from_secs(2);
+/// The manual says that a silent connection is given up after 45 s.
+const SILENT_WATCH_AND_MORE: Duration = Duration::from_secs(60);
 
 struct World {
     server: Sidecar,
@@ -202,5 +206,52 @@ fn a_replicas_own_cache_and_a_broken_watch_make_nothing_staler() {
             world.server.json(&["status"])["service_watch"]["trouble"].is_null().then_some(())
         });
         assert_eq!(world.server.process.log().matches("kept for 5 s at most").count(), 1);
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang coredns nsenter etcd kube-apiserver kube-proxy nft ss"]
+fn an_entry_ends_when_the_server_cannot_hear_of_a_change() {
+    isolated(|| {
+        let world = World::start("");
+        let (cluster, pod) = (&world.network.cluster, &world.clients[0]);
+        let create_and_wait = |name: &str, address: &str| {
+            create(cluster, name, json!({ "clusterIP": address }));
+            let name = format!("{name}.shop.svc.cluster.local");
+            wait_until("CoreDNS to know it", || {
+                dns::answers(&dns::udp(dns_address(COREDNS), &query(&name))) == [address]
+            });
+        };
+
+        world.cache(WEB, RecordType::A);
+        world.server.process.signal(Signal::STOP);
+        create_and_wait("web", "198.51.100.80");
+        wait_for("the heartbeat to end", HEARTBEAT_AND_MORE, || {
+            (dns::answers(&ask(pod, &query(WEB))) == ["198.51.100.80"]).then_some(())
+        });
+        world.server.process.signal(Signal::CONT);
+        assert_eq!(
+            dns::answers(&ask(pod, &query(WEB))),
+            ["198.51.100.80"],
+            "before it has caught up"
+        );
+
+        let db = "db.shop.svc.cluster.local";
+        world.cache(db, RecordType::A);
+        let connections = run(command("ss").args(["-Htnp", "dport", "=", "443"]));
+        let pid = format!("pid={},", world.server.process.pid());
+        let own = connections.lines().filter(|it| it.contains(&pid));
+        let ports = Vec::from_iter(
+            own.map(|it| it.split_whitespace().nth(3).unwrap().rsplit(':').next().unwrap()),
+        )
+        .join(", ");
+        // The server's open connections to the API server go silent.
+        nft(&format!(
+            "table ip silence {{ chain input {{ type filter hook input priority 0; tcp dport {{ {ports} }} drop; }}; }}"
+        ));
+        create_and_wait("db", "198.51.100.81");
+        wait_for("the watch to time out", SILENT_WATCH_AND_MORE, || {
+            (dns::answers(&ask(pod, &query(db))) == ["198.51.100.81"]).then_some(())
+        });
     });
 }

@@ -57,19 +57,16 @@ fn filters_overlap_in_an_upgrade_are_inert_after_a_kill_and_go_with_a_clean_stop
         let mut first = start();
         let steady = cluster.ask_steadily(UNCACHED);
         for name in [WEB, API] {
-            crate::kernel_cache::fixture::ask_kernel(&first, &socket, &query(name));
+            ask_kernel(&first, &socket, &query(name));
         }
         let mut second = start();
         assert_eq!(filters(pod), [2, 2]);
         first.process.signal(Signal::TERM);
         assert!(first.process.wait_for_exit().success());
         assert_eq!(filters(pod), [1, 1]);
-        crate::kernel_cache::fixture::ask_kernel(&second, &socket, &query(API));
+        ask_kernel(&second, &socket, &query(API));
 
-        // As at the end of a container, where neither process has time to clean up.
-        let attacher = rustix::process::Pid::from_raw(attacher_of(&second.process) as i32).unwrap();
-        rustix::process::kill_process(attacher, Signal::KILL).unwrap();
-        second.process.kill();
+        kill_both_processes(&mut second.process);
         wait_until("CoreDNS's answer", || try_lookup(&socket, API).is_some_and(|it| it.is_empty()));
         assert_eq!(filters(pod), [1, 1]);
 

@@ -1,17 +1,16 @@
 //! While CoreDNS is wholly down, and what that must not be taken for.
 
-use testbed::dns;
+use std::time::Duration;
+
+use testbed::dns::{self, ResponseCode};
 use testbed::namespace::isolated;
+use testbed::node::network::dns_address;
 use testbed::process::Signal;
-use testbed::wait::wait_until;
+use testbed::scripted::Scripted;
+use testbed::wait::wait_for;
 
 use super::fixture::*;
-
-const SHORT: &str = "short.cluster.local";
-
-fn wait_for_expiry(node: &Node) {
-    wait_until("the entries to expire", || status(&node.server)["entries"] == 0);
-}
+use super::scripted::*;
 
 #[test]
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
@@ -26,7 +25,7 @@ fn a_pod_keeps_its_own_answers_unless_it_was_denied_before() {
         [&socket, &denied].iter().for_each(|it| drop(node.ask_kernel(it, &query(SHORT))));
         ask(&stranger, &query(UNCACHED));
         deny("veth1");
-        wait_for_expiry(&node);
+        wait_for_expiry(&node.server);
         // Only the denied pod asks, so all that is seen is silence.
         (0..3).for_each(|_| assert_eq!(try_lookup(&denied, SHORT), None));
         assert_eq!(status(&node.server)["outage"], false);
@@ -45,22 +44,72 @@ fn a_pod_keeps_its_own_answers_unless_it_was_denied_before() {
 }
 
 #[test]
+#[ignore = "needs root namespaces clang nft nsenter"]
+fn a_dns_server_that_takes_a_second_for_every_reply_is_not_down() {
+    isolated(|| {
+        let node = ScriptedNode::start();
+        let names = [EXPIRING, ABSENT, "expiring.test", "absent.test"];
+        let_expire(&node.server, &[&node.client()], &names);
+        node.dns.set_script(|it| it.send_after(Duration::from_secs(1), changed_reply(it)));
+        for name in names {
+            assert_eq!(ask_both(&node.pod, &node.twin, V4, name), [[NEW]; 2], "{name}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang nft nsenter"]
+fn pods_that_lose_dns_to_a_policy_start_no_outage_even_if_the_node_cannot_ask() {
+    isolated(|| {
+        let node = ScriptedNode::start_with(|_| deny_the_node());
+        let allowed = node.client();
+        let denied = [3, 4, 5, 6, 7].map(|host| client(&node.add_pod(host), V4));
+        let_expire(
+            &node.server,
+            &Vec::from_iter([&allowed].into_iter().chain(&denied)),
+            &[EXPIRING],
+        );
+        (3..=7).for_each(|host| deny(&format!("veth{host}")));
+        node.dns.set_script(|it| it.send(&changed_reply(it)));
+
+        repeat_for(OUTAGE_DELAY, || assert_eq!(try_lookup(&denied[0], EXPIRING), None));
+        assert_eq!(try_lookup(&denied[1], EXPIRING), None);
+        assert_eq!(ask_both(&node.pod, &node.twin, V4, EXPIRING), [[NEW]; 2]);
+    });
+}
+
+#[test]
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
-fn a_lost_packet_is_sent_again_as_the_pod() {
+fn errors_that_a_proxy_makes_for_one_pod_hide_no_outage_from_the_others() {
     isolated(|| {
         let node = Node::start(DEFAULT);
-        ask(&node.client(), &query(UNCACHED));
-        for server in [V4, V6] {
-            let socket = client(&node.cluster.pod, server);
-            nft(&format!(
-                "add rule inet policies pods udp sport {} drop",
-                socket.local_addr().unwrap().port()
-            ));
-            assert_eq!(dns::answers(&ask(&socket, &query(WEB))), ["192.0.2.80"]);
-            node.ask_kernel(&socket, &query(WEB));
-        }
-        let askers = node.cluster.askers(WEB);
-        assert!(askers.iter().all(|it| [POD, "2001:db8:1::2"].contains(&&**it)), "{askers:?}");
-        assert!(node.server.metric("sidecar_dns_pod_queries_saved_total", &[]) >= 2.0);
+        let proxied = client(&node.add_pod("veth1", 3), V4);
+        // As Cilium's does, for a name that no rule allows, and when CoreDNS does not answer it.
+        let _proxy = Scripted::start_at(dns_address("203.0.113.1"), |it| {
+            let is_allowed = it.name() == "allowed.test.";
+            it.send(&it.reply(if is_allowed {
+                ResponseCode::ServFail
+            } else {
+                ResponseCode::Refused
+            }));
+        });
+        nft("insert rule inet proxy prerouting iifname veth1 udp dport 53 dnat ip to 203.0.113.1");
+        let_expire(&node.server, &[&node.client()], &[SHORT]);
+
+        node.cluster.coredns.signal(Signal::STOP);
+        let socket = node.client();
+        let expired = wait_for("an expired answer", 3 * OUTAGE_DELAY, || {
+            send(&socket, &query(SHORT));
+            (0..10).find_map(|_| {
+                let codes = ["allowed.test", "other.test"]
+                    .map(|it| ask(&proxied, &query(it)).metadata.response_code);
+                assert_eq!(codes, [ResponseCode::ServFail, ResponseCode::Refused]);
+                receive_within(&socket, Duration::from_millis(50))
+            })
+        });
+        assert_eq!(
+            (dns::answers(&expired), expired.answers[0].ttl),
+            (vec!["192.0.2.82".into()], 0)
+        );
     });
 }

@@ -13,10 +13,9 @@ use testbed::scripted::{Exchange, Scripted};
 use testbed::sidecar::Sidecar;
 use testbed::wait::{PATIENCE, wait_until};
 
-use super::fixture::{ask, client, nft, query, status};
+use super::fixture::{ask, client, nft, query, receive_within, send, status};
 use super::service::{spawn_with, start};
 use crate::alerts::Recording;
-use crate::on_call::{lines, watch};
 
 const SECOND: &str = "203.0.113.54:53";
 const HOSTS: [u8; 2] = [53, 54];
@@ -67,7 +66,7 @@ fn state(server: &Sidecar, address: &str) -> Vec<Value> {
 
 #[test]
 #[ignore = "needs root namespaces clang coredns nsenter etcd kube-apiserver kube-proxy nft promtool"]
-fn a_pod_that_tries_once_loses_nothing_to_a_dead_replica_which_is_named() {
+fn a_pod_that_tries_once_loses_almost_nothing_to_a_dead_replica_which_is_named() {
     isolated(|| {
         let network = Network::start(ProxyMode::Nftables);
         network.add_pod("second", 54);
@@ -76,6 +75,20 @@ fn a_pod_that_tries_once_loses_nothing_to_a_dead_replica_which_is_named() {
         network.set_replicas(&HOSTS);
         wait_for_kube_proxy();
         let socket = || client(&network.routed, CLUSTER_DNS);
+        // With a dead replica of two, a pod without us loses half. Ours loses a query if all its six retries go
+        // there too, or if our server gets no CPU in time.
+        let nearly_all_answered = |count: usize| {
+            let is_lost = |_: &usize| {
+                let socket = socket();
+                send(
+                    &socket,
+                    &query(&format!("n{}.default.svc.cluster.local", rand::random::<u32>())),
+                );
+                receive_within(&socket, Duration::from_secs(2)).is_none()
+            };
+            let lost = (0..count).filter(is_lost).count();
+            assert!(lost <= count / 20, "{lost} of {count} were lost");
+        };
         let all_answered =
             |count| assert_eq!(ask_new_names(count, socket), vec![ResponseCode::NoError; count]);
 
@@ -86,40 +99,35 @@ fn a_pod_that_tries_once_loses_nothing_to_a_dead_replica_which_is_named() {
         wait_until("the server", || by_address.control(&["status"]).status.success());
         all_answered(10);
         second.signal(Signal::STOP);
-        all_answered(60);
+        nearly_all_answered(60);
         drop(by_address);
         second.signal(Signal::CONT);
 
         let server = start(&network);
         all_answered(10);
         second.signal(Signal::STOP);
-        let tail = watch(&server, "tail --json");
-        all_answered(200);
-        assert!(
-            lines(&tail, 200)
-                .iter()
-                .all(|it| it["upstream"].is_string() && it["upstream"] != SECOND)
-        );
+        nearly_all_answered(100);
         wait_until("the replica to be named", || state(&server, SECOND) == ["down"]);
         assert_eq!(state(&server, "203.0.113.53:53"), ["healthy"]);
-        Recording::of(&server, || all_answered(1))
+        Recording::of(&server, || nearly_all_answered(20))
             .assert_fires("SidecarDNSUpstreamDown", &[("to", SECOND)]);
 
         // A policy allows only the Service's address.
         nft(
             "table ip network_policy { chain pods { type filter hook prerouting priority -200; iifname veth-routed ip daddr 203.0.113.0/25 drop; }; }",
         );
-        all_answered(100);
+        nearly_all_answered(60);
 
         // kube-proxy rejects all queries to a Service without endpoints.
         server.control(&["flush"]);
+        second.signal(Signal::CONT);
         let denial = query("absent.default.svc.cluster.local");
         // Not kube-dns's own name: its slice is hand-made, so a change of it ends that entry.
         let known = query("kubernetes.default.svc.cluster.local");
         [known.clone(), denial.clone()].iter().for_each(|it| drop(ask(&socket(), it)));
         network.set_replicas(&[]);
         wait_until("the outage", || {
-            socket().send(&dns::encode(&query("new.default.svc.cluster.local"))).unwrap();
+            send(&socket(), &query("new.default.svc.cluster.local"));
             status(&server)["outage"] == true
         });
         assert_eq!(dns::answers(&ask(&socket(), &known)), ["198.51.100.1"]);

@@ -17,6 +17,16 @@ use crate::kernel_cache::fixture::ask_kernel;
 
 const ROUTED: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 130);
 
+/// In the cluster's folder.
+const CNI_RESULTS: &str = "cni-results";
+
+/// Notes, as containerd does, that the network namespace `name` is that of a pod in `namespace`.
+pub fn identify(network: &Network, namespace: &str, name: &str) {
+    let arguments = [["K8S_POD_NAMESPACE", namespace], ["K8S_POD_NAME", name]];
+    let result = json!({ "kind": "cniCacheV1", "netns": format!("/var/run/netns/{name}"), "cniArgs": arguments });
+    network.cluster.files.write(&format!("{CNI_RESULTS}/{name}-eth0"), result.to_string());
+}
+
 /// With the shipped Corefile.
 fn spawn(network: &Network, intercept: &[&str]) -> Sidecar {
     spawn_with(network, intercept, |shipped| shipped)
@@ -42,6 +52,7 @@ pub fn spawn_with(
     site.files.write("hosts", "");
     let mut serve = site.serve_command();
     serve.args(intercept.iter().flat_map(|it| ["--intercept", it]));
+    serve.arg("--cni-results").arg(network.cluster.files.path(CNI_RESULTS));
     serve.env("KUBECONFIG", network.cluster.admin_kubeconfig());
     serve.envs([
         ("CLUSTER_NAME", &*network.cluster.options.name),

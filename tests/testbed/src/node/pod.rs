@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::network::ip;
-use crate::namespace::is_isolated;
+use crate::namespace::{bind_mount, is_isolated};
 use crate::process::{command, find_program, run};
 use crate::scratch::Scratch;
 use crate::wait::wait_until;
@@ -60,6 +60,16 @@ impl Pod {
             wait_until("the veth's carrier", || ip(&end).contains("state UP"));
         }
         Self::named(interface)
+    }
+
+    /// Moves it out of the folder of namespaces, so that no server attaches its program there.
+    pub fn unlisted(self) -> Self {
+        let name = self.namespace.file_name().expect("a named pod");
+        let namespace = PathBuf::from("/run").join(name);
+        File::create(&namespace).expect("make a mount point");
+        bind_mount(&self.namespace, &namespace);
+        run(command("ip").args(["netns", "delete"]).arg(name));
+        Self { namespace }
     }
 
     /// The one that a process is in.
