@@ -98,7 +98,7 @@ INLINE int leave_from_server(struct __sk_buff *skb, const struct headers *header
         return turn_to_ingress(skb, signature);
     }
     skb->mark = 0;
-    skb->tc_index = signature == RETRY ? RETRY : CLAIMED;
+    skb->tc_index = signature == RETRY ? TAG_RETRY : TAG_CLAIMED;
     return PASS;
 }
 
@@ -143,13 +143,13 @@ INLINE int leave(struct __sk_buff *skb, struct scratch *it, struct shared *all, 
             return leave_from_server(skb, headers, signature);
         }
         it->event.is_asked_by_server = true;
-    } else if (has_server_mark(skb) || skb->tc_index == RETRY || is_reply(headers)) {
+    } else if (has_server_mark(skb) || skb->tc_index == TAG_RETRY || is_reply(headers)) {
         return PASS;
     }
     BARRIER();
     bool is_known = find_view(it, &headers->destination, headers->udp.dest);
-    if (!it->view.is_intercepted && headers->udp.dest == be16(DNS_PORT) && !pod->asks_elsewhere) {
-        pod->asks_elsewhere = true;
+    if (!it->view.is_intercepted && headers->udp.dest == be16(DNS_PORT)) {
+        pod->asked_elsewhere_ns = it->event.time_ns;
     }
     if (!is_known && headers->udp.dest == be16(DNS_PORT)) {
         __sync_fetch_and_add(&all->queries_elsewhere, 1);
@@ -157,7 +157,7 @@ INLINE int leave(struct __sk_buff *skb, struct scratch *it, struct shared *all, 
     if (!is_known || !read_query(skb, it)) {
         return leave_unanswered(it);
     }
-    it->event.is_claimed = skb->tc_index == CLAIMED;
+    it->event.is_claimed = skb->tc_index == TAG_CLAIMED;
     BARRIER();
     if (!it->is_name_valid || it->event.is_claimed || !reply_from_entry(skb, it, all, pod)) {
         reverse_name(it);
@@ -170,7 +170,7 @@ INLINE int leave(struct __sk_buff *skb, struct scratch *it, struct shared *all, 
         if (!it->is_name_valid || !reply_with_denial(skb, it, all, pod)) {
             if (!it->event.is_asked_by_server && is_alive(it, all) && report(skb, it, all, PASSED, false) &&
                 it->view.is_intercepted) {
-                skb->tc_index = CLAIMED;
+                skb->tc_index = TAG_CLAIMED;
             }
             return leave_unanswered(it);
         }

@@ -27,16 +27,18 @@
 #define MARK_FAMILY 0xd5
 #define POD_PLACEHOLDER 0x5eed5eed
 #define ANSWERED_LATELY_SECONDS 60
+#define ASKED_ELSEWHERE_SECONDS 3600
 
 enum kind { HANDED_OVER, PASSED, ARRIVED, REPLAYED, DENIED, KINDS };
 
 enum dependency { ON_SERVICES = 1, ON_POLICIES = 2 };
 
-// In the IP header of the packets that we make, and in `tc_index` while they are on the pod's interface.
+// In the IP header of the packets that we make. A reply also has its signature in `tc_index`.
 enum signature { SOLE_REPLY = 0xd5d4, RACING_REPLY = 0xd5d5, RETRY = 0xd5d6, ASK_EXPIRED = 0xd5d7 };
 
-// In `tc_index`: the query is being followed by a server whose program runs before this one.
-#define CLAIMED 0xd5d8
+// In a query's `tc_index`, for the programs of other servers that run after this one. The tag leaves the pod with the
+// packet, and Cilium takes the low byte for flags of its own.
+enum tag { TAG_CLAIMED = 0xd600, TAG_RETRY = 0xd700 };
 
 struct filter {
     __u64 server;
@@ -48,8 +50,8 @@ struct pod {
     __u64 entries_since_ns;
     __u64 outage_since_ns;
     __u64 answered_ns;
+    __u64 asked_elsewhere_ns;
     __u32 serial;
-    __u32 asks_elsewhere;
     __u32 missed_replies;
     __u32 bytes_sent[KINDS];
     __u32 bytes_read[KINDS];

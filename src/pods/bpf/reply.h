@@ -99,7 +99,9 @@ INLINE void rotate_addresses(struct scratch *it) {
 
 // The first real answer ends an outage, and only a living server can tell that one goes on.
 INLINE bool gets_expired_entries(const struct scratch *it, const struct shared *all, const struct pod *pod) {
-    return pod->outage_since_ns > all->answered_ns && !pod->asks_elsewhere && is_alive(it, all);
+    bool has_other_server =
+        pod->asked_elsewhere_ns && it->event.time_ns < pod->asked_elsewhere_ns + (__u64)ASKED_ELSEWHERE_SECONDS * SECONDS;
+    return pod->outage_since_ns > all->answered_ns && !has_other_server && is_alive(it, all);
 }
 
 INLINE bool reply_from_entry(struct __sk_buff *skb, struct scratch *it, const struct shared *all, const struct pod *pod) {

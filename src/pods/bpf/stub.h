@@ -93,8 +93,8 @@ INLINE bool is_stopped_by_gate(struct __sk_buff *skb, __u32 pod, __u32 udp_offse
     if (!read_headers(skb, &headers, udp_offset) || is_reply(&headers) != arrives) {
         return false;
     }
-    __u32 signature = has_server_mark(skb) ? signature_of(&headers.ip, headers.is_v6) : skb->tc_index;
-    if (signature == RETRY || signature == ASK_EXPIRED) {
+    __u32 signature = has_server_mark(skb) ? signature_of(&headers.ip, headers.is_v6) : 0;
+    if (skb->tc_index == TAG_RETRY || signature == RETRY || signature == ASK_EXPIRED) {
         return false;
     }
     struct gate_key key = {.pod = pod, .id = headers.id};

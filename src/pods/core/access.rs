@@ -104,6 +104,12 @@ impl AccessChecks {
         self.verdicts.remove(&pod);
     }
 
+    pub fn remove_pod(&mut self, pod: PodSerial, out: &mut Vec<Action>) {
+        self.forget(pod);
+        let checks = self.checks.extract_if(.., |owner, _| owner.pod == pod);
+        out.extend(checks.map(|(owner, _)| Action::AccessSettled(owner)));
+    }
+
     /// Gives the pods to ask as. `last_served` is when the latest query that was answered left.
     pub fn tick(&mut self, last_served: Time, now: Time, out: &mut Vec<Action>) -> Vec<Origin> {
         let (mut askers, mut failed) = (Vec::new(), Vec::new());

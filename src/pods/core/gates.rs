@@ -16,6 +16,7 @@ use crate::pods::kernel::{Change, Time};
 
 /// After this, conntrack has forgotten an unanswered query, so no reply can come back from the Service's address.
 const LIFE: Duration = Duration::from_secs(30);
+const AFTER_ANSWER: Duration = Duration::from_secs(5);
 /// For a packet of ours to reach the stub before its gate ends.
 const MARGIN: Duration = Duration::from_secs(1);
 /// So that removing many does not hold up a query.
@@ -27,6 +28,8 @@ pub enum Purpose {
     Query { is_answered_by_us: bool, is_rescued: bool },
     /// A copy of a pod's query, or with no `original`, a query that only looks for a sign of life.
     Ours { sent: Origin, original: Option<Flow> },
+    /// The same, once it has had its reply.
+    Answered,
 }
 
 struct Gate {
@@ -60,6 +63,13 @@ impl Gates {
     pub fn keep_after_reply(&mut self, flow: &Flow, is_rescued: bool) {
         if let Some(purpose) = self.purpose(flow) {
             *purpose = Purpose::Query { is_answered_by_us: true, is_rescued };
+        }
+    }
+
+    /// A query of ours has had its reply. The gate stays a little, for a duplicate or for the help of an older server.
+    pub fn note_answered(&mut self, flow: &Flow, now: Time) {
+        if let Some(gate) = self.all.get_mut(flow) {
+            (*gate.purpose, gate.until) = (Purpose::Answered, gate.until.min(now + AFTER_ANSWER));
         }
     }
 

@@ -168,7 +168,7 @@ impl Core {
             Event::PodIdentified { pod, namespace } => {
                 self.pods.entry(pod).and_modify(|it| it.namespace = Some(namespace));
             }
-            Event::PodRemoved(pod) => self.remove_pod(pod),
+            Event::PodRemoved(pod) => self.remove_pod(pod, out),
             Event::RepliesMissed { pod, count } => _ = self.has_seen_all_replies(pod, count),
 
             Event::Passed { origin, query } => self.expect_reply(origin, query, true, origin.time),
@@ -206,6 +206,7 @@ impl Core {
             }
 
             Event::ProbeAnswered { sent } => self.outage.note_probe_answer(sent, now, out),
+            Event::CheckAccess(origin) if !self.pods.contains_key(&origin.pod) => {}
             Event::CheckAccess(origin) => {
                 self.note_query(origin);
                 self.access.check_if_due(origin, now);
@@ -256,13 +257,13 @@ impl Core {
         out.push(Action::Kernel(Change::Heartbeat { until, watched_from }));
     }
 
-    fn remove_pod(&mut self, pod: PodSerial) {
+    fn remove_pod(&mut self, pod: PodSerial, out: &mut Vec<Action>) {
         self.pods.swap_remove(&pod);
         self.entries.remove_pod(pod);
         self.pending.remove_where(|it| it.origin.pod == pod);
         self.retries.remove_pod(pod);
         self.outage.remove_pod(pod);
-        self.access.forget(pod);
+        self.access.remove_pod(pod, out);
     }
 
     fn change_cluster(&mut self, cluster: ClusterDns, now: Time, out: &mut Vec<Action>) {

@@ -53,18 +53,23 @@ struct Denied {
     generation: u32,
     subjects: Subjects,
     is_used: bool,
+    is_remainder: bool,
 }
 
 #[derive(Default)]
 struct State {
     denied: Option<Denied>,
-    is_asking: bool,
+    /// Where the node is asking now.
+    asking: Option<SocketAddr>,
     ask_from: Time,
+    exists: bool,
+    /// Those to ask for next, if this one exists.
+    below: Vec<Parent>,
 }
 
 impl State {
     fn may_ask(&self, now: Time) -> bool {
-        !self.is_asking && now >= self.ask_from
+        self.asking.is_none() && now >= self.ask_from
     }
 
     fn is_live(&self, generation: u32, now: Time) -> bool {
@@ -94,24 +99,30 @@ impl Parents {
         self.all.values().filter(|it| it.is_live(self.generation, now)).count()
     }
 
+    /// Asks from the top down, since below a denied parent no other is needed.
     pub fn want(
         &mut self,
-        parents: Vec<Parent>,
+        mut parents: Vec<Parent>,
         server: SocketAddr,
         now: Time,
         out: &mut Vec<Action>,
     ) {
-        for parent in parents {
-            let may_ask = match self.all.get(&parent) {
-                Some(state) if state.is_live(self.generation, now) => return,
-                Some(state) => state.may_ask(now),
-                None => self.all.len() < MAX_PARENTS,
-            };
-            if may_ask && self.bucket.tokens(now) >= 1.0 {
-                self.bucket.add(-1.0, now);
-                self.all.entry(parent.clone()).or_default().is_asking = true;
-                out.push(Action::AskParent(server, parent));
-            }
+        let known = |parent| self.all.get(parent);
+        if parents.iter().filter_map(known).any(|it| it.is_live(self.generation, now)) {
+            return;
+        }
+        let Some(first) = parents.iter().position(|it| known(it).is_none_or(|it| !it.exists))
+        else {
+            return;
+        };
+        let may_ask =
+            known(&parents[first]).map_or(self.all.len() < MAX_PARENTS, |it| it.may_ask(now));
+        if may_ask && self.bucket.tokens(now) >= 1.0 {
+            self.bucket.add(-1.0, now);
+            let (below, parent) = (parents.split_off(first + 1), parents.remove(first));
+            let state = self.all.entry(parent.clone()).or_default();
+            (state.asking, state.below) = (Some(server), below);
+            out.push(Action::AskParent(server, parent));
         }
     }
 
@@ -135,7 +146,8 @@ impl Parents {
     ) {
         let Some(state) = self.all.get_mut(&parent) else { return };
         let Parent { view, name } = parent;
-        state.is_asking = false;
+        let (server, below) = (state.asking.take(), std::mem::take(&mut state.below));
+        state.exists = matches!(reply, ParentReply::Exists);
         state.ask_from = now
             + match reply {
                 ParentReply::Denied(..) => PAUSE_FOR_DENIED,
@@ -148,13 +160,25 @@ impl Parents {
                 // The age is rounded up, so the last second would show a TTL of 0.
                 let lasts = if starts < self.services_since { 0 } else { ttl.saturating_sub(1) };
                 let expires = starts + Duration::from_secs(lasts.into());
-                state.denied = Some(Denied { expires, generation, subjects, is_used: false });
-                out.push(Action::Kernel(Change::StoreDenial(view, name, denial)));
+                // CoreDNS's cache may have given the old denial's last seconds, which show no use. So ask once more.
+                let is_used = state.denied.as_ref().is_some_and(|old| {
+                    old.is_used && !old.is_remainder && expires <= old.expires + PAUSE_FOR_DENIED
+                });
+                state.denied =
+                    Some(Denied { expires, generation, subjects, is_used, is_remainder: is_used });
+                out.push(Action::Kernel(Change::StoreDenial(view, name.clone(), denial)));
+                // The program takes the longest match, even if that has expired.
+                let is_below =
+                    |it: &Parent| it.view == view && it.name.view().parent() == Some(name.view());
+                self.remove_where(|it, _| is_below(it), out);
             }
             ParentReply::Failed => state.denied.iter_mut().for_each(|it| it.is_used = false),
             ParentReply::Exists | ParentReply::NotKept => {
                 if state.denied.take().is_some() {
                     out.push(Action::Kernel(Change::RemoveDenial(view, name)));
+                }
+                if let Some(server) = server.filter(|_| state.exists) {
+                    self.want(below, server, now, out);
                 }
             }
         }
@@ -193,10 +217,106 @@ impl Parents {
                 (state.denied, removals) = (None, removals + 1);
                 out.push(Action::Kernel(Change::RemoveDenial(parent.view, parent.name.clone())));
             } else if may_ask && denied.is_used && now + REFRESH_AHEAD >= denied.expires {
-                state.is_asking = true;
+                state.asking = Some(server);
                 out.push(Action::AskParent(server, parent.clone()));
             }
             true
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pods::kernel::layout::MAX_SOA;
+    use crate::testing::{address, name};
+
+    struct Node(Parents, Vec<Action>);
+
+    fn parent(text: &str) -> Parent {
+        Parent { view: ViewId(1), name: name(text) }
+    }
+
+    fn at(ms: u64) -> Time {
+        Time((1_000_000 + ms) * 1_000_000)
+    }
+
+    impl Node {
+        fn want(&mut self, parents: &[&str], ms: u64) -> Vec<String> {
+            let parents = parents.iter().copied().map(parent).collect();
+            self.0.want(parents, address("192.0.2.10:53"), at(ms), &mut self.1);
+            self.actions()
+        }
+
+        /// Without a TTL, the parent exists.
+        fn answer(&mut self, text: &str, ttl: Option<u32>, ms: u64) -> Vec<String> {
+            let denial = |ttl| Denial {
+                starts: at(ms),
+                ttl,
+                generation: 0,
+                flags: [0; 2],
+                soa_size: 0,
+                ttl_offset: 0,
+                soa: [0; MAX_SOA],
+            };
+            let reply = ttl.map_or(ParentReply::Exists, |it| {
+                ParentReply::Denied(denial(it).into(), Subjects::None)
+            });
+            self.0.note_reply(parent(text), reply, at(ms), &mut self.1);
+            self.actions()
+        }
+
+        fn tick(&mut self, ms: u64) -> Vec<String> {
+            self.0.tick(address("192.0.2.10:53"), at(ms), &mut self.1);
+            self.actions()
+        }
+
+        fn actions(&mut self) -> Vec<String> {
+            let describe = |action| match action {
+                Action::AskParent(_, parent) => format!("ask {}", parent.name),
+                Action::Kernel(Change::StoreDenial(_, name, _)) => format!("store {name}"),
+                Action::Kernel(Change::RemoveDenial(_, name)) => format!("remove {name}"),
+                _ => unreachable!("parents take no other action"),
+            };
+            self.1.drain(..).map(describe).collect()
+        }
+    }
+
+    const NOTHING: [&str; 0] = [];
+
+    #[test]
+    fn it_asks_from_the_top_and_a_denial_replaces_those_below_it() {
+        let (mut node, both) = (Node(Parents::default(), Vec::new()), ["shop.svc", "com.shop.svc"]);
+        assert_eq!(node.want(&both, 0), ["ask shop.svc"]);
+        assert_eq!(node.answer("shop.svc", None, 1), ["ask com.shop.svc"]);
+        assert_eq!(node.answer("com.shop.svc", Some(30), 2), ["store com.shop.svc"]);
+        assert_eq!(node.want(&both, 3), NOTHING);
+        assert_eq!(node.tick(70_000), NOTHING, "nobody has used it");
+        assert_eq!(node.want(&both, 70_001), ["ask shop.svc"]);
+        assert_eq!(
+            node.answer("shop.svc", Some(30), 70_002),
+            ["store shop.svc", "remove com.shop.svc"]
+        );
+    }
+
+    #[test]
+    fn a_used_denial_is_renewed_also_when_coredns_gives_only_its_remainder() {
+        let mut node = Node(Parents::default(), Vec::new());
+        node.want(&["com.svc"], 0);
+        node.answer("com.svc", Some(30), 0);
+        node.0.note_use(&[parent("com.svc")], at(5000));
+        assert_eq!([node.tick(28_000), node.tick(28_800)], [vec![], vec!["ask com.svc"]]);
+        node.answer("com.svc", Some(1), 28_800);
+        assert_eq!(node.tick(29_800), ["ask com.svc"]);
+        node.answer("com.svc", Some(30), 29_800);
+        assert_eq!(node.tick(60_000), NOTHING);
+    }
+
+    #[test]
+    fn a_flood_of_new_parents_costs_the_cluster_s_dns_a_bounded_number_of_queries() {
+        let mut node = Node(Parents::default(), Vec::new());
+        let asked: usize =
+            (0..10_000).map(|ms| node.want(&[&format!("p{ms}.svc")], ms).len()).sum();
+        assert!((100..=105).contains(&asked), "{asked}");
     }
 }

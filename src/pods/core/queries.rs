@@ -106,6 +106,9 @@ impl Core {
     }
 
     pub(super) fn note_arrival(&mut self, reply: &Arrived<'_>, now: Time, out: &mut Vec<Action>) {
+        if !self.pods.contains_key(&reply.flow.pod) {
+            return;
+        }
         let is_current = self.has_seen_all_replies(reply.flow.pod, reply.missed_replies);
         let is_bare = |flow: &&Flow| flow.without_question() == reply.flow.without_question();
         let flow = match lacks_question(reply.payload) {
@@ -118,7 +121,7 @@ impl Core {
         }
         match self.gates.purpose(&flow).filter(|_| reply.is_from_network) {
             Some(&mut Purpose::Ours { sent, original }) => {
-                self.gates.remove(&flow, out);
+                self.gates.note_answered(&flow, now);
                 self.note_reply_to_us(&sent, original.filter(|_| is_current), reply, now, out);
             }
             Some(Purpose::Query { is_rescued, .. }) if *is_rescued => {
@@ -198,7 +201,7 @@ impl Core {
         now: Time,
         out: &mut Vec<Action>,
     ) {
-        if !sent.view.is_intercepted || !self.pods.contains_key(&sent.pod) {
+        if !sent.view.is_intercepted {
             return;
         }
         let is_conclusive = rcode(reply).is_conclusive();

@@ -147,10 +147,10 @@ pub struct SharedPod {
     pub outage_since_ns: AtomicU64,
     /// When the cluster's DNS last gave the pod NOERROR or NXDOMAIN.
     pub answered_ns: AtomicU64,
+    /// When the pod last asked another name server than the cluster's.
+    pub asked_elsewhere_ns: AtomicU64,
     /// The program leaves alone all packets of a pod that has another.
     pub serial: AtomicU32,
-    /// Whether the pod has ever asked another name server than the cluster's.
-    pub asks_elsewhere: AtomicU32,
     /// Replies that reached the pod and were not reported.
     pub missed_replies: AtomicU32,
     /// For each [`ReportKind`].
@@ -405,7 +405,7 @@ mod tests {
                 given_up_with_full_ring, answered_ns, pods, hits
             }
             SharedPod = pod {
-                entries_since_ns, outage_since_ns, answered_ns, serial, asks_elsewhere, missed_replies, bytes_sent,
+                entries_since_ns, outage_since_ns, answered_ns, asked_elsewhere_ns, serial, missed_replies, bytes_sent,
                 bytes_read
             }
             Report = event {

@@ -61,10 +61,11 @@ impl Kernel {
     pub fn add_pod(&mut self, serial: PodSerial, socket: OwnedFd) -> u32 {
         self.sockets.insert(serial, socket);
         let pod = &self.shared().pods[serial.slot()];
-        for time in [&pod.entries_since_ns, &pod.outage_since_ns, &pod.answered_ns] {
+        for time in
+            [&pod.entries_since_ns, &pod.outage_since_ns, &pod.answered_ns, &pod.asked_elsewhere_ns]
+        {
             time.store(0, Relaxed);
         }
-        pod.asks_elsewhere.store(0, Relaxed);
         pod.serial.store(serial.0, Release);
         pod.missed_replies.load(Relaxed)
     }

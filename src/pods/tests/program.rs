@@ -17,6 +17,7 @@ use crate::wire::{Flags, HEADER_SIZE, Name, Query, RecordType, Written};
 
 pub const VIEW: ViewId = ViewId(1);
 pub const DNS_PORT: u16 = 53;
+const ASKED_ELSEWHERE: Duration = Duration::from_secs(3600);
 const ANSWERED_LATELY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, PartialEq)]
@@ -106,7 +107,7 @@ pub struct PodState {
     entries_since: Time,
     outage_since: Time,
     answered: Time,
-    asks_elsewhere: bool,
+    asked_elsewhere: Option<Time>,
     pub missed_replies: u32,
 }
 
@@ -195,7 +196,7 @@ impl Program {
         }
         let unanswered = if is_own { Verdict::Drop } else { Verdict::Pass };
         if !self.servers.contains(&frame.to) {
-            self.pod(pod).asks_elsewhere |= frame.to.port() == DNS_PORT;
+            self.pod(pod).asked_elsewhere = Some(now);
             return unanswered;
         }
         let report = Report {
@@ -288,7 +289,8 @@ impl Program {
     }
 
     fn gives_expired(&self, pod: &PodState, now: Time) -> bool {
-        pod.outage_since > self.answered && !pod.asks_elsewhere && now < self.alive_until
+        let has_other_server = pod.asked_elsewhere.is_some_and(|it| now < it + ASKED_ELSEWHERE);
+        pod.outage_since > self.answered && !has_other_server && now < self.alive_until
     }
 
     fn reply_from_entry(

@@ -158,6 +158,11 @@ fn neighbours(schedule: &Schedule, crowded: &History) -> Verdict {
     }
     let alone = world::run(&schedule.without_neighbours(), true);
     crowded.outcomes.iter().zip(&alone.outcomes).try_for_each(|(crowded, alone)| {
+        // Or there would be no help for the neighbours to spoil.
+        let is_patient = schedule.clients[0].patience() > 400 + TICKS;
+        require(alone.answer.is_some() || !is_patient, || {
+            format!("no retry has rescued {alone:?}")
+        })?;
         let is_same = alone.answer.is_none_or(|(limit, content)| {
             // An entry that was made a tick earlier also ends earlier, so a lost query may need its retry.
             let wait = if alone.lookup.name.is_in_cluster() { 100 } else { 400 };

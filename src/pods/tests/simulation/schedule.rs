@@ -5,7 +5,7 @@ use std::fmt;
 use fastrand::Rng;
 
 use super::clients::{Client, Lookup};
-use super::cluster::{Condition, Name, Routing};
+use super::cluster::{Condition, Name, PARENT_SERVICE, Routing};
 
 pub type Ms = u64;
 pub type PodIndex = usize;
@@ -120,7 +120,18 @@ impl Schedule {
     fn add_trouble_of_ours(&mut self, random: &mut Rng) {
         let at = random.u64(..LENGTH);
         match random.u8(..5) {
-            0 => self.events.push((at, Event::Pause(one_of(random, &[150, 300, 1000, 4000])))),
+            0 => {
+                let news = one_of(
+                    random,
+                    &[
+                        Event::Service(0),
+                        Event::Service(PARENT_SERVICE),
+                        Event::Policy(0, Egress::Denied),
+                    ],
+                );
+                self.events.push((at, Event::Pause(one_of(random, &[150, 300, 1000, 4000, 4000]))));
+                self.events.extend(random.bool().then_some((at + 100, news)));
+            }
             // Starved: it gets a moment now and then.
             1 => {
                 let period = random.u64(100..500);
