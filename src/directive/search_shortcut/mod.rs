@@ -163,7 +163,8 @@ impl Shortcut {
         &self.zones
     }
 
-    /// Whether names below a denied parent may be denied now. [`crate::changes::announce`] follows each turn to off.
+    /// Whether names below a denied parent may be denied now. [`crate::changes::announce`] follows each turn to off,
+    /// except when CoreDNS has lost its last ready replica.
     pub fn is_on(&self) -> bool {
         self.switch.as_ref().is_none_or(Switch::is_on)
     }

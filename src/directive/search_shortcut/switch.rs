@@ -95,6 +95,7 @@ impl Switch {
             config_map,
             services,
             upstream,
+            may_hold_parents: false,
         };
         tasks.spawn(task.run());
         Self { state, _tasks: tasks }
@@ -128,6 +129,8 @@ struct Task {
     config_map: watch::Receiver<CorefileView>,
     services: Option<Arc<ChangeWatch>>,
     upstream: Upstream,
+    /// Whether the kernel may have denials of parents, which we have not ended.
+    may_hold_parents: bool,
 }
 
 impl Task {
@@ -161,18 +164,21 @@ impl Task {
             local_addresses: interfaces.map(|it| (it.ip(), it.name)).collect(),
         };
         let off = self.judge.decide(&facts).err();
-        let (was_on, is_on) = (self.state.is_on.load(SeqCst), off.is_none());
+        let is_on = off.is_none();
         if is_on || self.judge.has_met_edit {
             self.state.holds_in_outage.store(is_on, SeqCst);
         }
         // Stored denials may stem from the shortcut, or from a Corefile that was not plain.
-        let outdated = changes.filter(|_| self.judge.has_met_edit && was_on != is_on);
+        let outdated = changes.filter(|_| self.judge.has_met_edit);
         if is_on {
             outdated.inspect(|it| it.expire_all());
-            self.judge.has_met_edit = false;
-            self.state.is_on.store(true, SeqCst);
-        } else if was_on {
-            self.state.is_on.store(false, SeqCst);
+            (self.judge.has_met_edit, self.may_hold_parents) = (false, true);
+        }
+        self.state.is_on.store(is_on, SeqCst);
+        // In an outage, pods need the parents that CoreDNS denied before, to get to the end of their search lists.
+        if off.as_ref().is_some_and(|it| !it.is_outage)
+            && std::mem::take(&mut self.may_hold_parents)
+        {
             crate::changes::announce();
             outdated.inspect(|it| it.expire_all());
         }

@@ -24,11 +24,14 @@ pub struct Off {
     pub line: Option<u32>,
     /// That line as it is written.
     pub text: Option<String>,
+    /// Whether the only known cause is that CoreDNS has no ready replica.
+    #[serde(skip)]
+    pub(super) is_outage: bool,
 }
 
 impl Off {
     pub(super) fn because(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), line: None, text: None }
+        Self { reason: reason.into(), line: None, text: None, is_outage: false }
     }
 }
 
@@ -36,11 +39,8 @@ impl From<&Problem> for Off {
     fn from(problem: &Problem) -> Self {
         let quote = |text: &str| text.trim().chars().take(MAX_QUOTE).collect::<String>();
         let line = Some(problem.at.line).filter(|line| *line > 0);
-        Self {
-            reason: quote(&problem.to_string()),
-            line,
-            text: line.map(|_| quote(&problem.at.text)),
-        }
+        let text = line.map(|_| quote(&problem.at.text));
+        Self { line, text, ..Self::because(quote(&problem.to_string())) }
     }
 }
 
@@ -144,17 +144,18 @@ fn check_upstream(Facts { upstream, local_addresses, .. }: &Facts) -> Result<(),
     if upstream.state != ServiceState::Synced {
         return Err(Off::because(format!("the DNS Service: {}", upstream.state)));
     }
-    if !upstream.endpoints.iter().any(|it| it.is_ready) {
-        return Err(Off::because("the DNS Service has no ready endpoint"));
-    }
     let ips = upstream.ips();
-    match local_addresses
-        .iter()
-        .find(|(ip, interface)| ips.contains(ip) && interface != IPVS_INTERFACE)
-    {
-        Some((ip, interface)) => Err(Off::because(format!(
+    let mut others = local_addresses.iter().filter(|(_, interface)| interface != IPVS_INTERFACE);
+    if let Some((ip, interface)) = others.find(|(ip, _)| ips.contains(ip)) {
+        return Err(Off::because(format!(
             "the DNS Service's address {ip} is on the interface {interface}, so another resolver may answer there"
-        ))),
-        None => Ok(()),
+        )));
     }
+    if !upstream.endpoints.iter().any(|it| it.is_ready) {
+        return Err(Off {
+            is_outage: true,
+            ..Off::because("the DNS Service has no ready endpoint")
+        });
+    }
+    Ok(())
 }
