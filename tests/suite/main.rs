@@ -22,6 +22,7 @@ mod packaging;
 mod packets;
 mod parsers;
 mod released;
+mod search_shortcut;
 mod serving;
 mod setup_node;
 mod soak;

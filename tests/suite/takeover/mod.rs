@@ -7,7 +7,6 @@ mod guards;
 mod lifecycle;
 mod migration;
 mod refusals;
-mod search_shortcut;
 mod sockets;
 
 pub use fixture::{assert_no_failure, assert_only_kills_failed, node_state};

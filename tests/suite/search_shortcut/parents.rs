@@ -1,13 +1,13 @@
-//! `search_shortcut` before CoreDNS's live `kubernetes` plugin.
+//! Which parents prove a name's absence to CoreDNS's `kubernetes` plugin, with a shortcut that is always on.
 
-use serde_json::json;
-use testbed::cluster::Cluster;
 use testbed::dns::{self, Message, RecordType, ResponseCode};
 use testbed::namespace::isolated;
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{Network, ProxyMode, dns_address};
 use testbed::sidecar::Sidecar;
 use testbed::wait::wait_until;
+
+use super::fixture::{add_endpoint, add_service};
 
 const DENIALS: &str = "sidecar_dns_search_shortcut_denials_total";
 
@@ -16,36 +16,16 @@ fn start() -> (Network, Sidecar) {
     let corefile = format!(
         "cluster.local:$PORT in-addr.arpa:$PORT {{\nbind $IP\nprometheus $HTTP\ncache\nsearch_shortcut\nforward . {CLUSTER_DNS}\n}}"
     );
-    add_service(&network.cluster, "shop", "web", "None");
-    add_service(&network.cluster, "shop", "pay", "198.51.100.77");
+    for (name, address) in [("web", "None"), ("pay", "198.51.100.77")] {
+        add_service(&network.cluster, "shop", name, address);
+        add_endpoint(&network.cluster, "shop", name);
+    }
     wait_until("CoreDNS to know the Services", || {
         ["web", "pay"].iter().all(|name| {
             !from_coredns(&format!("{name}.shop.svc"), RecordType::A).answers.is_empty()
         })
     });
     (network, crate::site().start(&corefile))
-}
-
-fn add_service(cluster: &Cluster, namespace: &str, name: &str, address: &str) {
-    let created = cluster.kubectl().args(["create", "namespace", namespace]).output().unwrap();
-    assert!(
-        created.status.success() || String::from_utf8_lossy(&created.stderr).contains("exists")
-    );
-    let ports = json!([{ "name": "http", "port": 80, "protocol": "TCP" }]);
-    let service =
-        json!({ "metadata": { "name": name }, "spec": { "clusterIP": address, "ports": ports } });
-    cluster.call("POST", &format!("/api/v1/namespaces/{namespace}/services"), &service);
-    let slice = json!({
-        "metadata": { "name": name, "labels": { "kubernetes.io/service-name": name } },
-        "addressType": "IPv4",
-        "endpoints": [{ "addresses": ["203.0.113.9"], "hostname": "first" }],
-        "ports": ports,
-    });
-    cluster.call(
-        "POST",
-        &format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"),
-        &slice,
-    );
 }
 
 fn from_coredns(below: &str, record_type: RecordType) -> Message {
@@ -62,7 +42,7 @@ fn names(labels: &[&str], depth: usize) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "needs root namespaces nft nsenter iptables coredns etcd kube-apiserver kube-proxy kubectl"]
+#[ignore = "needs root namespaces nft nsenter iptables coredns etcd kube-apiserver kube-proxy"]
 fn denies_only_what_coredns_denies_and_spares_it_the_search_list() {
     isolated(|| {
         let (network, server) = start();
