@@ -68,11 +68,8 @@ pub fn with_maps_mib(server: u32) -> f64 {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).expect("a running process");
         for info in descriptors.filter_map(|it| fs::read_to_string(it.ok()?.path()).ok()) {
             let id = |key| Some((key, field(&info, key)?));
-            if let Some(object) = id("map_id:").or_else(|| id("prog_id:")) {
-                // A link names its program, but not the size. Only pods' stubs are held so, and each takes a page.
-                let bytes = field(&info, "memlock:").unwrap_or(rustix::param::page_size() as u64);
-                objects.entry(object).and_modify(|it| *it = bytes.max(*it)).or_insert(bytes);
-            }
+            // Both processes hold each map.
+            objects.extend(id("map_id:").or_else(|| id("prog_id:")).zip(field(&info, "memlock:")));
         }
     }
     (processes + objects.values().sum::<u64>()) as f64 / f64::from(1 << 20)

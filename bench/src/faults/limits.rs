@@ -131,7 +131,7 @@ fn press(sockets: &[UdpSocket]) {
             };
             // Near the longest query that the program takes.
             send(format!("{LOST}.{index:060}.{index:060}.svc.cluster.local"));
-            if (round + pod) % 8 == 0 {
+            if (round + pod) % 4 == 0 {
                 send(Shape::Slow.name(index, FORWARDED));
             }
         }

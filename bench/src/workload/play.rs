@@ -85,7 +85,7 @@ impl Player<'_> {
                 steady: self.counted_times(&steady),
                 jobs: self.counted_times(&jobs),
                 wrong: steady.iter().chain(&jobs).filter(|it| !it.lookup.is_right).count(),
-                lag: steady.iter().map(|it| it.lag).max().unwrap_or_default(),
+                lag: steady.iter().chain(&jobs).map(|it| it.lag).max().unwrap_or_default(),
             }
         })
     }
