@@ -44,7 +44,7 @@ pub const DEFAULT: &str = "internal.demo.k8s.local {
 
 const ZONE: &str = "
 @      30 SOA   ns admin 1 60 60 60 30
-@      30 NS    ns
+@      600 NS   ns
 ns     30 A     192.0.2.100
 web    30 A     192.0.2.80
 web    30 AAAA  2001:db8::80
