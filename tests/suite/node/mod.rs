@@ -8,4 +8,5 @@ mod on_call;
 mod shapes;
 mod takeover;
 mod transparent;
+mod twins;
 mod world;
