@@ -6,13 +6,14 @@ use std::ops::Range;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
 use testbed::dns;
 use testbed::node::network::{CLUSTER_DNS_V6, Network, ProxyMode, dns_address, ip, lookup};
 use testbed::node::{CLUSTER_DNS, NODE_IP};
 use testbed::process::{Process, Signal, command, run};
 use testbed::sidecar::Site;
 use testbed::steady::SteadyClient;
-use testbed::wait::wait_until;
+use testbed::wait::{PATIENCE, wait_until};
 
 pub const LOCAL_IP: &str = "169.254.20.11";
 pub const LOCAL_IP_V6: &str = "2001:db8:9::11";
@@ -89,6 +90,38 @@ impl Takeover {
         let cluster = &self.network.cluster;
         let expected = [cluster.options.address.to_string()];
         lookup(&self.network.routed, server, &cluster.host()).is_some_and(|got| got == expected)
+    }
+
+    /// The manual lets a server that has stalled for 200 ms leave a query to CoreDNS. So a miss is excused if
+    /// the server with the control socket `name` has counted a lapse of its heartbeat, and then answers.
+    #[track_caller]
+    pub fn assert_resolves_api_name(&self, name: &str, address: &str) {
+        // A lapse is counted only for a query that would have been handed over, which one to a held address is not.
+        let reveal_lapse = || {
+            let absent = format!("absent.internal.{}", self.network.cluster.options.name);
+            let query = dns::encode(&dns::query(&absent, dns::RecordType::A));
+            let socket = || dns::udp_socket(dns_address(CLUSTER_DNS), Duration::from_secs(1));
+            self.network.routed.run(|| socket()?.send(&query)).unwrap();
+        };
+        reveal_lapse();
+        // A starved server may take over a second to come to a query that it was handed.
+        let cluster = &self.network.cluster;
+        let query = dns::encode(&dns::query(&cluster.host(), dns::RecordType::A));
+        let reply =
+            self.network.routed.run(|| dns::try_udp(dns_address(address), &query, PATIENCE));
+        let got = reply.map(|it| dns::answers(&dns::decode(&it)));
+        if got.as_ref().is_ok_and(|it| *it == [cluster.options.address.to_string()]) {
+            return;
+        }
+        reveal_lapse();
+        let output = self.site.command().args(["status", "--json", "--control", name]).output();
+        let status: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
+        let given_up = &status["kernel_cache"]["given_up"];
+        assert!(
+            given_up["no_heartbeat"].as_u64() > Some(0),
+            "{got:?} for the API name at {address}; given up: {given_up}; status: {status}"
+        );
+        wait_until("the API name after a stall", || self.resolves_api_name(address));
     }
 
     /// A client in each pod.

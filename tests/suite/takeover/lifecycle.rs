@@ -112,7 +112,7 @@ fn kills_lose_only_queries_in_flight(node: &Takeover, mut server: Process) {
         if kill < 8 {
             server = node.start_server("killed");
             for address in ADDRESSES {
-                assert!(node.resolves_api_name(address), "{address}: {:?}", node.status("killed"));
+                node.assert_resolves_api_name("killed", address);
             }
             clients[0].wait_for_answers(300);
         }
@@ -160,5 +160,5 @@ fn a_lost_address_loses_nothing(node: &Takeover) {
     assert!(!node.resolves_api_name(LOCAL_IP));
     run(&mut node.setup_node());
     wait_until("the address to be held again", || node.holds(LOCAL_IP));
-    assert!(node.resolves_api_name(LOCAL_IP));
+    node.assert_resolves_api_name("last", LOCAL_IP);
 }
