@@ -65,3 +65,45 @@ fn imports_are_found_in_each_form() {
     let text = "use crate::a::B;\nuse crate::{c, d_e::F};\nlet x = crate::g();";
     assert_eq!(Vec::from_iter(imports(text)), ["a", "c", "d_e", "g"]);
 }
+
+/// The files of `pods` that a file depends on: its child modules, and those that its `use` lines name.
+fn dependencies(file: &Path, text: &str, pods: &Path) -> Vec<PathBuf> {
+    let own = file.with_extension("");
+    let module = if own.ends_with("mod") { own.parent().unwrap() } else { &own };
+    let file_of = |module: &Path| {
+        [module.with_extension("rs"), module.join("mod.rs")].into_iter().find(|it| it.is_file())
+    };
+    let mut found = Vec::new();
+    for statement in text.split(';').filter_map(|it| Some(it.rsplit_once("use ")?.1)) {
+        let (base, rest) = match statement.split_once("::") {
+            Some(("super", rest)) => (module.parent().unwrap(), rest),
+            Some(("crate", rest)) if rest.starts_with("pods::") => (pods, &rest["pods::".len()..]),
+            _ => continue,
+        };
+        let (head, names) = rest.split_once('{').unwrap_or((rest, ""));
+        for name in names.trim_end_matches(['}', ',', ' ', '\n']).split(',') {
+            let path = base.join(format!("{head}{}", name.trim()).replace("::", "/"));
+            found.extend(path.ancestors().find_map(file_of));
+        }
+    }
+    let children = text.lines().filter_map(|it| it.trim_start_matches("pub ").strip_prefix("mod "));
+    found.extend(children.filter_map(|it| file_of(&module.join(it.trim_end_matches(';')))));
+    found
+}
+
+#[test]
+fn the_files_of_pods_have_no_import_circle() {
+    let pods = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/pods");
+    let graph = sources(pods.clone())
+        .into_iter()
+        .map(|(file, text)| (dependencies(&file, &text, &pods), file));
+    let mut graph = Vec::from_iter(graph);
+    assert!(graph.iter().map(|it| it.0.len()).sum::<usize>() > 100, "too few imports were found");
+    // Whatever is left once files without dependencies have been taken away, again and again, is in a circle or above one.
+    while let Some(leaf) =
+        graph.iter().position(|(needs, _)| graph.iter().all(|it| !needs.contains(&it.1)))
+    {
+        graph.swap_remove(leaf);
+    }
+    assert_eq!(Vec::from_iter(graph.into_iter().map(|it| it.1)), [] as [PathBuf; 0]);
+}

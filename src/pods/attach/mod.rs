@@ -9,59 +9,30 @@ mod namespace;
 mod netlink;
 mod process;
 mod program;
+mod selection;
 mod servers;
 mod tcx;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use channel::{Message, Scan};
-use clap::Args;
-use glob::Pattern;
 use identity::Identities;
 use namespace::{Identity, Namespace};
 pub use process::{Attacher, Loaded, Messages};
 pub(super) use program::Program;
 use program::needs;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+pub use selection::{SUBCOMMAND, Selection};
 use servers::Servers;
 
 use super::kernel::layout::{MAX_PODS, PodSerial};
 
-pub const SUBCOMMAND: &str = "attach-to-pods";
 /// For what no event tells of: a folder that appears, a sandbox that starts to run, an error that passes.
 const RETRY_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
-
-#[derive(Args)]
-#[group(skip)]
-pub struct Selection {
-    #[arg(long)]
-    pub netns_dir: PathBuf,
-    #[arg(long)]
-    pub cni_results: PathBuf,
-    /// Of the node's end of a pod's veth. Without any, all pods are taken.
-    #[arg(long)]
-    pub interface: Vec<Pattern>,
-}
-
-impl Selection {
-    fn arguments(&self) -> Vec<OsString> {
-        let mut folder = OsString::from("--netns-dir=");
-        folder.push(&self.netns_dir);
-        let mut results = OsString::from("--cni-results=");
-        results.push(&self.cni_results);
-        let patterns = self.interface.iter().map(|it| format!("--interface={it}").into());
-        [SUBCOMMAND.into(), folder, results].into_iter().chain(patterns).collect()
-    }
-
-    fn takes(&self, interface: &str) -> bool {
-        self.interface.is_empty() || self.interface.iter().any(|it| it.matches(interface))
-    }
-}
 
 /// Returns when the server closes `channel`.
 pub fn run(selection: Selection, channel: BorrowedFd<'_>) -> io::Result<()> {

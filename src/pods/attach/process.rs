@@ -12,8 +12,8 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tracing::warn;
 
-use super::Selection;
 use super::channel::{self, Message};
+use super::selection::Selection;
 use crate::pods::kernel::maps::{self, Maps};
 
 /// Each pod's filters take the kernel some milliseconds to remove.

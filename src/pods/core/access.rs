@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::event::Action;
+use super::action::Action;
 use super::origin::{Origin, Owner};
 use crate::pods::kernel::Time;
 use crate::pods::kernel::layout::PodSerial;

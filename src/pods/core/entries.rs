@@ -11,70 +11,14 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::event::Action;
-use super::origin::Owner;
-use crate::cache::{Kind, Subjects};
-use crate::chain::Plugin;
-use crate::pods::kernel::entry::{EntrySize, KernelEntry, Life, normalize};
-use crate::pods::kernel::layout::{EntryKey, MAX_ENTRIES, PodSerial};
+use super::action::Action;
+use super::origin::{Origin, Owner};
+use super::record::{Learned, MAX_STALE, Record, key};
+use crate::cache::Subjects;
+use crate::pods::kernel::entry::{KernelEntry, normalize};
+use crate::pods::kernel::layout::{MAX_ENTRIES, ON_POLICIES, ON_SERVICES, PodSerial};
 use crate::pods::kernel::{Change, Time};
-use crate::wire::{Query, Written};
-
-/// An hour, as is usual for `serve_stale`.
-pub const MAX_STALE: Duration = Duration::from_secs(3600);
-
-/// A reply that the Corefile lets a pod keep.
-pub struct Learned<'a> {
-    pub message: &'a [u8],
-    pub time: Time,
-    pub life: Life,
-    /// If not, our own pipeline made the reply.
-    pub is_from_cluster: bool,
-    /// Whether a change of our own data must end it.
-    pub depends_on_our_data: bool,
-    pub subjects: Subjects,
-    pub summary: Summary,
-    /// Whether `log` wants a line for each hit.
-    pub is_logged: bool,
-}
-
-/// What metrics and logs need to know of an entry's reply.
-#[derive(Clone, Copy)]
-pub struct Summary {
-    pub written: Written,
-    pub plugin: Plugin,
-    /// Set unless the reply is from our own data.
-    pub cached: Option<Kind>,
-}
-
-pub struct Record {
-    pub owner: Owner,
-    /// As the program looks it up.
-    pub query: Box<[u8]>,
-    pub summary: Summary,
-    pub subjects: Subjects,
-    pub size: EntrySize,
-    starts: Time,
-    lasts_ms: u32,
-    generation: u32,
-    may_be_stale: bool,
-    /// Whether it has had a hit since its pod last needed room.
-    is_used: bool,
-}
-
-impl Record {
-    pub fn key(&self) -> EntryKey {
-        key(self.owner, &self.query).expect("it fitted before")
-    }
-
-    fn ends(&self) -> Time {
-        self.starts + Duration::from_millis(self.lasts_ms.into())
-    }
-}
-
-fn key(Owner { pod, client, view }: Owner, normalized: &[u8]) -> Option<EntryKey> {
-    EntryKey::new(pod, client, view, normalized)
-}
+use crate::wire::{Flags, NameRef, Query, Rcode, with_compression};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Freshness {
@@ -99,6 +43,7 @@ struct Share {
 pub struct Entries {
     /// In small entries.
     capacity: usize,
+    watches_policies: bool,
     weight: usize,
     slots: Vec<Option<Record>>,
     free_slots: Vec<u16>,
@@ -113,8 +58,18 @@ pub struct Entries {
 }
 
 impl Entries {
-    pub fn set_capacity(&mut self, capacity: usize) {
-        self.capacity = capacity.min(MAX_ENTRIES);
+    /// Nothing that was learned under the old Corefile holds.
+    pub fn reload(
+        &mut self,
+        capacity: usize,
+        watches_policies: bool,
+        now: Time,
+        out: &mut Vec<Action>,
+    ) {
+        (self.capacity, self.watches_policies) = (capacity.min(MAX_ENTRIES), watches_policies);
+        Vec::from_iter(self.shares.keys().copied())
+            .into_iter()
+            .for_each(|pod| self.end_before(pod, now, out));
     }
 
     pub fn set_generation(&mut self, generation: u32) {
@@ -152,11 +107,6 @@ impl Entries {
         self.slots.get(usize::from(slot))?.as_ref()
     }
 
-    pub fn find(&self, owner: Owner, query: &Query<'_>) -> Option<u16> {
-        let hash = self.hasher.hash_one(key(owner, &normalize(query))?);
-        self.shares.get(&owner.pod)?.slots.get(&hash).copied()
-    }
-
     pub fn freshness(&self, record: &Record, now: Time) -> Freshness {
         let share = self.shares.get(&record.owner.pod);
         let is_current = share.is_some_and(|it| record.starts >= it.since)
@@ -178,35 +128,61 @@ impl Entries {
         }
     }
 
-    /// `sent` is when the query left.
+    /// Even a reply that cannot be kept outdates the one before it.
+    pub fn forget(&mut self, owner: Owner, query: &Query<'_>, out: &mut Vec<Action>) -> Option<()> {
+        let hash = self.hasher.hash_one(key(owner, &normalize(query))?);
+        self.remove(*self.shares.get(&owner.pod)?.slots.get(&hash)?, out);
+        Some(())
+    }
+
+    /// `None` if the reply is not kept after all.
     pub fn insert(
         &mut self,
-        owner: Owner,
-        (query, sent): (&Query<'_>, Time),
-        mut entry: KernelEntry,
-        (summary, subjects): (Summary, Subjects),
+        origin: &Origin,
+        query: &Query<'_>,
+        learned: &Learned<'_>,
+        cluster_domain: NameRef<'_>,
         out: &mut Vec<Action>,
-    ) {
-        let (query, size) = (normalize(query), entry.size());
-        let is_allowed = self.shares.get(&owner.pod).is_some_and(|share| sent >= share.since);
-        let Some(key) = key(owner, &query).filter(|_| is_allowed) else { return };
-        if !self.make_room(owner.pod, size.weight(), out) {
-            return;
+    ) -> Option<()> {
+        let Learned { message, time, life, is_from_cluster, subjects, mut summary, .. } = *learned;
+        let (owner, normalized) = (origin.owner(), normalize(query));
+        let key = key(owner, &normalized)?;
+        self.shares.get(&owner.pod).filter(|share| origin.time >= share.since)?;
+        // Compressed, it takes less room, and its records' names take each client's spelling from its question.
+        let compressed = if is_from_cluster { Some(with_compression(message)?) } else { None };
+        let mut entry =
+            KernelEntry::new(query, compressed.as_deref().unwrap_or(message), time, life)?;
+        let (size, header) = (entry.size(), &mut entry.header);
+        summary.written.size = header.size.into();
+        header.is_reported = learned.is_logged;
+        header.generation = if learned.depends_on_our_data { origin.generation } else { 0 };
+        if subjects != Subjects::None {
+            header.dependencies |= ON_SERVICES;
         }
+        if self.watches_policies && summary.cached.is_some() {
+            header.dependencies |= ON_POLICIES;
+        }
+        // An old NXDOMAIN for an outside name could hide the answer of the pod's next name server.
+        let is_outside_denial =
+            summary.written.rcode == Rcode::NXDOMAIN && !query.name().is_within(cluster_domain);
+        header.may_be_stale =
+            is_from_cluster && !is_outside_denial && !summary.written.flags.has(Flags::TC);
+        let is_of_use = header.lasts_ms > 0 || header.may_be_stale;
+        (is_of_use && self.make_room(owner.pod, size.weight(), out)).then_some(())?;
+
         let slot = self.free_slots.pop().unwrap_or_else(|| {
             self.slots.push(None);
             (self.slots.len() - 1) as u16
         });
         self.serial += 1;
-        (entry.header.serial, entry.header.slot) = (self.serial, slot);
-        let share = self.shares.entry(owner.pod).or_default();
+        (header.serial, header.slot) = (self.serial, slot);
+        let share = self.shares.get_mut(&owner.pod)?;
         share.slots.insert(self.hasher.hash_one(key), slot);
         share.weight += size.weight();
         self.weight += size.weight();
-        let header = entry.header;
         self.slots[usize::from(slot)] = Some(Record {
             owner,
-            query,
+            query: normalized,
             summary,
             subjects,
             size,
@@ -217,6 +193,7 @@ impl Entries {
             is_used: false,
         });
         out.push(Action::Kernel(Change::StoreEntry(key.into(), entry)));
+        Some(())
     }
 
     fn make_room(&mut self, pod: PodSerial, weight: usize, out: &mut Vec<Action>) -> bool {
@@ -244,7 +221,7 @@ impl Entries {
         share.slots.get_index(share.hand).map(|(_, &slot)| slot)
     }
 
-    pub fn remove(&mut self, slot: u16, out: &mut Vec<Action>) {
+    fn remove(&mut self, slot: u16, out: &mut Vec<Action>) {
         let Some(record) = self.slots[usize::from(slot)].take() else { return };
         let (key, weight) = (record.key(), record.size.weight());
         if let Some(share) = self.shares.get_mut(&record.owner.pod) {

@@ -1,18 +1,15 @@
-//! What the core is told, and what it asks for in return.
+//! What the core is told.
 
-use std::net::SocketAddr;
 use std::ops::Range;
 
 use super::cluster::ClusterDns;
-use super::entries::{Learned, Record};
-use super::origin::{Origin, Owner};
-use super::parents::{Parent, ParentReply};
+use super::origin::Origin;
+use super::record::{Learned, Parent, ParentReply, Record};
 use crate::cache::Subjects;
 use crate::cluster::PolicyChange;
-use crate::pods::kernel::Change;
 use crate::pods::kernel::Time;
 use crate::pods::kernel::layout::{Flow, PodSerial};
-use crate::wire::{Query, StoredAnswer, Written};
+use crate::wire::Query;
 
 pub enum Event<'a> {
     /// Time has passed. It comes at least every 50 ms while the server runs.
@@ -131,36 +128,4 @@ pub struct Arrived<'a> {
     /// Less than `size` of a first fragment, or of a frame that was too long to copy.
     pub payload: &'a [u8],
     pub size: usize,
-}
-
-pub enum Action {
-    Kernel(Change),
-    /// The slot is free once its remaining hits have been counted for this record.
-    Vacated(u16, Record),
-    Answered(Box<Answered>),
-    /// A query that left has had no reply for as long as a client waits.
-    Unanswered {
-        origin: Origin,
-        query: Box<[u8]>,
-    },
-    /// The node is to ask the cluster's DNS at this address.
-    Probe(SocketAddr),
-    /// The node is to ask the cluster's DNS at this address whether the parent exists.
-    AskParent(SocketAddr, Parent),
-    /// [`super::Core::access`] now has a verdict.
-    AccessSettled(Owner),
-}
-
-/// A pod has had the reply to a query that left.
-pub struct Answered {
-    pub origin: Origin,
-    pub query: Box<[u8]>,
-    /// A retry's may differ from the one that the pod asked.
-    pub server: SocketAddr,
-    pub time: Time,
-    pub written: Written,
-    /// Absent if the reply is malformed, or has come in fragments.
-    pub answer: Option<StoredAnswer>,
-    /// Present if the reply may be kept.
-    pub message: Option<Vec<u8>>,
 }

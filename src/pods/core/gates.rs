@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::event::Action;
+use super::action::Action;
 use super::origin::Origin;
 use super::quota::Quota;
 use crate::pods::kernel::layout::{FIRST_OWN_PORT, Flow, ID_SIZE, MAX_GATES, Signature};

@@ -12,8 +12,8 @@ use std::time::Duration;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
+use super::action::Action;
 use super::cluster::ClusterDns;
-use super::event::Action;
 use super::origin::Origin;
 use crate::pods::kernel::layout::PodSerial;
 use crate::pods::kernel::{Change, Time};

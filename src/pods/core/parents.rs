@@ -8,13 +8,12 @@ use std::time::Duration;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
+use super::action::Action;
 use super::bucket::Bucket;
-use super::entries::MAX_STALE;
-use super::event::Action;
+use super::record::{MAX_STALE, Parent, ParentReply};
 use crate::cache::Subjects;
-use crate::pods::kernel::layout::{Denial, MAX_PARENTS, ViewId};
+use crate::pods::kernel::layout::{Denial, MAX_PARENTS};
 use crate::pods::kernel::{Change, Time};
-use crate::wire::{Name, Question, RecordType};
 
 /// Bounds the queries for parents that nobody uses again, as under a flood of random names.
 const BUCKET: Bucket = Bucket::full(100.0, Duration::from_secs(2));
@@ -26,26 +25,6 @@ const PAUSE_FOR_EXISTING: Duration = Duration::from_secs(60);
 const PAUSE_FOR_UNKNOWN: Duration = Duration::from_secs(5);
 /// So that removing many does not hold up a query.
 const REMOVALS_PER_TICK: usize = 64;
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Parent {
-    pub view: ViewId,
-    pub name: Name,
-}
-
-impl Parent {
-    pub fn question(&self) -> Question {
-        Question::probe(self.name.clone(), RecordType::A, true)
-    }
-}
-
-pub enum ParentReply {
-    Denied(Box<Denial>, Subjects),
-    Exists,
-    /// It is denied, but the Corefile or a recent change forbids keeping that.
-    NotKept,
-    Failed,
-}
 
 struct Denied {
     /// After this, it is given only in an outage.
@@ -228,7 +207,7 @@ impl Parents {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pods::kernel::layout::MAX_SOA;
+    use crate::pods::kernel::layout::{MAX_SOA, ViewId};
     use crate::testing::{address, name};
 
     struct Node(Parents, Vec<Action>);

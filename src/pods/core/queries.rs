@@ -1,22 +1,130 @@
 //! The way of a query that leaves a pod: from the pod to its reply, by a retry or an expired entry if need be.
 
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use rand::RngExt;
+use rand::rngs::StdRng;
 
-use super::event::{Action, Answered, Arrived, SendOn};
-use super::gates::Purpose;
-use super::origin::Origin;
-use super::pending::Pending;
-use super::retries::{MAX_RETRIES, Path, random_port};
-use super::{Core, Phase};
+use super::access::{Access, AccessChecks};
+use super::action::{Action, Answered};
+use super::cluster::ClusterDns;
+use super::event::{Arrived, SendOn, Tick};
+use super::gates::{Gates, Purpose};
+use super::origin::{Origin, Owner};
+use super::outage::Outage;
+use super::pending::{Pending, PendingQueries};
+use super::retries::{MAX_RETRIES, Path, Retries, random_port};
 use crate::pods::kernel::entry::lacks_question;
 use crate::pods::kernel::layout::{Flow, ID_SIZE, PodSerial, Signature};
 use crate::pods::kernel::{Change, Time};
 use crate::wire::{
-    Form, Lookup, Query, Question, Rcode, RecordType, ReplyError, StoredAnswer, Written,
+    Form, Lookup, Name, Query, Question, Rcode, RecordType, ReplyError, StoredAnswer, Written,
     parse_reply,
 };
 
-impl Core {
+/// For `Event::AskAsPods`. A policy may deny some.
+const MAX_ASKERS: usize = 4;
+
+pub struct Settings {
+    pub cluster_domain: Name,
+    pub retries: bool,
+}
+
+/// Figures for `status`, the metrics and the prober.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Counts {
+    pub retries: u64,
+    pub rescued: u64,
+    pub last_rescue: Option<Time>,
+    /// When a pod's query was last overdue, or got an error.
+    pub last_failure: Option<Time>,
+    pub is_outage: bool,
+}
+
+struct Pod {
+    missed_replies: u32,
+    /// Shows how to send a query in its name.
+    last_query: Option<Origin>,
+}
+
+pub struct Queries {
+    pub(super) settings: Settings,
+    pub(super) cluster: ClusterDns,
+    pub(super) outage: Outage,
+    pub(super) access: AccessChecks,
+    /// Ports and IDs must not be guessable.
+    random: StdRng,
+    pods: IndexMap<PodSerial, Pod, RandomState>,
+    pending: PendingQueries,
+    gates: Gates,
+    retries: Retries,
+    last_failure: Option<Time>,
+}
+
+impl Queries {
+    pub(super) fn new(settings: Settings, random: StdRng) -> Self {
+        let (cluster, outage, access, pods, pending, gates, retries, last_failure) =
+            Default::default();
+        Self {
+            settings,
+            cluster,
+            outage,
+            access,
+            random,
+            pods,
+            pending,
+            gates,
+            retries,
+            last_failure,
+        }
+    }
+
+    pub fn access(&self, owner: Owner, now: Time) -> Access {
+        self.access.access(owner, now)
+    }
+
+    /// Whether the pod still waits for a query that was sent on with [`SendOn::Racing`].
+    pub fn is_racing(&self, flow: &Flow, now: Time) -> bool {
+        self.gates.guards(flow, now, now)
+    }
+
+    /// Whether there is anybody to ask as, for `Event::AskAsPods`.
+    pub fn has_seen_query(&self) -> bool {
+        self.pods.values().any(|pod| pod.last_query.is_some())
+    }
+
+    /// Whether something may soon be overdue, so that ticks should come often.
+    pub fn is_waiting(&self) -> bool {
+        !self.pending.is_empty() || self.access.is_checking()
+    }
+
+    pub fn counts(&self) -> Counts {
+        let Retries { sent, rescued, last_rescue, .. } = self.retries;
+        let (last_failure, is_outage) = (self.last_failure, self.outage.is_on());
+        Counts { retries: sent, rescued, last_rescue, last_failure, is_outage }
+    }
+
+    pub(super) fn add_pod(&mut self, pod: PodSerial, missed_replies: u32) {
+        self.pods.insert(pod, Pod { missed_replies, last_query: None });
+    }
+
+    pub(super) fn remove_pod(&mut self, pod: PodSerial, out: &mut Vec<Action>) {
+        self.pods.swap_remove(&pod);
+        self.pending.remove_where(|it| it.origin.pod == pod);
+        self.retries.remove_pod(pod);
+        self.outage.remove_pod(pod);
+        self.access.remove_pod(pod, out);
+    }
+
+    pub(super) fn change_cluster(&mut self, cluster: ClusterDns, now: Time, out: &mut Vec<Action>) {
+        if cluster.addresses != self.cluster.addresses {
+            self.outage.start_over(now, out);
+            self.outage.doubt_probe(now);
+        }
+        self.retries.forget_paths();
+        self.cluster = cluster;
+    }
+
     /// Whether `count`, from a report of this pod's, is the program's latest count of replies that we did not see. When
     /// it grows, any of the pod's queries may have had its reply, so all are forgotten.
     pub(super) fn has_seen_all_replies(&mut self, serial: PodSerial, count: u32) -> bool {
@@ -28,7 +136,7 @@ impl Core {
         count == pod.missed_replies
     }
 
-    pub(super) fn note_query(&mut self, origin: Origin) {
+    fn note_query(&mut self, origin: Origin) {
         self.pods.entry(origin.pod).and_modify(|pod| pod.last_query = Some(origin));
     }
 
@@ -235,13 +343,16 @@ impl Core {
         })));
     }
 
+    pub(super) fn tick(&mut self, tick: Tick, now: Time, out: &mut Vec<Action>) {
+        self.outage.start_over(tick.answered, out);
+        self.run_access_checks(now, out);
+        self.help_overdue_queries(tick.seen_until, now, out);
+        self.outage.tick(&self.cluster, now, out);
+        self.gates.remove_ended(now, out);
+    }
+
     /// A query whose reply is still in the ring only looks overdue, so `seen_until` decides, and not the clock.
-    pub(super) fn help_overdue_queries(
-        &mut self,
-        seen_until: Time,
-        now: Time,
-        out: &mut Vec<Action>,
-    ) {
+    fn help_overdue_queries(&mut self, seen_until: Time, now: Time, out: &mut Vec<Action>) {
         for Pending { origin, query, .. } in
             self.pending.remove_where(|it| it.is_abandoned(seen_until))
         {
@@ -299,24 +410,56 @@ impl Core {
         pending.last_sent = now;
     }
 
-    /// Sends a query in a pod's name, only to see whether it is answered.
-    pub(super) fn ask_as(
+    /// The program has answered this query from an expired entry. A few are sent all the same, to see the outage end.
+    pub(super) fn note_expired_answer(
         &mut self,
         origin: Origin,
         query: &[u8],
         now: Time,
         out: &mut Vec<Action>,
     ) {
-        // Once the heartbeat has ended, the reply would not be reported.
-        if self.phase != Phase::Stopping {
-            let sent = origin.redirected(random_port(&mut self.random), origin.server.address, now);
-            self.gates.send_ours(sent, query, None, self.random.random(), out);
+        if self.settings.retries && self.outage.takes_sample(now) {
+            self.ask_as(origin, query, now, out);
         }
     }
 
-    pub(super) fn probe_as(&mut self, origin: Origin, now: Time, out: &mut Vec<Action>) {
+    pub(super) fn check_access(&mut self, origin: Origin, now: Time, out: &mut Vec<Action>) {
+        if self.pods.contains_key(&origin.pod) {
+            self.note_query(origin);
+            self.access.check_if_due(origin, now);
+            self.run_access_checks(now, out);
+        }
+    }
+
+    fn run_access_checks(&mut self, now: Time, out: &mut Vec<Action>) {
+        for origin in self.access.tick(self.outage.last_served(), now, out) {
+            self.probe_as(origin, now, out);
+        }
+    }
+
+    pub(super) fn ask_as_latest_pods(&mut self, now: Time, out: &mut Vec<Action>) {
+        let mut askers = Vec::from_iter(self.pods.values().filter_map(|pod| pod.last_query));
+        askers.sort_by_key(|it| (self.access(it.owner(), now) == Access::Allowed, it.time));
+        for mut origin in askers.into_iter().rev().take(MAX_ASKERS) {
+            // The pod may have asked our own address, whose fallback is the Service's.
+            let asked = origin.server.address;
+            let service =
+                self.cluster.address_like(asked).filter(|_| !self.cluster.is_replica(asked));
+            origin.server.address = service.unwrap_or(asked);
+            origin.view.is_intercepted = true;
+            self.probe_as(origin, now, out);
+        }
+    }
+
+    fn probe_as(&mut self, origin: Origin, now: Time, out: &mut Vec<Action>) {
         let question = Question::probe(self.settings.cluster_domain.clone(), RecordType::SOA, true);
         self.ask_as(origin, &question.encode(0, Form::BARE), now, out);
+    }
+
+    /// Sends a query in a pod's name, only to see whether it is answered.
+    fn ask_as(&mut self, origin: Origin, query: &[u8], now: Time, out: &mut Vec<Action>) {
+        let sent = origin.redirected(random_port(&mut self.random), origin.server.address, now);
+        self.gates.send_ours(sent, query, None, self.random.random(), out);
     }
 }
 

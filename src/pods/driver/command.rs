@@ -6,7 +6,7 @@ use std::sync::mpsc::SyncSender;
 
 use tokio::sync::oneshot;
 
-use super::sweeps::Job;
+use super::job::Job;
 use super::waiting::Waiting;
 use crate::chain::Reply;
 use crate::cluster::PolicyChange;

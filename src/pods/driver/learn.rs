@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::command::ParentQuery;
-use super::{Driver, observe};
+use super::observe;
+use super::state::Driver;
 use crate::cache::{Lifetime, Subjects};
 use crate::chain::{self, Arrival, DryRun, Plugin, Step};
 use crate::directive::plugin_named;

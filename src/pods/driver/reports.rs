@@ -1,6 +1,7 @@
 //! Turns the program's reports into the core's events.
 
-use super::{Driver, observe};
+use super::observe;
+use super::state::Driver;
 use crate::pods::core::{Arrived, Event, Origin};
 use crate::pods::kernel::frame::Datagram;
 use crate::pods::kernel::layout::{Flow, ID_SIZE, Report, ReportKind};

@@ -7,11 +7,12 @@ use tokio::time::{Instant, timeout_at};
 
 use super::command::Command;
 use super::learn::{Candidate, author_of};
+use super::observe;
+use super::state::Driver;
 use super::waiting::Waiting;
-use super::{Driver, observe};
 use crate::chain::{self, DryRun, Reply, Step};
 use crate::cluster::cluster_domain;
-use crate::pods::core::{Access, Event, Origin, Owner, Quota, SendOn};
+use crate::pods::core::{Access, Event, Origin, Owner, SendOn};
 use crate::pods::kernel::Time;
 use crate::pods::routing::{RoutePlan, View};
 use crate::pods::status::GiveUp;
@@ -20,22 +21,6 @@ use crate::wire::{Lookup, NameRef, Query, Rcode, Sections};
 
 /// How long a query waits for our upstreams, before it goes to the cluster's DNS as well.
 const MAX_HOLD: Duration = Duration::from_millis(200);
-const WAITING_FOR_POD: usize = 256;
-const WAITING_FOR_NODE: usize = 6144;
-
-pub struct HandedOver {
-    quota: Quota,
-    /// Those that wait to learn whether their pod can reach the cluster's DNS.
-    parked: Vec<Waiting>,
-    pub is_stopping: bool,
-}
-
-impl Default for HandedOver {
-    fn default() -> Self {
-        let quota = Quota::new(WAITING_FOR_POD, WAITING_FOR_NODE);
-        Self { quota, parked: Vec::new(), is_stopping: false }
-    }
-}
 
 impl Driver {
     pub(super) fn serve(&mut self, view: Option<Arc<View>>, origin: Origin, packet: &[u8]) {
@@ -92,7 +77,7 @@ impl Driver {
 
     fn check_access(&mut self, origin: Origin) -> Access {
         self.on(Event::CheckAccess(origin));
-        self.core.access(origin.owner(), Time::now())
+        self.core.queries().access(origin.owner(), Time::now())
     }
 
     fn take_place(&mut self, waiting: &Waiting) -> Result<(), GiveUp> {
@@ -105,7 +90,7 @@ impl Driver {
         for waiting in Vec::from_iter(settled) {
             let (origin, packet) = (waiting.origin, waiting.packet.clone());
             self.handed_over.quota.give_back(origin.pod);
-            let result = match self.core.access(origin.owner(), Time::now()) {
+            let result = match self.core.queries().access(origin.owner(), Time::now()) {
                 Access::Allowed => self.resolve(waiting),
                 _ => Err(GiveUp::NotAllowed),
             };
@@ -151,7 +136,7 @@ impl Driver {
     pub(super) fn finish_waiting(&mut self, waiting: &Waiting, reply: Reply, was_sent_on: bool) {
         let Waiting { view, origin, packet } = waiting;
         self.handed_over.quota.give_back(origin.pod);
-        if was_sent_on && !self.core.is_racing(&origin.flow(packet), Time::now()) {
+        if was_sent_on && !self.core.queries().is_racing(&origin.flow(packet), Time::now()) {
             return;
         }
         match self.finish(view, *origin, &waiting.query(), Step::Reply(reply), was_sent_on) {

@@ -1,13 +1,13 @@
 //! What the driver publishes for `status`, the probes and the metrics.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Driver;
 use crate::pods::attach::Scan;
+use crate::pods::core::Core;
 use crate::pods::kernel::Time;
+use crate::pods::kernel::layout::{PodSerial, Shared};
 use crate::pods::status::{GiveUp, KernelCacheStatus};
 
 #[derive(Default)]
@@ -38,42 +38,46 @@ pub struct Figures {
     denials: u64,
 }
 
-impl Driver {
-    pub(super) fn publish(&mut self) {
-        let (shared, figures, counts) =
-            (self.kernel.shared(), &mut self.figures, self.core.counts());
+impl Figures {
+    pub fn snapshot(
+        &mut self,
+        core: &Core,
+        shared: &Shared,
+        pods: &BTreeMap<PodSerial, Vec<String>>,
+    ) -> Snapshot {
+        let counts = core.queries().counts();
         let take = |count: &AtomicU32| u64::from(count.swap(0, Relaxed));
-        figures.denials += take(&shared.denials);
+        self.denials += take(&shared.denials);
         for reason in GiveUp::ALL {
-            *figures.given_up.entry(reason).or_default() += match reason {
+            *self.given_up.entry(reason).or_default() += match reason {
                 GiveUp::NoHeartbeat => take(&shared.given_up_without_heartbeat),
                 GiveUp::RingFull => take(&shared.given_up_with_full_ring),
                 _ => 0,
             };
         }
-        let mut interfaces: Vec<_> = self.interfaces.values().flatten().cloned().collect();
+        let mut interfaces: Vec<_> = pods.values().flatten().cloned().collect();
         interfaces.sort();
-        let scan = figures.scan.as_ref();
-        let troubles = [&figures.names_trouble, &figures.servers_trouble];
+        let scan = self.scan.as_ref();
+        let troubles = [&self.names_trouble, &self.servers_trouble];
         let status = KernelCacheStatus {
             interfaces,
-            pods: self.interfaces.values().filter(|it| !it.is_empty()).count(),
+            pods: pods.values().filter(|it| !it.is_empty()).count(),
             skipped_pods: scan.map_or(0, |it| it.skipped),
-            entries: figures.live_entries,
-            replies: figures.replays + figures.denials,
-            denied_parents: self.core.denied_parents(Time::now()),
+            entries: self.live_entries,
+            replies: self.replays + self.denials,
+            denied_parents: core.denied_parents(Time::now()),
             retries: counts.retries,
             saved: counts.rescued,
-            given_up: figures.given_up.clone(),
+            given_up: self.given_up.clone(),
             outage: counts.is_outage,
             trouble: scan.map(|it| &it.trouble).into_iter().chain(troubles).find_map(Clone::clone),
             policy_trouble: None,
         };
-        self.snapshot.store(Arc::new(Snapshot {
+        Snapshot {
             status,
             has_found_pods: scan.is_some(),
-            is_routed: figures.is_routed,
-            has_seen_query: figures.has_seen_query,
-        }));
+            is_routed: self.is_routed,
+            has_seen_query: self.has_seen_query,
+        }
     }
 }

@@ -3,81 +3,19 @@
 //! Each pass counts the kernel's hits, removes what has ended, and publishes a snapshot.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
-use foldhash::HashSet;
-
-use super::{Driver, observe};
-use crate::cache::Subject;
-use crate::pods::core::{Event, Freshness, Owner, Record};
+use super::job::{HeldEntry, Job, Pass};
+use super::observe;
+use super::state::Driver;
+use crate::pods::core::{Event, Freshness, Record};
 use crate::pods::kernel::Time;
 use crate::traffic;
-use crate::wire::{Name, Query, Rcode, RecordType};
+use crate::wire::Query;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// To remove this many takes under a millisecond.
 const STEP: usize = 256;
-
-/// What a pass is to do beyond the usual.
-pub enum Job {
-    /// Is answered once the snapshot is new.
-    Refresh(SyncSender<()>),
-    /// Removes the entries of `zone` and all below it. Is answered with how many were live.
-    Flush { zone: Name, removed: usize, reply: SyncSender<usize> },
-    /// Removes the entries that are about these Services.
-    Changed(HashSet<Subject>),
-    /// Is answered with the live entries for one question.
-    Find {
-        name: Name,
-        record_type: RecordType,
-        found: Vec<HeldEntry>,
-        reply: SyncSender<Vec<HeldEntry>>,
-    },
-}
-
-pub struct HeldEntry {
-    pub owner: Owner,
-    pub rcode: Rcode,
-    /// Each record's type and data, sorted.
-    pub records: Vec<String>,
-}
-
-impl Job {
-    fn removes(&self, record: &Record) -> bool {
-        match self {
-            Self::Flush { zone, .. } => {
-                Query::parse(&record.query).is_some_and(|it| it.name().is_within(zone.view()))
-            }
-            Self::Changed(subjects) => record.subjects.meet(subjects),
-            Self::Refresh(_) | Self::Find { .. } => false,
-        }
-    }
-
-    /// Whoever asked may have given up.
-    fn finish(self) {
-        match self {
-            Self::Refresh(reply) => _ = reply.try_send(()),
-            Self::Flush { removed, reply, .. } => _ = reply.try_send(removed),
-            Self::Find { found, reply, .. } => _ = reply.try_send(found),
-            Self::Changed(_) => {}
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct Sweeps {
-    pass: Option<Pass>,
-    last_start: Time,
-    /// For the next pass, each with the time at which it came.
-    queued: Vec<(Time, Job)>,
-}
-
-struct Pass {
-    jobs: Vec<Job>,
-    next_slot: usize,
-    live: usize,
-}
 
 impl Driver {
     pub(super) fn start_job(&mut self, job: Job) {

@@ -8,6 +8,8 @@ pub mod maps;
 mod tables;
 mod time;
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
@@ -15,7 +17,9 @@ use aya::maps::MapError;
 pub use change::{Change, Packet};
 use entry::{EntrySize, KernelEntry};
 use foldhash::HashMap;
-use layout::{EntryHeader, EntryKey, Flow, NameKey, PodSerial, Report, Shared, Signature};
+use layout::{
+    EntryHeader, EntryKey, Flow, NameKey, PodSerial, Report, ServerView, Shared, Signature,
+};
 use maps::Maps;
 use tables::Tables;
 pub use time::Time;
@@ -75,6 +79,16 @@ impl Kernel {
         self.shared().pods[serial.slot()].serial.store(0, Release);
         self.maps.filter.gated_until_ns[serial.slot()].store(0, Relaxed);
         self.sockets.remove(&serial)
+    }
+
+    /// The error says what the table lacks.
+    pub fn set_servers(&mut self, wanted: BTreeMap<SocketAddr, ServerView>) -> Result<(), String> {
+        self.tables.set_servers(&mut self.maps, wanted)
+    }
+
+    /// Each with whether its names are handed over. The error says what the table lacks.
+    pub fn set_names(&mut self, wanted: BTreeMap<NameKey, bool>) -> Result<(), String> {
+        self.tables.set_names(&mut self.maps, wanted)
     }
 
     pub fn entry(&self, key: &EntryKey, size: EntrySize) -> Option<KernelEntry> {

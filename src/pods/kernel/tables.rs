@@ -7,9 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use aya::maps::lpm_trie::Key;
 use zerocopy::{IntoBytes, transmute};
 
-use super::Kernel;
 use super::layout::{NameKey, ServerKey, ServerView};
-use super::maps::{TrieKey, cause};
+use super::maps::{Maps, TrieKey, cause};
 
 /// What the maps hold.
 #[derive(Default)]
@@ -22,42 +21,48 @@ pub fn trie_key(key: &NameKey) -> Key<TrieKey> {
     Key::new(key.bits, *key.as_bytes().last_chunk().expect("all but the count of bits"))
 }
 
-impl Kernel {
-    /// The error says what the table lacks.
-    pub fn set_servers(&mut self, wanted: BTreeMap<SocketAddr, ServerView>) -> Result<(), String> {
+impl Tables {
+    pub fn set_servers(
+        &mut self,
+        maps: &mut Maps,
+        wanted: BTreeMap<SocketAddr, ServerView>,
+    ) -> Result<(), String> {
         let key = |address: SocketAddr| -> [u8; _] { transmute!(ServerKey::from(address)) };
-        let (servers, mut result) = (&mut self.tables.servers, Ok(()));
+        let (servers, mut result) = (&mut self.servers, Ok(()));
         for (address, _) in servers.extract_if(.., |it, _| !wanted.contains_key(it)) {
-            let _ = self.maps.servers.remove(&key(address));
+            let _ = maps.servers.remove(&key(address));
         }
         for (address, view) in wanted {
             let value: [u8; _] = transmute!(view);
             if servers.insert(address, view) != Some(view)
-                && let Err(error) = self.maps.servers.insert(key(address), value, 0)
+                && let Err(error) = maps.servers.insert(key(address), value, 0)
             {
                 result = Err(format!("cannot add {address}: {}", cause(&error)));
             }
         }
         // A bit stays set, since gates may still need the stub to look at that port.
         let mask = servers.keys().fold(0, |mask, it| mask | 1 << (it.port() % 64));
-        self.maps.filter.port_mask.fetch_or(mask, Relaxed);
+        maps.filter.port_mask.fetch_or(mask, Relaxed);
         result
     }
 
-    /// Each with whether its names are handed over. The error says what the table lacks.
-    pub fn set_names(&mut self, wanted: BTreeMap<NameKey, bool>) -> Result<(), String> {
-        let (old, mut result) = (&self.tables.names, Ok(()));
+    pub fn set_names(
+        &mut self,
+        maps: &mut Maps,
+        wanted: BTreeMap<NameKey, bool>,
+    ) -> Result<(), String> {
+        let (old, mut result) = (&self.names, Ok(()));
         // New ones first, so that no name of ours goes to the cluster's DNS meanwhile.
         for (key, &is_taken) in wanted.iter().filter(|&(key, it)| old.get(key) != Some(it)) {
-            if let Err(error) = self.maps.names.insert(&trie_key(key), u8::from(is_taken), 0) {
+            if let Err(error) = maps.names.insert(&trie_key(key), u8::from(is_taken), 0) {
                 result =
                     Err(format!("cannot add all of {} zones: {}", wanted.len(), cause(&error)));
             }
         }
         for key in old.keys().filter(|it| !wanted.contains_key(it)) {
-            let _ = self.maps.names.remove(&trie_key(key));
+            let _ = maps.names.remove(&trie_key(key));
         }
-        self.tables.names = wanted;
+        self.names = wanted;
         result
     }
 }

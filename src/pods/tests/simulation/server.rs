@@ -125,7 +125,7 @@ impl Server {
             self.last_sweep = now_ms;
             self.sweep(&|_| false, program, now);
         }
-        self.next_step = now_ms + if self.core.is_waiting() { 20 } else { 50 };
+        self.next_step = now_ms + if self.core.queries().is_waiting() { 20 } else { 50 };
         std::mem::take(&mut self.output)
     }
 

@@ -1,0 +1,83 @@
+//! All that the driver owns.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+
+use arc_swap::ArcSwap;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+
+use super::command::Command;
+use super::job::Sweeps;
+use super::prober::Prober;
+use super::snapshot::{Figures, Snapshot};
+use super::waiting::HandedOver;
+use crate::pods::core::{Action, Core};
+use crate::pods::kernel::layout::PodSerial;
+use crate::pods::kernel::{Kernel, Time};
+use crate::pods::routing::Views;
+use crate::server::Environment;
+
+/// Someone who waits for the reports up to some time to be handled.
+pub enum Waiter {
+    Thread(SyncSender<()>),
+    Task(oneshot::Sender<()>),
+}
+
+pub struct Driver {
+    pub(super) core: Core,
+    pub(super) kernel: Kernel,
+    pub(super) views: Arc<Views>,
+    pub(super) environment: Arc<Environment>,
+    /// For the tasks that it starts.
+    pub(super) commands: UnboundedSender<Command>,
+    pub(super) snapshot: Arc<ArcSwap<Snapshot>>,
+    pub(super) figures: Figures,
+    pub(super) interfaces: BTreeMap<PodSerial, Vec<String>>,
+    pub(super) handed_over: HandedOver,
+    pub(super) sweeps: Sweeps,
+    pub(super) prober: Prober,
+    pub(super) waiters: Vec<(Time, Waiter)>,
+    /// All reports from before this time have been handled.
+    pub(super) seen_until: Time,
+    /// The program's count for all pods, as last read.
+    pub(super) missed_replies: u32,
+    /// The packet of the report that is being handled.
+    pub(super) frame: Vec<u8>,
+    pub(super) actions: Vec<Action>,
+}
+
+impl Driver {
+    pub fn new(
+        core: Core,
+        kernel: Kernel,
+        environment: &Arc<Environment>,
+        commands: UnboundedSender<Command>,
+        snapshot: Arc<ArcSwap<Snapshot>>,
+    ) -> Self {
+        Self {
+            core,
+            kernel,
+            views: Arc::default(),
+            environment: environment.clone(),
+            prober: Prober::new(commands.clone()),
+            commands,
+            snapshot,
+            figures: Figures::default(),
+            interfaces: BTreeMap::new(),
+            handed_over: HandedOver::default(),
+            sweeps: Sweeps::default(),
+            waiters: Vec::new(),
+            seen_until: Time::default(),
+            missed_replies: 0,
+            frame: Vec::new(),
+            actions: Vec::new(),
+        }
+    }
+
+    pub(super) fn publish(&mut self) {
+        let snapshot = self.figures.snapshot(&self.core, self.kernel.shared(), &self.interfaces);
+        self.snapshot.store(Arc::new(snapshot));
+    }
+}
