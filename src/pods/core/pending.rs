@@ -23,6 +23,8 @@ pub struct Pending {
     pub query: Box<[u8]>,
     pub is_in_cluster: bool,
     pub may_keep_reply: bool,
+    /// Whether the client has sent it again, so that a reply may be to either.
+    pub is_resent: bool,
     pub retries_left: u8,
     /// Whether the program may yet be asked for an expired answer to it.
     pub may_get_expired: bool,
@@ -37,6 +39,12 @@ impl Pending {
 
     pub fn is_overdue(&self, time: Time) -> bool {
         time.since(self.origin.time) >= self.wait()
+    }
+
+    /// Whether a reply at `time` has waited in a queue. An outside name may be slow by itself.
+    pub fn shows_slowness(&self, time: Time) -> bool {
+        let is_from_memory = self.is_in_cluster && self.origin.view.is_intercepted;
+        is_from_memory && !self.is_resent && self.is_overdue(time)
     }
 
     pub fn needs_retry(&self, time: Time) -> bool {
@@ -63,7 +71,7 @@ impl PendingQueries {
     /// Past the quota, the query just goes its way.
     pub fn add(&mut self, flow: Flow, pending: Pending) {
         if let Some(first) = self.all.get_mut(&flow) {
-            // The client has sent it again, and the reply may be to either.
+            first.is_resent = true;
             first.may_keep_reply &= pending.may_keep_reply && first.query == pending.query;
         } else if self.quota.take(flow.pod) {
             self.all.insert(flow, pending);

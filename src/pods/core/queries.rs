@@ -158,6 +158,7 @@ impl Queries {
                 query: query.packet.into(),
                 is_in_cluster: query.name().is_within(self.settings.cluster_domain.view()),
                 may_keep_reply,
+                is_resent: false,
                 retries_left: if is_retried { MAX_RETRIES } else { 0 },
                 may_get_expired: !origin.is_claimed,
                 last_sent: sent,
@@ -259,6 +260,9 @@ impl Queries {
             if let Some(Purpose::Query { is_answered_by_us: false, .. }) = self.gates.purpose(&flow)
             {
                 self.gates.remove(&flow, out);
+            }
+            if pending.shows_slowness(reply.time) {
+                self.retries.note_slow_reply(flow.pod, now);
             }
             self.note_contact(&origin, reply, now, out);
             self.report_answer(pending, &origin, reply, answer.ok(), out);

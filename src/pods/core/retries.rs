@@ -2,6 +2,9 @@
 //!
 //! The throttle is gRPC's. A retry costs a token, and one that rescues its query gets that back with a tenth more. So
 //! retries go on for as long as nine in ten are useful, as beside a dead replica, and stop under an overload.
+//!
+//! A bucket empties too slowly for a CoreDNS that is only just keeping up, where a few dozen retries make a queue that
+//! lasts for seconds. So retries also pause as soon as a late reply shows that queries are waiting, and not lost.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -27,6 +30,7 @@ const REWARD: f32 = 0.1;
 const OWN_TOKENS: f32 = 4.0;
 /// Outside names are often just slow, so they leave a pod's last tokens to names in the cluster's domain.
 const KEPT_FOR_CLUSTER: f32 = 4.0;
+const PAUSE_WHEN_SLOW: Duration = Duration::from_secs(3);
 /// Less than the life of a conntrack entry.
 const PATH_LIFE: Duration = Duration::from_secs(20);
 
@@ -39,12 +43,14 @@ pub struct Path {
 
 struct Pod {
     bucket: Bucket,
+    paused_until: Time,
     /// The last one that led to a living replica, and when it did.
     path: Option<(Path, Time)>,
 }
 
 pub struct Retries {
     node: Bucket,
+    node_paused_until: Time,
     pods: HashMap<PodSerial, Pod>,
     pub sent: u64,
     pub rescued: u64,
@@ -54,7 +60,14 @@ pub struct Retries {
 
 impl Default for Retries {
     fn default() -> Self {
-        Self { node: NODE_BUCKET, pods: HashMap::default(), sent: 0, rescued: 0, last_rescue: None }
+        Self {
+            node: NODE_BUCKET,
+            node_paused_until: Time(0),
+            pods: HashMap::default(),
+            sent: 0,
+            rescued: 0,
+            last_rescue: None,
+        }
     }
 }
 
@@ -64,7 +77,11 @@ pub fn random_port(random: &mut StdRng) -> u16 {
 
 impl Retries {
     fn pod(&mut self, pod: PodSerial) -> &mut Pod {
-        self.pods.entry(pod).or_insert(Pod { bucket: POD_BUCKET, path: None })
+        self.pods.entry(pod).or_insert(Pod {
+            bucket: POD_BUCKET,
+            paused_until: Time(0),
+            path: None,
+        })
     }
 
     pub fn remove_pod(&mut self, pod: PodSerial) {
@@ -72,9 +89,11 @@ impl Retries {
     }
 
     pub fn allows(&mut self, query: &Pending, now: Time) -> bool {
-        let left = self.pod(query.origin.pod).bucket.tokens(now) - 1.0;
-        left >= if query.is_in_cluster { 0.0 } else { KEPT_FOR_CLUSTER }
-            && (left >= POD_TOKENS - OWN_TOKENS || self.node.tokens(now) >= 1.0)
+        let node_allows = now >= self.node_paused_until && self.node.tokens(now) >= 1.0;
+        let pod = self.pod(query.origin.pod);
+        let left = pod.bucket.tokens(now) - 1.0;
+        let kept = if query.is_in_cluster { 0.0 } else { KEPT_FOR_CLUSTER };
+        now >= pod.paused_until && left >= kept && (left >= POD_TOKENS - OWN_TOKENS || node_allows)
     }
 
     /// A retry goes to the address that the pod asked, so that the network chooses the replica. Only if the pod asked
@@ -119,6 +138,12 @@ impl Retries {
     /// The query that a retry rescued has been answered after all.
     pub fn note_needless(&mut self, pod: PodSerial, now: Time) {
         self.add(pod, -1.0 - REWARD, now);
+    }
+
+    /// A pod's own query has been answered late, though CoreDNS had the answer in memory.
+    pub fn note_slow_reply(&mut self, pod: PodSerial, now: Time) {
+        self.node_paused_until = now + PAUSE_WHEN_SLOW;
+        self.pod(pod).paused_until = now + PAUSE_WHEN_SLOW;
     }
 
     /// The replica that a port led to may be gone.

@@ -15,6 +15,7 @@ use testbed::wait::{PATIENCE, wait_for, wait_until};
 use super::fixture::*;
 use super::scripted::*;
 
+const QUERIES: usize = 780;
 /// The retries that the node may have saved up.
 const BURST: usize = 60;
 
@@ -28,8 +29,7 @@ fn paced<T>(per_second: u32, items: impl IntoIterator<Item = T>) -> impl Iterato
 }
 
 /// Ten pods ask 130 new names a second, and the cluster's DNS answers 100. It drops what its queue cannot hold.
-fn overload(queue_size: usize) {
-    const QUERIES: usize = 780;
+fn overload(queue_size: usize, most_retries: usize) {
     let node = ScriptedNode::start();
     let sockets = Vec::from_iter((10..20).map(|host| client(&node.add_pod(host), V4)));
     let (queue, backlog) = mpsc::sync_channel::<Exchange>(queue_size);
@@ -63,19 +63,19 @@ fn overload(queue_size: usize) {
         served.len()
     );
     let load = node.dns.received().iter().filter(|it| it.name() != "last.test.").count();
-    assert!(load <= QUERIES + QUERIES / 10 + BURST, "{QUERIES} queries became {load}");
+    assert!(load <= QUERIES + most_retries, "{QUERIES} queries became {load}");
 }
 
 #[test]
 #[ignore = "needs root namespaces clang nft nsenter"]
-fn an_overloaded_dns_server_gets_at_most_a_tenth_more_and_one_burst() {
-    isolated(|| overload(2000));
+fn retries_pause_while_an_overloaded_dns_server_answers_late() {
+    isolated(|| overload(2000, QUERIES / 20));
 }
 
 #[test]
 #[ignore = "needs root namespaces clang nft nsenter"]
-fn an_overloaded_dns_server_that_drops_queries_gets_no_more_than_that() {
-    isolated(|| overload(5));
+fn an_overloaded_dns_server_that_drops_queries_gets_at_most_a_tenth_more_and_one_burst() {
+    isolated(|| overload(5, QUERIES / 10 + BURST));
 }
 
 #[test]
