@@ -19,7 +19,7 @@ pub struct Credential {
     pub token: Option<String>,
     pub certificate: Option<ClientCertificate>,
     pub expires: Option<Timestamp>,
-    /// Replaces the kubeconfig's refresh token, which may have been good for one use only.
+    /// Replaces the kubeconfig's refresh token, in case it could not be saved there.
     pub refresh_token: Option<String>,
     pub rejected: AtomicBool,
 }

@@ -24,10 +24,22 @@ pub struct Loaded {
     pub certificate: Option<ClientCertificate>,
     /// Whose settings these are, for messages.
     pub origin: String,
+    /// Absent for a ServiceAccount.
+    pub user_entry: Option<UserEntry>,
 }
 
+/// Where a user is defined.
+#[derive(Clone)]
+pub struct UserEntry {
+    pub path: PathBuf,
+    pub name: String,
+}
+
+/// A configuration, with [`Loaded::origin`] and [`Loaded::user_entry`].
+type Found = (Config, String, Option<UserEntry>);
+
 pub fn load(choice: Option<&Kubeconfig>) -> Result<Loaded, LoginError> {
-    let (mut config, origin) = match choice {
+    let (mut config, origin, user_entry) = match choice {
         Some(Kubeconfig { path, context }) => {
             from_files(std::slice::from_ref(path), context.as_ref())?
         }
@@ -38,12 +50,12 @@ pub fn load(choice: Option<&Kubeconfig>) -> Result<Loaded, LoginError> {
         config.auth_info = AuthInfo::default();
     }
     read_token(&mut config.auth_info)?;
-    Ok(Loaded { certificate: read_certificate(&config.auth_info)?, config, origin })
+    Ok(Loaded { certificate: read_certificate(&config.auth_info)?, config, origin, user_entry })
 }
 
-fn from_environment() -> Result<(Config, String), LoginError> {
+fn from_environment() -> Result<Found, LoginError> {
     let in_cluster = match env::var_os("KUBERNETES_SERVICE_HOST").map(|_| Config::incluster()) {
-        Some(Ok(config)) => return Ok((config, "the pod's ServiceAccount".into())),
+        Some(Ok(config)) => return Ok((config, "the pod's ServiceAccount".into(), None)),
         Some(Err(error)) => format!("no ServiceAccount is mounted at {SERVICE_ACCOUNT} ({error})"),
         None => "this is not a pod".into(),
     };
@@ -64,11 +76,14 @@ fn from_environment() -> Result<(Config, String), LoginError> {
     from_files(&paths, None)
 }
 
-fn from_files(paths: &[PathBuf], context: Option<&String>) -> Result<(Config, String), LoginError> {
+fn from_files(paths: &[PathBuf], context: Option<&String>) -> Result<Found, LoginError> {
     let mut document = Document::default();
+    let mut users = Vec::new();
     for path in paths {
         let text = files::decode(&fs::read(path).map_err(|it| file_error(path, it))?).into_owned();
         for next in parse(&text, path).ok_or_else(|| file_error(path, syntax_error(&text)))? {
+            let entry = |name: &String| UserEntry { path: path.clone(), name: name.clone() };
+            users.extend(next.auth_infos.iter().map(|named| entry(&named.name)));
             document = document.merge(next).map_err(|error| file_error(path, error))?;
         }
     }
@@ -91,7 +106,8 @@ fn from_files(paths: &[PathBuf], context: Option<&String>) -> Result<(Config, St
         let plugin = config.auth_info.exec.iter_mut();
         plugin.flat_map(|it| &mut it.cluster).for_each(|cluster| cluster.proxy_url = None);
     }
-    Ok((config, format!("user {:?} of {files}", context.user.unwrap_or_default())))
+    let user = context.user.unwrap_or_default();
+    Ok((config, format!("user {user:?} of {files}"), users.into_iter().find(|it| it.name == user)))
 }
 
 /// A bare host and port mean HTTPS.
@@ -101,7 +117,7 @@ fn server_url(url: &Uri) -> Option<Uri> {
 }
 
 /// kube's own reader refuses some files that kubectl writes, such as one with `config: null`.
-fn parse(text: &str, path: &Path) -> Option<Vec<Document>> {
+pub fn parse(text: &str, path: &Path) -> Option<Vec<Document>> {
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
     // Only typed reading knows that `token: 123` or `name: no` is text.
     let typed =

@@ -13,6 +13,7 @@ mod kubeconfig;
 mod oauth;
 mod oidc;
 mod program;
+mod save;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -28,10 +29,14 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use self::credential::{Claims, ClientCertificate, Credential};
+use self::kubeconfig::{Loaded, UserEntry};
 use super::dial::{Dialer, Hints};
 use crate::tasks::unblock;
 
 const FILE_DEADLINE: Duration = Duration::from_secs(10);
+
+/// Held from reading an OIDC refresh token to saving the next, so that no two logins spend the same one.
+static OIDC_TURN: Mutex<()> = Mutex::const_new(());
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Kubeconfig {
@@ -110,13 +115,22 @@ impl Login {
         Self { kubeconfig, issued: Mutex::default() }
     }
 
-    pub async fn access(&self) -> Result<Access, LoginError> {
+    async fn load(&self) -> Result<Loaded, LoginError> {
         let choice = self.kubeconfig.clone();
-        let kubeconfig::Loaded { mut config, certificate, origin } =
-            read_files(move || kubeconfig::load(choice.as_ref())).await?;
+        read_files(move || kubeconfig::load(choice.as_ref())).await
+    }
+
+    pub async fn access(&self) -> Result<Access, LoginError> {
+        let loaded = self.load().await?;
+        let provider = loaded.config.auth_info.auth_provider.as_ref();
+        let (_turn, loaded) = match provider.is_some_and(|it| it.name == "oidc") {
+            true => (Some(OIDC_TURN.lock().await), self.load().await?),
+            false => (None, loaded),
+        };
+        let Loaded { mut config, certificate, origin, user_entry } = loaded;
         let (user, headers) = (&config.auth_info, &mut config.headers);
         let has_own = user.token.is_some() || certificate.is_some();
-        let issued = self.issue(&config.cluster_url, user, has_own).await?;
+        let issued = self.issue(&config.cluster_url, user, user_entry, has_own).await?;
         let certificate = issued.as_ref().and_then(|it| it.certificate.clone()).or(certificate);
 
         let token = issued.as_ref().and_then(|issued| issued.token.as_deref());
@@ -140,6 +154,7 @@ impl Login {
         &self,
         server: &hyper::Uri,
         user: &AuthInfo,
+        user_entry: Option<UserEntry>,
         has_own: bool,
     ) -> Result<Option<Arc<Credential>>, LoginError> {
         let purpose = (server.clone(), serde_json::to_value(user).ok());
@@ -152,7 +167,7 @@ impl Login {
         let last = last.map(Arc::as_ref);
         let credential = Arc::new(match (&user.auth_provider, &user.exec) {
             (Some(provider), _) => match provider.name.as_str() {
-                "oidc" => oidc::credential(&provider.config, last).await,
+                "oidc" => oidc::credential(&provider.config, last, user_entry).await,
                 "gcp" => gcp::credential(&provider.config, last).await,
                 "azure" => Err("Kubernetes has removed it. Install kubelogin \
                     (https://azure.github.io/kubelogin) and run `kubelogin convert-kubeconfig`"

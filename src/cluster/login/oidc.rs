@@ -5,9 +5,13 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde::Deserialize;
 use tower::BoxError;
+use tracing::warn;
 
 use super::credential::{Claims, Credential};
+use super::kubeconfig::UserEntry;
 use super::oauth::Client;
+use super::read_files;
+use super::save::save;
 
 #[derive(Deserialize)]
 struct Discovery {
@@ -18,6 +22,7 @@ struct Discovery {
 pub async fn credential(
     settings: &HashMap<String, String>,
     last: Option<&Credential>,
+    user_entry: Option<UserEntry>,
 ) -> Result<Credential, BoxError> {
     let setting = |key: &str| settings.get(key).filter(|value| !value.is_empty());
     let stored = setting("id-token").cloned().map(from_id_token);
@@ -40,10 +45,21 @@ pub async fn credential(
         client.get(&format!("{issuer}/.well-known/openid-configuration")).await?;
     let secret = setting("client-secret").map(String::as_str);
     let tokens = client.refresh(&token_endpoint, id, secret, refresh_token).await?;
-    Ok(Credential {
-        refresh_token: tokens.refresh_token.or_else(|| Some(refresh_token.clone())),
-        ..from_id_token(tokens.id_token.ok_or("the issuer's reply has no id_token")?)
-    })
+    let id_token = tokens.id_token.ok_or("the issuer's reply has no id_token")?;
+    let next = tokens.refresh_token.filter(|it| !it.is_empty());
+    let next = next.unwrap_or_else(|| refresh_token.clone());
+    if let Some(user) = user_entry {
+        let (id_token, to_save) = (id_token.clone(), next.clone());
+        let saved = read_files(move || save(&user, &id_token, &to_save)).await;
+        if let Err(error) = saved
+            && next != *refresh_token
+        {
+            warn!(
+                "cannot save the new OIDC refresh token, so a restart or kubectl may need a new login: {error}"
+            );
+        }
+    }
+    Ok(Credential { refresh_token: Some(next), ..from_id_token(id_token) })
 }
 
 fn from_id_token(token: String) -> Credential {

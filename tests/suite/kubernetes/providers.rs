@@ -1,7 +1,8 @@
 //! Credentials that a program or a token server issues.
 
 use std::fs;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::{SignedDuration, Timestamp};
@@ -42,13 +43,14 @@ fn read(sidecar: &Sidecar, file: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs etcd kube-apiserver openssl namespaces"]
+#[ignore = "needs etcd kube-apiserver kubectl openssl namespaces"]
 fn plugins_and_providers_log_in_and_renew() {
     isolated(|| {
         let (cluster, token) = start_cluster(Options::default());
         a_plugin_runs_again_after_a_refusal(&cluster, &token);
         a_plugin_runs_again_after_expiry(&cluster, &token);
         oidc_follows_rotating_refresh_tokens(&cluster, &token);
+        oidc_leaves_kubectl_logged_in(&cluster, &token);
         gcp_runs_a_command(&cluster, &token);
         gcp_reads_credentials_files(&cluster, &token);
     });
@@ -134,6 +136,48 @@ fn oidc_follows_rotating_refresh_tokens(cluster: &Cluster, token: &str) {
     let refused = start(&expired, "spent-s3cret");
     refused.process.wait_for_log(&format!("{issuer} answered 400 Bad Request (invalid_grant)"));
     assert_not_logged(&refused, &["s3cret"]);
+}
+
+fn oidc_leaves_kubectl_logged_in(cluster: &Cluster, token: &str) {
+    let (authority, token) = (Authority::default(), token.to_owned());
+    let renewals = Arc::new(AtomicUsize::new(0));
+    let count = renewals.clone();
+    // Each refresh token is good for one use.
+    let issuer = token_server(&authority, move |form| {
+        let number = count.fetch_add(1, SeqCst);
+        match form["refresh_token"] == format!("s3cret-{number}") {
+            true => json!({ "id_token": token, "refresh_token": format!("s3cret-{}", number + 1) }),
+            false => json!({ "error": "invalid_grant" }),
+        }
+    });
+    let site_at = |number: usize| {
+        let config = json!({
+            "idp-issuer-url": issuer,
+            "idp-certificate-authority": "issuer.crt",
+            "client-id": "dns",
+            "refresh-token": format!("s3cret-{number}"),
+        });
+        let site = site_with(&cluster.kubeconfig(provider("oidc", config)));
+        site.files.write("issuer.crt", authority.certificate());
+        site
+    };
+
+    let sidecar = serve(site_at(0), NAMED);
+    assert_serves_api(&sidecar);
+    assert!(read(&sidecar, "kubeconfig").contains("s3cret-1"));
+    assert!(!sidecar.site.files.path("kubeconfig.lock").exists());
+    let mut kubectl = command("kubectl");
+    clean_environment(&mut kubectl, &sidecar.site).current_dir(sidecar.site.files.root());
+    run(kubectl.args(["--kubeconfig", "kubeconfig", "get", "--raw", &slices("default")]));
+    assert_eq!(renewals.load(SeqCst), 1);
+
+    let site = site_at(1);
+    site.files.write("kubeconfig.lock", "");
+    let locked_out = serve(site, NAMED);
+    locked_out.process.wait_for_log("cannot save the new OIDC refresh token");
+    assert_serves_api(&locked_out);
+    assert!(read(&locked_out, "kubeconfig").contains("s3cret-1"));
+    assert_not_logged(&locked_out, &["s3cret"]);
 }
 
 fn gcp_runs_a_command(cluster: &Cluster, token: &str) {
