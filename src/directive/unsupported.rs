@@ -11,6 +11,7 @@ pub fn unknown_directive(node: &Node) -> Problem {
         "auto" | "secondary" | "transfer" | "etcd" | "route53" | "azure" | "clouddns" | "nomad" => {
             "put the zone in a `file`, or `forward` the zone to a server that has it"
         }
+        "dynupdate" => "`forward` the zone to a server that takes the updates",
         "proxy" | "grpc" => "use `forward`",
         "alternate" => "use the `next` or `failover` option of `forward`",
         "dnssec" | "sign" | "tsig" => {
@@ -24,7 +25,7 @@ pub fn unknown_directive(node: &Node) -> Problem {
         "minimal" | "timeouts" => {
             "remove it: answers from hosts are minimal, and timeouts are built in"
         }
-        "erratic" | "header" | "local" | "on" | "proxyproto" | "shed" => {
+        "erratic" | "header" | "local" | "on" | "proxyproto" | "shed" | "siit" => {
             "remove it, or `forward` the zones that need it to CoreDNS"
         }
         _ => {
@@ -58,6 +59,8 @@ mod tests {
             ("dnssec", "DNSSEC records pass through"),
             ("tls a b", "we listen on plain UDP and TCP"),
             ("view a", "use `acl`"),
+            ("siit", "`siit` is a CoreDNS plugin"),
+            ("dynupdate example.org", "a server that takes the updates"),
             ("minimal", "remove it"),
             ("erratic", "`erratic` is a CoreDNS plugin that sidecar-dns does not have"),
         ]);
