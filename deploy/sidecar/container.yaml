@@ -4,7 +4,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: coredns
-  namespace: kube-system
+  namespace: COREDNS_NAMESPACE
   annotations:
     # kubectl would hand us every field of whoever owns this annotation, and our next apply would remove them.
     kubectl.kubernetes.io/last-applied-configuration: "{}"

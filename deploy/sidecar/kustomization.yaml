@@ -1,10 +1,13 @@
 # A container in CoreDNS's pod:
 #
-#   kubectl apply -k deploy/sidecar --server-side --force-conflicts --field-manager sidecar-dns
+#   deploy/sidecar/manage install
 #
-# Never `kubectl delete` this: it names CoreDNS's Deployment. docs/install.md says how to remove it.
+# `kubectl delete` must not find CoreDNS's Deployment here, or the ConfigMaps that its pods then need.
+# So they are all in a namespace that cannot exist, which `manage` replaces.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
+
+namespace: COREDNS_NAMESPACE
 
 components:
   - ../settings

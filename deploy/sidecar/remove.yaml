@@ -1,11 +1,11 @@
 # Gives CoreDNS its own Corefile back. The API server drops what else this field manager had added.
 #
-#   kubectl apply -f deploy/sidecar/remove.yaml --server-side --force-conflicts --field-manager sidecar-dns
+#   deploy/sidecar/manage remove
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: coredns
-  namespace: kube-system
+  namespace: COREDNS_NAMESPACE
   # container.yaml and no-prune.yaml explain these.
   annotations:
     kubectl.kubernetes.io/last-applied-configuration: "{}"

@@ -3,7 +3,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: coredns
-  namespace: kube-system
+  namespace: COREDNS_NAMESPACE
 spec:
   template:
     spec:

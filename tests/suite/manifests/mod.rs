@@ -11,6 +11,7 @@ use std::fs;
 use std::process::Command;
 
 use serde_json::Value;
+use testbed::cluster::Cluster;
 use testbed::process::{command, run};
 use testbed::scratch::Scratch;
 
@@ -60,6 +61,14 @@ impl Checkout {
         }
         helm.current_dir(self.files.root());
         helm
+    }
+
+    /// `deploy/sidecar/manage`, as the cluster's administrator.
+    pub fn manage_sidecar(&self, cluster: &Cluster) -> Command {
+        let mut manage = Command::new(self.files.path("deploy/sidecar/manage"));
+        manage.env("KUBECONFIG", cluster.admin_kubeconfig());
+        manage.env("KUBECACHEDIR", cluster.files.path("kubectl-cache"));
+        manage
     }
 
     #[track_caller]

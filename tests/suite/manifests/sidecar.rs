@@ -7,14 +7,13 @@ use testbed::namespace::isolated;
 
 use super::{Checkout, objects};
 
-const AS_US: &str = "--server-side --force-conflicts --field-manager sidecar-dns";
-
 #[test]
 #[ignore = "needs namespaces etcd kube-apiserver kubectl"]
 fn can_be_upgraded_and_removed_after_a_plain_apply_of_coredns() {
     isolated(|| {
         let (cluster, checkout) = (Cluster::start(Options::default()), Checkout::new());
         let kubectl = |arguments: &str| checkout.run(cluster.kubectl(), arguments);
+        let manage = |arguments: &str| checkout.run(checkout.manage_sidecar(&cluster), arguments);
         let coredns =
             super::find(&objects(include_str!("../node/cluster.yaml")), "Deployment").clone();
         checkout.files.write("coredns.json", coredns.to_string());
@@ -23,16 +22,40 @@ fn can_be_upgraded_and_removed_after_a_plain_apply_of_coredns() {
         let before = spec();
         let install = |tag: &str| {
             checkout.set("newTag: ", tag);
-            kubectl(&format!("apply -k deploy/sidecar {AS_US}"));
+            manage("install");
             assert!(spec().contains(&format!("sidecar-dns:{tag}")), "{}", spec());
         };
         let remove = || {
-            kubectl(&format!("apply -f deploy/sidecar/remove.yaml {AS_US}"));
+            manage("remove");
             assert_eq!(spec(), before);
         };
 
         install("first");
         install("second");
+        let names = || kubectl("-n kube-system get deployments,configmaps -o name");
+        let installed = names();
+        for files in [
+            "-k deploy/sidecar",
+            "-f deploy/sidecar",
+            "-R -f deploy",
+            "-n kube-system -k deploy/sidecar",
+        ] {
+            let mut delete = cluster.kubectl();
+            delete.current_dir(checkout.files.root()).arg("delete").args(files.split(' '));
+            assert!(!delete.output().unwrap().status.success(), "{files}");
+            assert_eq!(names(), installed, "{files}");
+        }
+
+        let overlay = super::example("settings.md", "resources:")
+            .replace("../sidecar-dns/deploy/stub", "../deploy/sidecar");
+        let (start, rest) = overlay.split_once("namespace: dns").unwrap();
+        checkout.files.write(
+            "overlay/kustomization.yaml",
+            format!("{start}{}", &rest[rest.find("images:").unwrap()..]),
+        );
+        manage("install overlay");
+        assert!(spec().contains("REGISTRY/sidecar-dns"));
+        assert!(kubectl("-n kube-system get configmaps -o yaml").contains("prod.example.com"));
         remove();
         // CoreDNS's owner applies again, before each of our steps.
         for step in [&(|| install("third")) as &dyn Fn(), &|| install("fourth"), &remove] {
@@ -49,9 +72,7 @@ fn can_be_upgraded_and_removed_after_a_plain_apply_of_coredns() {
         });
         install("sixth");
         checkout.edit("sidecar/container.yaml", |_| shipped);
-        let mut upgrade = cluster.kubectl();
-        upgrade.current_dir(checkout.files.root()).args(["apply", "-k", "deploy/sidecar"]);
-        let error = upgrade.args(AS_US.split(' ')).output().unwrap().stderr;
+        let error = checkout.manage_sidecar(&cluster).arg("install").output().unwrap().stderr;
         assert!(String::from_utf8_lossy(&error).contains("spec.selector: Required value"));
         kubectl("apply -f coredns.json --server-side --force-conflicts --field-manager coredns");
         install("seventh");

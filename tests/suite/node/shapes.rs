@@ -58,15 +58,14 @@ fn sidecar(world: &World) {
     let pod_spec =
         || world.kubectl("-n kube-system get deployment/coredns -o jsonpath={.spec.template.spec}");
     let before = pod_spec();
+    let manage = |step| run(world.checkout.manage_sidecar(&world.node.cluster).arg(step));
     from_each_source(world, "sidecar", "ordinary", CLUSTER_DNS, || {
-        world.kubectl(
-            "apply -k deploy/sidecar --server-side --force-conflicts --field-manager sidecar-dns",
-        );
+        manage("install");
         world.wait_for_rollout("deployment/coredns", "kube-dns");
     });
     world.assert_confined("kube-dns", 0);
 
-    world.kubectl("apply -f deploy/sidecar/remove.yaml --server-side --field-manager sidecar-dns");
+    manage("remove");
     world.wait_for_rollout("deployment/coredns", "kube-dns");
     assert_eq!(pod_spec(), before);
 }
