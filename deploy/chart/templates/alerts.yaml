@@ -4,6 +4,5 @@ kind: PrometheusRule
 metadata:
   {{- include "sidecar-dns.metadata" (dict "root" . "labels" .Values.alerts.labels) | nindent 2 }}
 spec:
-  {{- /* alerts is a link to deploy/alerts. `helm package` copies what it points to. */}}
-  {{- .Files.Get "alerts/rules.yaml" | required "the chart's link to deploy/alerts is broken" | nindent 2 }}
+  {{- .Files.Get "alerts/rules.yaml" | required "alerts.enabled is set, but the chart has no alerts/rules.yaml" | nindent 2 }}
 {{- end }}

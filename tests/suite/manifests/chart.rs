@@ -252,6 +252,18 @@ fn the_package_holds_the_alerts_and_the_dashboards() {
 }
 
 #[test]
+#[ignore = "needs helm"]
+fn a_copy_of_the_chart_s_folder_renders_alone() {
+    let checkout = Checkout::new();
+    checkout.run(command("cp"), "-r deploy/chart copy");
+    fs::remove_dir_all(checkout.files.path("deploy")).unwrap();
+    let values = format!("{STUB},image.repository=dns,alerts.enabled=true,dashboard.enabled=true");
+    let made = objects(&checkout.run(checkout.helm(), &format!("template ./copy --set {values}")));
+    assert!(find(&made, "PrometheusRule")["spec"]["groups"].is_array());
+    assert!(find(&made, "ConfigMap")["data"]["sidecar-dns.json"].is_string());
+}
+
+#[test]
 #[ignore = "needs helm promtool"]
 fn the_pod_monitor_finds_each_server_of_the_daemonset_once() {
     let checkout = Checkout::new();
