@@ -20,9 +20,13 @@
 {{- fail (printf "extraDirectives has `%s`, which the generated Corefile has already: use corefile to change it" (trim .)) }}
 {{- end }}
 
+{{- if and .kernelCache (ne .mode "daemonset") }}
+{{- fail "kernelCache needs mode daemonset: leave it out, since transparent and takeover always answer every pod in the kernel" }}
+{{- end }}
+
 {{- if eq .mode "stub" }}
 
-{{- range $name, $isSet := merge (dict "localIP" .localIP "kernelCache" .kernelCache "updateStrategy" .updateStrategy) $generated }}
+{{- range $name, $isSet := merge (dict "localIP" .localIP "updateStrategy" .updateStrategy) $generated }}
 {{- if $isSet }}
 {{- fail (printf "%s needs mode transparent, takeover or daemonset" $name) }}
 {{- end }}

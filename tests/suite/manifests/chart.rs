@@ -54,6 +54,8 @@ fn refuses_mistakes_and_names_the_value() {
         (STUB, "podMonitor.enable=true", "enable"),
         (STUB, "dns64.enabled=true", "dns64 needs mode"),
         (STUB, "kernelCache={veth*}", "kernelCache needs mode"),
+        (TRANSPARENT, "kernelCache={veth*}", "kernelCache needs mode daemonset"),
+        (TAKEOVER, "kernelCache={*}", "kernelCache needs mode daemonset"),
         (STUB, "searchShortcut=true", "searchShortcut needs mode"),
         (TRANSPARENT, "searchShortcut=always", "searchShortcut"),
         (TRANSPARENT, "dnsConfigMap=coredns", "dnsConfigMap"),

@@ -44,9 +44,9 @@ fn with_every_setting_changed() {
         checkout.set(key, setting);
         values += &format!("{value},");
     }
-    for mode in ["daemonset", "takeover"] {
-        assert_equal(&checkout, mode, &format!("{values}mode={mode}"));
-    }
+    assert_equal(&checkout, "daemonset", &format!("{values}mode=daemonset"));
+    let values = values.replace("kernelCache={cali*},", "");
+    assert_equal(&checkout, "takeover", &format!("{values}mode=takeover"));
     assert_equal(&checkout, "transparent", &format!("{values}mode=transparent,localIP="));
 }
 
