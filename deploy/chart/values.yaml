@@ -12,6 +12,10 @@ clusterName: ""
 # For the node modes: runs the stub too.
 stub:
   enabled: false
+  # The values of these names at the top level are then for the DaemonSet alone.
+  # nodeSelector: {}
+  # affinity: {}
+  # tolerations: []
 
 # The Service of the cluster's DNS, as NAMESPACE/NAME.
 dnsService: kube-system/kube-dns

@@ -21,7 +21,11 @@
 {{- include .template .root }}
 {{- if and .root.Values.stub.enabled (ne .root.Values.mode "stub") }}
 {{- /* These are about the node's server. */}}
-{{- $values := omit .root.Values "tolerations" "priorityClassName" "resources" "affinity" }}
+{{- $values := omit .root.Values "nodeSelector" "tolerations" "priorityClassName" "resources" "affinity" }}
+{{- $_ := set $values "nodeSelector" (merge dict (.root.Values.stub.nodeSelector | default dict) (dict "kubernetes.io/os" "linux")) }}
+{{- range $key, $value := pick .root.Values.stub "tolerations" "affinity" }}
+{{- $_ := set $values $key $value }}
+{{- end }}
 {{- $_ := set $values "mode" "stub" }}
 {{- range list "corefile" "extraCorefile" "extraDirectives" }}
 {{- $_ := set $values . "" }}

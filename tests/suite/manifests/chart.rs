@@ -360,6 +360,36 @@ fn the_transparent_mode_needs_no_value_and_may_bring_a_stub_of_its_own() {
 
 #[test]
 #[ignore = "needs helm"]
+fn a_stub_beside_a_node_mode_is_scheduled_by_its_own_values() {
+    let checkout = Checkout::new();
+    let scheduling = |pool: &str| {
+        let term = json!({ "matchExpressions": [{ "key": pool, "operator": "Exists" }] });
+        let preferred = json!([{ "weight": 1, "preference": term }]);
+        json!({
+            "nodeSelector": { "kubernetes.io/os": "linux", "pool": pool },
+            "affinity": { "nodeAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": preferred } },
+            "tolerations": [{ "key": pool, "operator": "Exists" }],
+        })
+    };
+    let alone = format!("{STUB},service.clusterIP=100.64.0.11");
+    let beside = format!("{alone},{TRANSPARENT},stub.enabled=true");
+    for own in [json!({}), scheduling("system")] {
+        let mut values = scheduling("canary");
+        values["stub"] = own.clone();
+        let both = with_values(&checkout, &beside, values);
+        assert_eq!(
+            find(&both, "Deployment"),
+            find(&with_values(&checkout, &alone, own), "Deployment")
+        );
+        assert_eq!(
+            find(&both, "DaemonSet")["spec"]["template"]["spec"]["nodeSelector"]["pool"],
+            "canary"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
 fn retries_can_be_turned_off_in_the_modes_that_have_them() {
     let checkout = Checkout::new();
     let is_off = |values: &str| {
