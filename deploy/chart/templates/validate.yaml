@@ -39,6 +39,9 @@
 {{- fail (printf "%s needs mode stub, or stub.enabled: the other modes run in the node's network" $name) }}
 {{- end }}
 {{- end }}
+{{- if and .stub.enabled (not .service.clusterIP) (not (lookup "v1" "Namespace" "" "default")) }}
+{{- fail "stub.enabled needs service.clusterIP when Helm cannot ask the cluster for a free address, as under Argo CD: give the address that the stub has, or a free one just after the DNS Service's" }}
+{{- end }}
 {{- if regexMatch "(?m)^\\s*cache(\\s|$)" .extraDirectives }}
 {{- fail "extraDirectives has `cache`, which a block may have only once: use the values under cache" }}
 {{- end }}

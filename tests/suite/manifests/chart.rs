@@ -32,6 +32,7 @@ fn refuses_mistakes_and_names_the_value() {
         (TRANSPARENT, "extraDirectives=cache 60", "use the values under cache"),
         (TRANSPARENT, "extraDirectives=log\nerrors", "`errors`, which the generated"),
         (TRANSPARENT, "stub.enabled=true", "clusterName is required"),
+        (TAKEOVER, "stub.enabled=true", "needs service.clusterIP"),
         (TRANSPARENT, "localIP=169.254.20.11", "localIP needs mode"),
         (TRANSPARENT, "outsideNames=upstream", "outsideNames"),
         (TRANSPARENT, "dnsService=kube-dns", "dnsService"),
@@ -351,9 +352,11 @@ fn the_transparent_mode_needs_no_value_and_may_bring_a_stub_of_its_own() {
             && !spec.contains("privileged")
     );
 
+    let stub = format!("{STUB},service.clusterIP=100.64.0.11");
     let both =
-        checkout.template(&format!("{TRANSPARENT},{STUB},stub.enabled=true,extraDirectives=log"));
-    for object in checkout.template(STUB) {
+        checkout.template(&format!("{TRANSPARENT},{stub},stub.enabled=true,extraDirectives=log"));
+    assert_eq!(find(&both, "Service")["spec"]["clusterIP"], "100.64.0.11");
+    for object in checkout.template(&stub) {
         assert!(both.contains(&object), "{object:#}");
     }
 }
