@@ -60,8 +60,22 @@
 {{- end }}
 
 {{- $found := include "sidecar-dns.dnsServiceIPs" $ | fromJsonArray }}
-{{- if and (not $found) (not .clusterDNS) (lookup "v1" "Namespace" "" "default") }}
-{{- fail (printf "there is no Service %s: set dnsService to the one of the cluster's DNS" .dnsService) }}
+{{- /* The other node modes can forward to clusterDNS alone. */}}
+{{- if and (not $found) (or (eq .mode "transparent") (not .clusterDNS)) (lookup "v1" "Namespace" "" "default") }}
+{{- $choices := list }}
+{{- range $service := (lookup "v1" "Service" "" "").items }}
+{{- $address := dig "spec" "clusterIP" "None" $service }}
+{{- $isOurs := eq (dig "metadata" "labels" "app.kubernetes.io/name" "" $service) "sidecar-dns" }}
+{{- range $service.spec.ports }}
+{{- if and (eq (int .port) 53) (eq .protocol "UDP") (ne $address "None") (not $isOurs) }}
+{{- $choices = append $choices (printf "dnsService=%s/%s (%s)" $service.metadata.namespace $service.metadata.name $address) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- if $choices }}
+{{- fail (printf "there is no Service %s: set %s, whichever pods have as their name server" .dnsService (join " or " $choices)) }}
+{{- end }}
+{{- fail (printf "there is no Service %s, and no other on UDP port 53 for dnsService to name: where each node runs the cluster's DNS itself, as in EKS Auto Mode, this cache would not help" .dnsService) }}
 {{- end }}
 {{- if and $found .clusterDNS (not (has .clusterDNS $found)) }}
 {{- fail (printf "clusterDNS is %s, but %s has %s: leave it out, or set dnsService" .clusterDNS .dnsService (join " and " $found)) }}

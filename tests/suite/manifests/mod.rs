@@ -4,6 +4,7 @@ mod chart;
 mod equality;
 mod kops;
 mod overlays;
+mod platforms;
 mod rollout;
 mod sidecar;
 
