@@ -47,6 +47,9 @@ serviceWatch: true
 # cached answers. It takes a mount of /var/lib/cni/results, and DAC_OVERRIDE.
 podNames: true
 
+# For health checks and metrics. The node modes take this port on every address of the node.
+httpPort: 9254
+
 # Where the container runtime keeps pods' network namespaces.
 netnsDir: /run/netns
 
@@ -69,7 +72,7 @@ dnsConfigMap: kube-system/coredns
 extraDirectives: ""
 # More server blocks. In the node modes, give each `import common`.
 extraCorefile: ""
-# Replaces the generated Corefile. It must have `health :9254`, and in the stub `ready :9254` and port 1053.
+# Replaces the generated Corefile. It must have `health` on httpPort, and in the stub `ready` there too and DNS on port 1053.
 corefile: ""
 
 image:

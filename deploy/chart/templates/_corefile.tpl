@@ -27,10 +27,10 @@
 {{- end }}
 
 {{- define "sidecar-dns.corefile.probes" }}
-    health :9254 {
+    health :{{ int .Values.httpPort }} {
         lameduck 6s
     }
-    ready :9254
+    ready :{{ int .Values.httpPort }}
     reload
 {{- end }}
 
@@ -74,9 +74,9 @@ internal.{$CLUSTER_NAME}:1053 {
     loop
     forward . /etc/resolv.conf
     errors
-    prometheus :9254
-    ready :9254
-    health :9254 {
+    prometheus :{{ int .Values.httpPort }}
+    ready :{{ int .Values.httpPort }}
+    health :{{ int .Values.httpPort }} {
         lameduck 5s
     }
     {{- include "sidecar-dns.corefile.extraDirectives" . }}
@@ -88,7 +88,7 @@ internal.{$CLUSTER_NAME}:1053 {
 (common) {
     bind {{ $cluster }}
     errors
-    prometheus :9254
+    prometheus :{{ int .Values.httpPort }}
     cache {
         {{- include "sidecar-dns.corefile.limits" . }}
     }
@@ -127,7 +127,7 @@ internal.{$CLUSTER_NAME}:53 {
 (common) {
     bind {$LOCAL_IP} {$CLUSTER_DNS}
     errors
-    prometheus :9254
+    prometheus :{{ int .Values.httpPort }}
     cache {
         {{- include "sidecar-dns.corefile.limits" . }}
         serve_stale 1h verify
@@ -165,7 +165,7 @@ internal.{$CLUSTER_NAME}:53 {
     bind {$LOCAL_IP}
     multisocket
     errors
-    prometheus :9254
+    prometheus :{{ int .Values.httpPort }}
     {{- include "sidecar-dns.corefile.extraDirectives" . }}
 }
 {{- if .Values.clusterName }}

@@ -7,7 +7,7 @@
 {{/* `helm upgrade --reuse-values` leaves out the defaults of values that the installed release lacks. */}}
 {{- define "sidecar-dns.addDefaults" -}}
 {{- $cache := dict "size" 9984 "ttl" 30 "denialSize" 9984 "denialTTL" 5 }}
-{{- $defaults := dict "stub" (dict "enabled" false) "cache" $cache "outsideNames" "cluster" }}
+{{- $defaults := dict "stub" (dict "enabled" false) "cache" $cache "outsideNames" "cluster" "httpPort" 9254 }}
 {{- $_ := merge .Values $defaults (dict "dnsService" "kube-system/kube-dns" "dnsConfigMap" "kube-system/coredns" "netnsDir" "/run/netns") }}
 {{- /* `merge` would take false for absent. */}}
 {{- range list "serviceWatch" "podNames" "retries" }}

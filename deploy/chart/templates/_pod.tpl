@@ -6,7 +6,7 @@ Helm would change or delete a ConfigMap under the old pods, even if the new ones
 */}}
 {{- define "sidecar-dns.podMetadata" -}}
 {{- $labels := merge (include "sidecar-dns.selector" . | fromYaml) (.Values.podLabels | default dict) (include "sidecar-dns.labels" . | fromYaml) -}}
-{{- $annotations := dict "prometheus.io/scrape" "true" "prometheus.io/port" "9254" -}}
+{{- $annotations := dict "prometheus.io/scrape" "true" "prometheus.io/port" (int .Values.httpPort | toString) -}}
 {{- if ne .Values.mode "stub" }}
 {{- $_ := set $annotations "kubectl.kubernetes.io/default-container" "sidecar-dns" }}
 {{- end }}

@@ -84,7 +84,7 @@ spec:
               command: [/sidecar-dns, status]
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: { path: /health, port: 9254 }
+            httpGet: { path: /health, port: {{ int .Values.httpPort }} }
             {{- if $isTakeover }}
             # While a server hangs, our own names do not resolve.
             periodSeconds: 2
@@ -93,7 +93,7 @@ spec:
             terminationGracePeriodSeconds: 2
           # The server does not listen while another program has its address, and may rightly wait for ever.
           startupProbe:
-            httpGet: { path: /health, port: 9254 }
+            httpGet: { path: /health, port: {{ int .Values.httpPort }} }
             periodSeconds: 1
             failureThreshold: 100000000
             {{- end }}

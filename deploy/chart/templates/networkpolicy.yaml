@@ -16,7 +16,7 @@ spec:
         - { port: 1053, protocol: UDP }
         - { port: 1053, protocol: TCP }
     - ports:
-        - { port: 9254, protocol: TCP }
+        - { port: {{ int $.Values.httpPort }}, protocol: TCP }
       {{- with .metricsFrom }}
       from:
         {{- toYaml . | nindent 8 }}

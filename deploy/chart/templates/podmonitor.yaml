@@ -18,8 +18,8 @@ spec:
         {{- if ne .Values.mode "stub" }}
         # The DaemonSet can declare no port, so each container is a target without one.
         - { sourceLabels: [__meta_kubernetes_pod_container_name], regex: sidecar-dns, action: keep }
-        - { sourceLabels: [__meta_kubernetes_pod_ip], regex: "([^:]+)", replacement: "$1:9254", targetLabel: __address__ }
-        - { sourceLabels: [__meta_kubernetes_pod_ip], regex: "(.*:.*)", replacement: "[$1]:9254", targetLabel: __address__ }
+        - { sourceLabels: [__meta_kubernetes_pod_ip], regex: "([^:]+)", replacement: "$1:{{ int .Values.httpPort }}", targetLabel: __address__ }
+        - { sourceLabels: [__meta_kubernetes_pod_ip], regex: "(.*:.*)", replacement: "[$1]:{{ int .Values.httpPort }}", targetLabel: __address__ }
         {{- end }}
 {{- end }}
 {{- end }}

@@ -44,7 +44,7 @@ spec:
           ports:
             - { name: dns, containerPort: 1053, protocol: UDP }
             - { name: dns-tcp, containerPort: 1053, protocol: TCP }
-            - { name: metrics, containerPort: 9254 }
+            - { name: metrics, containerPort: {{ int .Values.httpPort }} }
           readinessProbe:
             httpGet: { path: /ready, port: metrics }
             periodSeconds: 2
@@ -79,7 +79,7 @@ spec:
   ports:
     - { name: dns, port: 53, targetPort: 1053, protocol: UDP }
     - { name: dns-tcp, port: 53, targetPort: 1053, protocol: TCP }
-    - { name: metrics, port: 9254, targetPort: metrics }
+    - { name: metrics, port: {{ int .Values.httpPort }}, targetPort: metrics }
 {{- end }}
 {{- end }}
 

@@ -46,16 +46,33 @@
 {{- fail "extraDirectives has `cache`, which a block may have only once: use the values under cache" }}
 {{- end }}
 
-{{- /* Two would share a node's port 9254. Nodes are taken to differ if a selector or an affinity may keep them apart. */}}
+{{- /* Two releases would both attach to a node's pods, and two programs cannot share a port. Nodes are taken to differ if a selector or an affinity may keep them apart. */}}
 {{- range $other := (lookup "apps/v1" "DaemonSet" "" "").items }}
 {{- $pod := $other.spec.template.spec }}
 {{- $isSelf := and (eq $other.metadata.name (include "sidecar-dns.name" $)) (eq $other.metadata.namespace $.Release.Namespace) }}
-{{- $isApart := or $pod.affinity $.Values.affinity }}
+{{- $hasOtherLabel := false }}
 {{- range $key, $value := $pod.nodeSelector }}
-{{- $isApart = or $isApart (ne $value (dig $key $value ($.Values.nodeSelector | default dict))) }}
+{{- $hasOtherLabel = or $hasOtherLabel (ne $value (dig $key $value ($.Values.nodeSelector | default dict))) }}
 {{- end }}
+{{- $isApart := or $hasOtherLabel $pod.affinity $.Values.affinity }}
 {{- if and $pod.hostNetwork (eq (first $pod.containers).name "sidecar-dns") (not $isSelf) (not $isApart) }}
 {{- fail (printf "the DaemonSet %s/%s already runs sidecar-dns on these nodes: upgrade that one, or keep the two apart by nodeSelector" $other.metadata.namespace $other.metadata.name) }}
+{{- end }}
+{{- range $container := $pod.containers }}
+{{- $ports := list }}
+{{- range .ports }}
+{{- if eq .protocol "TCP" }}
+{{- $ports = append $ports (int ($pod.hostNetwork | empty | ternary .hostPort .containerPort)) }}
+{{- end }}
+{{- end }}
+{{- /* A pod in the node's network need not declare its ports. kubespray's node cache shows this one only in its probes. */}}
+{{- range $probe := $pod.hostNetwork | empty | ternary list (list "livenessProbe" "readinessProbe" "startupProbe") }}
+{{- $ports = concat $ports (list (dig $probe "httpGet" "port" 0 $container | int) (dig $probe "tcpSocket" "port" 0 $container | int)) }}
+{{- end }}
+{{- if and (has (int $.Values.httpPort) $ports) (ne .name "sidecar-dns") (not $hasOtherLabel) }}
+{{- $note := eq .name "node-cache" | ternary ". Pods that ask that node cache's own address gain nothing from mode transparent" "" }}
+{{- fail (printf "the DaemonSet %s/%s uses the nodes' port %d, and could not start after sidecar-dns: set httpPort to a free port%s" $other.metadata.namespace $other.metadata.name (int $.Values.httpPort) $note) }}
+{{- end }}
 {{- end }}
 {{- end }}
 

@@ -302,6 +302,20 @@ fn the_pod_monitor_finds_each_server_of_the_daemonset_once() {
 
 #[test]
 #[ignore = "needs helm"]
+fn the_http_port_changes_everywhere() {
+    let checkout = Checkout::new();
+    let stub = format!("{STUB},networkPolicy.enabled=true");
+    for base in [&*stub, TRANSPARENT, TAKEOVER, DAEMONSET] {
+        let made = |port: u16| {
+            let values = json!({ "httpPort": port, "podMonitor": { "enabled": true } });
+            json!(with_values(&checkout, base, values)).to_string()
+        };
+        assert_eq!(made(19255), made(9254).replace("9254", "19255"));
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
 fn the_network_policy_admits_the_ports_of_the_stub() {
     let peers = json!([{ "namespaceSelector": { "matchLabels": { "team": "monitoring" } } }]);
     let upstream = json!({ "ports": [{ "port": 853, "protocol": "TCP" }] });
@@ -414,7 +428,7 @@ fn values_that_an_installed_release_lacks_get_their_defaults() {
     let whole = [STUB, TAKEOVER, DAEMONSET].map(|base| checkout.template(base));
     let mut values = objects(include_str!("../../../deploy/chart/values.yaml")).remove(0);
     for key in
-        "stub dnsService outsideNames cache netnsDir updateStrategy seLinuxOptions appArmorProfile serviceWatch podNames retries"
+        "stub dnsService outsideNames cache httpPort netnsDir updateStrategy seLinuxOptions appArmorProfile serviceWatch podNames retries"
             .split(' ')
     {
         values.as_object_mut().unwrap().remove(key).expect(key);

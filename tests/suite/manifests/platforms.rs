@@ -13,6 +13,7 @@ fn the_chart_installs_or_says_what_to_set() {
         let platform =
             Platform { cluster: Cluster::start(Options::default()), checkout: Checkout::new() };
         the_dns_service_is_named(&platform);
+        another_daemonset_keeps_its_port(&platform);
     });
 }
 
@@ -76,4 +77,30 @@ fn the_dns_service_is_named(platform: &Platform) {
     }
     platform.add_dns_service("kube-system", "kube-dns");
     platform.install("dns", "").unwrap();
+}
+
+fn another_daemonset_keeps_its_port(platform: &Platform) {
+    let daemonsets = "/apis/apps/v1/namespaces/kube-system/daemonsets";
+    let kubespray = json!({ "httpGet": { "host": "169.254.25.10", "port": 9254 } });
+    for (in_node_s_network, field, value, conflicts) in [
+        (true, "livenessProbe", kubespray.clone(), true),
+        (true, "ports", json!([{ "containerPort": 9254 }]), true),
+        (false, "ports", json!([{ "containerPort": 80, "hostPort": 9254 }]), true),
+        (false, "ports", json!([{ "containerPort": 9254 }]), false),
+        (false, "livenessProbe", kubespray, false),
+    ] {
+        let container = json!({ "name": "node-cache", "image": "cache", field: value });
+        let labels = json!({ "k8s-app": "node-local-dns" });
+        let pod = json!({ "hostNetwork": in_node_s_network, "containers": [container] });
+        let template = json!({ "metadata": { "labels": labels }, "spec": pod });
+        let spec = json!({ "selector": { "matchLabels": labels }, "template": template });
+        let other = json!({ "metadata": { "name": "nodelocaldns" }, "spec": spec });
+        platform.cluster.call("POST", daemonsets, &other);
+        if conflicts {
+            platform.assert_refused("dns", "", "nodelocaldns uses the nodes' port 9254");
+        }
+        let port = if conflicts { 9255 } else { 9254 };
+        platform.install("dns", &format!("--dry-run=server --set httpPort={port}")).unwrap();
+        platform.cluster.call("DELETE", &format!("{daemonsets}/nodelocaldns"), &Value::Null);
+    }
 }
