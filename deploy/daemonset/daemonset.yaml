@@ -27,6 +27,14 @@ spec:
       dnsPolicy: Default
       nodeSelector:
         kubernetes.io/os: linux
+      # Fargate's nodes and virtual nodes run no DaemonSets, so a pod would stay Pending there.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - { key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate] }
+                  - { key: type, operator: NotIn, values: [virtual-kubelet] }
       hostNetwork: true
       tolerations:
         - operator: Exists

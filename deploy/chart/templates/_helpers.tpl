@@ -91,6 +91,25 @@ since Kubernetes keeps the first addresses of the range for Services that ask fo
 {{- $address }}
 {{- end }}
 
+{{/* Fargate's nodes and virtual nodes run no DaemonSets, so a pod would stay Pending there. */}}
+{{- define "sidecar-dns.realNodes" -}}
+- { key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate] }
+- { key: type, operator: NotIn, values: [virtual-kubelet] }
+{{- end }}
+
+{{/* Takes an affinity, and gives it as JSON with realNodes in each of its alternatives. */}}
+{{- define "sidecar-dns.nodeAffinity" -}}
+{{- $affinity := deepCopy (. | default dict) }}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $terms := list }}
+{{- range dig "nodeAffinity" $required "nodeSelectorTerms" list $affinity | default (list dict) }}
+{{- $all := concat (.matchExpressions | default list) (include "sidecar-dns.realNodes" . | fromYamlArray) }}
+{{- $terms = append $terms (set . "matchExpressions" $all) }}
+{{- end }}
+{{- $nodes := set ($affinity.nodeAffinity | default dict) $required (dict "nodeSelectorTerms" $terms) }}
+{{- set $affinity "nodeAffinity" $nodes | toJson }}
+{{- end }}
+
 {{/* Nonempty if the server attaches to pods. */}}
 {{- define "sidecar-dns.attaches" -}}
 {{ if or (has .Values.mode (list "transparent" "takeover")) (and (eq .Values.mode "daemonset") .Values.kernelCache) }}true{{ end }}

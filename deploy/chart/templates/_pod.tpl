@@ -23,7 +23,10 @@ annotations:
 serviceAccountName: {{ include "sidecar-dns.name" .root }}
 # The node's resolvers: the cluster's would lead back here.
 dnsPolicy: Default
-{{- range $key := list "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "imagePullSecrets" }}
+{{- with eq $values.mode "stub" | ternary $values.affinity (include "sidecar-dns.nodeAffinity" $values.affinity | fromJson) }}
+affinity: {{ toJson . }}
+{{- end }}
+{{- range $key := list "priorityClassName" "nodeSelector" "tolerations" "topologySpreadConstraints" "imagePullSecrets" }}
 {{- with get (hasKey $values $key | ternary $values $.defaults) $key }}
 {{ dict $key . | toYaml }}
 {{- end }}

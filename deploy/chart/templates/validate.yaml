@@ -54,7 +54,8 @@
 {{- range $key, $value := $pod.nodeSelector }}
 {{- $hasOtherLabel = or $hasOtherLabel (ne $value (dig $key $value ($.Values.nodeSelector | default dict))) }}
 {{- end }}
-{{- $isApart := or $hasOtherLabel $pod.affinity $.Values.affinity }}
+{{- $hasOwnAffinity := and $pod.affinity (ne (toJson $pod.affinity) (include "sidecar-dns.nodeAffinity" dict)) }}
+{{- $isApart := or $hasOtherLabel $hasOwnAffinity $.Values.affinity }}
 {{- if and $pod.hostNetwork (eq (first $pod.containers).name "sidecar-dns") (not $isSelf) (not $isApart) }}
 {{- fail (printf "the DaemonSet %s/%s already runs sidecar-dns on these nodes: upgrade that one, or keep the two apart by nodeSelector" $other.metadata.namespace $other.metadata.name) }}
 {{- end }}

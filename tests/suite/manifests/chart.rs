@@ -114,6 +114,11 @@ fn passes_the_usual_values_on() {
         values["resources"] = json!({ "limits": { "memory": "1Gi" } });
         let objects = with_values(&checkout, base, values);
         let (metadata, spec) = (&pod(&objects)["metadata"], &pod(&objects)["spec"]);
+        let mut spec = spec.clone();
+        // A node mode adds this, to leave out virtual nodes.
+        let affinity = spec["affinity"]["nodeAffinity"].as_object_mut().unwrap();
+        let added = affinity.remove("requiredDuringSchedulingIgnoredDuringExecution");
+        assert_eq!(added.is_some(), base == TAKEOVER);
         for (key, value) in scheduling.as_object().unwrap() {
             assert_eq!(&spec[key], value);
         }

@@ -3,17 +3,20 @@
 use serde_json::{Value, json};
 use testbed::cluster::{Cluster, Options};
 use testbed::namespace::isolated;
+use testbed::node::{POD_PATIENCE, controller_manager};
+use testbed::wait::wait_for;
 
 use super::Checkout;
 
 #[test]
-#[ignore = "needs namespaces etcd kube-apiserver kubectl helm"]
+#[ignore = "needs namespaces etcd kube-apiserver kube-controller-manager kubectl helm"]
 fn the_chart_installs_or_says_what_to_set() {
     isolated(|| {
         let platform =
             Platform { cluster: Cluster::start(Options::default()), checkout: Checkout::new() };
         the_dns_service_is_named(&platform);
         another_daemonset_keeps_its_port(&platform);
+        virtual_nodes_are_left_out(&platform);
     });
 }
 
@@ -103,4 +106,35 @@ fn another_daemonset_keeps_its_port(platform: &Platform) {
         platform.install("dns", &format!("--dry-run=server --set httpPort={port}")).unwrap();
         platform.cluster.call("DELETE", &format!("{daemonsets}/nodelocaldns"), &Value::Null);
     }
+}
+
+fn virtual_nodes_are_left_out(platform: &Platform) {
+    for (name, pool, key, value) in [
+        ("first", "a", "eks.amazonaws.com/compute-type", "ec2"),
+        ("second", "b", "type", "agent"),
+        ("fargate", "a", "eks.amazonaws.com/compute-type", "fargate"),
+        ("virtual", "a", "type", "virtual-kubelet"),
+    ] {
+        let labels = json!({ "kubernetes.io/os": "linux", "pool": pool, key: value });
+        let node = json!({ "metadata": { "name": name, "labels": labels } });
+        platform.cluster.call("POST", "/api/v1/nodes", &node);
+    }
+    let _controllers = controller_manager(&platform.cluster);
+    let nodes_wanted = || {
+        wait_for("the DaemonSet's status", POD_PATIENCE, || {
+            let path = "/apis/apps/v1/namespaces/kube-system/daemonsets/dns-node";
+            let ours = platform.cluster.call("GET", path, &Value::Null);
+            let is_current = ours["status"]["observedGeneration"] == ours["metadata"]["generation"];
+            is_current.then(|| ours["status"]["desiredNumberScheduled"].clone())
+        })
+    };
+    assert_eq!(nodes_wanted(), 2);
+    platform.assert_refused("second", "", "already runs sidecar-dns");
+
+    let term =
+        json!({ "matchExpressions": [{ "key": "pool", "operator": "In", "values": ["a"] }] });
+    let required = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [term] } });
+    platform.install("dns", &format!("--set-json affinity.nodeAffinity={required}")).unwrap();
+    assert_eq!(nodes_wanted(), 1);
+    platform.install("second", "--dry-run=server").unwrap();
 }
