@@ -85,6 +85,11 @@ INLINE __u32 hash_question(struct __sk_buff *skb, __u32 offset) {
     return 0;
 }
 
+INLINE bool has_gate(const struct gate_key *key, __u64 now_ns) {
+    const __u64 *until_ns = map_lookup_elem(&gates, key);
+    return until_ns && now_ns < *until_ns;
+}
+
 // A reply gets through a gate only by taking its ticket, and each query of the pod's own puts a ticket there. Only
 // one deletion can succeed, so of two replies that arrive at once on two CPUs, exactly one gets through.
 INLINE bool is_stopped_by_gate(struct __sk_buff *skb, __u32 pod, __u32 udp_offset, __u64 now_ns) {
@@ -108,9 +113,13 @@ INLINE bool is_stopped_by_gate(struct __sk_buff *skb, __u32 pod, __u32 udp_offse
     key.client_port = be16(arrives ? headers.udp.dest : headers.udp.source);
     key.server_port = be16(arrives ? headers.udp.source : headers.udp.dest);
     key.question = hash_question(skb, dns_offset(&headers) + DNS_HEADER);
-    const __u64 *until_ns = map_lookup_elem(&gates, &key);
-    if (!until_ns || *until_ns <= now_ns) {
-        return false;
+    if (!has_gate(&key, now_ns)) {
+        // The gate of a query of ours names no server.
+        key.server = (struct address){0};
+        key.server_port = 0;
+        if (!has_gate(&key, now_ns)) {
+            return false;
+        }
     }
     key.is_ticket = true;
     if (arrives) {

@@ -36,6 +36,14 @@ struct Gate {
     since: Time,
     until: Time,
     purpose: Box<Purpose>,
+    /// Set for a query of ours. Once kube-proxy has forgotten a replica, its late reply comes from its own address.
+    is_for_any_server: bool,
+}
+
+impl Gate {
+    fn key(&self, flow: Flow) -> Flow {
+        if self.is_for_any_server { flow.without_server() } else { flow }
+    }
 }
 
 pub struct Gates {
@@ -97,6 +105,7 @@ impl Gates {
                 true
             }
         };
+        let flow = self.all[&flow].key(flow);
         out.push(Action::Kernel(Change::AddGate { flow, until, adds_ticket }));
         true
     }
@@ -118,6 +127,7 @@ impl Gates {
             return false;
         }
         let until = sent.time + LIFE;
+        let flow = self.all[&flow].key(flow);
         out.push(Action::Kernel(Change::AddGate { flow, until, adds_ticket: false }));
         out.push(Action::Kernel(Change::Send(sent.query(Some(Signature::Retry), query))));
         true
@@ -126,15 +136,18 @@ impl Gates {
     fn insert(&mut self, flow: Flow, purpose: Purpose, now: Time) -> bool {
         let has_room = self.quota.take(flow.pod);
         if has_room {
-            self.all.insert(flow, Gate { since: now, until: now + LIFE, purpose: purpose.into() });
+            let is_for_any_server = matches!(purpose, Purpose::Ours { .. });
+            let (until, purpose) = (now + LIFE, purpose.into());
+            self.all.insert(flow, Gate { since: now, until, purpose, is_for_any_server });
         }
         has_room
     }
 
     pub fn remove(&mut self, flow: &Flow, out: &mut Vec<Action>) {
-        if self.all.swap_remove(flow).is_some() {
+        if let Some(gate) = self.all.swap_remove(flow) {
+            let flow = gate.key(*flow);
             let is_pod_s_last = self.quota.give_back(flow.pod) == 0;
-            out.push(Action::Kernel(Change::RemoveGate { flow: *flow, is_pod_s_last }));
+            out.push(Action::Kernel(Change::RemoveGate { flow, is_pod_s_last }));
         }
     }
 

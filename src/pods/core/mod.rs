@@ -195,8 +195,8 @@ impl Core {
         if let Some(&server) = self.queries.cluster.addresses.first() {
             self.parents.tick(server, now, out);
         }
-        // Last, since it vouches for all that the program has been told.
-        let until = now + HEARTBEAT_LIFE;
+        // Last, since it vouches for all that the program has been told. It lapses if we fall behind with the reports.
+        let until = tick.seen_until + HEARTBEAT_LIFE;
         self.phase = Phase::Running { heartbeat_until: until, watched_from };
         out.push(Action::Kernel(Change::Heartbeat { until, watched_from }));
     }

@@ -250,6 +250,11 @@ impl Flow {
         Self { is_ticket: 1, ..self }
     }
 
+    /// The key of a gate that stops a reply from any address.
+    pub fn without_server(self) -> Self {
+        Self { server: [0; 16], server_port: 0, ..self }
+    }
+
     /// What is left to match a reply by, if it does not repeat the question.
     pub fn without_question(self) -> Self {
         Self { question: 0, ..self }

@@ -282,6 +282,7 @@ fn random_step(
     let (past, future) = (Time(now.0 - random.u64(1..3000) * 1_000_000), now + ms(600_000));
     let rarely_future = if random.u8(..8) == 0 { future } else { Time(0) };
     let flow = Flow::new(POD, client, server, &packet);
+    let flow = if random.usize(..4) == 0 { flow.without_server() } else { flow };
     let (question, answer) =
         (Frame::new(client, server, packet.clone()), Frame::new(server, client, reply.clone()));
     let send = |Frame { from, to, payload, .. }, signature| {

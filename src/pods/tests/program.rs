@@ -171,8 +171,9 @@ impl Program {
         None
     }
 
-    fn is_gated(&self, flow: &Flow, now: Time) -> bool {
-        self.gates.get(flow).is_some_and(|&until| now < until)
+    fn gate(&self, flow: Flow, now: Time) -> Option<Flow> {
+        let is_there = |key: &Flow| self.gates.get(key).is_some_and(|&until| now < until);
+        [flow, flow.without_server()].into_iter().find(is_there)
     }
 
     fn leave(&mut self, pod: PodSerial, frame: &mut Frame, tag: &mut Tag, now: Time) -> Verdict {
@@ -184,8 +185,8 @@ impl Program {
         let is_retry = *tag == Tag::Signed(Retry)
             || frame.is_from_server() && matches!(frame.signature, Some(Retry | AskExpired));
         let flow = Flow::new(pod, frame.from, frame.to, &frame.payload);
-        if !frame.is_reply() && !is_retry && self.is_gated(&flow, now) {
-            self.gates.insert(flow.ticket(), now);
+        if let Some(gate) = self.gate(flow, now).filter(|_| !frame.is_reply() && !is_retry) {
+            self.gates.insert(gate.ticket(), now);
         }
         let is_own = frame.mark == self.mark;
         if !self.is_loaded || !is_own && (frame.is_from_server() || is_retry || frame.is_reply()) {
@@ -236,8 +237,7 @@ impl Program {
         }
         let flow = Flow::new(pod, frame.to, frame.from, &frame.payload);
         let is_dropped = frame.is_reply()
-            && self.is_gated(&flow, now)
-            && self.gates.remove(&flow.ticket()).is_none();
+            && self.gate(flow, now).is_some_and(|it| self.gates.remove(&it.ticket()).is_none());
         if tag == Tag::Signed(Signature::SoleReply) {
             return false;
         }

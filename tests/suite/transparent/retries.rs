@@ -138,6 +138,25 @@ fn a_late_reply_to_a_retry_reaches_no_socket_on_its_port() {
 
 #[test]
 #[ignore = "needs root namespaces clang nft nsenter"]
+fn a_late_reply_to_a_retry_causes_no_icmp_error_once_the_node_has_forgotten_its_way() {
+    isolated(|| {
+        let node = ScriptedNode::start();
+        let sockets = [V4, V6].map(|server| client(&node.pod, server));
+        let [v4, v6] =
+            [0, 1].map(|it| node.wait_for_retry(&sockets[it], &query(&format!("held-{it}.test"))));
+        // As when kube-proxy has cleared conntrack: replies keep the replica's own address.
+        nft("table inet raw {
+            chain prerouting { type filter hook prerouting priority -300; iifname vethdns notrack; }
+        }");
+        [&v4[1], &v6[1], &v4[0]].into_iter().for_each(answer);
+        // The reply to the pod's own query causes one, as it does without us.
+        wait_until("an ICMP error", || node.errors_at_dns() > 0);
+        assert_eq!(node.errors_at_dns(), 1);
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang nft nsenter"]
 fn a_pod_s_query_with_the_port_and_id_of_a_retry_is_answered() {
     isolated(|| {
         let node = ScriptedNode::start();
