@@ -66,7 +66,8 @@ kernelCache: []
 # For the node modes: deny most names of a pod's search list on the node. `auto` does so only while
 # the Corefile in dnsConfigMap shows it to be right, and takes a Role for that ConfigMap. Also true or false.
 searchShortcut: auto
-dnsConfigMap: kube-system/coredns
+# Empty means kube-system/coredns for the default dnsService, and otherwise the same name as dnsService.
+dnsConfigMap: ""
 
 # More directives for every server block, such as `log`.
 extraDirectives: ""

@@ -122,6 +122,12 @@ impl Changes {
         state.untold.insert(subject);
     }
 
+    /// A replica may cache an answer for this long, though the answers that we have seen showed less.
+    pub fn note_ttl(&self, ttl: Duration) {
+        let mut state = self.state.lock();
+        state.longest_ttl = state.longest_ttl.max(ttl.as_secs().min(MAX_TTL.into()) as u32);
+    }
+
     /// It reads all that they hold, so changes are told in batches.
     pub fn tell_holders(&self, now: Instant) {
         let untold = {
@@ -207,6 +213,8 @@ impl Freshness {
             {
                 None
             }
+            // The endpoints of a Service that is not headless have names too, and no watch sees them come.
+            b"svc" if depth == 4 && name.labels().next().is_some_and(is_like_an_endpoint) => None,
             b"svc" => Subject::of(name, &self.zones),
             // Only a `rewrite` in CoreDNS can lead from here to a Service, and most keep the first label.
             _ => name.labels().next().map(Subject::namesakes),
@@ -249,6 +257,12 @@ impl Freshness {
     }
 }
 
+/// A StatefulSet's pod, such as `db-1`, or an address with dashes.
+fn is_like_an_endpoint(label: &[u8]) -> bool {
+    let last_dash = label.iter().rposition(|&byte| byte == b'-');
+    last_dash.is_some_and(|at| label[at + 1..].iter().all(u8::is_ascii_hexdigit))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -269,6 +283,37 @@ mod tests {
         ] {
             assert_eq!(Subject::of(name(text).view(), &zones), expected, "{text}");
         }
+    }
+
+    #[test]
+    fn the_watch_does_not_vouch_for_the_denial_of_an_endpoint_s_name() {
+        let freshness =
+            Freshness { zones: Zones::from_iter([name("c.local")]), changes: Arc::default() };
+        freshness.changes.set_watched(true);
+        for (text, is_watched) in [
+            ("db-1.db.shop.svc.c.local", false),
+            ("192-0-2-1.db.shop.svc.c.local", false),
+            ("2001-db8--a.db.shop.svc.c.local", false),
+            ("db-1.shop.svc.c.local", true),
+            ("my-site.com.shop.svc.c.local", true),
+            ("db-1.example.com.shop.svc.c.local", true),
+        ] {
+            let question = Question::probe(name(text), RecordType::A, true);
+            let subject = freshness.watched_denial(&question, Answer::empty(Rcode::NXDOMAIN));
+            assert_eq!(subject.is_some(), is_watched, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_replica_s_cache_time_holds_a_change_unsettled_whatever_ttls_were_seen() {
+        let (changes, start, shop) =
+            (Changes::default(), Instant::now(), Subject::new(b"shop", None));
+        changes.note_ttl(Duration::from_secs(30));
+        changes.note(shop, start);
+        let is_unsettled = |seconds| {
+            changes.state.lock().is_unsettled(&shop, start + Duration::from_secs(seconds))
+        };
+        assert_eq!([31, 32].map(is_unsettled), [true, false]);
     }
 
     #[test]

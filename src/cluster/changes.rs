@@ -22,7 +22,7 @@ use super::policies::{PolicyChange, PolicyWatch};
 use crate::cache::{Changes, Subject};
 use crate::tasks::unblock;
 
-/// Only a headless Service's endpoints are in DNS. A hand-made slice may not say whether its Service is.
+/// Only a headless Service's name leads to its endpoints. A hand-made slice may not say whether its Service is.
 const SLICES: [&str; 2] = [
     "service.kubernetes.io/headless",
     "!service.kubernetes.io/headless,endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io",

@@ -156,14 +156,19 @@ impl Task {
 
     fn step(&mut self, config_map: CorefileView, upstream: ServiceView) {
         let changes = self.services.as_ref().map(|it| it.changes());
-        let interfaces = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
+        let local_addresses = if_addrs::get_if_addrs()
+            .map(|all| all.into_iter().map(|it| (it.ip(), it.name)).collect());
         let facts = Facts {
             config_map,
             watched_since: changes.and_then(|it| it.watched_since()),
             upstream,
-            local_addresses: interfaces.map(|it| (it.ip(), it.name)).collect(),
+            local_addresses,
         };
-        let off = self.judge.decide(&facts).err();
+        let verdict = self.judge.decide(&facts);
+        if let (Ok(denials_last), Some(changes)) = (&verdict, changes) {
+            changes.note_ttl(*denials_last);
+        }
+        let off = verdict.err();
         let is_on = off.is_none();
         if is_on || self.judge.has_met_edit {
             self.state.holds_in_outage.store(is_on, SeqCst);

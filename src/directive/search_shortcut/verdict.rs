@@ -52,7 +52,7 @@ pub(super) struct Facts {
     /// Where the block forwards the zones.
     pub upstream: ServiceView,
     /// The node's addresses, each with its interface.
-    pub local_addresses: Vec<(IpAddr, String)>,
+    pub local_addresses: std::io::Result<Vec<(IpAddr, String)>>,
 }
 
 pub(super) struct Judge {
@@ -73,7 +73,8 @@ impl Judge {
         Self { zones, settings, latest, reload, stuck_replicas, has_met_edit }
     }
 
-    pub fn decide(&mut self, facts: &Facts) -> Result<(), Off> {
+    /// If the shortcut is on: how long CoreDNS caches a denial.
+    pub fn decide(&mut self, facts: &Facts) -> Result<Duration, Off> {
         self.take_note(facts);
         let (name, config_map) = (&self.settings.config_map, &facts.config_map);
         if let Some(cause) = &config_map.trouble {
@@ -117,7 +118,7 @@ impl Judge {
                 "`service_watch` has been in sync for less than the {} s that CoreDNS keeps a denial",
                 plain.denials_last.as_secs()
             ))),
-            Some(_) => Ok(()),
+            Some(_) => Ok(plain.denials_last),
         }
     }
 
@@ -145,6 +146,9 @@ fn check_upstream(Facts { upstream, local_addresses, .. }: &Facts) -> Result<(),
         return Err(Off::because(format!("the DNS Service: {}", upstream.state)));
     }
     let ips = upstream.ips();
+    let local_addresses = local_addresses
+        .as_ref()
+        .map_err(|error| Off::because(format!("cannot list the node's addresses: {error}")))?;
     let mut others = local_addresses.iter().filter(|(_, interface)| interface != IPVS_INTERFACE);
     if let Some((ip, interface)) = others.find(|(ip, _)| ips.contains(ip)) {
         return Err(Off::because(format!(

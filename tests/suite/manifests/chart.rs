@@ -213,6 +213,7 @@ fn only_the_automatic_shortcut_may_read_a_config_map_and_only_that_one() {
         assert!(!text.contains("configmaps"), "{values}");
     }
     assert!(pod(&made("dnsConfigMap=null")).to_string().contains("corefile kube-system/coredns"));
+    assert!(pod(&made("dnsService=dns/other")).to_string().contains("corefile dns/other"));
 }
 
 #[test]
