@@ -34,7 +34,7 @@ impl Shape {
     const ALL: [Self; 5] = [Self::Plain, Self::DualStack, Self::Alias, Self::Slow, Self::Large];
 
     fn prefix(self) -> &'static str {
-        ["api-", "www-", "cdn-", "slow-", "large-"][self as usize]
+        ["api", "www", "cdn", "slow-", "large-"][self as usize]
     }
 
     pub fn name(self, index: usize, domain: &str) -> String {

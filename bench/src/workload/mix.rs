@@ -119,7 +119,7 @@ impl Mix {
 }
 
 fn service(index: usize) -> String {
-    format!("service-{index}")
+    format!("service{index}")
 }
 
 impl Deployed {
