@@ -94,11 +94,9 @@ fn stub(world: &World) {
 fn daemonset(world: &World) {
     from_each_source(world, "daemonset", "node-local", LOCAL_IP, || world.deploy_daemonset());
     world.assert_confined("sidecar-dns-node", DAC_OVERRIDE | NET_BIND_SERVICE);
-    assert_rights(
-        world,
-        "sidecar-dns-node",
-        [&[SLICES, SERVICES], &[SLICES, SERVICES, KUBE_DNS], &[SLICES, SERVICES]],
-    );
+    let everywhere = [&POLICIES[..], &[SLICES, SERVICES]].concat();
+    let in_kube_system = [&everywhere[..], &[KUBE_DNS, COREFILE]].concat();
+    assert_rights(world, "sidecar-dns-node", [&everywhere, &in_kube_system, &everywhere]);
 
     // As beside NodeLocal DNSCache: the pods keep their resolver, and it forwards the zone to us.
     let cluster = &world.node.cluster;
@@ -113,6 +111,12 @@ fn daemonset(world: &World) {
 const SLICES: &str = "endpointslices.discovery.k8s.io [] [] [list watch]";
 const SERVICES: &str = "services [] [] [list watch]";
 const KUBE_DNS: &str = "services [] [kube-dns] [list watch]";
+const COREFILE: &str = "configmaps [] [coredns] [list watch]";
+const POLICIES: [&str; 3] = [
+    "networkpolicies.networking.k8s.io [] [] [list watch]",
+    "ciliumnetworkpolicies.cilium.io [] [] [list watch]",
+    "ciliumclusterwidenetworkpolicies.cilium.io [] [] [list watch]",
+];
 
 /// What the account that an app's pods run as may do and a stranger may not, in three namespaces.
 fn assert_rights(world: &World, app: &str, expected: [&[&str]; 3]) {
@@ -128,6 +132,8 @@ fn assert_rights(world: &World, app: &str, expected: [&[&str]; 3]) {
             rows.collect::<Vec<_>>()
         });
         rights.retain(|right| !common.contains(right));
+        let mut expected = expected.to_vec();
+        expected.sort_unstable();
         rights.sort();
         assert_eq!(rights, expected, "{account} in {namespace}");
     }

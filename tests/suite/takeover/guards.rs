@@ -84,7 +84,7 @@ fn waits_for_its_upstreams_and_sources(node: &Takeover) {
 fn an_upgrade_to_a_wrong_address_stops_in_setup_node(node: &Takeover) {
     let output = node.site.command().args(["setup-node", "--intercept", SILENT]).output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("does not answer"), "{output:?}");
-    assert!(node.resolves_api_name(CLUSTER_DNS));
+    node.assert_resolves_api_name("control.sock", CLUSTER_DNS);
 }
 
 fn a_wrong_local_address_changes_nothing_for_the_old_one(node: &Takeover) {
@@ -114,7 +114,7 @@ fn takes_over_if_coredns_is_down_and_stays_only_if_it_can_forward(node: &mut Tak
     assert_eq!(lookup(&node.network.routed, CLUSTER_DNS, SERVICE_NAME), None);
     forward_to(node, SILENT);
     let server = node.start_server("control.sock");
-    assert!(ADDRESSES.iter().all(|address| node.resolves_api_name(address)));
+    ADDRESSES.iter().for_each(|address| node.assert_resolves_api_name("control.sock", address));
     wait_until("the address to be held", || node.holds(LOCAL_IP));
     let api =
         dns::udp(dns_address(LOCAL_IP), &dns::query(&node.network.cluster.host(), RecordType::A));
@@ -125,5 +125,6 @@ fn takes_over_if_coredns_is_down_and_stays_only_if_it_can_forward(node: &mut Tak
         lookup(&node.network.routed, LOCAL_IP, SERVICE_NAME).is_some_and(|it| it == [CLUSTER_DNS])
     });
     server.wait_for_log("198.51.100.99:53 has not answered");
-    assert!(!node.holds(LOCAL_IP) && node.resolves_api_name(LOCAL_IP));
+    assert!(!node.holds(LOCAL_IP));
+    node.assert_resolves_api_name("control.sock", LOCAL_IP);
 }
