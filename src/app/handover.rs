@@ -3,6 +3,7 @@
 //! A share of the queries comes as soon as we bind, so we must not bind while we would fail some that it answers.
 
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,14 +28,17 @@ const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(2);
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
 
 /// Returns once our addresses are free, or we can do what the server that shares them does.
-pub async fn wait(instance: Arc<Instance>, intercepted: Intercepted) {
+pub async fn wait(instance: Arc<Instance>, intercepted: Intercepted, http: Vec<SocketAddr>) {
     let service = instance.service.load_full();
     let routers = intercepted.with_sockets(&service);
-    let held = || routers.iter().find(|it| is_in_use(sockets::ensure_shareable(it.address)));
-    // Meanwhile the packet rules send that program no queries.
-    while let Some(router) = held().filter(|_| !intercepted.is_empty()) {
-        report(&instance, "CoreDNS", &[format!("{} is held by another program", router.address)]);
-        sleep(POLL_INTERVAL).await;
+    let is_held = |address: &SocketAddr| is_in_use(sockets::ensure_shareable(*address));
+    let dns = Vec::from_iter(routers.iter().map(|it| it.address));
+    if !intercepted.is_empty() && dns.iter().any(is_held) {
+        // Meanwhile the packet rules send that program no queries. It may close its HTTP ports last.
+        while let Some(address) = dns.iter().chain(&http).find(|it| is_held(it)) {
+            report(&instance, "CoreDNS", &[format!("{address} is held by another program")]);
+            sleep(POLL_INTERVAL).await;
+        }
     }
     let shared = || routers.iter().filter(|it| is_in_use(sockets::ensure_free(it.address, true)));
     let until_ready = async {

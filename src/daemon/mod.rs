@@ -235,7 +235,8 @@ impl Daemon {
     }
 
     fn start_handover(&mut self) {
-        let wait = handover::wait(self.instance.clone(), self.intercepted.clone());
+        let http = self.bound.http_routes().into_iter().map(|(_, address, _)| address).collect();
+        let wait = handover::wait(self.instance.clone(), self.intercepted.clone(), http);
         self.handover.replace(tokio::spawn(wait)).inspect(JoinHandle::abort);
     }
 

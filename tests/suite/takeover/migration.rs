@@ -1,6 +1,8 @@
 //! From NodeLocal DNSCache, with its Corefile, and back. Where the real program is not to be had, CoreDNS
 //! stands in for it, with its interface and rules.
 
+use std::net::TcpListener;
+
 use testbed::http;
 use testbed::namespace::isolated;
 use testbed::node::network::{ProxyMode, SERVICE_NAME, UPSTREAM_SERVICE, dns_address, ip, lookup};
@@ -11,7 +13,7 @@ use testbed::scratch::Scratch;
 use testbed::steady::SteadyClient;
 use testbed::wait::wait_until;
 
-use super::fixture::{Takeover, assert_no_failure, stop};
+use super::fixture::{LOCAL_IP, Takeover, assert_no_failure, stop};
 use crate::kernel_cache::fixture::through_setpriv;
 
 const NODELOCAL_IP: &str = "169.254.20.10";
@@ -26,6 +28,22 @@ fn no_lookup_fails_in_either_layout() {
 #[ignore = "needs root namespaces clang iptables nsenter setpriv etcd kube-apiserver kube-proxy coredns node-cache"]
 fn no_lookup_fails_with_the_real_program() {
     isolated(|| each_layout(NodeLocal::real));
+}
+
+#[test]
+#[ignore = "needs root namespaces clang nft nsenter etcd kube-apiserver kube-proxy coredns"]
+fn it_waits_for_a_program_that_closes_its_http_port_last() {
+    isolated(|| {
+        let node = Takeover::start(ProxyMode::Nftables);
+        run(&mut node.setup_node());
+        let ports = [53, 9254].map(|port| (port, TcpListener::bind((LOCAL_IP, port)).unwrap()));
+        let server = Process::spawn(&mut node.serve("control.sock"));
+        for (port, listener) in ports {
+            server.wait_for_log(&format!(":{port} is held by another program"));
+            drop(listener);
+        }
+        server.wait_for_log(" serves ");
+    });
 }
 
 type Start = fn(&[&str], &str) -> NodeLocal;
