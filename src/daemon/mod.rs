@@ -100,12 +100,9 @@ pub fn run(config: Config, options: Options) -> Result<(), StartError> {
 
 /// Without this, the process would stay as large as its worst flood made it.
 async fn return_free_memory() {
-    sleep(TRIM_INTERVAL).await;
-    // Watches and the pods' cache finish starting after the server listens.
-    sys::unmap_used_code();
     loop {
-        sys::trim_heap();
         sleep(TRIM_INTERVAL).await;
+        sys::trim_heap();
     }
 }
 

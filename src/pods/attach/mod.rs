@@ -81,8 +81,6 @@ impl Attaching<'_> {
             }
             if last.replace(scan.clone()).as_ref() != Some(&scan) {
                 channel::send(self.channel, &Message::Scanned(scan), &[])?;
-                // Little of the code is needed until the next pod comes.
-                crate::sys::unmap_used_code();
             }
             let mut waits = vec![
                 PollFd::new(&self.channel, PollFlags::IN),
