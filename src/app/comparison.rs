@@ -18,7 +18,7 @@ use crate::directive::plugin_name;
 use crate::node::probe::{self, ProbeReply};
 use crate::pipeline::{Block, Router, Service};
 use crate::upstream::Forwarder;
-use crate::wire::{Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType};
+use crate::wire::{Form, Lookup, Name, Protocol, Query, Question, Rcode};
 
 /// Stands for all outside names. Some upstreams ignore queries for the root.
 const OUTSIDE: &str = "arpa";
@@ -145,7 +145,7 @@ pub fn upstream_names(forwarder: &Forwarder) -> String {
 }
 
 async fn ask(router: Arc<Router>, zone: Name, limit: Duration) -> ProbeReply {
-    let packet = Question::probe(zone, RecordType::SOA, true).encode(0, Form::BARE);
+    let packet = Question::soa_probe(zone).encode(0, Form::BARE);
     let query = Query::parse(&packet).expect("our own query");
     let (client, time) = (router.address, Instant::now());
     let arrival = Arrival { client, local: client.ip(), protocol: Protocol::Udp, time };

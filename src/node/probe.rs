@@ -9,8 +9,7 @@ use tokio::time::timeout;
 
 use crate::cluster::cluster_domain;
 use crate::wire::{
-    Form, MIN_DATAGRAM, NameRef, Question, Rcode, RecordType, ReplyError, StoredAnswer, Written,
-    parse_reply,
+    Form, MIN_DATAGRAM, NameRef, Question, Rcode, ReplyError, StoredAnswer, Written, parse_reply,
 };
 
 /// Silence has consequences, so one lost packet must not pass for it.
@@ -55,7 +54,7 @@ pub async fn ask(server: SocketAddr, zone: NameRef<'_>) -> ProbeReply {
 }
 
 async fn ask_with(server: SocketAddr, zone: NameRef<'_>, opcode: u8) -> ProbeReply {
-    let question = Question::probe(zone.to_name(), RecordType::SOA, true);
+    let question = Question::soa_probe(zone.to_name());
     for _ in 0..ATTEMPTS {
         let mut query = question.encode(rand::random(), Form::BARE);
         query[2] |= opcode;

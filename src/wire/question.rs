@@ -41,6 +41,11 @@ impl Question {
         Self { hash: 0, name, record_type, flags, dnssec_ok: false, options: Box::default() }
     }
 
+    /// Asks whether a server is alive and knows `zone`.
+    pub fn soa_probe(zone: Name) -> Self {
+        Self::probe(zone, RecordType::SOA, true)
+    }
+
     pub fn of(lookup: &Lookup<'_>) -> Self {
         Self {
             hash: Self::hash_of(lookup),

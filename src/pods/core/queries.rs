@@ -18,8 +18,7 @@ use crate::pods::kernel::entry::lacks_question;
 use crate::pods::kernel::layout::{Flow, ID_SIZE, PodSerial, Signature};
 use crate::pods::kernel::{Change, Time};
 use crate::wire::{
-    Form, Lookup, Name, Query, Question, Rcode, RecordType, ReplyError, StoredAnswer, Written,
-    parse_reply,
+    Form, Lookup, Name, Query, Question, Rcode, ReplyError, StoredAnswer, Written, parse_reply,
 };
 
 /// For `Event::AskAsPods`. A policy may deny some.
@@ -456,7 +455,7 @@ impl Queries {
     }
 
     fn probe_as(&mut self, origin: Origin, now: Time, out: &mut Vec<Action>) {
-        let question = Question::probe(self.settings.cluster_domain.clone(), RecordType::SOA, true);
+        let question = Question::soa_probe(self.settings.cluster_domain.clone());
         self.ask_as(origin, &question.encode(0, Form::BARE), now, out);
     }
 

@@ -17,7 +17,7 @@ use crate::node::probe::look_up;
 use crate::pods::core::{Counts, Parent};
 use crate::pods::kernel::Time;
 use crate::upstream::{Forwarder, Upstream};
-use crate::wire::{Question, RecordType};
+use crate::wire::Question;
 
 /// As long as a client waits.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -38,10 +38,6 @@ pub struct Prober {
     pause: Duration,
 }
 
-fn liveness_question() -> Question {
-    Question::probe(cluster_domain(), RecordType::SOA, true)
-}
-
 impl Prober {
     pub fn new(commands: UnboundedSender<Command>) -> Self {
         Self { commands, survey: None, last_survey: Time::default(), pause: Duration::ZERO }
@@ -50,7 +46,7 @@ impl Prober {
     pub fn probe(&self, server: SocketAddr) {
         let (commands, sent) = (self.commands.clone(), Time::now());
         tokio::spawn(async move {
-            let answer = look_up(server, &liveness_question(), PATIENCE).await;
+            let answer = look_up(server, &Question::soa_probe(cluster_domain()), PATIENCE).await;
             if answer.is_ok_and(|it| it.view().rcode.is_conclusive()) {
                 let _ = commands.send(Command::ProbeAnswered { sent });
             }
@@ -91,7 +87,7 @@ impl Prober {
 }
 
 async fn survey(replicas: Arc<Vec<Arc<Upstream>>>, pods_lose_queries: bool) -> bool {
-    let question = &liveness_question();
+    let question = &Question::soa_probe(cluster_domain());
     let ask = async |replica: &Arc<Upstream>| {
         let (sent, result) =
             (Instant::now(), look_up(replica.address.socket, question, REPLICA_PATIENCE).await);
