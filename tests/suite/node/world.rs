@@ -40,9 +40,13 @@ const COREFILE: &str = "\
 ";
 
 /// Builds the real Dockerfile. Later calls find every layer in the cache.
+/// With `QUICK_IMAGE` set, it takes the tests' own binary and saves the release build.
 pub fn build_image() -> Store {
     let store = Store::open(&Path::new(env!("CARGO_TARGET_TMPDIR")).join("images"));
-    store.build_product(env!("CARGO_MANIFEST_DIR").as_ref(), IMAGE);
+    match std::env::var_os("QUICK_IMAGE") {
+        Some(_) => store.build_around(env!("CARGO_BIN_EXE_sidecar-dns").as_ref(), IMAGE),
+        None => store.build_product(env!("CARGO_MANIFEST_DIR").as_ref(), IMAGE),
+    }
     store
 }
 

@@ -80,18 +80,24 @@ impl Store {
             .arg(checkout));
     }
 
+    /// Like the Dockerfile's image, but around a binary that is built already.
+    pub fn build_around(&self, binary: &Path, tag: &str) {
+        let context = Scratch::default();
+        copy_with_libraries(&context, binary, "/sidecar-dns");
+        let capabilities = "cap_dac_override,cap_net_bind_service,cap_net_admin,cap_net_raw,\
+                            cap_sys_admin,cap_bpf=p";
+        run(command("setcap").arg(capabilities).arg(context.path("root/sidecar-dns")));
+        context.write("root/tmp/.keep", "");
+        run(command("chmod").arg("1777").arg(context.path("root/tmp")));
+        self.build_from_files(tag, &context, "USER 65532:65532\nENTRYPOINT [\"/sidecar-dns\"]");
+    }
+
     /// An image with these programs in `/bin`, and the libraries that they need.
     pub fn build_from_programs(&self, tag: &str, programs: &[&str], entrypoint: &[&str]) {
         let context = Scratch::default();
         for name in programs {
             let program = find_program(name).unwrap_or_else(|| panic!("{name} is not on PATH"));
-            copy_into(&context, &program, &format!("/bin/{name}"));
-            // This fails, and prints no path, for a static program.
-            let ldd = command("ldd").arg(&program).output().expect("run ldd");
-            let words = String::from_utf8_lossy(&ldd.stdout);
-            for library in words.split_whitespace().filter(|word| word.starts_with('/')) {
-                copy_into(&context, library.as_ref(), library);
-            }
+            copy_with_libraries(&context, &program, &format!("/bin/{name}"));
         }
         self.build_from_files(tag, &context, &format!("ENV PATH=/bin\nENTRYPOINT {entrypoint:?}"));
     }
@@ -105,6 +111,16 @@ impl Store {
     pub fn save(&self, tag: &str, archive: &Path) {
         let destination = format!("docker-archive:{}:{tag}", archive.display());
         run(self.buildah().args(["push", tag, &destination]));
+    }
+}
+
+fn copy_with_libraries(context: &Scratch, program: &Path, target: &str) {
+    copy_into(context, program, target);
+    // This fails, and prints no path, for a static program.
+    let ldd = command("ldd").arg(program).output().expect("run ldd");
+    let words = String::from_utf8_lossy(&ldd.stdout);
+    for library in words.split_whitespace().filter(|word| word.starts_with('/')) {
+        copy_into(context, library.as_ref(), library);
     }
 }
 
