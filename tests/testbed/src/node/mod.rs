@@ -43,6 +43,16 @@ pub fn isolated(body: impl FnOnce()) {
     });
 }
 
+/// A test may then replace `/etc/hosts` by a rename, which a mount over that one file would not allow.
+fn use_a_copy_of_etc() {
+    assert!(namespace::is_isolated(), "this would change the machine's own files");
+    run(crate::process::command("cp").args(["-a", "/etc", "/run/etc"]));
+    // It may be a link to a file of the machine.
+    let _ = fs::remove_file("/run/etc/hosts");
+    fs::write("/run/etc/hosts", "127.0.0.1 localhost\n").expect("write the node's hosts file");
+    bind_mount("/run/etc".as_ref(), "/etc");
+}
+
 /// Waits for its turn, and keeps it until the file is dropped.
 fn lock(path: &Path) -> File {
     let file = File::create(path).expect("create a lock file");
@@ -63,7 +73,7 @@ pub struct Node {
     _containerd: Process,
     _upstream: Process,
     pub cluster: Cluster,
-    files: Scratch,
+    _files: Scratch,
 }
 
 impl Node {
@@ -75,7 +85,7 @@ impl Node {
         images: &[&str],
     ) -> Self {
         let files = Scratch::default();
-        bind_mount(&files.write("hosts", "127.0.0.1 localhost\n"), "/etc/hosts");
+        use_a_copy_of_etc();
         let (upstream, containerd) =
             (daemons::upstream(&files), daemons::containerd(&files, network));
 
@@ -101,7 +111,7 @@ impl Node {
             _containerd: containerd,
             _upstream: upstream,
             cluster,
-            files,
+            _files: files,
         };
         node.kubectl("wait --for create --timeout 120s serviceaccount/default");
         node
@@ -115,7 +125,7 @@ impl Node {
 
     /// Rewrites the node's `/etc/hosts` in place.
     pub fn write_hosts(&self, content: &str) {
-        self.files.write("hosts", content);
+        fs::write("/etc/hosts", content).expect("write the node's hosts file");
     }
 
     /// The pods that match a label selector, those that are stopping included.
