@@ -17,13 +17,14 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::explain::explain;
+use super::explain::{explain, explain_for_pod};
 use super::http::{PAUSE_AFTER_ERROR, Sessions};
 use super::inventory::{self, ServedCounts};
-use super::report::{Flushed, Reloaded, Request, Watch};
+use super::report::{Flushed, PodAddresses, Reloaded, Request, Watch};
 use super::watchers::{MAX_WATCHERS, Watchers};
 use crate::app::Instance;
-use crate::wire::RecordType;
+use crate::pods::PodCache;
+use crate::wire::{Name, RecordType};
 
 const MAX_REQUEST_SIZE: u64 = 4096;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -161,28 +162,55 @@ impl Control {
         let (service, kernel_cache) =
             (instance.service.load_full(), instance.running_kernel_cache());
         match request {
-            Request::Status => success(inventory::status(instance, &self.served_counts)),
+            Request::Status => encode(Ok(inventory::status(instance, &self.served_counts))),
             Request::Records { zone } => {
                 serde_json::to_vec(&Ok::<_, ()>(inventory::served_records(&service, zone.view())))
             }
             Request::Explain { name, record_type, client, live } => {
                 let (record_type, live) =
                     (RecordType(record_type), live.then_some(&instance.environment.runtime));
-                success(explain(&service, kernel_cache, &name, record_type, client, live))
+                encode(explain(&service, kernel_cache, &name, record_type, client, live))
             }
-            Request::Flush { zone } => {
-                let in_pods = kernel_cache.map_or(0, |it| it.flush(zone.clone()));
-                let shared: usize = service.caches().map(|cache| cache.flush(zone.view())).sum();
-                success(Flushed { flushed: in_pods + shared })
+            Request::ExplainPod(query) => {
+                encode(self.for_pods().and_then(|_| explain_for_pod(instance, &query)))
             }
+            Request::CheckPod(pod) => encode(
+                self.for_pods().and_then(|it| it.map_or(Ok(()), |it| it.check_visible(&pod))),
+            ),
+            Request::Flush { zone, pod } => encode(self.flush(zone, pod.as_ref())),
             Request::Reload | Request::Watch(_) => unreachable!("the session serves these"),
         }
+    }
+
+    /// The kernel cache, if any. It fails if the server sees no pod's query, as it has neither that nor a socket.
+    fn for_pods(&self) -> Result<Option<&Arc<PodCache>>, String> {
+        match self.instance.kernel_cache.get() {
+            Some(Err(cause)) if self.instance.sockets.lock().is_empty() => Err(format!(
+                "this server sees no pod's queries, since the kernel cache is off: {cause}"
+            )),
+            _ => Ok(self.instance.running_kernel_cache()),
+        }
+    }
+
+    fn flush(&self, zone: Name, pod: Option<&PodAddresses>) -> Result<Flushed, String> {
+        let kernel_cache = self.instance.running_kernel_cache();
+        if pod.is_some() {
+            let kernel_cache = kernel_cache.ok_or(
+                "no pod has entries of its own, since the kernel cache is off; without --pod, flush empties the cache that all pods share",
+            )?;
+            return Ok(Flushed { flushed: kernel_cache.flush(zone, pod)? });
+        }
+        // First, so that no pod's entry is made again from the shared cache.
+        let service = self.instance.service.load_full();
+        let shared: usize = service.caches().map(|cache| cache.flush(zone.view())).sum();
+        let in_pods = kernel_cache.map_or(Ok(0), |it| it.flush(zone, None))?;
+        Ok(Flushed { flushed: in_pods + shared })
     }
 }
 
 /// Indented as for `--json`, so that the binary has one serializer for each type.
-fn success(reply: impl Serialize) -> serde_json::Result<Vec<u8>> {
-    serde_json::to_vec_pretty(&Ok::<_, ()>(reply))
+fn encode(reply: Result<impl Serialize, String>) -> serde_json::Result<Vec<u8>> {
+    serde_json::to_vec_pretty(&reply)
 }
 
 /// The client's side. An `Err` within is the server's refusal.

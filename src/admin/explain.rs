@@ -8,15 +8,13 @@ use std::time::Instant;
 
 use tokio::runtime::Handle;
 
-use super::report::{Explanation, LiveAnswer};
-use crate::app::without_repeats;
+use super::report::{Explanation, LiveAnswer, PodEntry, PodQuery, PodStep, StepSource};
+use crate::app::{Instance, without_repeats};
 use crate::chain::{Arrival, Driver, DryRun, Reply, Resolution, Route, Step, Trace};
 use crate::pipeline::{Router, Service};
-use crate::pods::{Holdings, PodCache};
-use crate::wire::{
-    Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType, ResourceRecord,
-};
-use crate::zone::file::data_text;
+use crate::pods::{PodCache, PodQuestion, Way};
+use crate::wire::{Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType};
+use crate::zone::file::record_text;
 
 /// One explanation for each block that some listener would give the name to.
 pub(super) fn explain(
@@ -26,25 +24,98 @@ pub(super) fn explain(
     record_type: RecordType,
     client: IpAddr,
     live: Option<&Handle>,
-) -> Vec<Explanation> {
+) -> Result<Vec<Explanation>, String> {
     let packet = Question::probe(name.clone(), record_type, true).encode(0, Form::BARE);
     let query = Query::parse(&packet).expect("our own query");
-    let holdings = kernel_cache.map(|it| it.holdings(&query));
+    let holdings = kernel_cache.map(|it| it.holdings(&query)).transpose()?;
     let mut explanations: Vec<Explanation> = Vec::new();
     for router in &service.routers {
-        let route = router.routes.find(&Lookup::of(&query));
-        let title = route.map(|route| route.chain.title.clone());
-        let for_pods = holdings.as_ref().map(|it| it.explain(router, &query)).unwrap_or_default();
-        if let Some(same) = explanations.iter_mut().find(|explanation| explanation.block == title) {
-            same.listening.push(router.address);
-            same.notes = without_repeats([&same.notes[..], &for_pods].concat());
-            continue;
+        let title = router.routes.find(&Lookup::of(&query)).map(|route| &route.chain.title);
+        let index = explanations.iter().position(|it| it.block.as_ref() == title);
+        let explanation = match index {
+            Some(index) => &mut explanations[index],
+            None => explanations.push_mut(Explanation::new(router, &query, client, live)),
+        };
+        explanation.listening.push(router.address);
+        if let Some(holdings) = &holdings {
+            let for_pods = holdings.explain(router, &query);
+            explanation.notes = without_repeats([&explanation.notes[..], &for_pods].concat());
+            explanation.held = holdings.answers();
+            explanation.add_entries(holdings.of_client(client, router));
         }
-        let mut explanation = Explanation {
-            name: name.clone(),
-            record_type: record_type.to_string(),
-            block: title,
-            listening: vec![router.address],
+    }
+    Ok(explanations)
+}
+
+/// What one pod gets for one name.
+pub(super) fn explain_for_pod(instance: &Instance, asked: &PodQuery) -> Result<PodStep, String> {
+    let PodQuery { pod, nameserver, name, record_type, live } = asked;
+    let packet =
+        Question::probe(name.clone(), RecordType(*record_type), true).encode(0, Form::BARE);
+    let query = Query::parse(&packet).expect("our own query");
+    let question = match instance.running_kernel_cache() {
+        Some(cache) => cache.follow(pod, *nameserver, &query)?,
+        None => at_socket(instance, *nameserver),
+    };
+    let PodQuestion { router, entries, way } = question.ok_or_else(|| {
+        let server = nameserver.map_or("the cluster's DNS".into(), |it| it.to_string());
+        format!(
+            "the pod `{}` asks {server}, and this server sees no query to that address",
+            pod.name
+        )
+    })?;
+    let of_family =
+        |it: &&IpAddr| it.is_ipv4() == nameserver.unwrap_or(router.address.ip()).is_ipv4();
+    let client = pod.addresses.iter().find(of_family).or(pod.addresses.first());
+    let client = *client.ok_or_else(|| format!("the pod `{}` has no address", pod.name))?;
+
+    let mut explanation =
+        Explanation::new(&router, &query, client, live.then_some(&instance.environment.runtime));
+    let source = match (way, explanation.outcome) {
+        _ if !entries.is_empty() => StepSource::Entry,
+        (Way::Denied { parent, left }, _) => {
+            (explanation.rcode, explanation.answer) =
+                (Some(Rcode::NXDOMAIN.to_string()), Vec::new());
+            explanation.reason = format!(
+                "the cluster's DNS has denied {parent}; for {} s more, so is each name below it, for any pod that has had a reply in the last minute",
+                left.as_secs()
+            );
+            StepSource::SearchShortcut
+        }
+        (Way::Server, Resolution::Cached) => StepSource::Cache,
+        (Way::Server, Resolution::Forwarded) => StepSource::Upstream,
+        (Way::Server, _) | (Way::OwnData, Resolution::Local | Resolution::Refused) => {
+            StepSource::Server
+        }
+        (Way::OwnData | Way::Cluster, _) => {
+            (explanation.rcode, explanation.answer) = (None, Vec::new());
+            explanation.reason =
+                "the pod has no entry, so its query goes on to the cluster's DNS".into();
+            StepSource::Cluster
+        }
+    };
+    explanation.add_entries(entries);
+    let Explanation { name, reason, rcode, answer, entries, live, .. } = explanation;
+    Ok(PodStep { name, source, reason, rcode, answer, entries, live })
+}
+
+/// Without the kernel cache, only a query to one of our sockets is ours.
+fn at_socket(instance: &Instance, nameserver: Option<IpAddr>) -> Option<PodQuestion> {
+    let takes = |it: IpAddr| it.is_unspecified() || nameserver.is_none_or(|asked| asked == it);
+    let address = *instance.sockets.lock().iter().find(|it| takes(it.ip()))?;
+    let router = instance.service.load().routers.iter().find(|it| it.address == address)?.clone();
+    Some(PodQuestion { router, entries: Vec::new(), way: Way::Server })
+}
+
+impl Explanation {
+    /// As far as the server goes, without the kernel cache.
+    fn new(router: &Router, query: &Query<'_>, client: IpAddr, live: Option<&Handle>) -> Self {
+        let route = router.routes.find(&Lookup::of(query));
+        let mut explanation = Self {
+            name: query.name().to_name(),
+            record_type: query.record_type.to_string(),
+            block: route.map(|route| route.chain.title.clone()),
+            listening: Vec::new(),
             outcome: Resolution::Refused,
             reason: "no server block's zone contains the name".into(),
             rcode: Some(Rcode::REFUSED.to_string()),
@@ -52,7 +123,8 @@ pub(super) fn explain(
             records: Vec::new(),
             upstreams: Vec::new(),
             notes: Vec::new(),
-            held: holdings.as_ref().map(Holdings::answers).unwrap_or_default(),
+            held: Vec::new(),
+            entries: Vec::new(),
             live: None,
         };
         if let Some(route) = route {
@@ -62,17 +134,25 @@ pub(super) fn explain(
                 protocol: Protocol::Udp,
                 time: Instant::now(),
             };
-            explanation.describe(router, route, &query, &arrival);
-            explanation.notes.extend(for_pods);
+            explanation.describe(router, route, query, &arrival);
             explanation.live =
-                live.and_then(|runtime| ask(runtime, router, route, &query, &arrival));
+                live.and_then(|runtime| ask(runtime, router, route, query, &arrival));
         }
-        explanations.push(explanation);
+        explanation
     }
-    explanations
-}
 
-impl Explanation {
+    /// A pod's entry answers before the server sees the query.
+    fn add_entries(&mut self, entries: Vec<PodEntry>) {
+        self.entries.extend(entries);
+        let Some(newest) = self.entries.iter().min_by_key(|it| it.age_seconds) else { return };
+        (self.rcode, self.answer) = (Some(newest.rcode.clone()), newest.answer.clone());
+        self.outcome = Resolution::Cached;
+        self.reason = format!("this pod has had an entry for {} s", newest.age_seconds);
+        if newest.expired {
+            self.reason += "; it has expired, but the cluster's DNS answers no pod";
+        }
+    }
+
     fn describe(
         &mut self,
         router: &Router,
@@ -108,11 +188,7 @@ impl Explanation {
 }
 
 fn lines(query: &Query<'_>, reply: &Reply) -> Vec<String> {
-    let line = |record: &ResourceRecord| {
-        let ResourceRecord { owner, ttl, class, record_type, .. } = record;
-        format!("{} {ttl} {class} {record_type} {}", owner.view().fqdn(), data_text(record))
-    };
-    reply.sections(query.name()).answer.iter().map(line).collect()
+    reply.sections(query.name()).answer.iter().map(record_text).collect()
 }
 
 /// Past the cache, which stays as it is. It blocks.

@@ -9,7 +9,7 @@ use crate::cache::LookupCounts;
 use crate::chain::Resolution;
 use crate::corefile::{Problem, Problems, Severity};
 use crate::directive::Off;
-pub use crate::pods::{HeldAnswer, KernelCacheStatus};
+pub use crate::pods::{HeldAnswer, KernelCacheStatus, PodAddresses, PodEntry};
 pub use crate::source::RecordReport;
 pub use crate::traffic::{Figures, Filter, QueryReport, TopReport};
 pub use crate::upstream::UpstreamStatus;
@@ -20,11 +20,35 @@ use crate::zone::SourceKind;
 #[serde(tag = "command", rename_all = "lowercase")]
 pub enum Request {
     Status,
-    Records { zone: Name },
-    Explain { name: Name, record_type: u16, client: IpAddr, live: bool },
-    Flush { zone: Name },
+    Records {
+        zone: Name,
+    },
+    Explain {
+        name: Name,
+        record_type: u16,
+        client: IpAddr,
+        live: bool,
+    },
+    ExplainPod(PodQuery),
+    /// Is refused if the server can see none of the pod's queries.
+    CheckPod(PodAddresses),
+    Flush {
+        zone: Name,
+        pod: Option<PodAddresses>,
+    },
     Reload,
     Watch(Watch),
+}
+
+/// One name of a pod's search list. The reply is a [`PodStep`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PodQuery {
+    pub pod: PodAddresses,
+    /// Absent for the one that the kubelet gives to pods.
+    pub nameserver: Option<IpAddr>,
+    pub name: Name,
+    pub record_type: u16,
+    pub live: bool,
 }
 
 /// A request with many replies, one a line.
@@ -32,7 +56,7 @@ pub enum Request {
 #[serde(rename_all = "lowercase")]
 pub enum Watch {
     /// A [`TopReport`] at the end of each span.
-    Top { filter: Filter, span: Duration, repeats: bool },
+    Top { filter: Filter, span: Duration, repeats: bool, rows: usize },
     /// A [`TailLine`] for each query.
     Tail { filter: Filter, span: Option<Duration> },
 }
@@ -148,9 +172,41 @@ pub struct Explanation {
     pub notes: Vec<String>,
     /// What pods have in the kernel cache.
     pub held: Vec<HeldAnswer>,
+    /// Those of the client, if it is a pod.
+    pub entries: Vec<PodEntry>,
     /// With `--live`, for a name that takes an upstream.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live: Option<LiveAnswer>,
+}
+
+/// What a pod gets for one name of its search list.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PodStep {
+    pub name: Name,
+    pub source: StepSource,
+    pub reason: String,
+    /// Absent if it takes an upstream or the cluster's DNS to know.
+    pub rcode: Option<String>,
+    pub answer: Vec<String>,
+    pub entries: Vec<PodEntry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live: Option<LiveAnswer>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepSource {
+    /// The pod's entry in the kernel.
+    Entry,
+    SearchShortcut,
+    /// The server's own data or rules.
+    Server,
+    /// The server's cache, which all its clients share.
+    Cache,
+    /// One of the server's upstreams.
+    Upstream,
+    /// The query goes on to the cluster's DNS.
+    Cluster,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -53,10 +53,10 @@ fn serve(
 ) -> io::Result<()> {
     let mut out = BufWriter::new(stream);
     match watch {
-        Watch::Top { filter, span, repeats } => {
+        Watch::Top { filter, span, repeats, rows } => {
             let reader = Reader::new(stream, filter, kernel_cache);
             loop {
-                send(&mut out, Some(reader.summarize(span)?))?;
+                send(&mut out, Some(reader.summarize(span, rows)?))?;
                 if !repeats {
                     break;
                 }
@@ -98,13 +98,13 @@ impl<'a> Reader<'a> {
         Self { stream, kernel, subscription: Subscription::new(filter) }
     }
 
-    fn summarize(&self, span: Duration) -> io::Result<impl Serialize> {
+    fn summarize(&self, span: Duration, rows: usize) -> io::Result<impl Serialize> {
         let (start, mut summary) = (Instant::now(), Summary::default());
         self.read_for(span, |events| {
             events.for_each(|seen| summary.add(&seen.event));
             Ok(())
         })?;
-        Ok(summary.report(start.elapsed(), self.subscription.take_dropped()))
+        Ok(summary.report(start.elapsed(), rows, self.subscription.take_dropped()))
     }
 
     fn read_for(

@@ -1,5 +1,6 @@
 //! What the process knows of itself, across reloads.
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -47,6 +48,8 @@ pub struct Instance {
     pub lease: Mutex<LeaseState>,
     /// Whether we serve with `--intercept`.
     pub is_intercepting: AtomicBool,
+    /// The listeners' addresses, without the intercepted ones.
+    pub sockets: Mutex<Vec<SocketAddr>>,
     /// Empty unless it was asked for. The error is why it is off.
     pub kernel_cache: OnceLock<Result<Arc<PodCache>, String>>,
     pub started: Instant,
@@ -63,6 +66,7 @@ impl Instance {
             addresses: Arc::default(),
             lease: Mutex::default(),
             is_intercepting: false.into(),
+            sockets: Mutex::default(),
             kernel_cache: OnceLock::new(),
             started: Instant::now(),
         })

@@ -1,12 +1,15 @@
 //! The command line.
 
 mod check;
+mod explain;
 mod flags;
 mod intercept;
 mod kernel_cache;
+mod merge;
 mod pods;
 mod privilege;
 mod remote;
+mod resolver;
 mod serve;
 mod setup_node;
 mod status;
@@ -76,12 +79,14 @@ enum Command {
     Records(remote::Subtree),
     /// Show what a running server would answer, and why
     #[command(
-        after_help = "Examples:\n  sidecar-dns explain api.internal.demo.k8s.local AAAA\n  sidecar-dns explain 192.0.2.5"
+        after_help = "Examples:\n  sidecar-dns explain api.internal.demo.k8s.local AAAA\n  sidecar-dns explain 192.0.2.5\n  sidecar-dns explain db --pod shop/web-1"
     )]
-    Explain(remote::Explain),
+    Explain(explain::Explain),
     /// Empty a running server's caches
-    #[command(after_help = "Example:\n  sidecar-dns flush example.com")]
-    Flush(remote::Subtree),
+    #[command(
+        after_help = "Examples:\n  sidecar-dns flush example.com\n  sidecar-dns flush --pod shop/web-1"
+    )]
+    Flush(remote::Flush),
     /// Have a running server read its Corefile again; exit 1 if it keeps the old one
     #[command(after_help = "Example:\n  sidecar-dns reload --json")]
     Reload(remote::Remote),
@@ -90,6 +95,9 @@ enum Command {
         after_help = "Examples:\n  sidecar-dns setup-node 169.254.20.11\n  sidecar-dns setup-node 169.254.20.11 --intercept 100.64.0.10 --watch"
     )]
     SetupNode(setup_node::SetupNode),
+    /// The kubectl plugin runs this
+    #[command(hide = true)]
+    Merge(merge::Merge),
     /// The server starts this itself
     #[command(name = attach::SUBCOMMAND, hide = true)]
     Attach(attach::Selection),
@@ -123,7 +131,8 @@ pub fn main() -> ExitCode {
         Some(Command::Reload(server)) => remote::reload(&server),
         Some(Command::Records(subtree)) => subtree.records(),
         Some(Command::Explain(explain)) => explain.run(),
-        Some(Command::Flush(subtree)) => subtree.flush(),
+        Some(Command::Flush(flush)) => flush.run(),
+        Some(Command::Merge(merge)) => merge.run(),
         Some(Command::SetupNode(setup)) => setup.run(),
         Some(Command::Attach(selection)) => kernel_cache::attach(selection),
     };

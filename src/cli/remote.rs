@@ -1,7 +1,7 @@
-//! How subcommands ask a running server, and `records`, `flush`, `reload` and `explain`.
+//! How subcommands ask a running server, and `records`, `flush` and `reload`.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,16 +10,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::check::show_problems;
-use super::table::{age, count, paragraphs, table};
+use super::pods::OnePod;
+use super::table::{age, table};
 use super::{Error, Output};
 use crate::admin::control;
-use crate::admin::report::{
-    Explanation, Flushed, HeldAnswer, LiveAnswer, RecordReport, Reloaded, Request, UpstreamStatus,
-    Watch,
-};
+use crate::admin::report::{Flushed, RecordReport, Reloaded, Request, UpstreamStatus, Watch};
 use crate::corefile::go_duration;
-use crate::logging::Escaped;
-use crate::wire::{Name, RecordType};
+use crate::wire::Name;
 
 #[derive(Args)]
 pub(super) struct Remote {
@@ -75,14 +72,14 @@ pub(super) fn addresses(listening: &[SocketAddr]) -> String {
     listening.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
-fn show_upstreams(upstreams: &[UpstreamStatus]) -> String {
+pub(super) fn show_upstreams(upstreams: &[UpstreamStatus]) -> String {
     let row = |upstream: &UpstreamStatus| {
         [upstream.address.clone(), state(upstream), upstream.directive.clone()]
     };
     table(["UPSTREAM", "STATE", "DIRECTIVE"], upstreams.iter().map(row))
 }
 
-fn show_records(records: &[RecordReport]) -> String {
+pub(super) fn show_records(records: &[RecordReport]) -> String {
     let row = |record: &RecordReport| {
         let remark = if record.overridden { " (overridden by endpoints)" } else { "" };
         [
@@ -115,10 +112,22 @@ impl Subtree {
             if records.is_empty() { "no records\n".into() } else { show_records(records) }
         })
     }
+}
 
-    pub fn flush(self) -> Result<Output, Error> {
-        let reply: Flushed = self.server.ask(&Request::Flush { zone: self.name })?;
-        self.server.render(&reply, |it| format!("cache entries removed: {}\n", it.flushed))
+#[derive(Args)]
+pub(super) struct Flush {
+    #[command(flatten)]
+    subtree: Subtree,
+    #[command(flatten)]
+    pod: OnePod,
+}
+
+impl Flush {
+    pub fn run(self) -> Result<Output, Error> {
+        let Subtree { name, server } = self.subtree;
+        let pod = self.pod.find()?.map(|it| it.identity);
+        let reply: Flushed = server.ask(&Request::Flush { zone: name, pod })?;
+        server.render(&reply, |it| format!("cache entries removed: {}\n", it.flushed))
     }
 }
 
@@ -132,67 +141,4 @@ pub(super) fn reload(server: &Remote) -> Result<Output, Error> {
     };
     let output = server.render(&reply, |it| show_problems(&it.problems, it.left_out) + verdict)?;
     Ok(Output { success: reply.reloaded, ..output })
-}
-
-#[derive(Args)]
-pub(super) struct Explain {
-    /// A name, or an address to look up in reverse
-    name: String,
-    /// The record type [default: A, or PTR for an address]
-    #[arg(value_name = "TYPE")]
-    record_type: Option<RecordType>,
-    /// The client's address, which matters to `acl` and `loopback`
-    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
-    from: IpAddr,
-    /// Also ask an upstream now, and show its answer beside what is cached
-    #[arg(long)]
-    live: bool,
-    #[command(flatten)]
-    server: Remote,
-}
-
-impl Explain {
-    pub fn run(self) -> Result<Output, Error> {
-        let (name, usual_type) = match self.name.parse() {
-            Ok(address) => (Name::reverse(address), RecordType::PTR),
-            Err(_) => (
-                Name::from_escaped(&self.name)
-                    .map_err(|error| format!("`{}` is not a name: {error}", self.name))?,
-                RecordType::A,
-            ),
-        };
-        let request = Request::Explain {
-            name,
-            record_type: self.record_type.unwrap_or(usual_type).0,
-            client: self.from.to_canonical(),
-            live: self.live,
-        };
-        let explanations: Vec<Explanation> = self.server.ask(&request)?;
-        self.server.render(&explanations, |explanations| {
-            paragraphs(explanations.iter().map(show_explanation))
-        })
-    }
-}
-
-fn show_explanation(explanation: &Explanation) -> String {
-    let Explanation { name, record_type, outcome, rcode, answer, held, live, .. } = explanation;
-    let outcome = format!("{outcome:?}").to_lowercase();
-    let rcode = rcode.as_ref().map(|rcode| format!("{rcode}, ")).unwrap_or_default();
-    let mut lines = vec![format!("{name} {record_type}: {rcode}{outcome}")];
-    lines.extend(answer.iter().map(|record| format!("  answer  {record}")));
-    for HeldAnswer { pods, rcode, answer } in held {
-        lines.push(format!("  held    {rcode} in {}: {}", count(*pods, "pod"), answer.join(", ")));
-    }
-    if let Some(LiveAnswer { rcode, answer, upstream }) = live {
-        let from = upstream.map(|it| format!(" from {it}")).unwrap_or_default();
-        lines.push(format!("  live    {rcode}{from}"));
-        lines.extend(answer.iter().map(|record| format!("  live    {record}")));
-    }
-    let Explanation { reason, block, listening, notes, records, upstreams, .. } = explanation;
-    let block = block.as_deref().unwrap_or("none");
-    lines.push(format!("  why     {reason}"));
-    lines.push(format!("  block   {block} on {}", addresses(listening)));
-    lines.extend(notes.iter().map(|note| format!("  note    {note}")));
-    let head = lines.iter().map(|line| format!("{}\n", Escaped(line))).collect();
-    paragraphs([head, show_records(records), show_upstreams(upstreams)])
 }

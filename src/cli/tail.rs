@@ -45,7 +45,7 @@ impl Tail {
         let mut pods = self.clients.names();
         let width = if pods.is_empty() { 15 } else { 40 };
         let filter = Filter {
-            clients: self.clients.addresses(&pods)?,
+            clients: self.clients.addresses(&self.server)?,
             wants_answers: self.answers,
             zone: self.name,
             rcode: self.rcode.map(|rcode| rcode.0),

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, value_parser};
 
 use super::pods::ClientFilter;
 use super::remote::{Remote, parse_span};
@@ -20,6 +20,9 @@ pub(super) struct Top {
     /// Watch for this long, and print once [default: 5, or refresh on a terminal]
     #[arg(long = "for", value_name = "SECONDS", value_parser = parse_span)]
     span: Option<Duration>,
+    /// The most rows in each table
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u16).range(1..=500))]
+    rows: u16,
     #[command(flatten)]
     clients: ClientFilter,
     #[command(flatten)]
@@ -31,8 +34,9 @@ impl Top {
         let repeats = self.span.is_none() && !self.server.json && io::stdout().is_terminal();
         let span = self.span.unwrap_or(if repeats { REFRESH_INTERVAL } else { DEFAULT_SPAN });
         let mut pods = self.clients.names();
-        let filter = Filter { clients: self.clients.addresses(&pods)?, ..Filter::default() };
-        let reports = self.server.watch(Watch::Top { filter, span, repeats })?;
+        let filter = Filter { clients: self.clients.addresses(&self.server)?, ..Filter::default() };
+        let reports =
+            self.server.watch(Watch::Top { filter, span, repeats, rows: self.rows.into() })?;
         if repeats {
             print(&format!("{CLEAR_SCREEN}watching...\n"))?;
         }
@@ -65,7 +69,7 @@ fn rows_that_fit(report: &TopReport) -> usize {
     }
 }
 
-fn show(report: &TopReport, rows: usize) -> String {
+pub(super) fn show(report: &TopReport, rows: usize) -> String {
     let lists = [
         ("CLIENT", &report.clients),
         ("NAME", &report.names),

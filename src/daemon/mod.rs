@@ -289,6 +289,7 @@ impl Daemon {
         self.instance.running_kernel_cache().inspect(|it| it.serve(service.clone()));
         service.forwarders().for_each(|forwarder| forwarder.check_for_loops());
         let routers = self.intercepted.with_sockets(&service);
+        *self.instance.sockets.lock() = routers.iter().map(|router| router.address).collect();
         self.instance.addresses.follow(routers.iter().map(|router| router.address.ip()));
         if !self.options.quiet {
             service.blocks.iter().for_each(|block| info!("{}", banner::describe(block)));

@@ -31,6 +31,17 @@ struct Capabilities {
     /// libcni keeps them even if no plugin asks for them.
     #[serde(rename = "io.kubernetes.cri.pod-annotations")]
     annotations: Option<BTreeMap<String, String>>,
+    /// containerd passes it, and CRI-O does not.
+    dns: Option<Dns>,
+}
+
+/// The lines of the pod's resolv.conf, as the kubelet made them.
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Dns {
+    pub servers: Option<Vec<String>>,
+    pub searches: Option<Vec<String>>,
+    pub options: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +76,10 @@ impl Attachment {
     /// As they were when the pod started.
     pub fn annotations(&self) -> impl Iterator<Item = (&String, &String)> {
         self.capabilities.iter().flat_map(|it| it.annotations.iter().flatten())
+    }
+
+    pub fn dns(&self) -> Option<&Dns> {
+        self.capabilities.as_ref()?.dns.as_ref().filter(|it| it.servers.is_some())
     }
 
     /// Without loopback, for which a pod may have a file too.

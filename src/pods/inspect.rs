@@ -2,22 +2,27 @@
 //! be called on a runtime's own thread.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Duration;
 
-use super::driver::{Command, HeldEntry, Job};
+use super::driver::{Command, HeldEntry, Holders, Job};
 use super::handle::{DRIVER_PATIENCE, PodCache};
 use super::kernel::layout::ViewId;
 use super::routing::View;
-use super::status::{HeldAnswer, KernelCacheStatus};
+use super::status::{HeldAnswer, KernelCacheStatus, PodAddresses, PodEntry};
+use crate::node::DNS_PORT;
 use crate::pipeline::Router;
 use crate::traffic;
-use crate::wire::{Lookup, Name, Query};
+use crate::wire::{Lookup, Name, Query, RecordType, Sections};
+use crate::zone::file::record_text;
 
 /// One stray query, such as from a pod with its own resolver, shows nothing.
 const MIN_QUERIES_ELSEWHERE: u32 = 10;
+const NO_ANSWER: &str = "the kernel cache has not answered in time; try again";
 
 impl PodCache {
     fn ask<T>(&self, command: impl FnOnce(SyncSender<T>) -> Command) -> Option<T> {
@@ -58,19 +63,81 @@ impl PodCache {
     }
 
     /// Removes the entries of `zone` and all below it, and gives their number.
-    pub fn flush(&self, zone: Name) -> usize {
-        self.ask(|reply| Command::Sweep(Job::Flush { zone, removed: 0, reply })).unwrap_or(0)
+    pub fn flush(&self, zone: Name, pod: Option<&PodAddresses>) -> Result<usize, String> {
+        let holders = match pod {
+            Some(pod) => self.find_pod(pod)?.ok_or_else(|| self.not_served(pod))?,
+            None => Holders::All,
+        };
+        let flush = |reply| Command::Sweep(Job::Flush { zone, holders, removed: 0, reply });
+        Ok(self.ask(flush).ok_or(NO_ANSWER)?)
+    }
+
+    fn find_pod(&self, pod: &PodAddresses) -> Result<Option<Holders>, String> {
+        Ok(self.ask(|reply| Command::FindPod(pod.clone(), reply)).ok_or(NO_ANSWER)?)
+    }
+
+    fn not_served(&self, pod: &PodAddresses) -> String {
+        let cause = self.status().trouble.unwrap_or_else(|| "it is left out, or has ended".into());
+        format!("the kernel cache does not serve the pod `{}`: {cause}", pod.name)
+    }
+
+    /// Fails if the server can see none of this pod's queries.
+    pub fn check_visible(&self, pod: &PodAddresses) -> Result<(), String> {
+        let has_socket =
+            self.routing.lock().addresses.servers.values().any(|it| !it.is_intercepted);
+        if has_socket || self.find_pod(pod)?.is_some() { Ok(()) } else { Err(self.not_served(pod)) }
     }
 
     /// What pods hold for this query's name and type.
-    pub fn holdings(&self, query: &Query<'_>) -> Holdings {
+    pub fn holdings(&self, query: &Query<'_>) -> Result<Holdings, String> {
         let (name, record_type) = (query.name().to_name(), query.record_type);
-        let find =
-            |reply| Command::Sweep(Job::Find { name, record_type, found: Vec::new(), reply });
-        let (entries, routing) = (self.ask(find).unwrap_or_default(), self.routing.lock());
+        let find = |reply| {
+            Command::Sweep(Job::Find { name: name.clone(), record_type, found: Vec::new(), reply })
+        };
+        let (entries, routing) = (self.ask(find).ok_or(NO_ANSWER)?, self.routing.lock());
         let ids = BTreeSet::from_iter(routing.addresses.servers.values().map(|it| it.id));
         let view = |id| Some((id, routing.views.as_ref()?.get(id)?.clone()));
-        Holdings { entries, views: ids.into_iter().filter_map(view).collect() }
+        Ok(Holdings { name, entries, views: ids.into_iter().filter_map(view).collect() })
+    }
+
+    /// What happens when `pod` sends this query to `nameserver`, or else to the cluster's DNS. `None` if the program
+    /// does not know that server.
+    pub fn follow(
+        &self,
+        pod: &PodAddresses,
+        nameserver: Option<IpAddr>,
+        query: &Query<'_>,
+    ) -> Result<Option<PodQuestion>, String> {
+        let Some((id, view)) = self.view_at(nameserver) else { return Ok(None) };
+        let entries = match self.find_pod(pod)? {
+            Some(holders) => self.holdings(query)?.entries_where(|it| {
+                holders.include(&it.owner) && (nameserver.is_none() || it.owner.view == id)
+            }),
+            None if view.is_intercepted => return Err(self.not_served(pod)),
+            None => Vec::new(),
+        };
+        let name = query.name();
+        let way = match view.plan_for(&Lookup::of(query)) {
+            _ if !view.is_intercepted => Way::Server,
+            Some(plan) if plan.does_more(name) => Way::Server,
+            Some(plan) if plan.may_answer(name) => Way::OwnData,
+            Some(plan) if matches!(query.record_type, RecordType::A | RecordType::AAAA) => {
+                let find = |reply| Command::FindDenial(plan.parents(id, name), reply);
+                let denial = self.ask(find).ok_or(NO_ANSWER)?;
+                denial.map_or(Way::Cluster, |(parent, left)| Way::Denied { parent, left })
+            }
+            _ => Way::Cluster,
+        };
+        Ok(Some(PodQuestion { router: view.router.clone(), entries, way }))
+    }
+
+    fn view_at(&self, nameserver: Option<IpAddr>) -> Option<(ViewId, Arc<View>)> {
+        let routing = self.routing.lock();
+        let servers = routing.addresses.servers.iter();
+        let (_, server) = servers
+            .filter(|(at, _)| nameserver.is_none_or(|it| at.ip() == it))
+            .min_by_key(|(at, it)| (!it.is_intercepted, at.port() != DNS_PORT))?;
+        Some((server.id, routing.views.as_ref()?.get(server.id)?.clone()))
     }
 
     pub fn watch(self: &Arc<Self>) -> KernelWatch {
@@ -81,8 +148,31 @@ impl PodCache {
     }
 }
 
-/// The live entries for one question.
+/// One question of one pod.
+pub struct PodQuestion {
+    /// That of the address which the pod asks.
+    pub router: Arc<Router>,
+    pub entries: Vec<PodEntry>,
+    pub way: Way,
+}
+
+/// Where a pod's query goes when it finds no entry.
+pub enum Way {
+    /// To the whole server block.
+    Server,
+    /// To our own data, and then on to the cluster's DNS.
+    OwnData,
+    /// The search shortcut denies it.
+    Denied {
+        parent: Name,
+        left: Duration,
+    },
+    Cluster,
+}
+
+/// The entries that pods may get for one question.
 pub struct Holdings {
+    name: Name,
     entries: Vec<HeldEntry>,
     /// Those that some address leads to.
     views: Vec<(ViewId, Arc<View>)>,
@@ -91,13 +181,49 @@ pub struct Holdings {
 impl Holdings {
     pub fn answers(&self) -> Vec<HeldAnswer> {
         let mut pods = BTreeMap::<_, BTreeSet<_>>::new();
-        for HeldEntry { owner, rcode, records } in &self.entries {
-            pods.entry((rcode.to_string(), records.clone())).or_default().insert(owner.pod);
+        for HeldEntry { owner, answer, .. } in &self.entries {
+            let mut records = traffic::short_records(self.name.view(), answer.view());
+            records.sort();
+            pods.entry((answer.view().rcode.to_string(), records)).or_default().insert(owner.pod);
         }
         let answers = pods.into_iter();
         answers
             .map(|((rcode, answer), pods)| HeldAnswer { pods: pods.len(), rcode, answer })
             .collect()
+    }
+
+    /// Those of the pod at `client`, for its queries to `router`'s address.
+    pub fn of_client(&self, client: IpAddr, router: &Arc<Router>) -> Vec<PodEntry> {
+        let leads_there =
+            |id| self.views.iter().any(|it| it.0 == id && Arc::ptr_eq(&it.1.router, router));
+        self.entries_where(|it| it.owner.client == client && leads_there(it.owner.view))
+    }
+
+    /// The newest is first.
+    fn entries_where(&self, is_wanted: impl Fn(&HeldEntry) -> bool) -> Vec<PodEntry> {
+        let mut wanted = Vec::from_iter(self.entries.iter().filter(|it| is_wanted(it)));
+        wanted.sort_by_key(|it| it.age);
+        wanted.into_iter().map(|it| self.describe(it)).collect()
+    }
+
+    fn describe(&self, entry: &HeldEntry) -> PodEntry {
+        let answer = entry.answer.view();
+        // The program rounds the age up.
+        let spent = match entry {
+            HeldEntry { is_expired: true, .. } => u32::MAX,
+            HeldEntry { counts_down: true, age, .. } => age.as_secs_f64().ceil() as u32,
+            _ => 0,
+        };
+        let mut records = Sections::decode(self.name.view(), answer).unwrap_or_default().answer;
+        records.iter_mut().for_each(|it| it.ttl = it.ttl.saturating_sub(spent));
+        PodEntry {
+            client: entry.owner.client,
+            rcode: answer.rcode.to_string(),
+            answer: records.iter().map(record_text).collect(),
+            age_seconds: entry.age.as_secs(),
+            ttl: answer.least_ttl().map(|ttl| ttl.saturating_sub(spent)),
+            expired: entry.is_expired,
+        }
     }
 
     /// What happens to the query when a pod sends it to `router`'s address.

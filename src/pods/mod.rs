@@ -17,6 +17,6 @@ mod tests;
 
 pub use attach::Loaded;
 pub use handle::{PodCache, Reach};
-pub use inspect::{Holdings, KernelWatch};
+pub use inspect::{KernelWatch, PodQuestion, Way};
 pub use routing::Intercepted;
-pub use status::{HeldAnswer, KernelCacheStatus};
+pub use status::{HeldAnswer, KernelCacheStatus, PodAddresses, PodEntry};

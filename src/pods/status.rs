@@ -1,6 +1,7 @@
 //! What `status` and `explain` say of the pods' cache, as `--json` has it.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -81,4 +82,28 @@ pub struct HeldAnswer {
     pub rcode: String,
     /// Each record's type and data, sorted.
     pub answer: Vec<String>,
+}
+
+/// The pod that a command is about.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PodAddresses {
+    /// `NAMESPACE/NAME`.
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    /// Whether the container runtime has noted which network namespace it has.
+    pub is_noted: bool,
+}
+
+/// One pod's entry in the kernel. It has one for each of its addresses and each form of the query.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PodEntry {
+    pub client: IpAddr,
+    pub rcode: String,
+    /// Whole records, with the TTLs that the pod would get now.
+    pub answer: Vec<String>,
+    pub age_seconds: u64,
+    /// The least that the pod would get now.
+    pub ttl: Option<u32>,
+    /// It is given only because of an outage.
+    pub expired: bool,
 }

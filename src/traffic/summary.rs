@@ -10,7 +10,6 @@ use super::ranking::{Ranking, Score, Totals};
 use crate::metrics::milliseconds;
 use crate::wire::NameRef;
 
-const LISTED_ROWS: usize = 10;
 /// Fewer new names under one suffix are no flood.
 const MIN_FLOOD: u64 = 20;
 const MAX_SUFFIXES: usize = 8;
@@ -25,7 +24,7 @@ pub struct Summary {
     suffixes: Ranking<Vec<u8>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct TopReport {
     pub seconds: f64,
     pub total: Figures,
@@ -43,7 +42,7 @@ pub struct TopReport {
 }
 
 /// Of one client, of one name, or of all queries.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Figures {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<IpAddr>,
@@ -92,8 +91,8 @@ impl Summary {
     }
 
     /// The longest suffixes that say most: one is left out if those below it have over half of its names.
-    fn floods(&self, span: Duration) -> Vec<Figures> {
-        let best = self.suffixes.best(LISTED_ROWS * MAX_SUFFIXES, |it| [it.queries, 0]);
+    fn floods(&self, span: Duration, rows: usize) -> Vec<Figures> {
+        let best = self.suffixes.best(rows.saturating_mul(MAX_SUFFIXES), |it| [it.queries, 0]);
         let best: Vec<_> = best
             .into_iter()
             .map(|(wire, counts)| (NameRef::from_canonical(wire), counts))
@@ -109,7 +108,7 @@ impl Summary {
             .iter()
             .filter(|(suffix, counts)| !suffix.is_root() && 2 * below(*suffix) <= counts.queries);
         floods
-            .take(LISTED_ROWS)
+            .take(rows)
             .map(|(suffix, counts)| Figures {
                 name: Some(format!("*.{suffix}")),
                 ..Figures::of(counts, span)
@@ -117,7 +116,8 @@ impl Summary {
             .collect()
     }
 
-    pub fn report(&self, span: Duration, dropped: u64) -> TopReport {
+    /// Each list has at most `rows`.
+    pub fn report(&self, span: Duration, rows: usize, dropped: u64) -> TopReport {
         let client = |(client, counts): (&IpAddr, &Totals)| Figures {
             client: Some(*client),
             ..Figures::of(counts, span)
@@ -126,14 +126,14 @@ impl Summary {
             name: Some(NameRef::from_canonical(wire).to_string()),
             ..Figures::of(counts, span)
         };
-        let names = |score| self.names.best(LISTED_ROWS, score).into_iter().map(name).collect();
+        let names = |score| self.names.best(rows, score).into_iter().map(name).collect();
         let queries: Score = |it| [it.queries, 0];
         TopReport {
             seconds: milliseconds(span).round() / 1000.0,
             total: Figures::of(&self.total, span),
-            clients: self.clients.best(LISTED_ROWS, queries).into_iter().map(client).collect(),
+            clients: self.clients.best(rows, queries).into_iter().map(client).collect(),
             names: names(queries),
-            floods: self.floods(span),
+            floods: self.floods(span, rows),
             // Errors first, since search lists make denials of their own.
             failing: names(|it| [it.errors, it.nxdomain]),
             slowest: names(|it| [it.longest.as_micros() as u64, it.queries]),

@@ -56,7 +56,7 @@ impl Forwarding {
     fn describe(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) {
         driver.explain(|trace| {
             if trace.conclusion.is_none() {
-                let reason = "no source holds or owns the name, and it is not cached";
+                let reason = "no source holds or owns the name, and the server's cache lacks it";
                 trace.conclude(Resolution::Forwarded, reason);
             }
             trace.upstreams = self.0.statuses(Some(lookup.name));

@@ -88,6 +88,10 @@ impl Core {
         self.parents.denied(now)
     }
 
+    pub fn denial_left(&self, parent: &Parent, now: Time) -> Option<Duration> {
+        self.parents.denial_left(parent, now)
+    }
+
     pub fn on(&mut self, event: Event<'_>, now: Time, out: &mut Vec<Action>) {
         let Self { entries, parents, queries, .. } = self;
         match event {

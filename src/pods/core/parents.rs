@@ -78,6 +78,12 @@ impl Parents {
         self.all.values().filter(|it| it.is_live(self.generation, now)).count()
     }
 
+    /// For how much longer the program denies the names below `parent`.
+    pub fn denial_left(&self, parent: &Parent, now: Time) -> Option<Duration> {
+        let state = self.all.get(parent).filter(|it| it.is_live(self.generation, now))?;
+        Some(state.denied.as_ref()?.expires.since(now))
+    }
+
     /// Asks from the top down, since below a denied parent no other is needed.
     pub fn want(
         &mut self,

@@ -3,10 +3,11 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::job::Job;
+use super::job::{Holders, Job};
 use super::waiting::Waiting;
 use crate::chain::Reply;
 use crate::cluster::PolicyChange;
@@ -14,7 +15,8 @@ use crate::pods::attach::Message;
 use crate::pods::core::Parent;
 use crate::pods::kernel::Time;
 use crate::pods::routing::{Addresses, Views};
-use crate::wire::StoredAnswer;
+use crate::pods::status::PodAddresses;
+use crate::wire::{Name, StoredAnswer};
 
 pub enum Command {
     /// Without views, only the addresses have changed.
@@ -30,6 +32,10 @@ pub enum Command {
     Sweep(Job),
     /// Is answered once the reports up to now have been handled.
     CatchUp(SyncSender<()>),
+    /// Is answered with `None` if the program is known not to be in that pod.
+    FindPod(PodAddresses, SyncSender<Option<Holders>>),
+    /// Is answered with the first of these parents that is denied, and for how much longer.
+    FindDenial(Vec<Parent>, SyncSender<Option<(Name, Duration)>>),
     /// Is answered with whether any pod has shown how to ask in its name.
     AskAsPods(oneshot::Sender<bool>),
     /// Ends the heartbeat. Is answered once every query that was handed over has been taken up.

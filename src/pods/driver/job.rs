@@ -1,23 +1,26 @@
 //! What others want of a pass over the entries, and how far that pass has come.
 
+use std::net::IpAddr;
 use std::sync::mpsc::SyncSender;
+use std::time::Duration;
 
 use foldhash::HashSet;
 
 use crate::cache::Subject;
 use crate::pods::core::{Owner, Record};
 use crate::pods::kernel::Time;
-use crate::wire::{Name, Query, Rcode, RecordType};
+use crate::pods::kernel::layout::PodSerial;
+use crate::wire::{Name, Query, RecordType, StoredAnswer};
 
 /// What a pass is to do beyond the usual.
 pub enum Job {
     /// Is answered once the snapshot is new.
     Refresh(SyncSender<()>),
-    /// Removes the entries of `zone` and all below it. Is answered with how many were live.
-    Flush { zone: Name, removed: usize, reply: SyncSender<usize> },
+    /// Removes the entries of `zone` and all below it. Is answered with how many could still be given.
+    Flush { zone: Name, holders: Holders, removed: usize, reply: SyncSender<usize> },
     /// Removes the entries that are about these Services.
     Changed(HashSet<Subject>),
-    /// Is answered with the live entries for one question.
+    /// Is answered with the entries that pods may get for one question.
     Find {
         name: Name,
         record_type: RecordType,
@@ -26,18 +29,44 @@ pub enum Job {
     },
 }
 
+/// Whose entries are meant.
+#[derive(Clone, PartialEq)]
+pub enum Holders {
+    All,
+    /// A pod has two network namespaces while its sandbox is replaced.
+    Pods(Vec<PodSerial>),
+    /// For a pod whose name the server does not know.
+    Addresses(Vec<IpAddr>),
+}
+
+impl Holders {
+    pub fn include(&self, owner: &Owner) -> bool {
+        match self {
+            Self::All => true,
+            Self::Pods(pods) => pods.contains(&owner.pod),
+            Self::Addresses(addresses) => addresses.contains(&owner.client),
+        }
+    }
+}
+
 pub struct HeldEntry {
     pub owner: Owner,
-    pub rcode: Rcode,
-    /// Each record's type and data, sorted.
-    pub records: Vec<String>,
+    /// With the TTLs that it began with.
+    pub answer: StoredAnswer,
+    pub age: Duration,
+    /// Whether its TTLs fall with its age.
+    pub counts_down: bool,
+    /// It is given only because of an outage.
+    pub is_expired: bool,
 }
 
 impl Job {
     pub fn removes(&self, record: &Record) -> bool {
         match self {
-            Self::Flush { zone, .. } => {
-                Query::parse(&record.query).is_some_and(|it| it.name().is_within(zone.view()))
+            Self::Flush { zone, holders, .. } => {
+                holders.include(&record.owner)
+                    && Query::parse(&record.query)
+                        .is_some_and(|it| it.name().is_within(zone.view()))
             }
             Self::Changed(subjects) => record.subjects.meet(subjects),
             Self::Refresh(_) | Self::Find { .. } => false,

@@ -15,6 +15,6 @@ mod sweeps;
 mod waiting;
 
 pub use command::Command;
-pub use job::{HeldEntry, Job};
+pub use job::{HeldEntry, Holders, Job};
 pub use snapshot::Snapshot;
 pub use state::Driver;

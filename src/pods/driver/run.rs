@@ -174,6 +174,12 @@ impl Driver {
             Command::ServicesUnknown => self.on(Event::ServicesUnknown),
             Command::Sweep(job) => self.start_job(job),
             Command::CatchUp(done) => self.waiters.push((Time::now(), Waiter::Thread(done))),
+            Command::FindPod(pod, reply) => _ = reply.try_send(self.find_pod(pod)),
+            Command::FindDenial(parents, reply) => {
+                let left = |it| self.core.denial_left(it, Time::now());
+                let _ = reply
+                    .try_send(parents.iter().find_map(|it| Some((it.name.clone(), left(it)?))));
+            }
             Command::AskAsPods(reply) => {
                 self.on(Event::AskAsPods);
                 let _ = reply.send(self.core.queries().has_seen_query());
@@ -228,10 +234,12 @@ impl Driver {
                 }
             }
             (Message::Identified { pod, identity }, _) => {
+                self.names.insert(pod, format!("{}/{}", identity.namespace, identity.name));
                 self.on(Event::PodIdentified { pod, namespace: identity.namespace });
             }
             (Message::Detached { pod }, _) => {
                 self.interfaces.remove(&pod);
+                self.names.remove(&pod);
                 self.on(Event::PodRemoved(pod));
                 let socket = self.kernel.remove_pod(pod);
                 // Closing a packet socket takes milliseconds.

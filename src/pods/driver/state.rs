@@ -35,6 +35,8 @@ pub struct Driver {
     pub(super) snapshot: Arc<ArcSwap<Snapshot>>,
     pub(super) figures: Figures,
     pub(super) interfaces: BTreeMap<PodSerial, Vec<String>>,
+    /// `NAMESPACE/NAME`, of the pods that have been identified.
+    pub(super) names: BTreeMap<PodSerial, String>,
     pub(super) handed_over: HandedOver,
     pub(super) sweeps: Sweeps,
     pub(super) prober: Prober,
@@ -66,6 +68,7 @@ impl Driver {
             snapshot,
             figures: Figures::default(),
             interfaces: BTreeMap::new(),
+            names: BTreeMap::new(),
             handed_over: HandedOver::default(),
             sweeps: Sweeps::default(),
             waiters: Vec::new(),

@@ -5,12 +5,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::job::{HeldEntry, Job, Pass};
+use super::job::{HeldEntry, Holders, Job, Pass};
 use super::observe;
 use super::state::Driver;
 use crate::pods::core::{Event, Freshness, Record};
 use crate::pods::kernel::Time;
-use crate::traffic;
+use crate::pods::status::PodAddresses;
 use crate::wire::Query;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -21,13 +21,14 @@ impl Driver {
     pub(super) fn start_job(&mut self, job: Job) {
         match &job {
             Job::Changed(subjects) => self.on(Event::SweepParents(&|_, it| it.meet(subjects))),
-            Job::Flush { zone, .. } => {
+            // All pods share the denials of parents.
+            Job::Flush { zone, holders: Holders::All, .. } => {
                 self.on(Event::SweepParents(&|parent, _| {
                     let (parent, zone) = (parent.name.view(), zone.view());
                     parent.is_within(zone) || zone.is_within(parent)
                 }));
             }
-            Job::Refresh(_) | Job::Find { .. } => {}
+            Job::Refresh(_) | Job::Find { .. } | Job::Flush { .. } => {}
         }
         self.sweeps.queued.push((Time::now(), job));
     }
@@ -72,10 +73,11 @@ impl Driver {
 
     fn visit(&self, slot: u16, pass: &mut Pass, now: Time) {
         let entries = self.core.entries();
-        let Some(record) =
-            entries.get(slot).filter(|it| entries.freshness(it, now) == Freshness::Live)
-        else {
-            return;
+        let Some(record) = entries.get(slot) else { return };
+        let is_live = match entries.freshness(record, now) {
+            Freshness::Live => true,
+            Freshness::Expired if self.figures.is_outage => false,
+            Freshness::Expired | Freshness::Ended => return,
         };
         let mut is_removed = false;
         for job in &mut pass.jobs {
@@ -87,19 +89,35 @@ impl Driver {
                     let is_asked =
                         |it: &Query<'_>| it.name() == name.view() && it.record_type == *record_type;
                     let query = Query::parse(&record.query).filter(is_asked);
-                    found.extend(query.and_then(|query| self.describe(record, &query)));
+                    found.extend(query.and_then(|query| self.describe(record, &query, !is_live)));
                 }
                 Job::Refresh(_) | Job::Changed(_) => {}
             }
         }
-        pass.live += usize::from(!is_removed);
+        pass.live += usize::from(is_live && !is_removed);
     }
 
-    fn describe(&self, record: &Record, query: &Query<'_>) -> Option<HeldEntry> {
-        let answer = observe::parse(query, self.kernel.entry(&record.key(), record.size)?.reply())?;
-        let mut records = traffic::short_records(query.name(), answer.view());
-        records.sort();
-        Some(HeldEntry { owner: record.owner, rcode: answer.view().rcode, records })
+    fn describe(&self, record: &Record, query: &Query<'_>, is_expired: bool) -> Option<HeldEntry> {
+        let entry = self.kernel.entry(&record.key(), record.size)?;
+        Some(HeldEntry {
+            owner: record.owner,
+            answer: observe::parse(query, entry.reply())?,
+            age: Time::now().since(entry.header.starts),
+            counts_down: entry.header.ttl_count > 0,
+            is_expired,
+        })
+    }
+
+    pub(super) fn find_pod(&self, wanted: PodAddresses) -> Option<Holders> {
+        let attached = || self.interfaces.iter().filter(|it| !it.1.is_empty()).map(|it| *it.0);
+        let named =
+            Vec::from_iter(attached().filter(|it| self.names.get(it) == Some(&wanted.name)));
+        if !named.is_empty() {
+            return Some(Holders::Pods(named));
+        }
+        let may_be_unnamed = (!wanted.is_noted || self.names.is_empty())
+            && attached().any(|it| !self.names.contains_key(&it));
+        may_be_unnamed.then_some(Holders::Addresses(wanted.addresses))
     }
 
     /// Adds a slot's hits to the counters that they would have touched, and gives whether there were any. `removed` is

@@ -180,6 +180,12 @@ pub(super) fn is_valid(record: &ResourceRecord) -> bool {
     has_whole_digest && record.has_valid_names() && (is_unread() || decode(record).is_some())
 }
 
+/// The whole record as a zone file would have it.
+pub fn record_text(record: &ResourceRecord) -> String {
+    let ResourceRecord { owner, ttl, class, record_type, .. } = record;
+    format!("{} {ttl} {class} {record_type} {}", owner.view().fqdn(), data_text(record))
+}
+
 /// The data as a zone file would have it.
 pub fn data_text(record: &ResourceRecord) -> String {
     let text = match decode(record) {

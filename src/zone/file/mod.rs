@@ -14,6 +14,6 @@ mod store;
 pub mod words;
 
 pub use answer::Ending;
-pub use data::data_text;
+pub use data::{data_text, record_text};
 pub use reader::{Contents, MAX_SIZE, read};
 pub use store::FileZone;

@@ -127,7 +127,7 @@ fn explain_gives_the_answer_and_the_reason() {
         ("www.test", "refused", Some("REFUSED"), None, "no server block", None),
         ("192.0.2.99", "failed", Some("SERVFAIL"), None, "no `forward` takes it", None),
         ("cached.example", "cached", Some("NOERROR"), Some("198.51.100.1"), "it expires in", None),
-        ("stray.example", "forwarded", None, None, "it is not cached", None),
+        ("stray.example", "forwarded", None, None, "the server's cache lacks it", None),
     ];
     for (arguments, outcome, rcode, answer, reason, origin) in cases {
         let it = json(&server, &format!("explain {arguments}"))[0].take();
@@ -145,7 +145,7 @@ fn explain_gives_the_answer_and_the_reason() {
         rows(&text(&server, "explain stray.example")),
         [
             "stray.example A: forwarded",
-            "why no source holds or owns the name, and it is not cached",
+            "why no source holds or owns the name, and the server's cache lacks it",
             &server.site.expand("block example:$PORT (Corefile:12) on $IP:$PORT"),
             "note hosts:3 has the name, but it is outside that directive's zones",
             "UPSTREAM STATE DIRECTIVE",

@@ -1,5 +1,6 @@
 //! What someone on call uses: `top`, `tail`, `reload`, `status` and the dashboard.
 
+mod merge;
 mod names;
 mod prometheus;
 mod reload;

@@ -12,6 +12,7 @@ mod load;
 mod networks;
 mod old_kernels;
 mod on_call;
+mod one_pod;
 mod outages;
 mod policies;
 mod repeats;

@@ -1,0 +1,134 @@
+//! A line for each of many servers.
+
+use std::io;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Reply;
+use crate::cli::table::{age, count, paragraphs, table};
+use crate::cli::{Error, Output, json};
+
+/// Where `status --json` tells of trouble, and the words that go before it.
+const TROUBLES: [(&str, &str); 7] = [
+    ("/unready", ""),
+    ("/fallback", ""),
+    ("/kernel_cache/trouble", "kernel cache: "),
+    ("/kernel_cache/policy_trouble", "network policies: "),
+    ("/service_watch/trouble", "service_watch: "),
+    ("/reload_error/message", "not reloaded: "),
+    ("/missing_addresses", "no interface has "),
+];
+
+/// The status stays untyped, since the servers differ in version during an upgrade.
+#[derive(Serialize)]
+struct Server {
+    node: String,
+    pod: String,
+    status: Option<Value>,
+    /// Why there is no status.
+    error: Option<String>,
+}
+
+impl Server {
+    fn at(&self, pointer: &str) -> &Value {
+        self.status.as_ref().and_then(|it| it.pointer(pointer)).unwrap_or(&Value::Null)
+    }
+
+    fn list(&self, pointer: &str) -> &[Value] {
+        match self.at(pointer) {
+            Value::Array(all) => all,
+            Value::Null => &[],
+            one => std::slice::from_ref(one),
+        }
+    }
+
+    fn is_ready(&self) -> bool {
+        self.at("/ready") == true
+    }
+
+    fn troubles(&self) -> Vec<String> {
+        let mut all = Vec::from_iter(self.error.clone());
+        if self.at("/kernel_cache/outage") == true {
+            all.push("the cluster's DNS answers no pod".into());
+        }
+        for (pointer, prefix) in TROUBLES {
+            all.extend(self.list(pointer).iter().map(|it| format!("{prefix}{}", text(it))));
+        }
+        for source in self.list("/sources").iter().filter(|it| !it["trouble"].is_null()) {
+            let trouble = text(&source["trouble"]);
+            if !all.iter().any(|it| it.contains(&trouble)) {
+                all.push(format!("{}: {trouble}", text(&source["source"])));
+            }
+        }
+        // A policy may keep the node from a replica that pods reach, which is then silent.
+        let is_bad = |it: &&Value| !matches!(it["standing"].as_str(), Some("healthy" | "silent"));
+        for upstream in self.list("/upstreams").iter().filter(is_bad) {
+            let trouble =
+                format!("{} is {}", text(&upstream["address"]), text(&upstream["standing"]));
+            if !all.contains(&trouble) {
+                all.push(trouble);
+            }
+        }
+        all
+    }
+
+    fn row(&self) -> [String; 9] {
+        let troubles = self.troubles();
+        let ready = if self.status.is_none() {
+            "?"
+        } else if self.is_ready() {
+            "yes"
+        } else {
+            "NO"
+        };
+        [
+            self.node.clone(),
+            self.pod.clone(),
+            ready.into(),
+            text(self.at("/version")),
+            self.at("/uptime_seconds").as_u64().map_or("-".into(), age),
+            text(self.at("/kernel_cache/pods")),
+            text(self.at("/kernel_cache/entries")),
+            text(self.at("/kernel_cache/replies")),
+            if troubles.is_empty() { "ok".into() } else { troubles.join("; ") },
+        ]
+    }
+}
+
+fn text(value: &Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+pub(super) fn merge(
+    replies: &mut dyn Iterator<Item = io::Result<Reply>>,
+    is_json: bool,
+) -> Result<Output, Error> {
+    let mut servers = Vec::new();
+    for reply in replies {
+        let Reply { node, pod, report } = reply?;
+        servers.push(Server {
+            node,
+            pod,
+            error: report.as_ref().err().cloned(),
+            status: report.ok(),
+        });
+    }
+    // Trouble comes last, where a long list leaves it on the screen.
+    servers.sort_by_cached_key(|it| (!it.troubles().is_empty(), it.node.clone(), it.pod.clone()));
+    let ready = servers.iter().filter(|it| it.is_ready()).count();
+    let troubled = servers.iter().filter(|it| !it.troubles().is_empty()).count();
+    let heads = ["NODE", "SERVER", "READY", "VERSION", "UP", "PODS", "ENTRIES", "REPLIES", "STATE"];
+    let text = match is_json {
+        true => json(&servers)?,
+        false => paragraphs([
+            table(heads, servers.iter().map(Server::row)),
+            format!("{}: {ready} ready, {troubled} with trouble\n", count(servers.len(), "server")),
+        ]),
+    };
+    Ok(Output { text, success: ready == servers.len() })
+}

@@ -1,0 +1,91 @@
+//! One ranking for many servers.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io;
+use std::net::IpAddr;
+
+use super::Reply;
+use crate::admin::report::{Figures, TopReport};
+use crate::cli::{Error, Output, json, top};
+use crate::logging::Escaped;
+
+/// A row's client, pod and name.
+type Key = (Option<IpAddr>, Option<String>, Option<String>);
+
+#[derive(Default)]
+struct Rows(BTreeMap<Key, Figures>);
+
+fn key(row: &Figures) -> Key {
+    (row.client, row.pod.clone(), row.name.clone())
+}
+
+fn add(sum: &mut Figures, row: &Figures) {
+    let time = |it: &Figures| it.mean_ms * it.queries as f64;
+    let total_ms = time(sum) + time(row);
+    sum.queries += row.queries;
+    sum.per_second = ((sum.per_second + row.per_second) * 100.0).round() / 100.0;
+    sum.cached += row.cached;
+    sum.nxdomain += row.nxdomain;
+    sum.errors += row.errors;
+    sum.mean_ms = total_ms / sum.queries.max(1) as f64;
+    sum.max_ms = sum.max_ms.max(row.max_ms);
+}
+
+impl Rows {
+    /// Takes one server's rows, of which several lists may have the same. Gives the queries in them.
+    fn add(&mut self, rows: impl IntoIterator<Item = Figures>) -> u64 {
+        let distinct = BTreeMap::from_iter(rows.into_iter().map(|it| (key(&it), it)));
+        let queries = distinct.values().map(|it| it.queries).sum();
+        for (key, row) in distinct {
+            self.0.entry(key).and_modify(|sum| add(sum, &row)).or_insert(row);
+        }
+        queries
+    }
+
+    fn best(&self, count: usize, score: fn(&Figures) -> [u64; 2]) -> Vec<Figures> {
+        let mut rows = Vec::from_iter(self.0.values().filter(|it| score(it) != [0; 2]));
+        rows.sort_by_key(|it| Reverse(score(it)));
+        rows.into_iter().take(count).cloned().collect()
+    }
+}
+
+pub(super) fn merge(
+    replies: &mut dyn Iterator<Item = io::Result<Reply>>,
+    rows: usize,
+    is_json: bool,
+) -> Result<Output, Error> {
+    let (mut sum, mut success) = (TopReport::default(), true);
+    let [mut clients, mut names, mut floods] = <[Rows; 3]>::default();
+    for reply in replies {
+        let Reply { node, pod, report } = reply?;
+        let read =
+            |it| serde_json::from_value(it).map_err(|it| format!("its reply cannot be read: {it}"));
+        let report: TopReport = match report.and_then(read) {
+            Ok(report) => report,
+            Err(cause) => {
+                eprintln!("error: {}", Escaped(&format!("{node} ({pod}) is left out: {cause}")));
+                success = false;
+                continue;
+            }
+        };
+        let TopReport { seconds, total, dropped, .. } = report;
+        add(&mut sum.total, &total);
+        (sum.seconds, sum.dropped) = (sum.seconds.max(seconds), sum.dropped + dropped);
+        // What a server has not listed is missing from the merged rows.
+        let by_name = [report.names, report.failing, report.slowest].into_iter().flatten();
+        sum.untracked_by_name += total.queries.saturating_sub(names.add(by_name));
+        sum.untracked_by_client += total.queries.saturating_sub(clients.add(report.clients));
+        floods.add(report.floods);
+    }
+    let queries = |it: &Figures| [it.queries, 0];
+    let merged = TopReport {
+        clients: clients.best(rows, queries),
+        names: names.best(rows, queries),
+        floods: floods.best(rows, queries),
+        failing: names.best(rows, |it| [it.errors, it.nxdomain]),
+        slowest: names.best(rows, |it| [(it.max_ms * 1000.0) as u64, it.queries]),
+        ..sum
+    };
+    Ok(Output { text: if is_json { json(&merged)? } else { top::show(&merged, rows) }, success })
+}

@@ -1,0 +1,68 @@
+//! One report of several servers, as the kubectl plugin has it made.
+
+use std::fs::File;
+use std::process::Output;
+
+use serde_json::json;
+
+use super::*;
+
+fn merge(server: &Sidecar, arguments: &[&str], lines: &[String]) -> Output {
+    let input = File::open(server.site.files.write("input", lines.join("\n"))).unwrap();
+    server.site.command().arg("merge").args(arguments).stdin(input).output().unwrap()
+}
+
+#[test]
+fn rankings_are_added_up_and_a_node_that_fails_is_named() {
+    let (server, _upstream) = start();
+    let report = |names: &[(&str, usize)]| {
+        let all = names.iter().flat_map(|&(name, times)| std::iter::repeat_n(name, times));
+        top_of(&server, || all.clone().for_each(|name| drop(server.ask(name, RecordType::A))))
+    };
+    let mut lines = vec![
+        format!("one a {}", report(&[("a.test", 4), ("both.test", 3), ("broken.test", 1)])),
+        format!("two b {}", report(&[("b.test", 5), ("both.test", 3)])),
+    ];
+    let output = merge(&server, &["top", "--json"], &lines);
+    let top: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let names =
+        top["names"].as_array().unwrap().iter().map(|it| json!([it["name"], it["queries"]]));
+    assert_eq!(
+        Value::from_iter(names),
+        json!([["both.test", 6], ["b.test", 5], ["a.test", 4], ["broken.test", 1]])
+    );
+    let figures =
+        [&top["total"]["queries"], &top["failing"][0]["errors"], &top["untracked_by_name"]];
+    assert_eq!((json!(figures), output.status.code()), (json!([16, 1, 0]), Some(0)));
+
+    lines.push("three c no route \x1b[2J".into());
+    let output = merge(&server, &["top"], &lines);
+    let (text, errors) =
+        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(text.starts_with("16 queries") && output.status.code() == Some(1), "{output:?}");
+    assert!(
+        errors.contains("three (c) is left out: no route") && !errors.contains('\x1b'),
+        "{errors}"
+    );
+}
+
+#[test]
+fn status_has_a_line_a_node_with_trouble_last() {
+    let (server, _upstream) = start();
+    let (good, mut bad) = (json(&server, "status"), json(&server, "status"));
+    (bad["ready"], bad["unready"]) = (false.into(), json!(["no \x1b[2J data"]));
+    let lines = [format!("a pod-a {bad}"), "b pod-b {\"ready\":".into(), format!("c pod-c {good}")];
+    let output = merge(&server, &["status"], &lines);
+    let text = String::from_utf8(output.stdout).unwrap();
+    let rows = Vec::from_iter(
+        text.lines().skip(1).map(|it| Vec::from_iter(it.split_whitespace()).join(" ")),
+    );
+    assert!(rows[0].starts_with("c pod-c yes") && rows[0].ends_with(" ok"), "{text}");
+    assert!(rows[1].starts_with("a pod-a NO") && rows[1].ends_with("[2J data"), "{text}");
+    assert!(rows[2].starts_with("b pod-b ?") && rows[2].contains("cannot be read"), "{text}");
+    assert_eq!(
+        (&rows[4][..], output.status.code()),
+        ("3 servers: 1 ready, 2 with trouble", Some(1))
+    );
+    assert!(!text.contains('\x1b') && merge(&server, &["status"], &lines[2..]).status.success());
+}
