@@ -50,7 +50,9 @@ kind: Service
 metadata: { name: kube-dns, namespace: kube-system }
 spec:
   selector: { k8s-app: kube-dns }
-  clusterIP: 198.51.100.10
+  clusterIP: $CLUSTER_DNS
+  clusterIPs: [$ALL_DNS]
+  ipFamilyPolicy: PreferDualStack
   ports:
     - { name: dns, port: 53, protocol: UDP }
     - { name: dns-tcp, port: 53 }
@@ -69,7 +71,7 @@ metadata: { name: node-local, namespace: default }
 spec:
   dnsPolicy: None
   dnsConfig:
-    nameservers: [169.254.20.11]
+    nameservers: [$LOCAL_IP]
     searches: [default.svc.cluster.local, svc.cluster.local, cluster.local]
     options:
       - { name: ndots, value: "5" }

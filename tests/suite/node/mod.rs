@@ -9,4 +9,5 @@ mod shapes;
 mod takeover;
 mod transparent;
 mod twins;
+mod two_nodes;
 mod world;

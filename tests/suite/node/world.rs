@@ -4,10 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use testbed::node::image::Store;
 use testbed::node::pod::Pod;
-use testbed::node::{self, Node, POD_PATIENCE, PodNetwork};
+use testbed::node::{self, Node, POD_PATIENCE, PodNetwork, Setup, Stack};
 use testbed::process::{command, run};
 use testbed::wait::wait_for;
 
@@ -15,6 +15,8 @@ use crate::manifests::Checkout;
 
 pub const IMAGE: &str = "localhost/sidecar-dns:test";
 pub const LOCAL_IP: &str = "169.254.20.11";
+/// The chart's default where the cluster has only IPv6.
+pub const LOCAL_IP_V6: &str = "fd00:90de:d95::2";
 
 pub const DAC_OVERRIDE: u64 = 1 << 1;
 pub const NET_BIND_SERVICE: u64 = 1 << 10;
@@ -65,20 +67,32 @@ impl World {
     }
 
     pub fn start_on(cluster_name: &str, network: PodNetwork) -> Self {
+        Self::start_with(cluster_name, Setup { network, ..Setup::default() })
+    }
+
+    /// CoreDNS and the pods `ordinary` and `node-local` start on the first node. `node.add_second` adds another.
+    pub fn start_with(cluster_name: &str, setup: Setup) -> Self {
         let store = build_image();
         let (coredns, client) = ("localhost/coredns:test", "localhost/client:test");
         store.build_from_programs(coredns, &["coredns"], &["coredns"]);
         store.build_from_programs(client, &["busybox", "kubectl"], &["busybox", "sleep", "inf"]);
-        let node = Node::start(cluster_name, network, &store, &[IMAGE, coredns, client]);
+        let node = Node::start_with(cluster_name, setup, &store, &[IMAGE, coredns, client]);
         drop(store);
         let world = Self { node, checkout: Checkout::new() };
         world.checkout.set("newName: ", "localhost/sidecar-dns");
         world.checkout.set("newTag: ", "test");
         world.checkout.set("CLUSTER_NAME=", cluster_name);
-        world.checkout.set("CLUSTER_DNS=", node::CLUSTER_DNS);
+        let cluster_dns = setup.stack.cluster_dns();
+        let local_ip = if setup.stack == Stack::Ipv6 { LOCAL_IP_V6 } else { LOCAL_IP };
+        world.checkout.set("CLUSTER_DNS=", cluster_dns[0]);
+        world.checkout.set("LOCAL_IP=", local_ip);
 
         world.set_coredns_extra("");
-        world.checkout.files.write("cluster.yaml", include_str!("cluster.yaml"));
+        let objects = include_str!("cluster.yaml")
+            .replace("$CLUSTER_DNS", &json!(cluster_dns[0]).to_string())
+            .replace("[$ALL_DNS]", &json!(cluster_dns).to_string())
+            .replace("$LOCAL_IP", &json!(local_ip).to_string());
+        world.checkout.files.write("cluster.yaml", objects);
         world.kubectl("apply -f cluster.yaml --server-side --field-manager kops");
         world.wait_for_rollout("deployment/coredns", "kube-dns");
         world.kubectl("wait --for condition=Ready --timeout 120s pod/ordinary pod/node-local");
@@ -175,13 +189,29 @@ impl World {
             assert!(rows.any(|row| row[1] == target && row[3].starts_with("ro,")), "{mounts}");
         }
         let resolvers = fs::read_to_string(format!("/proc/{pid}/root/etc/resolv.conf")).unwrap();
-        assert_eq!(resolvers.trim(), format!("nameserver {}", node::UPSTREAM));
+        assert_eq!(resolvers.trim(), format!("nameserver {}", self.node.setup.stack.upstream()));
     }
 
     /// The name of one of an app's pods.
     pub fn pod(&self, app: &str) -> String {
         let pods = self.node.pods(&format!("k8s-app={app}"));
         pods[0]["metadata"]["name"].as_str().expect("a name").to_owned()
+    }
+
+    /// The name of an app's pod on one node.
+    #[track_caller]
+    pub fn pod_on(&self, node: &str, app: &str) -> String {
+        let pods = self.node.pods(&format!("k8s-app={app}"));
+        let pod = pods.iter().find(|pod| pod["spec"]["nodeName"] == node);
+        pod.expect("a pod on that node")["metadata"]["name"].as_str().expect("a name").to_owned()
+    }
+
+    /// Starts a client pod in `default`, and waits for it. `spec` has more fields, such as `nodeName`.
+    pub fn add_client(&self, name: &str, mut spec: Value) {
+        spec["containers"] = json!([{ "name": "client", "image": "localhost/client:test" }]);
+        let pod = json!({ "metadata": { "name": name }, "spec": spec });
+        self.node.cluster.call("POST", "/api/v1/namespaces/default/pods", &pod);
+        self.kubectl(&format!("wait --for condition=Ready --timeout 120s pod/{name}"));
     }
 
     /// Writes the node's hosts file as kOps does, with or without an entry for the API server.
@@ -207,7 +237,7 @@ impl World {
             let mut exec = self.node.cluster.kubectl();
             let output = exec.args(["exec", pod, "--", "busybox", "sh", "-c", &script]).output();
             let output = output.expect("run kubectl");
-            serde_json::from_slice::<serde_json::Value>(&output.stdout)
+            serde_json::from_slice::<Value>(&output.stdout)
                 .map_err(|_| String::from_utf8_lossy(&output.stderr).into_owned())
         };
         let document = get("/.well-known/openid-configuration")?;

@@ -95,8 +95,17 @@ pub fn enter() {
 pub fn confined(program: &str) -> Command {
     let mut nsenter = command("nsenter");
     let program = find_program(program).unwrap_or_else(|| panic!("{program} is not on PATH"));
-    nsenter.arg(format!("--cgroup={NAMESPACE}")).arg(program);
+    // By way of the main thread, because a second node has a /run of its own.
+    nsenter.arg(format!("--cgroup=/proc/{}/root{NAMESPACE}", std::process::id())).arg(program);
     nsenter
+}
+
+/// Leaves only version 1 where both versions are mounted, because crun refuses that mixture.
+pub fn hide_hybrid() {
+    let unified = Path::new("/sys/fs/cgroup/unified");
+    while unified.join("cgroup.controllers").exists() {
+        run(command("umount").arg("--lazy").arg(unified));
+    }
 }
 
 fn write(path: &Path, content: impl AsRef<[u8]>) {

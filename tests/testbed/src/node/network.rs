@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::pod::Pod;
-use super::{CLUSTER_DNS, NAME, NODE_IP, POD_PATIENCE, UPSTREAM, daemons};
+use super::{CLUSTER_DNS, NAME, NODE_IP, POD_PATIENCE, UPSTREAM, addresses, daemons};
 use crate::cluster::{Cluster, Options};
 use crate::dns::{self, RecordType};
 use crate::namespace::{self, cover};
@@ -21,8 +21,8 @@ pub const UPSTREAM_SERVICE: &str = "198.51.100.20";
 /// A name that CoreDNS answers with [`CLUSTER_DNS`].
 pub const SERVICE_NAME: &str = "kube-dns.kube-system.svc.cluster.local";
 
-const NODE_IP_V6: &str = "2001:db8::10";
-const PODS_V6: &str = "2001:db8:1::/48";
+const NODE_IP_V6: &str = addresses::FIRST.address[1];
+const PODS_V6: &str = addresses::PODS[1];
 const BRIDGE: Subnet = Subnet { v4: 0, v6: "2001:db8:1:1" };
 const ROUTED: Subnet = Subnet { v4: 128, v6: "2001:db8:1:2" };
 const GATEWAY: u8 = 1;
