@@ -51,7 +51,7 @@ podNames: true
 httpPort: 9254
 
 # Where the container runtime keeps pods' network namespaces.
-netnsDir: /run/netns
+netnsDir: /var/run/netns
 
 # Serve the node's /etc/hosts beside the EndpointSlices. Without it, the stub passes Pod Security "restricted".
 hostsFile: true

@@ -8,4 +8,4 @@
   value: { name: sidecar-dns-netns, mountPath: /var/run/netns, readOnly: true, mountPropagation: HostToContainer }
 - op: add
   path: /spec/template/spec/volumes/-
-  value: { name: sidecar-dns-netns, hostPath: { path: /run/netns, type: DirectoryOrCreate } }
+  value: { name: sidecar-dns-netns, hostPath: { path: /var/run/netns, type: DirectoryOrCreate } }

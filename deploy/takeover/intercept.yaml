@@ -35,4 +35,4 @@ spec:
           args: [setup-node, $(LOCAL_IP), --intercept, $(CLUSTER_DNS), --watch]
       volumes:
         - name: sidecar-dns-netns
-          hostPath: { path: /run/netns, type: DirectoryOrCreate }
+          hostPath: { path: /var/run/netns, type: DirectoryOrCreate }

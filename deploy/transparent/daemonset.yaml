@@ -94,4 +94,4 @@ spec:
         - name: sidecar-dns-cni
           hostPath: { path: /var/lib/cni/results, type: DirectoryOrCreate }
         - name: sidecar-dns-netns
-          hostPath: { path: /run/netns, type: DirectoryOrCreate }
+          hostPath: { path: /var/run/netns, type: DirectoryOrCreate }

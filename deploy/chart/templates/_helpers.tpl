@@ -8,7 +8,7 @@
 {{- define "sidecar-dns.addDefaults" -}}
 {{- $cache := dict "size" 9984 "ttl" 30 "denialSize" 9984 "denialTTL" 5 }}
 {{- $defaults := dict "stub" (dict "enabled" false) "cache" $cache "outsideNames" "cluster" "httpPort" 9254 }}
-{{- $_ := merge .Values $defaults (dict "dnsService" "kube-system/kube-dns" "netnsDir" "/run/netns") }}
+{{- $_ := merge .Values $defaults (dict "dnsService" "kube-system/kube-dns" "netnsDir" "/var/run/netns") }}
 {{- /* Another Service may lead to another CoreDNS, of which kube-system/coredns says nothing. */}}
 {{- $_ := merge .Values (dict "dnsConfigMap" (eq .Values.dnsService "kube-system/kube-dns" | ternary "kube-system/coredns" .Values.dnsService)) }}
 {{- /* `merge` would take false for absent. */}}
