@@ -63,15 +63,16 @@ jobs:
           merge-multiple: true
           path: dist
       - uses: azure/setup-helm@v4
-      - name: Package the chart
+      - name: Package the chart and the kubectl plugin
         run: |
           version=${GITHUB_REF_NAME#v}
           helm package deploy/chart --version "$version" --app-version "$version" --destination dist
+          cp deploy/kubectl-sidecar_dns dist
       - name: Publish the binaries, the image archives and the chart
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          (cd dist && sha256sum -- *.tar.gz *.tgz >SHA256SUMS)
+          (cd dist && sha256sum -- *.tar.gz *.tgz kubectl-* >SHA256SUMS)
           gh release create "$GITHUB_REF_NAME" --generate-notes dist/*
       - name: Push one image for both architectures, under the name in deploy/settings
         if: vars.REGISTRY_USER != ''

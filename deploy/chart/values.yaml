@@ -138,3 +138,5 @@ networkPolicy:
 test:
   # For `helm test`: any image with busybox on its PATH.
   image: busybox:1.37
+  # For the pod that tests the cache. By default the release's, or else one whose pods get the cache.
+  namespace: ""

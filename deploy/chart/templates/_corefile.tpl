@@ -81,6 +81,12 @@ internal.{$CLUSTER_NAME}:1053 {
     }
     {{- include "sidecar-dns.corefile.extraDirectives" . }}
 }
+
+stub-check.internal.{$CLUSTER_NAME}:1053 {
+    template IN TXT {
+        answer "{{ "{{ .Name }}" }} 0 IN TXT sidecar-dns"
+    }
+}
 {{- end }}
 
 {{- define "sidecar-dns.corefile.transparent" }}

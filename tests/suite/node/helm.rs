@@ -5,6 +5,7 @@ use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE};
 use testbed::steady::SteadyClient;
 use testbed::wait::wait_for;
 
+use super::plugin;
 use super::world::{LOCAL_IP, World};
 
 #[test]
@@ -26,6 +27,16 @@ fn stub(world: &World) {
     let release = Release { world, namespace: "dns", app: "names-stub", pod: "ordinary" };
     let notes = release.install("mode=stub,hostsFile=false,networkPolicy.enabled=true");
 
+    plugin::the_stub_is_found(world);
+
+    // As on kOps, where CoreDNS reads the node's hosts file.
+    let cluster = &world.node.cluster;
+    let entry = format!("{} {}", cluster.options.address, cluster.host());
+    world.set_coredns_extra(&format!("prod.example.com {{\nhosts {{\n{entry}\n}}\n}}\n"));
+    world.restart_coredns();
+    assert_eq!(world.discover("ordinary"), Ok(()));
+    release.assert_test_fails("names-stub-test", "does not forward internal.prod.example.com");
+
     let (block, command) = (block_in(&notes), command_in(&notes, "kubectl -n"));
     let address = world.kubectl(&command["kubectl".len()..].replace('\'', ""));
     world.set_coredns_extra(&block.replace("ADDRESS", &address));
@@ -38,10 +49,7 @@ fn stub(world: &World) {
     // With no pod behind the Service, the name cannot resolve.
     world.kubectl("-n dns scale deployment/names-stub --replicas 0");
     world.wait_for_no_pod(release.app);
-    let test = world.helm().args(["test", "-n", "dns", "names"]).output().unwrap();
-    assert!(String::from_utf8_lossy(&test.stderr).contains("names-stub-test"), "{test:?}");
-    assert!(!test.status.success());
-    world.kubectl("-n dns delete pod names-stub-test");
+    release.assert_test_fails("names-stub-test", "does not resolve");
 
     world.set_coredns_extra("");
     world.restart_coredns();
@@ -54,6 +62,7 @@ fn daemonset(world: &World) {
     let notes = release.install("mode=daemonset");
     assert!(block_in(&notes).contains(&format!("forward . {LOCAL_IP}\n")), "{notes}");
     release.test_and_discover();
+    plugin::the_shared_cache_is_shown(world);
     let client = release.ask_steadily(LOCAL_IP, &world.node.cluster.host());
     release.upgrade_and_roll_back(LOCAL_IP, "corp.example {\nimport common");
     client.assert_no_failure("an upgrade and a rollback");
@@ -118,9 +127,22 @@ impl Release<'_> {
 
     #[track_caller]
     pub fn test_and_discover(&self) {
-        let report = self.helm("test names --timeout 120s");
+        let report =
+            self.helm(&format!("test names --timeout 120s --filter name={}-test", self.app));
         assert!(report.contains("Succeeded"), "{report}");
         assert_eq!(self.world.discover(self.pod), Ok(()));
+    }
+
+    /// `helm test` must fail in this pod, whose log must give the cause.
+    #[track_caller]
+    pub fn assert_test_fails(&self, pod: &str, cause: &str) {
+        let arguments = ["test", "-n", self.namespace, "names"];
+        let test = self.world.helm().args(arguments).output().unwrap();
+        let names_pod = String::from_utf8_lossy(&test.stderr).contains(pod);
+        assert!(!test.status.success() && names_pod, "{test:?}");
+        let log = self.world.kubectl(&format!("-n {} logs {pod}", self.namespace));
+        assert!(log.contains(cause), "{log}");
+        self.world.kubectl(&format!("-n {} delete pod {pod}", self.namespace));
     }
 
     /// Also runs the command that the notes give for an ordinary pod.

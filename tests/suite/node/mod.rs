@@ -5,6 +5,7 @@ mod helm;
 mod image;
 mod kernel_cache;
 mod on_call;
+mod plugin;
 mod shapes;
 mod takeover;
 mod transparent;

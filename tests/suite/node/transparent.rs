@@ -2,17 +2,20 @@
 
 use std::fs;
 
+use serde_json::{Value, json};
 use testbed::node::network::{SERVICE_NAME, dns_address, ip, lookup};
 use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE};
 use testbed::steady::SteadyClient;
 use testbed::wait::{wait_for, wait_until};
 
 use super::helm::{Release, block_in};
+use super::plugin;
 use super::world::{DAC_OVERRIDE, FOR_ATTACHING, World, signal};
 use crate::takeover::fixture::node_state;
 use crate::transparent::fixture::nft;
 
 const APP: &str = "names-node";
+const OTHER_DNS: &str = "198.51.100.53";
 const IMAGES: &str =
     "image.repository=localhost/sidecar-dns,image.tag=test,test.image=localhost/client:test";
 
@@ -31,9 +34,21 @@ fn a_pod_under_a_policy_loses_nothing_from_the_install_to_the_removal() {
 
         let refusal = refused(&world, "names", "mode=takeover,clusterDNS=198.51.100.11");
         assert!(refusal.contains("but kube-system/kube-dns has 198.51.100.10"), "{refusal}");
-        release.roll_out(&format!("install names deploy/chart --set mode=transparent,{IMAGES}"));
+        a_cache_that_serves_no_pod_fails_its_test(&release);
+        release.roll_out(&format!("upgrade names deploy/chart --set mode=transparent,{IMAGES}"));
+        start_a_test_pod_that_asks_elsewhere(&release);
         assert!(release.helm("test names --timeout 120s").contains("Succeeded"));
         wait_until("replies from the kernel", || kernel_replies() > 100.0);
+        plugin::one_pod_is_shown_and_flushed(&world);
+        world.kubectl(
+            "-n kube-system wait --for jsonpath={.status.phase}=Failed --timeout 120s pod/astray",
+        );
+        let log = world.kubectl("-n kube-system logs astray");
+        assert!(
+            log.contains(&format!("Pods ask {OTHER_DNS}, but the cache is for {CLUSTER_DNS}.")),
+            "{log}"
+        );
+        world.kubectl("-n kube-system delete pod/astray service/other-dns");
         assert!(refused(&world, "second", "mode=transparent").contains("already runs sidecar-dns"));
 
         let upgrade = "upgrade names deploy/chart --reuse-values --set clusterName=prod.example.com,stub.enabled=true";
@@ -42,8 +57,9 @@ fn a_pod_under_a_policy_loses_nothing_from_the_install_to_the_removal() {
             world.kubectl("-n kube-system get service names-stub -o jsonpath={.spec.clusterIP}");
         assert!(block_in(&notes).contains(&format!("forward . {stub}\n")), "{notes}");
         world.assert_confined(APP, DAC_OVERRIDE | FOR_ATTACHING);
-        // Its test is a new pod.
-        release.test_and_discover();
+        // The node's server gives a new pod the API name, but CoreDNS has no block for the stub.
+        release.assert_test_fails("names-stub-test", "does not forward");
+        assert_eq!(world.discover("ordinary"), Ok(()));
 
         for name in ["-KILL", "-STOP"] {
             let pid = server_pid(&world);
@@ -59,6 +75,7 @@ fn a_pod_under_a_policy_loses_nothing_from_the_install_to_the_removal() {
         let status = fs::read_to_string(format!("/proc/{}/status", server_pid(&world))).unwrap();
         assert!(status.contains("CapPrm:\t0000000000000000\n"), "{status}");
         release.a_bad_corefile_does_not_reach_the_old_pod();
+        plugin::a_stuck_upgrade_shows_and_hinders_nothing(&world);
 
         release.uninstall();
         client.assert_no_failure("the release's life");
@@ -73,6 +90,33 @@ fn a_pod_under_a_policy_loses_nothing_from_the_install_to_the_removal() {
             lookup(&pod, CLUSTER_DNS, SERVICE_NAME).is_some() && kernel_replies() > 0.0
         });
     });
+}
+
+fn a_cache_that_serves_no_pod_fails_its_test(release: &Release<'_>) {
+    let (world, template) = (release.world, "chart/templates/daemonset.yaml");
+    let shipped = world.checkout.edit(template, |it| it.replace(r#""SYS_ADMIN" "#, ""));
+    release.roll_out(&format!("install names deploy/chart --set mode=transparent,{IMAGES}"));
+    release.assert_test_fails("names-node-test", "its query left the pod");
+    plugin::assert_fails(world, "explain web --pod default/ordinary", "the kernel cache is off");
+    world.checkout.edit(template, |_| shipped);
+
+    release.roll_out("upgrade names deploy/chart --reuse-values --set netnsDir=/run/no-pods");
+    release.assert_test_fails("names-node-test", "its query left the pod");
+    plugin::assert_fails(world, "flush --pod default/ordinary", "does not serve the pod");
+}
+
+/// Starts the release's test pod as `astray`, as a kubelet with another `clusterDNS` would.
+fn start_a_test_pod_that_asks_elsewhere(release: &Release<'_>) {
+    let world = release.world;
+    world.kubectl(&format!(
+        "-n kube-system expose service kube-dns --name other-dns --cluster-ip {OTHER_DNS}"
+    ));
+    let mut pod: Value = serde_saphyr::from_str(&release.helm("get hooks names")).unwrap();
+    pod["metadata"]["name"] = json!("astray");
+    pod["spec"]["dnsPolicy"] = json!("None");
+    pod["spec"]["dnsConfig"] = json!({ "nameservers": [OTHER_DNS] });
+    world.checkout.files.write("astray.json", pod.to_string());
+    world.kubectl("create -f astray.json");
 }
 
 /// Stands in for the usual NetworkPolicy: the pod's queries may reach CoreDNS's pod, and not the node.

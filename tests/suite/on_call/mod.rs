@@ -2,6 +2,7 @@
 
 mod merge;
 mod names;
+mod plugin;
 mod prometheus;
 mod reload;
 mod status;

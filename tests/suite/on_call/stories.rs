@@ -60,7 +60,8 @@ impl Story {
     /// Repeats `traffic` while the command runs. The page must give the same command.
     fn run(&self, line: &str, mut traffic: impl FnMut()) -> String {
         let page = crate::docs::page("troubleshooting.md");
-        assert!(page.contains(&format!("$ sidecar-dns {line}\n")), "the page lacks {line}");
+        let has = |target| page.contains(&format!("$ kubectl sidecar-dns {line}{target}\n"));
+        assert!(has("") || has(" --node node-1"), "the page lacks {line}");
         let mut command = Process::spawn(&mut subcommand(&self.server, line));
         wait_until(line, || {
             traffic();
