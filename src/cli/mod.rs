@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod copy_hosts;
 mod explain;
 mod flags;
 mod intercept;
@@ -98,6 +99,9 @@ enum Command {
     /// The kubectl plugin runs this
     #[command(hide = true)]
     Merge(merge::Merge),
+    /// Copy the node's hosts file to where a server in another container reads it
+    #[command(after_help = "Example:\n  sidecar-dns copy-hosts /node/etc /copy/hosts --watch")]
+    CopyHosts(copy_hosts::CopyHosts),
     /// The server starts this itself
     #[command(name = attach::SUBCOMMAND, hide = true)]
     Attach(attach::Selection),
@@ -134,6 +138,7 @@ pub fn main() -> ExitCode {
         Some(Command::Flush(flush)) => flush.run(),
         Some(Command::Merge(merge)) => merge.run(),
         Some(Command::SetupNode(setup)) => setup.run(),
+        Some(Command::CopyHosts(copy)) => copy.run(),
         Some(Command::Attach(selection)) => kernel_cache::attach(selection),
     };
     let printed = result.and_then(|Output { text, success }| print(&text).map(|_| success));

@@ -1,6 +1,6 @@
 //! `sidecar-dns` without a subcommand.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -45,6 +45,9 @@ pub(super) struct Serve {
     /// The socket for status, top, reload and the other subcommands that ask a server [default: /tmp/sidecar-dns-UID/control.sock]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
+    /// Serve HTTP ports that name no address, such as :9254, on this address and not on all; may repeat
+    #[arg(long, value_name = "IP")]
+    http_ip: Vec<IpAddr>,
     /// How log lines are written
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
     log_format: logging::Format,
@@ -121,6 +124,7 @@ impl Serve {
             corefile,
             default_port,
             control,
+            http_ips: self.http_ip,
             pidfile: self.pidfile,
             quiet: self.quiet == Some(true),
             intercept,

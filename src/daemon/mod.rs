@@ -4,6 +4,7 @@ mod ports;
 mod signals;
 
 use std::io;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -45,6 +46,8 @@ pub struct Options {
     pub corefile: Option<PathBuf>,
     pub default_port: u16,
     pub control: PathBuf,
+    /// What an HTTP port without an address listens on. If it is empty, that is every address.
+    pub http_ips: Vec<IpAddr>,
     pub pidfile: Option<PathBuf>,
     pub quiet: bool,
     pub intercept: Intercept,
@@ -158,7 +161,7 @@ impl Daemon {
         // First, so that a script that has seen an answer, the banner or the pid file can ask.
         let control = control::serve(options.control.clone(), instance.clone(), reload_sender);
         Ok(Self {
-            ports: Ports::default(),
+            ports: Ports::new(options.http_ips.clone()),
             handover: None,
             lease: None,
             bound,
@@ -235,7 +238,7 @@ impl Daemon {
     }
 
     fn start_handover(&mut self) {
-        let http = self.bound.http_routes().into_iter().map(|(_, address, _)| address).collect();
+        let http = self.ports.http_addresses(&self.bound);
         let wait = handover::wait(self.instance.clone(), self.intercepted.clone(), http);
         self.handover.replace(tokio::spawn(wait)).inspect(JoinHandle::abort);
     }

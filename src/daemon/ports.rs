@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use super::cpu_count;
@@ -23,12 +23,22 @@ const MAX_DEFAULT_WORKERS: usize = 8;
 pub(super) struct Ports {
     dns: BTreeMap<SocketAddr, Listener>,
     http: BTreeMap<SocketAddr, HttpServer>,
+    /// See [`super::Options::http_ips`].
+    http_ips: Vec<IpAddr>,
 }
 
 /// What each address is for, and the first line that asks for it.
 type Wanted<T> = BTreeMap<SocketAddr, Located<T>>;
 
 impl Ports {
+    pub fn new(http_ips: Vec<IpAddr>) -> Self {
+        Self { http_ips, ..Self::default() }
+    }
+
+    pub fn http_addresses(&self, config: &Config) -> Vec<SocketAddr> {
+        wanted_routes(config, &self.http_ips).into_keys().collect()
+    }
+
     /// All or nothing: on an error, every address serves as it did.
     pub fn open(
         &mut self,
@@ -38,7 +48,7 @@ impl Ports {
         instance: &Arc<Instance>,
     ) -> Result<(), Problem> {
         let routers = intercepted.with_sockets(service);
-        let (mut workers, routes) = (wanted_workers(config), wanted_routes(config));
+        let (mut workers, routes) = (wanted_workers(config), wanted_routes(config, &self.http_ips));
         workers.retain(|address, _| routers.iter().any(|router| router.address == *address));
         let usual_count = cpu_count().min(MAX_DEFAULT_WORKERS);
         let presence = if intercepted.is_empty() { Presence::Required } else { Presence::Optional };
@@ -54,7 +64,10 @@ impl Ports {
         // What is new starts here, and is dropped again on an error.
         let mut new = Self::default();
         for (&address, routes) in routes.iter().filter(|it| !self.http.contains_key(it.0)) {
-            let server = sockets::tcp(address, Presence::Required)
+            // A node's address may be on no interface, as behind NAT.
+            let is_given = self.http_ips.contains(&address.ip());
+            let presence = if is_given { Presence::Optional } else { Presence::Required };
+            let server = sockets::tcp(address, presence)
                 .and_then(|it| HttpServer::start(it, routes.value.clone(), instance.clone()))
                 .map_err(|error| cannot_listen(&routes.at, address, &error, false))?;
             new.http.insert(address, server);
@@ -115,10 +128,17 @@ fn wanted_workers(config: &Config) -> Wanted<Option<usize>> {
     wanted
 }
 
-fn wanted_routes(config: &Config) -> Wanted<Vec<HttpRoute>> {
+fn wanted_routes(config: &Config, http_ips: &[IpAddr]) -> Wanted<Vec<HttpRoute>> {
     let mut wanted = Wanted::new();
     for (route, address, at) in config.http_routes() {
-        wanted.entry(address).or_insert(Located { value: Vec::new(), at }).value.push(route);
+        let is_narrowed = address.ip() == Ipv6Addr::UNSPECIFIED && !http_ips.is_empty();
+        let written = [address.ip()];
+        for &ip in if is_narrowed { http_ips } else { &written } {
+            let first = || Located { value: Vec::new(), at: at.clone() };
+            let mut address = address;
+            address.set_ip(ip);
+            wanted.entry(address).or_insert_with(first).value.push(route);
+        }
     }
     wanted
 }

@@ -17,7 +17,7 @@ const BACKLOG: i32 = 1024;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
     Required,
-    /// Its queries fall back to the cluster's DNS while it is missing.
+    /// We can do without it, as when its queries fall back to the cluster's DNS.
     Optional,
 }
 

@@ -1,11 +1,13 @@
 //! Records from a watched hosts file.
 
+mod copy;
 mod linger;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use copy::HostsCopy;
 pub(super) use linger::LINGER;
 use linger::Lingering;
 use tracing::{info, warn};

@@ -2,7 +2,9 @@
 
 mod answers;
 mod clients;
+mod hosts_copy;
 mod hosts_file;
+mod http_addresses;
 mod lifecycle;
 mod quick_start;
 mod reload;
