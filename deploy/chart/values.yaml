@@ -33,6 +33,9 @@ outsideNames: cluster
 # For transparent and takeover: send a pod's query again when its reply is overdue.
 retries: true
 
+# For transparent: install it even where the chart finds that no node's pods ask dnsService.
+skipResolverCheck: false
+
 # For the node modes. Sizes are in answers, and times in seconds.
 cache:
   size: 9984
@@ -47,7 +50,7 @@ serviceWatch: true
 # cached answers. It takes a mount of /var/lib/cni/results, and DAC_OVERRIDE.
 podNames: true
 
-# For health checks and metrics. The node modes take this port on every address of the node.
+# For health checks and metrics. The node modes take this port on the node's address and on 127.0.0.1.
 httpPort: 9254
 
 # Where the container runtime keeps pods' network namespaces.

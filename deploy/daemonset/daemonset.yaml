@@ -22,6 +22,7 @@ spec:
         prometheus.io/port: "9254"
     spec:
       serviceAccountName: sidecar-dns
+      # Pods that ask LOCAL_IP may have no DNS without this pod, so it may evict another.
       priorityClassName: system-node-critical
       # The node's resolvers: the cluster's would lead back here.
       dnsPolicy: Default
@@ -61,11 +62,14 @@ spec:
         # No ports are declared: they would become host ports, and keep the new pod off the node.
         - name: sidecar-dns
           image: sidecar-dns
-          args: [-conf, /etc/sidecar-dns/Corefile, --kernel-cache=$(KERNEL_CACHE)]
+          # On every address, our HTTP port would keep kubespray's node cache from starting.
+          args: [-conf, /etc/sidecar-dns/Corefile, --http-ip=$(NODE_IP), --http-ip=127.0.0.1, --kernel-cache=$(KERNEL_CACHE)]
           envFrom:
             - configMapRef:
                 name: sidecar-dns-settings
           env:
+            # ../http-port sets it, together with the probes' port.
+            - { name: HTTP_PORT, value: "9254" }
             - name: NODE_IP
               valueFrom:
                 fieldRef:
@@ -91,7 +95,6 @@ spec:
               type: RuntimeDefault
           volumeMounts:
             - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
-            - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
             - { name: sidecar-dns-tmp, mountPath: /tmp }
             - { name: sidecar-dns-cni, mountPath: /var/lib/cni/results, readOnly: true }
         # Puts back what is removed from the node. It reads no packets.
@@ -117,10 +120,6 @@ spec:
         - name: sidecar-dns-config
           configMap:
             name: sidecar-dns
-        - name: sidecar-dns-hosts
-          hostPath:
-            path: /etc/hosts
-            type: File
         # For the control socket and the last known endpoints. It outlives a container.
         - name: sidecar-dns-tmp
           emptyDir:

@@ -7,6 +7,7 @@ kind: Kustomization
 nameSuffix: -node
 
 components:
+  - ../hosts-file
   - ../settings
   - ../rbac/kube-dns
 
@@ -31,3 +32,6 @@ configMapGenerator:
     namespace: kube-system
     files:
       - Corefile
+
+transformers:
+  - ../http-port

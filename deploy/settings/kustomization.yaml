@@ -14,6 +14,8 @@ configMapGenerator:
     literals:
       # As `kops get clusters` prints it. deploy/transparent can do without, and then serves no API names.
       - CLUSTER_NAME=demo.k8s.local
+      # For health checks and metrics. An overlay that sets it needs the transformer ../http-port too.
+      - HTTP_PORT=9254
 
       # These two are for deploy/daemonset and deploy/takeover.
       # Its address on every node. NodeLocal DNSCache has 169.254.20.10.

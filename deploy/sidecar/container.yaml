@@ -11,6 +11,8 @@ metadata:
 spec:
   template:
     spec:
+      # ../hosts-file adds one.
+      initContainers: []
       containers:
         - name: sidecar-dns
           image: sidecar-dns
@@ -19,6 +21,8 @@ spec:
             - configMapRef:
                 name: sidecar-dns-settings
           env:
+            # ../http-port sets it, together with the probes' port.
+            - { name: HTTP_PORT, value: "9254" }
             - name: NODE_IP
               valueFrom:
                 fieldRef:
@@ -27,7 +31,7 @@ spec:
             - { name: sidecar-metrics, containerPort: 9254 }
           # No readiness probe: trouble with our sources must not take CoreDNS out of service.
           livenessProbe:
-            httpGet: { path: /health, port: 9254 }
+            httpGet: { path: /health, port: sidecar-metrics }
           resources:
             requests: { cpu: 10m, memory: 16Mi }
             limits: { cpu: "1", memory: 64Mi }
@@ -41,16 +45,11 @@ spec:
               type: RuntimeDefault
           volumeMounts:
             - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
-            - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
             - { name: sidecar-dns-tmp, mountPath: /tmp }
       volumes:
         - name: sidecar-dns-config
           configMap:
             name: sidecar-dns
-        - name: sidecar-dns-hosts
-          hostPath:
-            path: /etc/hosts
-            type: File
         # For the control socket and the last known endpoints. It outlives a container.
         - name: sidecar-dns-tmp
           emptyDir:

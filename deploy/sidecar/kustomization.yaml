@@ -3,13 +3,16 @@
 #   deploy/sidecar/manage install
 #
 # `kubectl delete` must not find CoreDNS's Deployment here, or the ConfigMaps that its pods then need.
-# So they are all in a namespace that cannot exist, which `manage` replaces.
+# So they are all in a namespace that cannot exist. Their names cannot exist either, since an overlay may
+# change the namespace. `manage` corrects both.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
 namespace: COREDNS_NAMESPACE
+namePrefix: USE_MANAGE_
 
 components:
+  - ../hosts-file
   - ../settings
 
 resources:
@@ -28,3 +31,6 @@ configMapGenerator:
     files:
       - Corefile
       - coredns.conf
+
+transformers:
+  - ../http-port

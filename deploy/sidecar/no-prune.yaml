@@ -1,4 +1,4 @@
-# To Argo CD and Flux, CoreDNS's Deployment is one of our objects, so a prune would delete it.
+# If Argo CD or Flux has ever synced the sidecar, it counts CoreDNS's Deployment as ours, and a prune would delete it.
 # Its pods could not start without our ConfigMaps either.
 apiVersion: v1
 kind: Any

@@ -17,11 +17,12 @@ spec:
       labels:
         k8s-app: sidecar-dns-stub
       annotations:
+        kubectl.kubernetes.io/default-container: sidecar-dns
         prometheus.io/scrape: "true"
         prometheus.io/port: "9254"
     spec:
       serviceAccountName: sidecar-dns
-      priorityClassName: system-cluster-critical
+      priorityClassName: sidecar-dns
       # The node's resolvers: the cluster's would lead back here.
       dnsPolicy: Default
       nodeSelector:
@@ -41,6 +42,8 @@ spec:
           labelSelector:
             matchLabels:
               k8s-app: sidecar-dns-stub
+      # ../hosts-file adds one.
+      initContainers: []
       containers:
         - name: sidecar-dns
           image: sidecar-dns
@@ -49,6 +52,8 @@ spec:
             - configMapRef:
                 name: sidecar-dns-settings
           env:
+            # ../http-port sets it, together with the probes' port.
+            - { name: HTTP_PORT, value: "9254" }
             - name: NODE_IP
               valueFrom:
                 fieldRef:
@@ -76,16 +81,11 @@ spec:
               type: RuntimeDefault
           volumeMounts:
             - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
-            - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
             - { name: sidecar-dns-tmp, mountPath: /tmp }
       volumes:
         - name: sidecar-dns-config
           configMap:
             name: sidecar-dns
-        - name: sidecar-dns-hosts
-          hostPath:
-            path: /etc/hosts
-            type: File
         # For the control socket and the last known endpoints. It outlives a container.
         - name: sidecar-dns-tmp
           emptyDir:

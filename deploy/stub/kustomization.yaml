@@ -7,10 +7,12 @@ kind: Kustomization
 nameSuffix: -stub
 
 components:
+  - ../hosts-file
   - ../settings
 
 resources:
   - ../rbac
+  - ../priority
   - deployment.yaml
   - service.yaml
 
@@ -19,3 +21,6 @@ configMapGenerator:
     namespace: kube-system
     files:
       - Corefile
+
+transformers:
+  - ../http-port

@@ -13,7 +13,7 @@ spec:
           args: [setup-node, $(LOCAL_IP), --intercept, $(CLUSTER_DNS)]
       containers:
         - name: sidecar-dns
-          args: [-conf, /etc/sidecar-dns/Corefile, --intercept, $(CLUSTER_DNS), --intercept, kube-system/kube-dns]
+          args: [-conf, /etc/sidecar-dns/Corefile, --http-ip=$(NODE_IP), --http-ip=127.0.0.1, --intercept, $(CLUSTER_DNS), --intercept, kube-system/kube-dns]
           # Only a process that reads no packet keeps the last four.
           securityContext:
             capabilities:

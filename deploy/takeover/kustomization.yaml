@@ -18,3 +18,6 @@ configMapGenerator:
     behavior: replace
     files:
       - Corefile
+
+transformers:
+  - http-port

@@ -22,7 +22,7 @@ spec:
         prometheus.io/port: "9254"
     spec:
       serviceAccountName: sidecar-dns
-      priorityClassName: system-node-critical
+      priorityClassName: sidecar-dns
       # The node's resolvers: the cluster's would lead back here.
       dnsPolicy: Default
       nodeSelector:
@@ -39,15 +39,20 @@ spec:
       hostNetwork: true
       tolerations:
         - operator: Exists
+      # ../hosts-file adds one.
+      initContainers: []
       containers:
         # No ports are declared: they would become host ports, and keep the new pod off the node.
         - name: sidecar-dns
           image: sidecar-dns
-          args: [-conf, /etc/sidecar-dns/Corefile, --intercept, kube-system/kube-dns]
+          # On every address, our HTTP port would keep kubespray's node cache from starting.
+          args: [-conf, /etc/sidecar-dns/Corefile, --http-ip=$(NODE_IP), --http-ip=127.0.0.1, --intercept, kube-system/kube-dns]
           envFrom:
             - configMapRef:
                 name: sidecar-dns-settings
           env:
+            # ../http-port sets it, together with the probes' port.
+            - { name: HTTP_PORT, value: "9254" }
             - name: NODE_IP
               valueFrom:
                 fieldRef:
@@ -74,7 +79,6 @@ spec:
               type: RuntimeDefault
           volumeMounts:
             - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
-            - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
             - { name: sidecar-dns-tmp, mountPath: /tmp }
             - { name: sidecar-dns-cni, mountPath: /var/lib/cni/results, readOnly: true }
             - { name: sidecar-dns-netns, mountPath: /var/run/netns, readOnly: true, mountPropagation: HostToContainer }
@@ -82,10 +86,6 @@ spec:
         - name: sidecar-dns-config
           configMap:
             name: sidecar-dns
-        - name: sidecar-dns-hosts
-          hostPath:
-            path: /etc/hosts
-            type: File
         # For the control socket and the last known endpoints. It outlives a container.
         - name: sidecar-dns-tmp
           emptyDir:

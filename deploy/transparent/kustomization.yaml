@@ -10,6 +10,7 @@ nameSuffix: -node
 
 resources:
   - ../rbac
+  - ../priority
   - daemonset.yaml
 
 configMapGenerator:
@@ -20,6 +21,7 @@ configMapGenerator:
       - api-names.conf
 
 components:
+  - ../hosts-file
   - ../settings
   - ../rbac/kube-dns
   - cluster-name
@@ -34,3 +36,6 @@ patches:
       kind: DaemonSet
     patch: |
       - { op: remove, path: /metadata/annotations }
+
+transformers:
+  - ../http-port

@@ -5,12 +5,16 @@ metadata:
 spec:
   template:
     spec:
+      initContainers: null
       containers:
         - name: sidecar-dns
           volumeMounts:
-            - { mountPath: /node/etc/hosts, $patch: delete }
+            - { mountPath: /node/etc, $patch: delete }
+        - { name: watch-hosts, $patch: delete }
       volumes:
         - name: sidecar-dns-config
           configMap:
             items: [{ key: Corefile, path: Corefile }]
+        - { name: sidecar-dns-etc, $patch: delete }
         - { name: sidecar-dns-hosts, $patch: delete }
+        - { name: sidecar-dns-hosts-copy, $patch: delete }

@@ -117,6 +117,19 @@ since Kubernetes keeps the first addresses of the range for Services that ask fo
 {{ if or (has .Values.mode (list "transparent" "takeover")) (and (eq .Values.mode "daemonset") .Values.kernelCache) }}true{{ end }}
 {{- end }}
 
+{{/* Nonempty if the server reads the node's hosts file. */}}
+{{- define "sidecar-dns.readsHosts" -}}
+{{ if and .Values.hostsFile .Values.clusterName }}true{{ end }}
+{{- end }}
+
+{{/*
+Nonempty if the pods have the chart's own PriorityClass. In the other modes pods ask localIP, and may have no DNS
+without our pod, so that pod stays critical.
+*/}}
+{{- define "sidecar-dns.hasOwnPriority" -}}
+{{ if and (has .Values.mode (list "stub" "transparent")) (not (hasKey .Values "priorityClassName")) }}true{{ end }}
+{{- end }}
+
 {{/* Nonempty if the search shortcut depends on CoreDNS's Corefile. Without serviceWatch, it could never be on. */}}
 {{- define "sidecar-dns.readsCorefile" -}}
 {{ if and (ne .Values.mode "stub") .Values.serviceWatch (eq (toString .Values.searchShortcut) "auto") }}true{{ end }}

@@ -7,9 +7,7 @@ Helm would change or delete a ConfigMap under the old pods, even if the new ones
 {{- define "sidecar-dns.podMetadata" -}}
 {{- $labels := merge (include "sidecar-dns.selector" . | fromYaml) (.Values.podLabels | default dict) (include "sidecar-dns.labels" . | fromYaml) -}}
 {{- $annotations := dict "prometheus.io/scrape" "true" "prometheus.io/port" (int .Values.httpPort | toString) -}}
-{{- if ne .Values.mode "stub" }}
 {{- $_ := set $annotations "kubectl.kubernetes.io/default-container" "sidecar-dns" }}
-{{- end }}
 {{- $corefile := dict "sidecar-dns/Corefile" (include "sidecar-dns.corefile" .) -}}
 labels:
   {{- toYaml $labels | nindent 2 }}
@@ -47,11 +45,15 @@ volumes:
         - path: Corefile
           fieldRef:
             fieldPath: metadata.annotations['sidecar-dns/Corefile']
-  {{- if and $values.hostsFile $values.clusterName }}
+  {{- if include "sidecar-dns.readsHosts" .root }}
+  - name: sidecar-dns-etc
+    hostPath: { path: /etc, type: Directory }
+  # For a node whose hosts file is a link out of /etc.
   - name: sidecar-dns-hosts
-    hostPath:
-      path: /etc/hosts
-      type: File
+    hostPath: { path: /etc/hosts, type: File }
+  # Room for the largest hosts file, and its next version.
+  - name: sidecar-dns-hosts-copy
+    emptyDir: { sizeLimit: 130Mi }
   {{- end }}
   # For the control socket and the last known endpoints. It outlives a container.
   - name: sidecar-dns-tmp
@@ -72,6 +74,24 @@ image: {{ include "sidecar-dns.image" . | quote }}
 {{- with .Values.image.pullPolicy }}
 imagePullPolicy: {{ . }}
 {{- end }}
+{{- end }}
+
+{{/*
+Takes root, and `watch` for the container that goes on copying. Only a mount of the whole folder shows a hosts file
+that is replaced by a rename, and these containers get that mount because they read no packets.
+*/}}
+{{- define "sidecar-dns.copyHosts" -}}
+- name: {{ .watch | ternary "watch-hosts" "copy-hosts" }}
+  {{- include "sidecar-dns.containerImage" .root | nindent 2 }}
+  args: [copy-hosts, /node/etc, /copy/hosts, --fallback, /node/hosts{{ if .watch }}, --watch{{ end }}]
+  resources:
+    requests: { cpu: 1m, memory: 4Mi }
+    limits: { cpu: "1", memory: 96Mi }
+  volumeMounts:
+    - { name: sidecar-dns-etc, mountPath: /node/etc, readOnly: true }
+    - { name: sidecar-dns-hosts, mountPath: /node/hosts, readOnly: true }
+    - { name: sidecar-dns-hosts-copy, mountPath: /copy }
+  {{- include "sidecar-dns.securityContext" list | nindent 2 }}
 {{- end }}
 
 {{/* Takes root, and defaults for the resources. */}}
@@ -107,8 +127,8 @@ resources:
   {{- end }}
 volumeMounts:
   - { name: sidecar-dns-config, mountPath: /etc/sidecar-dns, readOnly: true }
-  {{- if and $values.hostsFile $values.clusterName }}
-  - { name: sidecar-dns-hosts, mountPath: /node/etc/hosts, readOnly: true }
+  {{- if include "sidecar-dns.readsHosts" .root }}
+  - { name: sidecar-dns-hosts-copy, mountPath: /node/etc, readOnly: true }
   {{- end }}
   - { name: sidecar-dns-tmp, mountPath: /tmp }
   {{- if and $values.podNames (ne $values.mode "stub") }}

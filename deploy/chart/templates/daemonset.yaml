@@ -1,6 +1,6 @@
 {{- include "sidecar-dns.addDefaults" . }}
 {{- define "sidecar-dns.nodeDefaults" }}
-priorityClassName: system-node-critical
+priorityClassName: {{ include "sidecar-dns.hasOwnPriority" . | empty | ternary "system-node-critical" (include "sidecar-dns.name" .) }}
 tolerations:
   - operator: Exists
 resources:
@@ -12,7 +12,9 @@ resources:
 {{- $pod := dict "root" . "defaults" (include "sidecar-dns.nodeDefaults" . | fromYaml) }}
 {{- $isTakeover := eq .Values.mode "takeover" }}
 {{- $hasLocalIP := ne .Values.mode "transparent" }}
-{{- $args := list "-conf" "/etc/sidecar-dns/Corefile" }}
+{{- $readsHosts := include "sidecar-dns.readsHosts" . }}
+{{- /* On every address, our port would keep kubespray's node cache from starting. */}}
+{{- $args := list "-conf" "/etc/sidecar-dns/Corefile" "--http-ip=$(NODE_IP)" "--http-ip=127.0.0.1" }}
 {{- $setup := list }}
 {{- /* For reading pods' names. The server itself gives it up. */}}
 {{- $capabilities := .Values.podNames | ternary (list "DAC_OVERRIDE") list }}
@@ -63,8 +65,10 @@ spec:
       # Or a Corefile from NodeLocal DNSCache would forward to its kube-dns-upstream Service, which goes with it.
       enableServiceLinks: false
       {{- end }}
-      {{- if $hasLocalIP }}
+      {{- if or $hasLocalIP $readsHosts }}
       initContainers:
+      {{- end }}
+        {{- if $hasLocalIP }}
         - name: setup-node
           {{- include "sidecar-dns.containerImage" . | nindent 10 }}
           args: {{ toJson $setup }}
@@ -72,7 +76,10 @@ spec:
             requests: { cpu: 10m, memory: 16Mi }
             limits: { cpu: "1", memory: 64Mi }
           {{- include "sidecar-dns.securityContext" (list "NET_ADMIN") | nindent 10 }}
-      {{- end }}
+        {{- end }}
+        {{- if $readsHosts }}
+        {{- include "sidecar-dns.copyHosts" (dict "root" . "watch" false) | nindent 8 }}
+        {{- end }}
       containers:
         # No ports are declared: they would become host ports, and keep the new pod off the node.
         - name: sidecar-dns
@@ -107,5 +114,8 @@ spec:
             requests: { cpu: 1m, memory: 8Mi }
             limits: { cpu: "1", memory: 64Mi }
           {{- include "sidecar-dns.securityContext" (list "NET_ADMIN") | nindent 10 }}
+        {{- end }}
+        {{- if $readsHosts }}
+        {{- include "sidecar-dns.copyHosts" (dict "root" . "watch" true) | nindent 8 }}
         {{- end }}
 {{- end }}

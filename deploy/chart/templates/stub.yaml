@@ -1,5 +1,5 @@
 {{- define "sidecar-dns.stubDefaults" }}
-priorityClassName: system-cluster-critical
+priorityClassName: {{ include "sidecar-dns.name" . }}
 tolerations:
   - { key: CriticalAddonsOnly, operator: Exists }
 topologySpreadConstraints:
@@ -37,6 +37,10 @@ spec:
       {{- include "sidecar-dns.podMetadata" . | nindent 6 }}
     spec:
       {{- include "sidecar-dns.podSpec" $pod | nindent 6 }}
+      {{- if include "sidecar-dns.readsHosts" . }}
+      initContainers:
+        {{- include "sidecar-dns.copyHosts" (dict "root" . "watch" false) | nindent 8 }}
+      {{- end }}
       containers:
         - name: sidecar-dns
           args: [-conf, /etc/sidecar-dns/Corefile]
@@ -51,6 +55,9 @@ spec:
           livenessProbe:
             httpGet: { path: /health, port: metrics }
           {{- include "sidecar-dns.securityContext" list | nindent 10 }}
+        {{- if include "sidecar-dns.readsHosts" . }}
+        {{- include "sidecar-dns.copyHosts" (dict "root" . "watch" true) | nindent 8 }}
+        {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -66,13 +66,16 @@
 {{- $ports = append $ports (int ($pod.hostNetwork | empty | ternary .hostPort .containerPort)) }}
 {{- end }}
 {{- end }}
-{{- /* A pod in the node's network need not declare its ports. kubespray's node cache shows this one only in its probes. */}}
+{{- /* A pod in the node's network need not declare its ports. We leave an address of its own free, such as kubespray's node cache has. */}}
 {{- range $probe := $pod.hostNetwork | empty | ternary list (list "livenessProbe" "readinessProbe" "startupProbe") }}
-{{- $ports = concat $ports (list (dig $probe "httpGet" "port" 0 $container | int) (dig $probe "tcpSocket" "port" 0 $container | int)) }}
+{{- range $kind := list "httpGet" "tcpSocket" }}
+{{- if has (dig $probe $kind "host" "" $container) (list "" "127.0.0.1" "localhost") }}
+{{- $ports = append $ports (dig $probe $kind "port" 0 $container | int) }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- if and (has (int $.Values.httpPort) $ports) (ne .name "sidecar-dns") (not $hasOtherLabel) }}
-{{- $note := eq .name "node-cache" | ternary ". Pods that ask that node cache's own address gain nothing from mode transparent" "" }}
-{{- fail (printf "the DaemonSet %s/%s uses the nodes' port %d, and could not start after sidecar-dns: set httpPort to a free port%s" $other.metadata.namespace $other.metadata.name (int $.Values.httpPort) $note) }}
+{{- fail (printf "the DaemonSet %s/%s uses the nodes' port %d, and could not start after sidecar-dns: set httpPort to a free port" $other.metadata.namespace $other.metadata.name (int $.Values.httpPort)) }}
 {{- end }}
 {{- end }}
 {{- end }}
@@ -102,6 +105,11 @@
 {{- if eq .mode "transparent" }}
 {{- if .localIP }}
 {{- fail "localIP needs mode takeover or daemonset" }}
+{{- end }}
+{{- if and $.Release.IsInstall (not .skipResolverCheck) }}
+{{- with include "sidecar-dns.otherResolver" $ }}
+{{- fail (printf "mode transparent would not help here: %s. To install it regardless, set skipResolverCheck=true" .) }}
+{{- end }}
 {{- end }}
 {{- else }}
 {{- $clusterDNS := include "sidecar-dns.clusterDNS" $ | required "clusterDNS is required when Helm cannot ask the cluster for it" }}

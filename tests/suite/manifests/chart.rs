@@ -351,7 +351,15 @@ fn the_transparent_mode_needs_no_value_and_may_bring_a_stub_of_its_own() {
     let kinds = Vec::from_iter(objects.iter().map(|object| &object["kind"]));
     assert_eq!(
         kinds,
-        ["ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "DaemonSet"]
+        [
+            "PriorityClass",
+            "ServiceAccount",
+            "ClusterRole",
+            "ClusterRoleBinding",
+            "Role",
+            "RoleBinding",
+            "DaemonSet"
+        ]
     );
     let least =
         json!(checkout.template(&format!("{TRANSPARENT},serviceWatch=false,podNames=false")))
@@ -368,7 +376,7 @@ fn the_transparent_mode_needs_no_value_and_may_bring_a_stub_of_its_own() {
     let spec = pod(&objects)["spec"].to_string();
     assert!(
         spec.contains("/run/docker/netns")
-            && !spec.contains("/etc/hosts")
+            && !spec.contains(r#""path":"/etc"#)
             && !spec.contains("privileged")
     );
 
@@ -408,6 +416,29 @@ fn a_stub_beside_a_node_mode_is_scheduled_by_its_own_values() {
             find(&both, "DaemonSet")["spec"]["template"]["spec"]["nodeSelector"]["pool"],
             "canary"
         );
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn only_the_modes_whose_address_pods_depend_on_may_evict_a_pod() {
+    let checkout = Checkout::new();
+    let own_class = |objects: &[Value]| {
+        let name = &pod(objects)["spec"]["priorityClassName"];
+        let mut classes = objects.iter().filter(|it| it["kind"] == "PriorityClass");
+        classes.next().inspect(|it| assert_eq!(&it["metadata"]["name"], name)).cloned()
+    };
+    for base in [STUB, TRANSPARENT] {
+        assert_eq!(own_class(&checkout.template(base)).unwrap()["preemptionPolicy"], "Never");
+        for name in ["high", ""] {
+            let values = format!("{base},priorityClassName={name}");
+            assert_eq!(own_class(&checkout.template(&values)), None);
+        }
+    }
+    for base in [TAKEOVER, DAEMONSET] {
+        let objects = checkout.template(base);
+        assert_eq!(own_class(&objects), None);
+        assert_eq!(pod(&objects)["spec"]["priorityClassName"], "system-node-critical");
     }
 }
 

@@ -33,6 +33,7 @@ fn with_every_setting_changed() {
         ("newName: ", "localhost/dns", "image.repository=localhost/dns"),
         ("newTag: ", "next", "image.tag=next"),
         ("CLUSTER_NAME=", "prod.example.com", "clusterName=prod.example.com"),
+        ("HTTP_PORT=", "19255", "httpPort=19255"),
         ("LOCAL_IP=", "2001:db8::11", "localIP=2001:db8::11"),
         ("CLUSTER_DNS=", "2001:db8:1::a", "clusterDNS=2001:db8:1::a"),
         ("CLUSTER_DOMAIN=", "cluster.test", "clusterDomain=cluster.test"),
@@ -44,6 +45,9 @@ fn with_every_setting_changed() {
         checkout.set(key, setting);
         values += &format!("{value},");
     }
+    let common = values.split_once("localIP").unwrap().0;
+    assert_equal(&checkout, "stub", &format!("{common}mode=stub"));
+    assert_equal(&checkout, "stub-restricted", &format!("{common}hostsFile=false"));
     assert_equal(&checkout, "daemonset", &format!("{values}mode=daemonset"));
     let values = values.replace("kernelCache={cali*},", "");
     assert_equal(&checkout, "takeover", &format!("{values}mode=takeover"));

@@ -29,6 +29,24 @@ fn an_overlay_sets_the_image() {
 
 #[test]
 #[ignore = "needs kubectl"]
+fn an_overlay_sets_the_http_port() {
+    let checkout = Checkout::new();
+    for shape in ["sidecar", "transparent", "stub", "stub-restricted", "daemonset", "takeover"] {
+        let folder = if shape == "takeover" { "takeover/http-port" } else { "http-port" };
+        let settings = "name: sidecar-dns-settings, namespace: kube-system, behavior: merge";
+        let fields = format!(
+            "configMapGenerator: [{{ {settings}, literals: [HTTP_PORT=19255] }}]\n\
+             transformers: [../deploy/{folder}]"
+        );
+        overlay(&checkout, shape, &fields);
+        let text = serde_json::to_string(&checkout.kustomize("overlay")).unwrap();
+        let is_a_number = text.contains(r#"ort":19255"#) && !text.contains(r#"Port":"19255""#);
+        assert!(is_a_number && !text.contains("9254"), "{text}");
+    }
+}
+
+#[test]
+#[ignore = "needs kubectl"]
 fn a_patch_keeps_both_dns_ports() {
     let checkout = Checkout::new();
     let patch = "{ kind: Any, metadata: { name: any, labels: { team: network } } }";

@@ -17,6 +17,7 @@ fn the_chart_installs_or_says_what_to_set() {
         the_dns_service_is_named(&platform);
         another_daemonset_keeps_its_port(&platform);
         virtual_nodes_are_left_out(&platform);
+        another_resolver_stops_the_install(&platform);
     });
 }
 
@@ -45,6 +46,20 @@ impl Platform {
     fn assert_refused(&self, release: &str, flags: &str, advice: &str) {
         let error = self.install(release, flags).expect_err(advice);
         assert!(error.contains(advice), "{error}");
+    }
+
+    /// Gives its path.
+    fn add_daemonset(&self, name: &str, pod: Value) -> String {
+        let labels = json!({ "k8s-app": name });
+        let template = json!({ "metadata": { "labels": labels }, "spec": pod });
+        let spec = json!({ "selector": { "matchLabels": labels }, "template": template });
+        let daemonsets = "/apis/apps/v1/namespaces/kube-system/daemonsets";
+        self.cluster.call(
+            "POST",
+            daemonsets,
+            &json!({ "metadata": { "name": name }, "spec": spec }),
+        );
+        format!("{daemonsets}/{name}")
     }
 
     fn add_dns_service(&self, namespace: &str, name: &str) -> String {
@@ -83,28 +98,26 @@ fn the_dns_service_is_named(platform: &Platform) {
 }
 
 fn another_daemonset_keeps_its_port(platform: &Platform) {
-    let daemonsets = "/apis/apps/v1/namespaces/kube-system/daemonsets";
-    let kubespray = json!({ "httpGet": { "host": "169.254.25.10", "port": 9254 } });
+    let probe = |host| json!({ "httpGet": { "host": host, "port": 9254 } });
     for (in_node_s_network, field, value, conflicts) in [
-        (true, "livenessProbe", kubespray.clone(), true),
+        (true, "livenessProbe", probe(""), true),
+        (true, "livenessProbe", probe("127.0.0.1"), true),
+        // As kubespray's node cache. We do not listen on that address.
+        (true, "livenessProbe", probe("169.254.25.10"), false),
         (true, "ports", json!([{ "containerPort": 9254 }]), true),
         (false, "ports", json!([{ "containerPort": 80, "hostPort": 9254 }]), true),
         (false, "ports", json!([{ "containerPort": 9254 }]), false),
-        (false, "livenessProbe", kubespray, false),
+        (false, "livenessProbe", probe(""), false),
     ] {
-        let container = json!({ "name": "node-cache", "image": "cache", field: value });
-        let labels = json!({ "k8s-app": "node-local-dns" });
+        let container = json!({ "name": "agent", "image": "agent", field: value });
         let pod = json!({ "hostNetwork": in_node_s_network, "containers": [container] });
-        let template = json!({ "metadata": { "labels": labels }, "spec": pod });
-        let spec = json!({ "selector": { "matchLabels": labels }, "template": template });
-        let other = json!({ "metadata": { "name": "nodelocaldns" }, "spec": spec });
-        platform.cluster.call("POST", daemonsets, &other);
+        let other = platform.add_daemonset("agent", pod);
         if conflicts {
-            platform.assert_refused("dns", "", "nodelocaldns uses the nodes' port 9254");
+            platform.assert_refused("dns", "", "agent uses the nodes' port 9254");
         }
         let port = if conflicts { 9255 } else { 9254 };
         platform.install("dns", &format!("--dry-run=server --set httpPort={port}")).unwrap();
-        platform.cluster.call("DELETE", &format!("{daemonsets}/nodelocaldns"), &Value::Null);
+        platform.cluster.call("DELETE", &other, &Value::Null);
     }
 }
 
@@ -137,4 +150,62 @@ fn virtual_nodes_are_left_out(platform: &Platform) {
     platform.install("dns", &format!("--set-json affinity.nodeAffinity={required}")).unwrap();
     assert_eq!(nodes_wanted(), 1);
     platform.install("second", "--dry-run=server").unwrap();
+}
+
+/// The release `dns` is installed, and the real nodes are `first` and `second`.
+fn another_resolver_stops_the_install(platform: &Platform) {
+    let accepts = |flags: &str| {
+        platform.install("new", &format!("--dry-run=server {flags}")).unwrap();
+    };
+    let refuses = |flags: &str, cause: &str| {
+        let error = platform.install("new", &format!("--dry-run=server {flags}")).expect_err(cause);
+        assert!(error.contains("would not help here") && error.contains(cause), "{error}");
+    };
+    let label = |node: &str, key: &str, value: Option<&str>| {
+        let change = json!({ "metadata": { "labels": { key: value } } });
+        platform.cluster.call("PATCH", &format!("/api/v1/nodes/{node}"), &change);
+    };
+
+    let local_dns = "kubernetes.azure.com/localdns-state";
+    label("first", local_dns, Some("enabled"));
+    label("second", local_dns, Some("disabled"));
+    accepts("");
+    refuses("--set nodeSelector.pool=a", "AKS's LocalDNS");
+    label("second", local_dns, Some("enabled"));
+    refuses("", "AKS's LocalDNS");
+    accepts("--set skipResolverCheck=true");
+    accepts("--set mode=daemonset");
+    // An upgrade is never refused for this.
+    platform.install("dns", "--dry-run=server").unwrap();
+    ["first", "second"].into_iter().for_each(|node| label(node, local_dns, None));
+
+    let both = "169.254.20.10,198.51.100.10";
+    let turned_off = json!({ "addon.gke.io/node-local-dns-ds-ready": "true" });
+    for (in_node_s_network, addresses, nodes, helps) in [
+        // kubespray
+        (true, "169.254.25.10", json!({}), false),
+        // GKE, and the same with Dataplane V2, and with the cache turned off
+        (true, both, json!({}), true),
+        (false, both, json!({}), false),
+        (false, both, turned_off, true),
+    ] {
+        let cache =
+            json!({ "name": "node-cache", "image": "cache", "args": ["-localip", addresses] });
+        let pod = json!({ "hostNetwork": in_node_s_network, "nodeSelector": nodes, "containers": [cache] });
+        let other = platform.add_daemonset("cache", pod);
+        if helps {
+            accepts("")
+        } else {
+            refuses("", "the node cache kube-system/cache")
+        }
+        platform.cluster.call("DELETE", &other, &Value::Null);
+    }
+
+    let lease = json!({ "metadata": { "name": "clouddns-lock" } });
+    platform.cluster.call(
+        "POST",
+        "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases",
+        &lease,
+    );
+    refuses("", "GKE's Cloud DNS");
 }

@@ -34,7 +34,11 @@ fn can_be_upgraded_and_removed_after_a_plain_apply_of_coredns() {
         install("second");
         let names = || kubectl("-n kube-system get deployments,configmaps -o name");
         let installed = names();
+        // As Argo CD or Flux would need it.
+        let in_kube_system = "resources: [../deploy/sidecar]\nnamespace: kube-system";
+        checkout.files.write("overlay/kustomization.yaml", in_kube_system);
         for files in [
+            "-k overlay",
             "-k deploy/sidecar",
             "-f deploy/sidecar",
             "-R -f deploy",

@@ -183,7 +183,8 @@ impl Release<'_> {
     pub fn uninstall(&self) {
         self.helm("uninstall names --wait --timeout 120s");
         self.world.wait_for_no_pod(self.app);
-        let kinds = "deployments,daemonsets,services,serviceaccounts,roles,rolebindings,pdb,netpol";
+        let kinds =
+            "deployments,daemonsets,services,serviceaccounts,roles,rolebindings,pdb,netpol,pc";
         let left = format!("get {kinds} -A -l app.kubernetes.io/instance=names -o name");
         assert_eq!(self.world.kubectl(&left), "");
     }

@@ -1,6 +1,7 @@
 //! The image and the manifests, on a real kubelet.
 
 mod daemonset;
+mod full_node;
 mod helm;
 mod image;
 mod kernel_cache;

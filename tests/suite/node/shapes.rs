@@ -1,5 +1,7 @@
 //! OIDC discovery from an ordinary pod: without us, and with each shape from each source.
 
+use std::fs;
+
 use testbed::node::{self, CLUSTER_DNS, NODE_IP};
 use testbed::process::run;
 
@@ -48,10 +50,24 @@ fn from_each_source(world: &World, shape: &str, pod: &str, server: &str, deploy:
     });
     world.write_hosts(Some("127.0.0.1"));
     check(NODE_IP);
+    follows_a_rename(world, pod, server);
 
     world.checkout.edit(&corefile, |_| shipped);
     world.write_hosts(None);
     check(&world.node.cluster.options.address.to_string());
+}
+
+/// As Ansible and `sed -i` change the file. No container may restart, since that would leave a gap.
+fn follows_a_rename(world: &World, pod: &str, server: &str) {
+    let containers = || {
+        world.kubectl("-n kube-system get pods -o jsonpath={..containerStatuses[*].containerID}")
+    };
+    let (before, name) = (containers(), world.node.cluster.host());
+    fs::write("/etc/hosts.new", format!("192.0.2.77 {name}\n")).unwrap();
+    fs::rename("/etc/hosts.new", "/etc/hosts").unwrap();
+    world.wait_for_answer(pod, server, &name, "192.0.2.77");
+    let after = containers();
+    assert!(after.split(' ').all(|id| before.contains(id)), "{before} became {after}");
 }
 
 fn sidecar(world: &World) {

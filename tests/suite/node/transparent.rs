@@ -1,6 +1,7 @@
 //! `mode=transparent` from `helm install` to `helm uninstall`, while a pod under a policy asks throughout.
 
 use std::fs;
+use std::net::TcpListener;
 
 use serde_json::{Value, json};
 use testbed::node::network::{SERVICE_NAME, dns_address, ip, lookup};
@@ -8,6 +9,7 @@ use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE};
 use testbed::steady::SteadyClient;
 use testbed::wait::{wait_for, wait_until};
 
+use super::full_node;
 use super::helm::{Release, block_in};
 use super::plugin;
 use super::world::{DAC_OVERRIDE, FOR_ATTACHING, World, signal};
@@ -37,6 +39,8 @@ fn a_pod_under_a_policy_loses_nothing_from_the_install_to_the_removal() {
         a_cache_that_serves_no_pod_fails_its_test(&release);
         release.roll_out(&format!("upgrade names deploy/chart --set mode=transparent,{IMAGES}"));
         start_a_test_pod_that_asks_elsewhere(&release);
+        // kubespray's node cache needs our HTTP port on its own address.
+        drop(TcpListener::bind("127.0.0.2:9254").unwrap());
         assert!(release.helm("test names --timeout 120s").contains("Succeeded"));
         wait_until("replies from the kernel", || kernel_replies() > 100.0);
         plugin::one_pod_is_shown_and_flushed(&world);
@@ -60,6 +64,7 @@ fn a_pod_under_a_policy_loses_nothing_from_the_install_to_the_removal() {
         // The node's server gives a new pod the API name, but CoreDNS has no block for the stub.
         release.assert_test_fails("names-stub-test", "does not forward");
         assert_eq!(world.discover("ordinary"), Ok(()));
+        full_node::an_upgrade_evicts_nothing(&release);
 
         for name in ["-KILL", "-STOP"] {
             let pid = server_pid(&world);

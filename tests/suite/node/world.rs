@@ -184,10 +184,12 @@ impl World {
             assert!(status.contains(expected), "no {expected:?} in {status}");
         }
         let mounts = fs::read_to_string(format!("/proc/{pid}/mounts")).unwrap();
-        for target in ["/", "/node/etc/hosts"] {
+        for target in ["/", "/node/etc"] {
             let mut rows = mounts.lines().map(|row| row.split(' ').collect::<Vec<_>>());
             assert!(rows.any(|row| row[1] == target && row[3].starts_with("ro,")), "{mounts}");
         }
+        let from_the_node = fs::read_dir(format!("/proc/{pid}/root/node/etc")).unwrap();
+        assert_eq!(Vec::from_iter(from_the_node.map(|it| it.unwrap().file_name())), ["hosts"]);
         let resolvers = fs::read_to_string(format!("/proc/{pid}/root/etc/resolv.conf")).unwrap();
         assert_eq!(resolvers.trim(), format!("nameserver {}", self.node.setup.stack.upstream()));
     }

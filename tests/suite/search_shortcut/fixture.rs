@@ -92,7 +92,7 @@ impl World {
         let text = (include_str!("../../../deploy/transparent/Corefile").to_owned() + own)
             .replace("kube-system/coredns\n", &format!("kube-system/coredns\n{option}\n"))
             .replace("9984 30", "9984 600")
-            .replace(":9254", "$HTTP");
+            .replace(":{$HTTP_PORT}", "$HTTP");
         let (site, cluster) = (crate::site(), self.cluster());
         site.write_corefile(&text);
         let user = json!({ "token": cluster.token("kube-system", "sidecar-dns-node") });

@@ -39,6 +39,7 @@ fn serve(site: &Site, settings: &[(&str, &str)]) -> Process {
         ("CLUSTER_DOMAIN", "cluster.local"),
         ("CLUSTER_DNS", CLUSTER_DNS),
         ("LOCAL_IP", LOCAL_IP_V6),
+        ("HTTP_PORT", "9254"),
         ("NODE_IP", "192.0.2.10"),
     ]);
     let server = Process::spawn(&mut serve);

@@ -58,6 +58,7 @@ impl Takeover {
             ("CLUSTER_DOMAIN", "cluster.local"),
             ("CLUSTER_DNS", CLUSTER_DNS),
             ("LOCAL_IP", LOCAL_IP),
+            ("HTTP_PORT", "9254"),
             ("NODE_IP", NODE_IP),
         ]);
         serve

@@ -124,7 +124,7 @@ fn a_crash_loop_loses_nothing(node: &Takeover) {
     let clients = node.ask_steadily(&ADDRESSES, SERVICE_NAME);
     // One is found while parsing, and the other only when its port is opened.
     for mistake in ["helth :9254", "health 192.0.2.99:9254"] {
-        node.write_corefile(|shipped| shipped.replace("health :9254", mistake));
+        node.write_corefile(|shipped| shipped.replace("health :{$HTTP_PORT}", mistake));
         for _ in 0..3 {
             assert!(!Process::spawn(&mut node.serve("crashing")).wait_for_exit().success());
         }

@@ -47,7 +47,7 @@ pub fn spawn_with(
             .expand(&edit(text.into()))
             .replace("/node/etc/hosts", "hosts")
             .replace("/tmp/", "");
-        site.files.write(name, text.replace(":9254", &site.http.to_string()));
+        site.files.write(name, text.replace(":{$HTTP_PORT}", &site.http.to_string()));
     }
     site.files.write("hosts", "");
     let mut serve = site.serve_command();
