@@ -1,7 +1,7 @@
 //! A real etcd and kube-apiserver, inside [`crate::namespace::isolated`].
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use crate::pki::{self, Authority};
 use crate::process::{Process, command, run};
 use crate::scratch::Scratch;
 use crate::wait::wait_for;
-use crate::{https, namespace};
+use crate::{https, namespace, vm};
 
 const ADMIN_TOKEN: &str = "testbed-admin";
 /// An API server takes about five seconds of CPU to start, and may share its cores with others.
 const START_LIMIT: Duration = Duration::from_secs(120);
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Options {
     /// The issuer is `https://api.internal.<name>`.
     pub name: String,
@@ -74,22 +74,31 @@ impl AuditLog {
     }
 }
 
+struct Etcd {
+    _process: Process,
+    url: String,
+}
+
 pub struct Cluster {
     /// Changes take effect at the next [`Self::start_apiserver`].
     pub options: Options,
     /// Signs the API server's certificate, and is trusted for client certificates.
     pub authority: Authority,
     apiserver: Option<Process>,
-    _etcd: Process,
-    etcd_url: String,
+    /// A virtual machine's cluster runs outside it, so the guest has neither process.
+    etcd: Option<Etcd>,
     /// Holds `ca.crt`, `admin.kubeconfig`, `service-account.key` and `service-account.pub`.
     pub files: Scratch,
 }
 
 impl Cluster {
     /// Returns once the API server is ready and the `default/kubernetes` slice exists.
+    /// In the guest of [`vm::run_with_cluster`], gives the cluster that runs outside.
     pub fn start(options: Options) -> Self {
         assert!(namespace::is_isolated(), "a cluster takes fixed addresses");
+        if let Some(folder) = vm::cluster_folder() {
+            return Self::join(options, &folder);
+        }
         let (files, authority) = (Scratch::default(), Authority::default());
         let signing_key = pki::new_key();
         files.write("ca.crt", authority.certificate());
@@ -106,10 +115,29 @@ impl Cluster {
             &format!("--advertise-client-urls={etcd_url}"),
             &format!("--listen-peer-urls={peer_url}"),
         ]));
-        let mut cluster =
-            Self { options, authority, apiserver: None, _etcd: etcd, etcd_url, files };
+        let etcd = Some(Etcd { _process: etcd, url: etcd_url });
+        let mut cluster = Self { options, authority, apiserver: None, etcd, files };
         cluster.start_apiserver();
         cluster
+    }
+
+    /// Leaves in [`Self::files`] what [`Self::join`] needs.
+    pub(crate) fn share(&self) {
+        self.files.write("ca.key", self.authority.key());
+        self.files.write("options", format!("{:?}", self.options));
+    }
+
+    fn join(options: Options, folder: &Path) -> Self {
+        let files = Scratch::default();
+        for entry in std::fs::read_dir(folder).expect("list the cluster's files").flatten() {
+            if entry.path().is_file() {
+                std::fs::copy(entry.path(), files.root().join(entry.file_name())).expect("copy");
+            }
+        }
+        let read = |name| std::fs::read_to_string(files.path(name)).expect("a shared file");
+        assert_eq!(read("options"), format!("{options:?}"), "the cluster outside differs");
+        let key = rcgen::KeyPair::from_pem(&read("ca.key")).expect("the authority's key");
+        Self { options, authority: Authority::with_key(key), apiserver: None, etcd: None, files }
     }
 
     pub fn start_apiserver(&mut self) {
@@ -141,8 +169,9 @@ impl Cluster {
     fn flags(&self) -> Vec<String> {
         let Options { address, port, flags: chosen, .. } = &self.options;
         let issuer = format!("https://{}", self.host());
+        let etcd = self.etcd.as_ref().expect("a guest cannot start the API server outside it");
         let ours = [
-            ("etcd-servers", self.etcd_url.as_str()),
+            ("etcd-servers", etcd.url.as_str()),
             ("advertise-address", &address.to_string()),
             ("bind-address", &address.to_string()),
             ("secure-port", &port.to_string()),

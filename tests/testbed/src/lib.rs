@@ -20,4 +20,5 @@ pub mod sidecar;
 pub mod steady;
 pub mod stream;
 pub mod tls_front;
+pub mod vm;
 pub mod wait;

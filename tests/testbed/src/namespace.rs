@@ -7,7 +7,7 @@ use std::process::Command;
 
 use crate::process::{command, run};
 
-const MARKER: &str = "TESTBED_ISOLATED";
+pub(crate) const MARKER: &str = "TESTBED_ISOLATED";
 
 /// Runs the calling test again inside new namespaces, where `body` then runs.
 pub fn isolated(body: impl FnOnce()) {
@@ -15,8 +15,12 @@ pub fn isolated(body: impl FnOnce()) {
         prepare();
         return body();
     }
-    let test = current_test();
-    let output = run(isolated_self().args([&test, "--exact", "--include-ignored"]));
+    run_test(&current_test());
+}
+
+/// Runs a test of this program, by its full name, in new namespaces.
+pub fn run_test(test: &str) {
+    let output = run(isolated_self().args([test, "--exact", "--include-ignored"]));
     assert!(output.contains("1 passed"), "{test} did not run:\n{output}");
 }
 

@@ -18,14 +18,23 @@ pub struct Identity {
 
 impl Default for Authority {
     fn default() -> Self {
-        let mut params = subject("testbed authority");
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        Self(CertifiedIssuer::self_signed(params, new_key()).expect("sign the authority"))
+        Self::with_key(new_key())
     }
 }
 
 impl Authority {
+    /// Authorities with the same key trust what each other issued.
+    pub(crate) fn with_key(key: KeyPair) -> Self {
+        let mut params = subject("testbed authority");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        Self(CertifiedIssuer::self_signed(params, key).expect("sign the authority"))
+    }
+
+    pub(crate) fn key(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
     pub fn certificate(&self) -> String {
         self.0.pem()
     }
@@ -44,7 +53,7 @@ impl Authority {
     pub fn openssl_client(&self, common_name: &str, key: &str) -> Identity {
         let files = Scratch::default();
         files.write("ca.crt", self.certificate());
-        files.write("ca.key", self.0.key().serialize_pem());
+        files.write("ca.key", self.key());
         // Version 1 was the default before OpenSSL 3.2.
         let script = format!(
             "openssl req -x509 $(openssl req -help 2>&1 | grep -o -e -x509v1) -config /dev/null \
