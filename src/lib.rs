@@ -17,6 +17,7 @@ mod files;
 mod logging;
 mod metrics;
 mod node;
+mod pattern;
 mod pipeline;
 mod pods;
 mod server;

@@ -17,5 +17,5 @@ pub use lexer::{Variables, quote};
 pub use placeholders::CLUSTER_DNS_PLACEHOLDER;
 pub use problem::{Located, Location, Problem, Problems, Severity, suggestion};
 pub use syntax::Node;
-pub use values::{Pattern, go_duration, listen_address, overlap, reaches};
+pub use values::{go_duration, listen_address, overlap, reaches};
 pub use zones::{Zones, zone_names};

@@ -7,9 +7,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use regex_lite::{Regex, RegexBuilder};
 
 use super::{Node, Problem};
+use crate::pattern::{self, Pattern, PatternError};
 use crate::wire::Name;
 
 /// Keeps all later arithmetic on durations from overflowing.
@@ -17,32 +17,6 @@ const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// As in CoreDNS.
 const MAX_PATTERN_LENGTH: usize = 10_000;
-const MAX_COMPILED_PATTERN: usize = 1 << 20;
-
-/// A regular expression that equals another with the same text.
-#[derive(Debug, Clone)]
-pub struct Pattern(pub Regex);
-
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
-    }
-}
-
-/// In Go, a hyphen after a class such as `\w` stands for itself, as in `[\w-.]`. It starts no range.
-fn escape_hyphens(pattern: &str) -> String {
-    let (mut text, mut rest) = (String::new(), pattern.chars().peekable());
-    while let Some(character) = rest.next() {
-        text.push(character);
-        if let Some(escaped) = rest.next_if(|_| character == '\\') {
-            text.push(escaped);
-            if "dswDSW".contains(escaped) && rest.peek() == Some(&'-') {
-                text.push('\\');
-            }
-        }
-    }
-    text
-}
 
 impl Node {
     pub fn pattern(&self, text: &str) -> Result<Pattern, Problem> {
@@ -51,17 +25,15 @@ impl Node {
             return Err(self.error(limit));
         }
         self.count_pattern_memory(0)?;
-        // regex-lite does not tell a pattern's size, but the least limit that it fits in does.
-        let (mut builder, mut size) = (RegexBuilder::new(&escape_hyphens(text)), 1 << 10);
-        let mut regex = builder.size_limit(size).build();
-        while regex.is_err() && size < MAX_COMPILED_PATTERN {
-            size *= 2;
-            regex = builder.size_limit(size).build();
-        }
-        // A search takes about as much again for each group.
-        self.count_pattern_memory(size * regex.as_ref().map_or(1, Regex::captures_len))?;
-        regex
-            .map(Pattern)
+        let pattern = Pattern::new(text);
+        self.count_pattern_memory(match &pattern {
+            // A search takes about as much again for each group.
+            Ok(pattern) => pattern.compiled_size() * pattern.group_count(),
+            // So that a Corefile cannot have us compile such patterns without end.
+            Err(PatternError::TooLarge) => pattern::MAX_COMPILED_SIZE,
+            Err(_) => 0,
+        })?;
+        pattern
             .map_err(|error| self.error(format!("`{text}` is not a regular expression: {error}")))
     }
 

@@ -9,7 +9,8 @@ use tokio::runtime::Handle;
 use tracing::{Level, debug, error, info, warn};
 
 use super::{BlockSettings, Directive, Startup};
-use crate::corefile::{Located, Node, Pattern, Problem, Problems};
+use crate::corefile::{Located, Node, Problem, Problems};
+use crate::pattern::Pattern;
 use crate::wire::{NameRef, RecordType};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -90,7 +91,7 @@ fn report(
 ) {
     let cause = cause.to_string();
     let line = || format!("plugin/errors: 2 {} {record_type}: {cause}", name.fqdn());
-    let Some(group) = groups.iter().find(|group| group.rule.pattern.0.is_match(&cause)) else {
+    let Some(group) = groups.iter().find(|group| group.rule.pattern.is_match(&cause)) else {
         return error!("{}", line());
     };
     if group.count.fetch_add(1, Ordering::Relaxed) == 0 {
@@ -103,7 +104,7 @@ fn report(
 
 impl Group {
     async fn summarize(self: Arc<Self>) {
-        let Consolidate { period, pattern: Pattern(pattern), show_first, .. } = &self.rule;
+        let Consolidate { period, pattern, show_first, .. } = &self.rule;
         tokio::time::sleep(*period).await;
         let count = self.count.swap(0, Ordering::Relaxed);
         if count > 1 || !show_first {
@@ -134,7 +135,7 @@ mod tests {
             "errors stdout {\nconsolidate 5m \".* timeout$\" warning\nconsolidate 1s x\nconsolidate 0 y info show_first\n}",
         );
         let show = |it: &Consolidate| {
-            format!("{:?} {} {} {}", it.period, it.pattern.0, it.level, it.show_first)
+            format!("{:?} {} {} {}", it.period, it.pattern, it.level, it.show_first)
         };
         let rules: Vec<_> = errors.consolidate.iter().map(show).collect();
         assert_eq!(rules, ["300s .* timeout$ WARN false", "1s x ERROR false", "0ns y INFO true"]);

@@ -129,7 +129,7 @@ mod tests {
     /// Some metrics appear only in states that no other test scrapes.
     #[test]
     fn the_help_is_for_just_the_metrics_that_the_source_names() {
-        let literal = regex_lite::Regex::new(r#""((?:coredns|sidecar_dns)_\w+)""#).unwrap();
+        let literal = regex::Regex::new(r#""((?:coredns|sidecar_dns)_\w+)""#).unwrap();
         let mut named = BTreeSet::new();
         for path in glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/src/**/*.rs")).unwrap() {
             let text = std::fs::read_to_string(path.unwrap()).unwrap();

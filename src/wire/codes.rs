@@ -49,8 +49,9 @@ impl fmt::Display for Flags {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let flags = [Self::QR, Self::AA, Self::TC, Self::RD, Self::RA, Self::AD, Self::CD];
         let names = flags.into_iter().zip(["qr", "aa", "tc", "rd", "ra", "ad", "cd"]);
-        let set: Vec<_> = names.filter(|(flag, _)| self.has(*flag)).map(|(_, name)| name).collect();
-        out.write_str(&set.join(","))
+        let mut set = names.filter(|(flag, _)| self.has(*flag)).map(|(_, name)| name);
+        out.write_str(set.next().unwrap_or_default())?;
+        set.try_for_each(|name| out.write_str(",").and_then(|()| out.write_str(name)))
     }
 }
 

@@ -8,6 +8,8 @@ use super::record::{NameLayout, POINTER, Span, compressible_names, name_tail, sp
 use super::{HEADER_SIZE, read_u16};
 
 const MAX_TARGET: usize = 0x3fff;
+/// The labels of two or three names, so that the table seldom has to grow.
+const USUAL_SUFFIXES: usize = 14;
 
 /// A reply that has passed [`super::parse_reply`], compressed unless its sender did that. `None` if it was cut within
 /// a record.
@@ -31,8 +33,9 @@ pub fn with_compression(reply: &[u8]) -> Option<Vec<u8>> {
 
 /// `message` is checked, has no pointers, and ends with its last record. The first begins at `start`.
 pub(super) fn compress(message: &[u8], start: usize) -> Option<Vec<u8>> {
-    let mut compressor =
-        Compressor { message, out: message[..HEADER_SIZE].to_vec(), suffixes: HashMap::default() };
+    let suffixes = HashMap::with_capacity_and_hasher(USUAL_SUFFIXES, Default::default());
+    let mut compressor = Compressor { message, out: Vec::with_capacity(message.len()), suffixes };
+    compressor.copy(0, HEADER_SIZE);
     let question_end = compressor.name(HEADER_SIZE)?;
     compressor.copy(question_end, start);
     for span in spans(message, start) {

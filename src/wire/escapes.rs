@@ -9,6 +9,9 @@ pub(super) fn is_plain(byte: u8) -> bool {
 
 /// Writes odd bytes as `\DDD`, so that the text is safe anywhere.
 pub(super) fn write_escaped(bytes: &[u8], out: &mut impl fmt::Write) -> fmt::Result {
+    if bytes.iter().all(|&byte| is_plain(byte)) {
+        return out.write_str(str::from_utf8(bytes).expect("plain bytes are ASCII"));
+    }
     bytes.iter().try_for_each(|&byte| match is_plain(byte) || byte == b'*' {
         true => out.write_char(byte.into()),
         false => write!(out, "\\{byte:03}"),
@@ -47,5 +50,5 @@ pub fn unescape(text: &str) -> impl Iterator<Item = Option<TextByte>> {
 
 /// Whether every escape in `text` is whole.
 pub fn is_escaped_text(text: &str) -> bool {
-    unescape(text).all(|byte| byte.is_some())
+    !text.contains('\\') || unescape(text).all(|byte| byte.is_some())
 }

@@ -101,6 +101,13 @@ impl Name {
                 wire.extend(text.parse::<Self>()?.0.split_last().map_or(&[][..], |it| it.1));
                 origin = if text.ends_with('.') { NameRef::ROOT.0 } else { origin };
             }
+            _ if text.len() <= MAX_NAME && !text.contains('\\') => {
+                let relative = text.strip_suffix('.').inspect(|_| origin = NameRef::ROOT.0);
+                for label in relative.unwrap_or(text).as_bytes().split(|&byte| byte == b'.') {
+                    wire.push(label_length(label.len())?);
+                    wire.extend_from_slice(label);
+                }
+            }
             _ => {
                 let bytes = unescape(text).take(MAX_NAME + 1).collect::<Option<Vec<_>>>();
                 let mut bytes = bytes.ok_or(NameError::Escape)?;

@@ -11,7 +11,12 @@ use foldhash::{HashMap, HashSet};
 use super::compress::compress;
 use super::query::plain_name_length;
 use super::record::{NameLayout, QUESTION_NAME, name_tail, spans, walk_name};
-use super::{Answer, Class, Counts, HEADER_SIZE, Name, NameRef, RecordType};
+use super::{
+    Answer, Class, Counts, HEADER_SIZE, MAX_NAME, MIN_DATAGRAM, Name, NameRef, RecordType,
+};
+
+/// Up to this many, to compare each pair of records is quicker than to hash them.
+const FEW_RECORDS: usize = 16;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ResourceRecord {
@@ -127,7 +132,10 @@ fn name_range(record_type: RecordType, data: &[u8], index: usize) -> Option<Rang
 
 /// A header and a question for the records' pointers to lead into. Only the name matters.
 fn question_part(name: NameRef<'_>) -> Vec<u8> {
-    [&[0; HEADER_SIZE], name.wire(), &[0; 4]].concat()
+    // Most replies then fit without a second allocation.
+    let mut message = Vec::with_capacity(MIN_DATAGRAM.into());
+    [&[0; HEADER_SIZE], name.wire(), &[0; 4]].iter().for_each(|it| message.extend_from_slice(it));
+    message
 }
 
 impl Sections {
@@ -136,8 +144,9 @@ impl Sections {
         let mut message = question_part(name);
         let start = message.len();
         message.extend(answer.records);
+        let mut owner = Vec::with_capacity(MAX_NAME);
         let mut records = spans(&message, start).map(|span| {
-            let mut owner = Vec::new();
+            owner.clear();
             expand_name(&message, span.start, &mut owner)?;
             Some(ResourceRecord {
                 owner: Name::from_wire(&owner),
@@ -162,6 +171,9 @@ impl Sections {
     /// Gives each set of records one TTL, and no record twice (RFC 2181 section 5).
     pub fn tidy(&mut self) {
         for records in [&mut self.answer, &mut self.authority, &mut self.additional] {
+            if is_plainly_tidy(records) {
+                continue;
+            }
             let set = |it: &ResourceRecord| (it.owner.clone(), it.record_type, it.class);
             let (mut ttls, mut seen) = (HashMap::default(), HashSet::default());
             records.retain(|it| {
@@ -206,6 +218,17 @@ impl Sections {
             [&self.answer, &self.authority, &self.additional].map(|it| it.len() as u16);
         Some((Counts { answer, authority, additional }, message))
     }
+}
+
+/// A check without allocation, for the few records that most replies have. It may say no for tidy records.
+fn is_plainly_tidy(records: &[ResourceRecord]) -> bool {
+    let agree = |one: &ResourceRecord, other: &ResourceRecord| {
+        one.record_type != other.record_type
+            || one.owner != other.owner
+            || one.ttl == other.ttl && !one.data.eq_ignore_ascii_case(&other.data)
+    };
+    let agrees_with_earlier = |(index, one)| records[..index].iter().all(|other| agree(one, other));
+    records.len() <= FEW_RECORDS && records.iter().enumerate().all(agrees_with_earlier)
 }
 
 /// Appends the name at `at` without its pointers, and gives the offset after it.

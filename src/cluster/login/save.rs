@@ -5,12 +5,12 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use regex_lite::Regex;
 use serde_json::{Value, json};
 
 use super::LoginError;
 use super::kubeconfig::{UserEntry, file_error, parse};
 use crate::files;
+use crate::pattern::Pattern;
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -59,8 +59,8 @@ impl Drop for Lock {
 fn with_setting(text: &str, user: &str, key: &str, value: &str) -> Option<String> {
     let entries = |key: &str| {
         let scalar = r#""(?:[^"\\]|\\.)*"|'[^']*'|[^\s,}#]*"#;
-        let pattern = Regex::new(&format!(r#"["']?{key}["']?[ \t]*:[ \t]*(?:{scalar})"#));
-        Vec::from_iter(pattern.expect("a valid pattern").find_iter(text).map(|it| it.range()))
+        let pattern = Pattern::new(&format!(r#"["']?{key}["']?[ \t]*:[ \t]*(?:{scalar})"#));
+        pattern.expect("a valid pattern").find_all(text)
     };
     let entry = format!("{}: {}", json!(key), json!(value));
     let replaced = entries(key).into_iter().map(|place| (place, entry.clone()));

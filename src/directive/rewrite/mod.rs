@@ -14,6 +14,7 @@ use reply::Edit;
 use super::{BlockSettings, Directive, Startup};
 use crate::chain::{Driver, Handler, Role, Step};
 use crate::corefile::{Located, Node, Problem, Problems};
+use crate::pattern::{Pattern, PatternSet};
 use crate::wire::{DEFAULT_DATAGRAM, Edns, Lookup, MAX_DATAGRAM, Name, NameRef, RecordType};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -49,12 +50,22 @@ impl Directive for Rewrite {
     }
 
     fn start(all: &[Located<Self>], startup: &mut Startup<'_>) -> Result<(), Problems> {
-        startup.add_handler(Rewriter(all.to_vec()));
+        startup.add_handler(Rewriter::new(all));
         Ok(())
     }
 }
 
-struct Rewriter(Vec<Located<Rewrite>>);
+struct Rewriter {
+    rules: Vec<Running>,
+    /// The regular expressions that the rules match a lookup's name with.
+    patterns: PatternSet,
+}
+
+struct Running {
+    rewrite: Located<Rewrite>,
+    /// The place of its regular expression in the set.
+    pattern: Option<usize>,
+}
 
 /// A lookup as the rules so far have left it.
 struct Rewritten {
@@ -67,6 +78,15 @@ struct Rewritten {
 }
 
 impl Rule {
+    fn pattern(&self) -> Option<&Pattern> {
+        let matcher = match self {
+            Self::Name { question, .. } => &question.from,
+            Self::Reply(names, _) => names,
+            Self::Type { .. } | Self::Option(_) => return None,
+        };
+        if let Matcher::Regex(pattern) = matcher { Some(pattern) } else { None }
+    }
+
     /// Returns whether the rule matched.
     fn apply(
         &self,
@@ -95,42 +115,66 @@ impl Rule {
 }
 
 impl Rewriter {
+    fn new(all: &[Located<Rewrite>]) -> Self {
+        let mut places = 0..;
+        let start = |rewrite: &Located<Rewrite>| Running {
+            rewrite: rewrite.clone(),
+            pattern: rewrite.rule.pattern().and_then(|_| places.next()),
+        };
+        let patterns = PatternSet::new(all.iter().filter_map(|it| it.rule.pattern()));
+        Self { rules: all.iter().map(start).collect(), patterns }
+    }
+
     /// `None` if no rule matches. Each is tried once, and the lookup then only goes on down the block, so rules
     /// cannot loop.
-    fn rewrite(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Option<Rewritten> {
+    fn rewrite(
+        &self,
+        lookup: &Lookup<'_>,
+        apply_option: impl Fn(&OptionRule, &mut Rewritten) -> bool,
+        on_match: impl Fn(&Located<Rewrite>, &Rewritten),
+    ) -> Option<Rewritten> {
         let (name, record_type) = (lookup.name.fqdn(), lookup.record_type);
         let mut new = Rewritten { name, record_type, options: None, edits: Vec::new() };
-        let mut has_matched = false;
-        for Located { value: Rewrite { rule, stops }, at } in &self.0 {
-            if !rule.apply(&mut new, |rule, new| rule.apply(new, lookup, driver)) {
+        let (mut has_matched, mut matches) = (false, None);
+        for Running { rewrite, pattern } in &self.rules {
+            let may_match = pattern.is_none_or(|index| {
+                matches.get_or_insert_with(|| self.patterns.matches(&new.name)).contains(index)
+            });
+            if !may_match || !rewrite.rule.apply(&mut new, &apply_option) {
                 continue;
             }
             has_matched = true;
-            driver.explain(|trace| {
-                trace.note(match rule {
-                    Rule::Reply(..) => format!("the `rewrite` at {at} edits the reply"),
-                    Rule::Option(_) => format!("the `rewrite` at {at} changes an EDNS option"),
-                    _ => format!("the `rewrite` at {at} makes it {} {}", new.name, new.record_type),
-                });
-            });
+            on_match(rewrite, &new);
             // A name that has grown too long cannot come back.
-            if *stops || new.name.len() > names::MAX_TEXT {
+            if rewrite.stops || new.name.len() > names::MAX_TEXT {
                 break;
+            }
+            if matches!(rewrite.rule, Rule::Name { .. }) {
+                matches = None;
             }
         }
         has_matched.then_some(new)
     }
 
     fn option_rules(&self) -> impl Iterator<Item = &OptionRule> {
-        self.0
-            .iter()
-            .filter_map(|it| if let Rule::Option(rule) = &it.rule { Some(rule) } else { None })
+        let rules = self.rules.iter().map(|it| &it.rewrite.rule);
+        rules.filter_map(|it| if let Rule::Option(rule) = it { Some(rule) } else { None })
     }
 }
 
 impl Handler for Rewriter {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
-        let Some(new) = self.rewrite(lookup, driver) else { return driver.next(lookup) };
+        let describe = |Located { value, at }: &Located<Rewrite>, new: &Rewritten| {
+            driver.explain(|trace| {
+                trace.note(match value.rule {
+                    Rule::Reply(..) => format!("the `rewrite` at {at} edits the reply"),
+                    Rule::Option(_) => format!("the `rewrite` at {at} changes an EDNS option"),
+                    _ => format!("the `rewrite` at {at} makes it {} {}", new.name, new.record_type),
+                });
+            })
+        };
+        let new = self.rewrite(lookup, |rule, new| rule.apply(new, lookup, driver), describe);
+        let Some(new) = new else { return driver.next(lookup) };
         let Ok(name) = Name::from_zone_text(&new.name, NameRef::ROOT) else {
             return driver
                 .fail(lookup, &format_args!("invalid name after rewrite: {:.300}", new.name));
@@ -161,13 +205,9 @@ impl Handler for Rewriter {
 
     /// A TTL that is rewritten does not count down as the kernel would have it.
     fn is_repeatable(&self, lookup: &Lookup<'_>) -> bool {
-        let (name, record_type) = (lookup.name.fqdn(), lookup.record_type);
-        let mut new = Rewritten { name, record_type, options: None, edits: Vec::new() };
         // A rule for options may or may not be the last.
-        let _ = self.0.iter().find(|it| {
-            it.rule.apply(&mut new, |_, _| false) && (it.stops || new.name.len() > names::MAX_TEXT)
-        });
-        !new.edits.iter().any(|edit| matches!(edit, Edit::Ttl(_)))
+        let new = self.rewrite(lookup, |_, _| false, |_, _| {});
+        !new.is_some_and(|new| new.edits.iter().any(|edit| matches!(edit, Edit::Ttl(_))))
             && !self.option_rules().any(OptionRule::differs_for_each_query)
     }
 

@@ -1,6 +1,6 @@
 //! Matching and replacing in a name's text, which is in lower case and has its last dot.
 
-use crate::corefile::Pattern;
+use crate::pattern::Pattern;
 use crate::wire::{MAX_NAME, Name, NameRef};
 
 /// The longest text of a valid name: every byte as `\DDD`.
@@ -25,7 +25,7 @@ impl Matcher {
             Self::Prefix(text) => name.starts_with(text),
             Self::Suffix(text) => name.ends_with(text),
             Self::Substring(text) => name.contains(text),
-            Self::Regex(Pattern(regex)) => regex.is_match(name),
+            Self::Regex(regex) => regex.is_match(name),
             Self::Subtree(text) => {
                 name.strip_suffix(text).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
             }
@@ -61,11 +61,11 @@ impl Replacement {
     pub fn apply(&self, name: &str) -> Option<String> {
         let to = &self.to;
         match &self.from {
-            Matcher::Regex(Pattern(regex)) => {
-                let groups = regex.captures(name)?;
+            Matcher::Regex(regex) => {
+                let groups = regex.groups(name)?;
                 let text = |piece| match piece {
                     Piece::Text(text) => text,
-                    Piece::Group(index) => groups.get(index).map_or("", |group| group.as_str()),
+                    Piece::Group(index) => groups.numbered(index),
                 };
                 Some(pieces(to).map(text).collect())
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::names::{MAX_TEXT, Matcher, Piece, Replacement, pieces};
 use super::{Edit, OptionRule, Rewrite, Rule};
-use crate::corefile::{Node, Pattern, Problem, suggestion};
+use crate::corefile::{Node, Problem, suggestion};
 use crate::wire::{MAX_TTL, Name, NameRef, Rcode, Ttl};
 
 const RULES: &[&str] = &["name", "type", "ttl", "rcode", "cname", "edns0"];
@@ -96,9 +96,9 @@ fn replacement(node: &Node, from: Matcher, to: &str) -> Result<Arc<Replacement>,
     }
     match &from {
         Matcher::Exact(_) => drop(matcher(node, &[to])?),
-        Matcher::Regex(Pattern(regex)) => {
+        Matcher::Regex(regex) => {
             let is_missing =
-                |it: &Piece<'_>| matches!(it, Piece::Group(it) if *it >= regex.captures_len());
+                |it: &Piece<'_>| matches!(it, Piece::Group(it) if *it >= regex.group_count());
             if let Some(Piece::Group(group)) = pieces(to).find(is_missing) {
                 return Err(node.error(format!("`{regex}` has no group for `{{{group}}}`")));
             }

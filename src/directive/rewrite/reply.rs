@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::names::Replacement;
 use crate::chain::{Driver, Reply, Step};
-use crate::wire::{Flags, Lookup, NameRef, OptionCode, Rcode, RecordType, Sections, Ttl};
+use crate::wire::{Flags, Lookup, Name, NameRef, OptionCode, Rcode, RecordType, Sections, Ttl};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Edit {
@@ -118,9 +118,17 @@ fn move_denial(sections: &mut Sections, question: NameRef<'_>) {
 impl Edit {
     /// Gives nothing if it makes a name that is not valid.
     fn rename(&self, sections: &mut Sections) -> Option<()> {
+        // Records in a row mostly have one owner, which is then renamed once.
+        let mut last: Option<(Name, Name)> = None;
         for record in sections.all_mut() {
             match self {
-                Self::Owners(rule) => record.owner = rule.rename(&record.owner)?,
+                Self::Owners(rule) => match &last {
+                    Some((old, new)) if *old == record.owner => record.owner = new.clone(),
+                    _ => {
+                        let new = rule.rename(&record.owner)?;
+                        last = Some((std::mem::replace(&mut record.owner, new.clone()), new));
+                    }
+                },
                 Self::Values(rule) if HAVE_VALUES.contains(&record.record_type) => {
                     let old = record.target()?;
                     let new = rule.rename(&old)?;

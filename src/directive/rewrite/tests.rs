@@ -40,6 +40,18 @@ fn rules_change_the_question() {
 }
 
 #[test]
+fn each_regex_sees_the_name_as_the_rules_before_it_left_it() {
+    let rules = "rewrite name regex ^b never\nrewrite continue name regex ^a b\nrewrite type MX TXT\n\
+        rewrite name regex ^a never\nrewrite name regex ^b c";
+    let rewriter = Rewriter::new(block(rules).all::<Rewrite>());
+    let packet = crate::wire::Question::probe("a".parse().unwrap(), RecordType::A, true)
+        .encode(1, crate::wire::Form::BARE);
+    let query = crate::wire::Query::parse(&packet).unwrap();
+    let new = rewriter.rewrite(&Lookup::of(&query), |_, _| false, |_, _| {});
+    assert_eq!(new.unwrap().name, "c.");
+}
+
+#[test]
 fn rules_for_the_reply() {
     for (rule, expected) in [
         ("ttl a 30", Edit::Ttl(Ttl::Between(30, 30))),

@@ -119,6 +119,6 @@ impl Expression {
         let number = u64::from_str_radix(digits, radix).ok().filter(fits);
         number
             .map(|it| it.to_string())
-            .ok_or(format!("`{text}` is not a number of {bits} bits in base {radix}"))
+            .ok_or_else(|| format!("`{text}` is not a number of {bits} bits in base {radix}"))
     }
 }

@@ -1,16 +1,16 @@
 //! What `template` does with a lookup.
 
+use std::cell::LazyCell;
 use std::sync::{Arc, OnceLock};
-
-use regex_lite::Regex;
 
 use super::Template;
 use super::expression::{Expression, Group};
 use super::metrics::Counters;
 use super::record::Failure;
 use crate::chain::{Driver, Handler, PerRoute, Reply, Resolution, Role, Step};
-use crate::corefile::{Located, Pattern};
+use crate::corefile::Located;
 use crate::directive::Startup;
+use crate::pattern::{Pattern, PatternSet};
 use crate::wire::{
     Answer, Class, Counts, Flags, Lookup, NameRef, OptionCode, Rcode, RecordType, Section,
     Sections, StoredAnswer, escape,
@@ -18,6 +18,8 @@ use crate::wire::{
 
 pub(super) struct Templates {
     all: Vec<Running>,
+    /// Every `match` of every template.
+    patterns: PatternSet,
     /// One for each zone of each template, made at its first match.
     counters: PerRoute<Arc<[OnceLock<Box<Counters>>]>>,
 }
@@ -28,13 +30,15 @@ struct Running {
     constant: Option<StoredAnswer>,
     /// The place of its first zone's counters.
     first_counter: usize,
+    /// The place of its first `match` in the set.
+    first_pattern: usize,
 }
 
 /// A lookup that a template answers.
 struct Matched<'a> {
     lookup: &'a Lookup<'a>,
     zone: NameRef<'a>,
-    regex: Option<&'a Regex>,
+    regex: Option<&'a Pattern>,
     /// The query's, unless that is ANY.
     class: Class,
     record_type: RecordType,
@@ -43,19 +47,22 @@ struct Matched<'a> {
 
 impl Templates {
     pub fn new(all: &[Located<Template>], startup: &Startup<'_>) -> Self {
-        let mut zones = 0;
+        let (mut zones, mut patterns) = (0, 0);
         let start = |template: &Located<Template>| {
-            let first_counter = zones;
+            let (first_counter, first_pattern) = (zones, patterns);
+            patterns += template.patterns.len();
             zones += template.zones.iter().len();
             Running {
                 constant: constant_answer(template),
                 first_counter,
+                first_pattern,
                 template: template.clone(),
             }
         };
-        let all = all.iter().map(start).collect();
+        let running = all.iter().map(start).collect();
+        let patterns = PatternSet::new(all.iter().flat_map(|template| &template.patterns));
         let counters = startup.server_counters(|_| (0..zones).map(|_| OnceLock::new()).collect());
-        Self { all, counters }
+        Self { all: running, patterns, counters }
     }
 }
 
@@ -92,7 +99,7 @@ fn constant_answer(template: &Template) -> Option<StoredAnswer> {
 
 impl Handler for Templates {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
-        let mut text = None;
+        let matches = LazyCell::new(|| self.patterns.matches(&lookup.name.fqdn()));
         for running in self.all.iter().filter(|_| !lookup.is_transfer()) {
             let Located { value: template, at } = &running.template;
             let Some((index, zone)) =
@@ -100,9 +107,8 @@ impl Handler for Templates {
             else {
                 continue;
             };
-            let mut regexes = template.patterns.iter().map(|Pattern(regex)| regex);
-            let regex =
-                regexes.find(|it| it.is_match(text.get_or_insert_with(|| lookup.name.fqdn())));
+            let mut patterns = (running.first_pattern..).zip(&template.patterns);
+            let regex = patterns.find(|(place, _)| matches.contains(*place)).map(|(_, it)| it);
             if regex.is_some() || template.patterns.is_empty() {
                 let counters = driver.counters(&self.counters).map(|all| {
                     let make = || Counters::new(&driver.route.labels.server, zone).into();
@@ -190,28 +196,27 @@ impl Running {
 
     fn render(&self, matched: &Matched<'_>, driver: &Driver<'_>) -> Result<Sections, String> {
         let name = matched.lookup.name.fqdn();
-        let groups =
-            std::cell::LazyCell::new(|| matched.regex.and_then(|regex| regex.captures(&name)));
+        let groups = LazyCell::new(|| matched.regex.and_then(|regex| regex.groups(&name)));
         let value = |field: &Expression| {
             Ok(match (field, &*groups) {
                 (Expression::Zone, _) => matched.zone.fqdn(),
                 (Expression::Class, _) => matched.class.to_string(),
                 (Expression::Type, _) => matched.record_type.to_string(),
                 (Expression::Regex, _) => {
-                    escape(matched.regex.map_or(".*", Regex::as_str).as_bytes())
+                    escape(matched.regex.map_or(".*", Pattern::as_str).as_bytes())
                 }
                 (Expression::Remote, _) => driver.arrival.client_ip().to_string(),
                 (Expression::Group(Group::Numbered(index)), Some(groups))
-                    if *index >= groups.len() =>
+                    if *index >= groups.count() =>
                 {
                     return Err(format!("the `match` that fits has no group {index}"));
                 }
                 (Expression::Group(group), Some(groups)) => {
                     let found = match group {
-                        Group::Numbered(index) => groups.get(*index),
-                        Group::Named(name) => groups.name(name),
+                        Group::Numbered(index) => groups.numbered(*index),
+                        Group::Named(name) => groups.named(name),
                     };
-                    found.map_or("", |found| found.as_str()).to_owned()
+                    found.to_owned()
                 }
                 // Without `match`, the only group is the whole name.
                 _ => name.clone(),

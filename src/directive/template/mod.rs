@@ -9,7 +9,8 @@ use expression::{Expression, Group};
 use record::{Failure, RecordTemplate};
 
 use super::{BlockSettings, Directive, Startup};
-use crate::corefile::{Located, Node, Pattern, Problem, Problems, Zones};
+use crate::corefile::{Located, Node, Problem, Problems, Zones};
+use crate::pattern::Pattern;
 use crate::wire::{Class, NameRef, Rcode, RecordType, ResourceRecord, Section, escape};
 
 const OPTIONS: &[&str] =
@@ -137,7 +138,7 @@ impl Template {
             (Expression::Type, ..) if self.record_type != RecordType::ANY => {
                 Some(self.record_type.to_string())
             }
-            (Expression::Regex, _, [Pattern(regex)]) => Some(escape(regex.as_str().as_bytes())),
+            (Expression::Regex, _, [regex]) => Some(escape(regex.as_str().as_bytes())),
             _ => None,
         }
     }
@@ -158,9 +159,9 @@ impl Template {
     fn check(&self, record: &RecordTemplate, has_all_patterns: bool) -> Result<(), String> {
         for expression in record.expressions.iter().filter(|_| has_all_patterns) {
             let Expression::Group(group) = expression.field() else { continue };
-            let has_group = |Pattern(regex): &Pattern| match group {
-                Group::Numbered(index) => *index < regex.captures_len(),
-                Group::Named(name) => regex.capture_names().any(|known| known == Some(name)),
+            let has_group = |regex: &Pattern| match group {
+                Group::Numbered(index) => *index < regex.group_count(),
+                Group::Named(name) => regex.has_group_named(name),
             };
             match group {
                 Group::Numbered(0) => {}

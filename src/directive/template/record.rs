@@ -110,7 +110,7 @@ impl RecordTemplate {
         word: &Word,
         value: &impl Fn(&Expression) -> Result<String, String>,
     ) -> Result<Word, String> {
-        let mut text = String::new();
+        let mut text = String::with_capacity(word.text.len());
         for character in word.text.chars() {
             let Some(index) = expression_index(character) else {
                 text.push(character);

@@ -1,5 +1,7 @@
 //! A record's data: from text by the form of its type, and back.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use hickory_proto::rr::rdata::svcb::SvcParamValue;
 use hickory_proto::rr::{self, RData};
 use hickory_proto::serialize::binary::{
@@ -92,11 +94,23 @@ pub(super) fn parse(
     if words.is_empty() && record_type != RecordType::APL {
         return Err(format!("this {record_type} record has no data"));
     }
+    if let Some(address) = plain_address(record_type, words) {
+        return Ok(address);
+    }
     match form(record_type, words.len())? {
         DataForm::Library { names, blob } => by_library(record_type, words, names, blob, origin),
         DataForm::Fields(fields) => fields::parse(fields, words, origin),
     }
     .map_err(|cause| format!("bad {record_type} data: {cause}"))
+}
+
+/// Most records are addresses, and `template` reads one for each query. These skip the way through hickory-proto.
+fn plain_address(record_type: RecordType, words: &[Word]) -> Option<Vec<u8>> {
+    match (record_type, words) {
+        (RecordType::A, [word]) => word.text.parse().ok().map(|it: Ipv4Addr| it.octets().into()),
+        (RecordType::AAAA, [word]) => word.text.parse().ok().map(|it: Ipv6Addr| it.octets().into()),
+        _ => None,
+    }
 }
 
 /// hickory-proto reads the data with the root for each name, and our own names are then put in.

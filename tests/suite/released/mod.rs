@@ -136,7 +136,7 @@ fn leaves(path: String, value: &Value) -> Vec<String> {
 
 fn routes_and_metrics(server: &Sidecar) -> Vec<String> {
     let status = |path| format!("route {path} {}", get(server.site.http, path).status);
-    let label = regex_lite::Regex::new(r#"[{,](\w+)=""#).unwrap();
+    let label = regex::Regex::new(r#"[{,](\w+)=""#).unwrap();
     let page = get(server.site.http, "/metrics").body;
     let metrics = page.lines().filter(|line| !line.starts_with("# HELP")).map(|line| {
         if let Some(name_and_type) = line.strip_prefix("# TYPE ") {
