@@ -9,6 +9,7 @@ use std::task::Poll;
 use foldhash::fast::FixedState;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
+use smallvec::SmallVec;
 use tokio::time::{Instant, timeout_at};
 
 use super::policy::{Attempt, Client, HealthState, Query, Step};
@@ -89,7 +90,7 @@ impl Forwarder {
         if are_all_down && self.plan.settings.fail_fast {
             return Err(ForwardError::AllDown);
         }
-        let (mut ended, mut running) = (None::<(Attempt, _)>, Vec::new());
+        let (mut ended, mut running) = (None::<(Attempt, _)>, SmallVec::<[_; 1]>::new());
         let (index, result) = loop {
             let step = query.on(ended.as_ref(), Instant::now());
             if let Some((attempt, result)) = ended.filter(|_| !query.has_followed_up) {

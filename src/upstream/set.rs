@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -112,8 +113,8 @@ impl UpstreamSet {
         &self,
         upstreams: &'a [Arc<Upstream>],
         client: &Client,
-    ) -> Vec<&'a Arc<Upstream>> {
-        let mut order: Vec<_> =
+    ) -> SmallVec<[&'a Arc<Upstream>; 4]> {
+        let mut order: SmallVec<_> =
             upstreams.iter().filter(|upstream| upstream.state() != HealthState::Looping).collect();
         let count = order.len();
         if count < 2 {
@@ -133,7 +134,9 @@ impl UpstreamSet {
                 return order;
             }
         }
-        order.sort_by_cached_key(|upstream| upstream.state());
+        if order.iter().any(|upstream| upstream.state() != HealthState::Healthy) {
+            order.sort_by_cached_key(|upstream| upstream.state());
+        }
         order
     }
 }

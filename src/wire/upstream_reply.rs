@@ -4,6 +4,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::compress::compress;
 use super::edns::OPT_SIZE;
 use super::record::{
@@ -162,16 +164,16 @@ enum Target {
 struct Names<'a> {
     packet: &'a [u8],
     /// One for each byte.
-    targets: Vec<Target>,
-    pointers: Vec<usize>,
+    targets: SmallVec<[Target; 512]>,
+    pointers: SmallVec<[usize; 16]>,
     /// The reply breaks a rule that strict clients hold us to, and that encoding it anew mends.
     needs_encoding: bool,
 }
 
 impl<'a> Names<'a> {
     fn new(packet: &'a [u8]) -> Option<Self> {
-        let targets = vec![Target::Forbidden; packet.len()];
-        let mut names = Self { packet, targets, pointers: Vec::new(), needs_encoding: false };
+        let targets = smallvec![Target::Forbidden; packet.len()];
+        let mut names = Self { packet, targets, pointers: SmallVec::new(), needs_encoding: false };
         names.check_name(HEADER_SIZE, packet.len())?;
         Some(names)
     }

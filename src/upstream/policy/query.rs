@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::edns::Edns;
@@ -23,16 +24,17 @@ pub enum Step {
     Finish(usize, AttemptResult),
 }
 
+/// Nearly every query has one or two upstreams and makes one attempt, for which it allocates nothing.
 pub struct Query<'a, U> {
     plan: &'a Plan,
     client: Client,
     upstreams: &'a [&'a U],
-    turns: Vec<Turn>,
+    turns: SmallVec<[Turn; 2]>,
     now: Instant,
     started: Instant,
-    running: Vec<Attempt>,
+    running: SmallVec<[Attempt; 1]>,
     /// For the driver to take and send.
-    pub outbox: Vec<Attempt>,
+    pub outbox: SmallVec<[Attempt; 1]>,
     /// Whether the attempt that just ended goes on in another way.
     pub has_followed_up: bool,
     attempts_left: usize,
@@ -64,8 +66,8 @@ impl<'a, U: HasStanding> Query<'a, U> {
             turns: upstreams.iter().map(turn).collect(),
             attempts_left: plan.settings.max_attempts.unwrap_or(usize::MAX),
             fallback: (0, Err(AttemptError::Timeout)),
-            running: Vec::new(),
-            outbox: Vec::new(),
+            running: SmallVec::new(),
+            outbox: SmallVec::new(),
             has_followed_up: false,
             started: now,
             plan,
@@ -120,7 +122,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
 
     fn send_what_is_due(&mut self) {
         let is_due = |index: &usize| self.turns[*index].due.is_some_and(|at| at <= self.now);
-        let mut due: Vec<_> = (0..self.turns.len()).filter(is_due).collect();
+        let mut due: SmallVec<[_; 2]> = (0..self.turns.len()).filter(is_due).collect();
         // The free attempt goes round the upstreams.
         due.sort_by_key(|&index| (self.is_in_a_round(index), self.turns[index].round.number));
         for index in due {

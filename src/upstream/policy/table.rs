@@ -3,6 +3,7 @@
 use std::io::ErrorKind::InvalidData;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::Level::{AsSent, Bare, Full};
@@ -30,7 +31,7 @@ pub struct Round {
     /// From one; zero until the upstream is asked.
     pub number: usize,
     pub first_sent: Option<Instant>,
-    pub tried: Vec<Way>,
+    pub tried: SmallVec<[Way; 4]>,
     pub is_tcp_only: bool,
     /// Whether a reply has been too long for UDP.
     pub was_cut: bool,

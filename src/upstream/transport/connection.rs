@@ -10,7 +10,7 @@ use socket2::Type;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpSocket;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -128,15 +128,26 @@ async fn relay(
         }
     };
     let write = async {
-        let mut packets = Vec::new();
+        let (mut packets, mut last_use) = (Vec::<Vec<u8>>::new(), Instant::now());
+        // It is moved only when it runs out, which spares each query a timer.
+        let mut expiry = pin!(sleep_until(last_use + expire));
         loop {
-            match timeout(expire, queue.recv_many(&mut packets, 64)).await {
-                Ok(0) => return,
-                Err(_) if pending.close_if_idle() => return,
-                Err(_) => continue,
-                Ok(_) => {}
+            tokio::select! {
+                biased;
+                count = queue.recv_many(&mut packets, 64) => if count == 0 { return },
+                () = &mut expiry => {
+                    if last_use.elapsed() >= expire {
+                        if pending.close_if_idle() {
+                            return;
+                        }
+                        last_use = Instant::now();
+                    }
+                    expiry.as_mut().reset(last_use + expire);
+                    continue;
+                }
             }
-            let mut frames = Vec::new();
+            last_use = Instant::now();
+            let mut frames = Vec::with_capacity(packets.iter().map(|it| 2 + it.len()).sum());
             for packet in packets.drain(..) {
                 frames.extend((packet.len() as u16).to_be_bytes());
                 frames.extend(packet);
