@@ -1,6 +1,7 @@
 //! The benchmark and the soak test. They know sidecar-dns only as a binary, and share no code with it.
 
 mod cluster;
+pub mod directives;
 pub mod faults;
 pub mod figures;
 mod load;

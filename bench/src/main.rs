@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bench::{
-    faults, measure, report, requests, responder, services, soak, sys, transparent, workload,
+    directives, faults, measure, report, requests, responder, services, soak, sys, transparent,
+    workload,
 };
 use clap::{Parser, Subcommand};
 use testbed::namespace;
@@ -28,7 +29,7 @@ struct Arguments {
     /// Where results.md, results.json and chart.svg go
     #[arg(long, value_name = "FOLDER", default_value = "target/bench")]
     out: PathBuf,
-    /// Also put the main figures and the chart into this page, such as docs/performance.md
+    /// Measure only what the manual shows, and put it into this page, such as docs/performance.md
     #[arg(long, value_name = "PAGE")]
     publish: Option<PathBuf>,
 }
@@ -47,14 +48,20 @@ enum Task {
     Faults(faults::Options),
     /// Measures what `service_watch` costs among 10,000 Services
     Services(services::Options),
+    /// Measures each directive beside CoreDNS with the same Corefile
+    Directives(directives::Options),
     #[command(hide = true)]
     Echo { listen: SocketAddr },
+    #[command(hide = true)]
+    Relay { listen: SocketAddr, upstream: SocketAddr },
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    if let Some(Task::Echo { listen }) = arguments.task {
-        responder::echo(listen);
+    match arguments.task {
+        Some(Task::Echo { listen }) => responder::echo(listen),
+        Some(Task::Relay { listen, upstream }) => responder::relay(listen, upstream),
+        _ => {}
     }
     let result = if namespace::is_isolated() { work(&arguments) } else { isolate(&arguments) };
     result.unwrap_or_else(|error| {
@@ -130,6 +137,9 @@ fn work(arguments: &Arguments) -> Result<ExitCode, String> {
         Some(Task::Services(it)) => {
             Some((services::run(it, &binary), services::MARKERS, &it.publish))
         }
+        Some(Task::Directives(it)) => {
+            Some((directives::run(it, &binary), directives::MARKERS, &it.publish))
+        }
         _ => None,
     };
     if let Some((findings, markers, page)) = findings {
@@ -140,7 +150,7 @@ fn work(arguments: &Arguments) -> Result<ExitCode, String> {
         }
         return Ok(ExitCode::SUCCESS);
     }
-    let figures = measure::run(&arguments.options, &binary);
+    let figures = measure::run(&arguments.options, arguments.publish.is_some(), &binary);
     println!("{}", report::markdown(&figures));
     report::save(&figures, &arguments.out).map_err(about(&arguments.out))?;
     eprintln!("The tables, every round as JSON, and the chart are in {}", arguments.out.display());

@@ -12,6 +12,12 @@ pub const SERVFAIL: u8 = 2;
 pub const NXDOMAIN: u8 = 3;
 pub const DEAD_ZONE: &[u8] = b"\x04dead\x07example\0";
 
+const QUESTION_POINTER: &[u8] = b"\xc0\x0c";
+/// What follows an A record's TTL, up to its address.
+const BEFORE_IPV4: &[u8] = b"\0\x04";
+/// The same for an AAAA record in 64:ff9b::/96.
+const BEFORE_TRANSLATED: &[u8] = b"\0\x10\0\x64\xff\x9b\0\0\0\0\0\0\0\0";
+
 /// Every name starts with the label `api-` and eight digits, which give its addresses.
 const LABEL: &[u8; 13] = b"\x0capi-00000000";
 const DIGITS: std::ops::Range<usize> = 5..13;
@@ -23,6 +29,8 @@ pub enum Domain {
     Absent,
     /// As long as a local name, so that the replies are of one size.
     Remote,
+    /// A remote name, whose IPv4 addresses `dns64` turns into IPv6 ones.
+    Translated,
     /// The upstream never answers it.
     Dead,
     /// A local name with this entry of a pod's search list behind it.
@@ -40,7 +48,7 @@ impl Domain {
         match self {
             Self::Local => [LOCAL, b"\0"],
             Self::Absent => [b"\x08internal\x04none\x03k8s\x05local", b"\0"],
-            Self::Remote => [b"\x08external\x04demo\x01x\x07example", b"\0"],
+            Self::Remote | Self::Translated => [b"\x08external\x04demo\x01x\x07example", b"\0"],
             Self::Dead => [DEAD_ZONE, b""],
             Self::Searched(entry) => [LOCAL, SEARCH[entry]],
         }
@@ -112,7 +120,7 @@ impl Question {
         let (rcode, count) = match (self.domain, self.record_type) {
             (Domain::Absent, _) => (expected.local_denial, 0),
             (Domain::Searched(_), _) => (NXDOMAIN, 0),
-            (_, A) => (NOERROR, expected.addresses_a_name),
+            (Domain::Translated, _) | (_, A) => (NOERROR, expected.addresses_a_name),
             _ => (NOERROR, 0),
         };
         if reply[2] & 0x82 != 0x80 {
@@ -127,7 +135,11 @@ impl Question {
         let index = if expected.constant { 0 } else { self.index };
         let (mut rest, mut seen) = (&reply[end..], 0);
         for _ in 0..count {
-            let found = take_address(&mut rest).ok_or("a malformed answer")?;
+            let owner = rest.split_off(..name_length(rest).unwrap_or(0)).unwrap_or_default();
+            if owner != QUESTION_POINTER && owner != &query[HEADER..end - 4] {
+                return Err("an answer for another name");
+            }
+            let found = take_address(&mut rest, self.record_type).ok_or("a malformed answer")?;
             seen |= (0..count).find(|&nth| address(index, nth) == found).map_or(0, |nth| 1 << nth);
         }
         if seen == (1 << count) - 1 { Ok(()) } else { Err("wrong addresses") }
@@ -154,13 +166,13 @@ pub fn name_length(bytes: &[u8]) -> Option<usize> {
     }
 }
 
-fn take_address(records: &mut &[u8]) -> Option<Ipv4Addr> {
-    let (record, rest) = records.get(name_length(records)?..)?.split_first_chunk::<14>()?;
+/// Reads a record from its type on, and gives the IPv4 address that it holds.
+fn take_address(records: &mut &[u8], record_type: u16) -> Option<Ipv4Addr> {
+    let rest = records.strip_prefix(&record_type.to_be_bytes())?.strip_prefix(b"\0\x01")?;
+    let before = if record_type == A { BEFORE_IPV4 } else { BEFORE_TRANSLATED };
+    let (address, rest) = rest.get(4..)?.strip_prefix(before)?.split_first_chunk::<4>()?;
     *records = rest;
-    match *record {
-        [0, 1, 0, 1, _, _, _, _, 0, 4, a, b, c, d] => Some([a, b, c, d].into()),
-        _ => None,
-    }
+    Some((*address).into())
 }
 
 #[cfg(test)]
@@ -193,6 +205,9 @@ mod tests {
         for length in 0..right.len() {
             assert!(fault(&right[..length]).is_some(), "cut at {length}");
         }
+        let mut renamed = dns::decode(&right);
+        renamed.answers[2].name = dns::fqdn(&local_name(43));
+        assert_eq!(fault(&dns::encode(&renamed)), Some("an answer for another name"));
         for (asked, code, addresses, expected) in [
             (43, ResponseCode::NoError, &[a, b, c][..], "another question"),
             (42, ResponseCode::Refused, &[a, b, c], "a wrong rcode"),

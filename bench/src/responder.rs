@@ -1,10 +1,12 @@
-//! Two servers that do next to nothing: the echo server, which is the limit, and the upstream.
+//! Servers that do next to nothing: the echo server and the relay, which are the limits, and the upstream.
 
-use std::net::{SocketAddr, UdpSocket};
+use std::io::{BufReader, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::sockopt::{Ipv4PathMtuDiscovery, set_ip_mtu_discover};
 
 use crate::question::{
@@ -47,6 +49,40 @@ pub fn echo(listen: SocketAddr) -> ! {
     })
 }
 
+/// Passes each query to `upstream` and each reply back, in batches, on one thread and one upstream socket.
+/// It reads only the ID, which it swaps for one that leads back to the client.
+pub fn relay(listen: SocketAddr, upstream: SocketAddr) -> ! {
+    let front = UdpSocket::bind(listen).expect("bind the relay");
+    let back = UdpSocket::bind((listen.ip(), 0)).expect("bind the relay");
+    back.connect(upstream).expect("connect the relay");
+    for socket in [&front, &back] {
+        set_ip_mtu_discover(socket, Ipv4PathMtuDiscovery::DO).expect("forbid fragments");
+        crate::load::enlarge_queue(socket);
+    }
+    let (mut batch, mut clients, mut next_id) = (Batch::new(), vec![None; 1 << 16], 0_u16);
+    loop {
+        let mut sockets = [&front, &back].map(|socket| PollFd::new(socket, PollFlags::IN));
+        // Any failure shows as loss at the client.
+        let _ = poll(&mut sockets, None);
+        let [has_queries, has_replies] = sockets.map(|it| it.revents().contains(PollFlags::IN));
+        if has_queries && batch.receive(&front).is_ok() {
+            batch.readdress(|packet, client| {
+                next_id = next_id.wrapping_add(1);
+                clients[usize::from(next_id)] = Some((*client, [packet[0], packet[1]]));
+                packet[..2].copy_from_slice(&next_id.to_be_bytes());
+            });
+            let _ = batch.send_each(&back, false);
+        }
+        if has_replies && batch.receive(&back).is_ok() {
+            batch.readdress(|packet, peer| {
+                let id = u16::from_be_bytes([packet[0], packet[1]]);
+                (*peer, [packet[0], packet[1]]) = clients[usize::from(id)].expect("a known ID");
+            });
+            let _ = batch.reply(&front);
+        }
+    }
+}
+
 /// A thread that answers over UDP, for as long as this process lives.
 pub struct Upstream {
     pub address: SocketAddr,
@@ -70,6 +106,21 @@ impl Upstream {
         Self { address, queries, cluster_queries }
     }
 
+    /// Also answers on TCP, and gives the address. Like CoreDNS, it takes a connection's queries one by one.
+    pub fn listen_on_tcp(&self) -> SocketAddr {
+        let listener = TcpListener::bind("127.0.0.1:0").expect("bind the upstream");
+        rustix::net::listen(&listener, 1024).expect("lengthen the backlog");
+        let address = listener.local_addr().expect("a bound socket");
+        let counters = [self.queries.clone(), self.cluster_queries.clone()];
+        thread::spawn(move || {
+            for (stream, counters) in listener.incoming().flatten().zip(std::iter::repeat(counters))
+            {
+                thread::spawn(move || serve_connection(&stream, &counters[0], &counters[1]));
+            }
+        });
+        address
+    }
+
     pub fn queries(&self) -> u64 {
         self.queries.load(Ordering::Relaxed)
     }
@@ -77,6 +128,24 @@ impl Upstream {
     /// Those under `cluster.local`.
     pub fn cluster_queries(&self) -> u64 {
         self.cluster_queries.load(Ordering::Relaxed)
+    }
+}
+
+fn serve_connection(
+    mut stream: &TcpStream,
+    queries: &AtomicU64,
+    cluster_queries: &AtomicU64,
+) -> Option<()> {
+    stream.set_nodelay(true).ok()?;
+    let (mut reader, mut prefix, mut packet) =
+        (BufReader::new(stream), [0; 2], [0; size_of::<Buffer>()]);
+    loop {
+        reader.read_exact(&mut prefix).ok()?;
+        let length = usize::from(u16::from_be_bytes(prefix));
+        reader.read_exact(packet[..LONGEST_QUERY].get_mut(..length)?).ok()?;
+        queries.fetch_add(1, Ordering::Relaxed);
+        let length = resolve(&mut packet, length, cluster_queries)?;
+        stream.write_all(&[&(length as u16).to_be_bytes(), &packet[..length]].concat()).ok()?;
     }
 }
 

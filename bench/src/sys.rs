@@ -44,6 +44,12 @@ impl Batch {
         }
     }
 
+    /// Edits each packet and its peer in place.
+    pub fn readdress(&mut self, mut edit: impl FnMut(&mut Buffer, &mut libc::sockaddr_in)) {
+        let slots = self.buffers.iter_mut().zip(&mut self.peers).take(self.count);
+        slots.for_each(|(buffer, peer)| edit(buffer, peer));
+    }
+
     pub fn drop_empty(&mut self) {
         for slot in (0..self.count).rev() {
             if self.lengths[slot] == 0 {
@@ -104,7 +110,8 @@ impl Batch {
         checked(sent as _).map(drop)
     }
 
-    fn send_each(&mut self, socket: &UdpSocket, addressed: bool) -> io::Result<()> {
+    /// Sends separate packets: to their peers if `addressed`, and else on a connected socket.
+    pub fn send_each(&mut self, socket: &UdpSocket, addressed: bool) -> io::Result<()> {
         let mut vectors = self.vectors();
         let mut headers = headers(&mut vectors, addressed.then_some(&mut self.peers));
         let mut rest = &mut headers[..self.count];

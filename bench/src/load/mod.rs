@@ -28,6 +28,8 @@ pub enum Mix {
     Local(u32),
     Absent(u32),
     Remote(u32),
+    /// AAAA for this many remote names, to a server with `dns64`.
+    Translated(u32),
     /// A pod's lookups of this many names: A and AAAA under three search domains, then as given.
     Search(u32),
     /// Remote names that never repeat.
@@ -44,6 +46,7 @@ impl Mix {
             Self::Local(names) => (among(names), Domain::Local, A),
             Self::Absent(names) => (among(names), Domain::Absent, A),
             Self::Remote(names) => (among(names), Domain::Remote, A),
+            Self::Translated(names) => (among(names), Domain::Translated, AAAA),
             Self::Unique => (sequence % 100_000_000, Domain::Remote, A),
             Self::Dead => (sequence % 100_000_000, Domain::Dead, A),
             Self::Search(names) => {

@@ -15,15 +15,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
+pub(crate) use queries::{WARM_UP, WINDOW, microseconds_each};
 use rustix::thread::{CpuSet, sched_getaffinity};
 pub use scale::SIZES;
 
 use crate::figures::{Figures, Metric, Row, Work};
 use crate::load::Outcome;
 use crate::responder::Upstream;
-use crate::servers::{Kind, Server, Setup, pin};
+use crate::servers::{Kind, NAMES, Server, Setup, pin};
 
-const NAMES: u32 = 1_000;
 /// Rest and floods last this many rounds.
 const LONG: u32 = 40;
 const FLOOD_RATE: u32 = 20_000;
@@ -56,7 +56,8 @@ struct Lab {
     figures: Figures,
 }
 
-pub fn run(options: &Options, sidecar: &Path) -> Figures {
+/// With `is_for_the_manual`, the work that the manual does not show is left out.
+pub fn run(options: &Options, is_for_the_manual: bool, sidecar: &Path) -> Figures {
     let mut figures = Figures::default();
     let mut programs = Vec::new();
     for kind in chosen(&options.servers) {
@@ -73,7 +74,8 @@ pub fn run(options: &Options, sidecar: &Path) -> Figures {
     let (rounds, round) = (options.rounds, Duration::from_millis(options.round_ms));
     let (upstream, work) = (Upstream::start(), Work::Local);
     let mut lab = Lab { rounds, round, programs, server_core, upstream, work, figures };
-    let (works, start) = (chosen(&options.work), Instant::now());
+    let (mut works, start) = (chosen(&options.work), Instant::now());
+    works.retain(|&work| !is_for_the_manual || crate::report::is_published(work));
     for (done, &work) in works.iter().enumerate() {
         eprintln!(
             "[{}/{}, {} s] {}",
@@ -94,7 +96,7 @@ fn chosen<T: ValueEnum + PartialEq>(choice: &[T]) -> Vec<T> {
 }
 
 /// Moves this thread, and all that it starts, to one core. Gives another for the servers.
-fn take_load_core() -> usize {
+pub(crate) fn take_load_core() -> usize {
     let allowed = sched_getaffinity(None).expect("read the CPU affinity");
     let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
     let (load, server) =
@@ -152,26 +154,22 @@ impl Lab {
     }
 
     fn setup(&self) -> Setup {
-        let upstream = self.upstream.address;
-        Setup {
-            names: NAMES,
-            addresses_a_name: 3,
-            upstream,
-            more_upstreams: Vec::new(),
-            directives: String::new(),
-            is_for_pods: false,
-            is_zone_file: false,
-        }
+        Setup::new(self.upstream.address)
     }
 
     /// Starts those of the chosen servers that can do the work, one after the other.
     fn start(&mut self, setup: &Setup, is_able: impl Fn(Kind) -> bool) -> Vec<Server> {
-        let is_able = |kind| is_able(kind) && (kind != Kind::Kernel || setup.is_for_pods);
-        let able = self.programs.clone().into_iter().filter(|(kind, _)| is_able(*kind));
-        able.filter_map(|(kind, program)| {
-            self.attempt(|lab| Server::start(kind, &program, lab.server_core, setup))
-        })
-        .collect()
+        let is_able = |kind| match kind {
+            Kind::Kernel => setup.is_for_pods && is_able(kind),
+            Kind::Relay => self.work == Work::Miss,
+            _ => is_able(kind),
+        };
+        let able = Vec::from_iter(self.programs.iter().filter(|it| is_able(it.0)).cloned());
+        able.into_iter()
+            .filter_map(|(kind, program)| {
+                self.attempt(|lab| Server::start(kind, &program, lab.server_core, setup))
+            })
+            .collect()
     }
 
     /// Whether the programs that the work in hand needs are there. Reports any that is not.

@@ -13,10 +13,10 @@ use crate::load::{Client, Connections, Mix, Outcome, Pace, lasting};
 use crate::question::local_name;
 use crate::servers::{Kind, Server, free_address};
 
-const WINDOW: usize = 128;
+pub const WINDOW: usize = 128;
 const PIPELINE_DEPTH: usize = 32;
 /// Enough misses to fill a cache of the default size, so that each later one evicts an entry.
-const WARM_UP: u64 = 12_000;
+pub const WARM_UP: u64 = 12_000;
 
 pub fn run(lab: &mut Lab) {
     let work = lab.work;

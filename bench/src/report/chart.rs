@@ -4,7 +4,7 @@ use super::{heading, number};
 use crate::figures::{Figures, Metric, Percentile, Summary, Work};
 use crate::servers::Kind;
 
-const PANELS: [(Work, Metric); 6] = [
+pub const PANELS: [(Work, Metric); 6] = [
     (Work::Pod, Metric::Serial(Percentile::P50)),
     (Work::Local, Metric::Cpu),
     (Work::NewNames, Metric::Serial(Percentile::P50)),
@@ -65,7 +65,7 @@ impl Panel {
         for (line, (server, bar)) in self.bars.iter().enumerate() {
             let (colour, weight) = match server {
                 Kind::Sidecar | Kind::Kernel => ("#2f81f7", "bold"),
-                Kind::Echo => ("#dfe3e8", "normal"),
+                Kind::Echo | Kind::Relay => ("#dfe3e8", "normal"),
                 _ => ("#a5aeb8", "normal"),
             };
             let (top, name, value) = (LINE * (line + 1), server.name(), number(bar.value));

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use clap::ValueEnum;
 pub use findings::{Findings, Measure, Table};
-pub use page::{publish, replace_between};
+pub use page::{is_published, publish, replace_between};
 use serde_json::{Value, json};
 
 use crate::figures::{Figures, Metric, Row, Work};

@@ -33,6 +33,10 @@ const ROWS: [(Work, Metric); 16] = [
     (Work::Change, Metric::Change),
 ];
 
+pub fn is_published(work: Work) -> bool {
+    ROWS.iter().chain(&chart::PANELS).any(|(shown, _)| *shown == work)
+}
+
 /// Replaces what is between the page's markers, and the chart beside the page.
 pub fn publish(figures: &Figures, page: &Path) -> io::Result<()> {
     let sections = [

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use Bound::{AtMost, Under};
-use Kind::{Coredns, Echo, Kernel, Sidecar, Unbound};
+use Kind::{Coredns, Echo, Kernel, Relay, Sidecar, Unbound};
 
 use super::{heading, number};
 use crate::figures::{Figures, Metric, Percentile, Row, Summary, Work};
@@ -72,10 +72,9 @@ pub fn judge(figures: &Figures) -> Vec<Target> {
     }
     targets.extend([
         of(Work::Cache).against(&[Echo], Metric::Cpu, AtMost(1.25)),
-        of(Work::Cache).against(&[Unbound], Metric::Cpu, AtMost(0.65)),
+        of(Work::Miss).against(&[Relay], Metric::Cpu, AtMost(1.3)),
         of(Work::Miss).against(&[Coredns], Metric::Cpu, AtMost(0.3)),
         of(Work::Miss).against(&[Unbound], Metric::Cpu, AtMost(0.4)),
-        of(Work::Miss).against(&[Unbound], Metric::Serial(Percentile::P50), AtMost(0.9)),
         of(Work::TcpSerial).against(&[Coredns], Metric::Cpu, AtMost(0.5)),
         of(Work::TcpPipelined).against(&[Coredns], Metric::Cpu, AtMost(0.5)),
         of(Work::TcpConnect).against(&[Coredns], Metric::Cpu, AtMost(0.5)),

@@ -8,6 +8,8 @@ use testbed::scratch::Scratch;
 use super::{Kind, free_address};
 use crate::question::{address, local_name};
 
+/// The usual number of local names.
+pub const NAMES: u32 = 1_000;
 /// Alone in its folder, which is how dnsmasq can watch it.
 pub const HOSTS: &str = "hosts.d/hosts";
 /// The only interface with the kernel cache, so that the peers do not pay for its program.
@@ -29,6 +31,18 @@ pub struct Setup {
 }
 
 impl Setup {
+    pub fn new(upstream: SocketAddr) -> Self {
+        Self {
+            names: NAMES,
+            addresses_a_name: 3,
+            upstream,
+            more_upstreams: Vec::new(),
+            directives: String::new(),
+            is_for_pods: false,
+            is_zone_file: false,
+        }
+    }
+
     pub fn hosts(&self) -> String {
         self.lines(|text, name, address| writeln!(text, "{address}\t{name}"))
     }
@@ -58,6 +72,7 @@ pub fn write(kind: Kind, listen: SocketAddr, setup: &Setup, files: &Scratch) -> 
     let (upstream_ip, upstream_port) = (setup.upstream.ip(), setup.upstream.port());
     let arguments: &[&str] = match kind {
         Kind::Echo => &["echo", &listen.to_string()],
+        Kind::Relay => &["relay", &listen.to_string(), &setup.upstream.to_string()],
         Kind::Sidecar | Kind::Kernel | Kind::Coredns => {
             match setup.is_zone_file {
                 true => files.write("zone", setup.zone()),

@@ -9,7 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-pub use configure::{CACHED_VETH, HOSTS, Setup};
+pub use configure::{CACHED_VETH, HOSTS, NAMES, Setup};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use testbed::dns;
@@ -23,6 +23,8 @@ use crate::usage;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Kind {
     Echo,
+    /// The limit for a forwarded miss, and used for nothing else.
+    Relay,
     Sidecar,
     /// With `--kernel-cache` and `search_shortcut`, which only the work from a pod uses.
     Kernel,
@@ -41,6 +43,7 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Echo => "echo",
+            Self::Relay => "relay",
             Self::Sidecar => "sidecar-dns",
             Self::Kernel => "+ kernel cache",
             Self::Coredns => "CoreDNS",
@@ -72,7 +75,7 @@ impl Kind {
 
     pub fn program(self, sidecar: &Path) -> Option<PathBuf> {
         match self {
-            Self::Echo => std::env::current_exe().ok(),
+            Self::Echo | Self::Relay => std::env::current_exe().ok(),
             Self::Sidecar | Self::Kernel => Some(sidecar.to_owned()),
             Self::Knot => find_program("knotd"),
             _ => find_program(&self.name().to_lowercase()),
@@ -82,7 +85,7 @@ impl Kind {
     /// The first dotted number that the program prints about itself.
     pub fn version(self, program: &Path) -> Option<String> {
         let flag = match self {
-            Self::Echo | Self::Kernel => return None,
+            Self::Echo | Self::Relay | Self::Kernel => return None,
             Self::Sidecar | Self::Coredns => "-version",
             Self::Dnsmasq | Self::Nsd => "-v",
             Self::Unbound | Self::Knot | Self::Gdnsd => "-V",

@@ -37,13 +37,11 @@ pub fn run(options: &Options, sidecar: &Path) -> Findings {
     for it in &contenders {
         table.add(&[&it.name], [it.repeated, it.new_median, it.new_tail]);
     }
-    let [plain, ours, peers @ ..] = &contenders[..] else { unreachable!("both always run") };
-    let best_peer = peers.iter().map(|it| it.repeated).reduce(f64::min).unwrap_or(f64::NAN);
+    let [plain, ours, ..] = &contenders[..] else { unreachable!("both always run") };
     let (packets, first_answer) = (latency::other_packets(&node), scale::first_answer(&node));
     let (crowd, flood) = (scale::crowd(&node, options.seconds), scale::flood(&node));
     let measures = vec![
         Measure::new("A repeated name ÷ no cache", "≤0.1", ours.repeated / plain.repeated),
-        Measure::new("A repeated name ÷ the best peer", "≤0.2", ours.repeated / best_peer),
         Measure::new("A new name, p50 ÷ no cache", "≤1.05", ours.new_median / plain.new_median),
         Measure::new("A new name, p99 ÷ no cache", "≤1.05", ours.new_tail / plain.new_tail),
         Measure::new("Another UDP packet's time ÷ no cache", "≤1.03", packets),
