@@ -19,6 +19,7 @@ mod metrics;
 mod node;
 mod pattern;
 mod pipeline;
+mod pod_names;
 mod pods;
 mod server;
 mod source;

@@ -36,6 +36,18 @@ retries: true
 # For transparent: install it even where the chart finds that no node's pods ask dnsService.
 skipResolverCheck: false
 
+# For transparent: answer and retry nothing, and only report what the cache would save.
+observeOnly: false
+
+# For the node modes with a cache in the kernel: which pods get it. An empty list of namespaces means all.
+# A pod with the annotation sidecar-dns/cache: "off" is always left out. Both need podNames.
+pods:
+  namespaces: []
+  exceptNamespaces: []
+
+# text or json
+logFormat: text
+
 # For the node modes. Sizes are in answers, and times in seconds.
 cache:
   size: 9984

@@ -53,6 +53,8 @@ spec:
           env:
             # ../http-port sets it, together with the probes' port.
             - { name: HTTP_PORT, value: "9254" }
+            # For the metrics' label `pod`. In an upgrade, the old and the new pod have one address.
+            - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
             - name: NODE_IP
               valueFrom:
                 fieldRef:

@@ -23,6 +23,7 @@ use super::scrape;
 use crate::app::{DEAD_WORKER, Instance};
 use crate::config::HttpRoute;
 use crate::logging::Escaped;
+use crate::sys;
 use crate::tasks::unblock;
 
 const MAX_CONNECTIONS: usize = 64;
@@ -42,6 +43,9 @@ impl HttpServer {
         routes: Vec<HttpRoute>,
         instance: Arc<Instance>,
     ) -> io::Result<Self> {
+        // While two servers share the port, the newer one answers every scrape. Taking turns would make counters jump
+        // up and down. Sandboxes that lack the option must do without.
+        let _ = sys::prefer_second_listener(&listener);
         let routes = Arc::new(ArcSwap::from_pointee(routes));
         let task = tokio::spawn(accept(TcpListener::from_std(listener)?, routes.clone(), instance));
         Ok(Self { routes, _task: AbortOnDropHandle::new(task) })

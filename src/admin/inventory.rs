@@ -1,5 +1,6 @@
 //! Lists what the server holds, for `status` and `records`.
 
+use std::collections::HashSet;
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -54,7 +55,7 @@ pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Stat
     });
     let caches = service.blocks.iter().filter_map(|block| {
         let cache = block.engines.cache.as_ref()?;
-        let [success, denial] = Kind::ALL.map(|kind| cache.store(kind).usage());
+        let [success, denial] = Kind::ALL.map(|kind| cache.held(kind));
         Some(CacheStatus {
             block: block.config.to_string(),
             entries: success.entries + denial.entries,
@@ -70,9 +71,9 @@ pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Stat
             it.last_minute.queries == 0
                 && matches!(it.state, Condition::Healthy | Condition::Silent)
         };
-        let busy: Vec<_> =
-            upstreams.iter().filter(|it| !is_idle(it)).map(|it| it.address.clone()).collect();
-        upstreams.retain(|it| !is_idle(it) || !busy.contains(&it.address));
+        let busy = upstreams.iter().filter(|it| !is_idle(it));
+        let mut shown: HashSet<_> = busy.map(|it| it.address.clone()).collect();
+        upstreams.retain(|it| !is_idle(it) || shown.insert(it.address.clone()));
     }
     Status {
         version: env!("CARGO_PKG_VERSION").into(),

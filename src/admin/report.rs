@@ -9,7 +9,7 @@ use crate::cache::LookupCounts;
 use crate::chain::Resolution;
 use crate::corefile::{Problem, Problems, Severity};
 use crate::directive::Off;
-pub use crate::pods::{HeldAnswer, KernelCacheStatus, PodAddresses, PodEntry};
+pub use crate::pods::{HeldAnswer, KernelCacheStatus, PodAddresses, PodEntry, PodQueries, UNSEEN};
 pub use crate::source::RecordReport;
 pub use crate::traffic::{Figures, Filter, QueryReport, TopReport};
 pub use crate::upstream::UpstreamStatus;

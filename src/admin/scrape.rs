@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering;
 use std::time::{Instant, SystemTime};
 
 use crate::app::Instance;
-use crate::metrics::{FLOODS, Page};
+use crate::metrics::{FLOODS, Page, duration_bounds};
 use crate::pipeline::{Block, Service};
+use crate::pods::Totals;
 use crate::source::SourceKind;
 use crate::upstream::HealthState;
-use crate::{directive, traffic};
+use crate::{directive, pod_names, traffic};
 
 pub(super) fn render(instance: &Instance) -> String {
     let mut page = Page::default();
@@ -27,7 +28,9 @@ pub(super) fn render(instance: &Instance) -> String {
     let busiest = FLOODS.busiest(Instant::now());
     let (client, rate) =
         busiest.map(|(client, rate)| (client.to_string(), rate)).unwrap_or_default();
-    page.gauge("sidecar_dns_busiest_client_misses", &[("client", &client)], rate);
+    let pod = busiest.and_then(|(client, _)| pod_names::of(client)).map(|it| it.to_string());
+    let labels = [("client", &*client), ("client_pod", pod.as_deref().unwrap_or_default())];
+    page.gauge("sidecar_dns_busiest_client_misses", &labels, rate);
     if let Some(watch) = service.service_watch() {
         page.gauge("sidecar_dns_service_watch_synced", &[], watch.trouble().is_none().into());
     }
@@ -42,7 +45,9 @@ pub(super) fn render(instance: &Instance) -> String {
         directives(&mut page, block);
     }
     directive::collect_queries(&mut page);
-    page.render()
+    // Two pods answer at one address during an upgrade, so each says which it is.
+    let pod = std::env::var("POD_NAME").ok().filter(|it| !it.is_empty());
+    page.render(pod.as_deref().map(|name| ("pod", name)))
 }
 
 fn kernel_cache(page: &mut Page, instance: &Instance) {
@@ -63,6 +68,37 @@ fn kernel_cache(page: &mut Page, instance: &Instance) {
     page.gauge("sidecar_dns_kernel_cache_interfaces", &[], status.interfaces.len() as f64);
     page.gauge("sidecar_dns_kernel_cache_pods", &[], status.pods as f64);
     page.gauge("sidecar_dns_kernel_cache_skipped_pods", &[], status.skipped_pods as f64);
+    let left_out = status.left_out_pods + status.unidentified_pods;
+    page.gauge("sidecar_dns_kernel_cache_left_out_pods", &[], left_out as f64);
+    page.gauge("sidecar_dns_kernel_cache_observe_only", &[], status.observe_only.into());
+    page.counter_at("sidecar_dns_kernel_cache_own_queries_total", &[], status.own_queries);
+    for (name, totals) in instance.running_kernel_cache().iter().flat_map(|it| it.totals()) {
+        namespace(page, &name, &totals);
+    }
+}
+
+/// The label is not `namespace`, because Prometheus puts our own pod's namespace there.
+fn namespace(page: &mut Page, name: &str, Totals { counts, waits, waited }: &Totals) {
+    let label = ("client_namespace", name);
+    for (way, count) in [
+        ("kernel", counts.kernel),
+        ("server", counts.server),
+        ("cluster", counts.cluster),
+        ("elsewhere", counts.elsewhere),
+    ] {
+        page.counter_at("sidecar_dns_namespace_queries_total", &[label, ("to", way)], count);
+    }
+    page.counter_at("sidecar_dns_namespace_avoidable_queries_total", &[label], counts.avoidable);
+    page.counter_at("sidecar_dns_namespace_rescued_queries_total", &[label], counts.rescued);
+    page.counter_at("sidecar_dns_namespace_lost_queries_total", &[label], counts.lost);
+    let seconds = waited.as_secs_f64();
+    page.histogram(
+        "sidecar_dns_namespace_wait_seconds",
+        &[label],
+        duration_bounds(),
+        waits,
+        seconds,
+    );
 }
 
 fn addresses(page: &mut Page, instance: &Instance) {
@@ -115,12 +151,14 @@ fn upstreams(page: &mut Page, service: &Service) {
     // Where several directives share an upstream, the worst view stands.
     let mut worst = BTreeMap::new();
     for upstream in service.forwarders().flat_map(|forwarder| forwarder.upstreams().to_vec()) {
-        let (state, is_failing) = (upstream.state(), upstream.is_failing());
-        let known = worst.entry(upstream.address.socket).or_insert((state, is_failing));
-        *known = (state.max(known.0), is_failing || known.1);
+        let (state, is_failing, is_slow) =
+            (upstream.state(), upstream.is_failing(), upstream.is_slow_to_probes());
+        let known = worst.entry(upstream.address.socket).or_insert((state, is_failing, is_slow));
+        *known = (state.max(known.0), is_failing || known.1, is_slow || known.2);
     }
-    for (address, (state, is_failing)) in worst {
+    for (address, (state, is_failing, is_slow)) in worst {
         let labels = [("to", &*address.to_string())];
+        page.gauge("sidecar_dns_upstream_slow_to_probes", &labels, is_slow.into());
         page.gauge("sidecar_dns_upstream_failing", &labels, is_failing.into());
         page.gauge("sidecar_dns_upstream_healthy", &labels, (state < HealthState::Down).into());
         page.gauge("sidecar_dns_upstream_looping", &labels, (state == HealthState::Looping).into());

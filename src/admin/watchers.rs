@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 use serde::Serialize;
 
-use super::report::{TailLine, Watch};
+use super::report::{TailLine, TopReport, Watch};
 use crate::pods::{KernelWatch, PodCache};
 use crate::traffic::{Filter, QUEUE_LENGTH, Seen, Subscription, Summary};
 
@@ -104,7 +104,11 @@ impl<'a> Reader<'a> {
             events.for_each(|seen| summary.add(&seen.event));
             Ok(())
         })?;
-        Ok(summary.report(start.elapsed(), rows, self.subscription.take_dropped()))
+        let unseen = self.kernel.as_ref().and_then(KernelWatch::unseen).map(Into::into);
+        Ok(TopReport {
+            unseen,
+            ..summary.report(start.elapsed(), rows, self.subscription.take_dropped())
+        })
     }
 
     fn read_for(

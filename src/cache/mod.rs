@@ -47,9 +47,25 @@ pub struct Cache {
     pub lookups: Lookups,
     /// Set by `service_watch`.
     pub freshness: OnceLock<Freshness>,
+    /// For each kind, what the pods' cache holds of this block's answers. Its hits count as this cache's.
+    pub held_for_pods: Mutex<[Held; 2]>,
     stores: [Store; 2],
     /// Makes the move of a question from one store to the other a single step among writers.
     writing: Mutex<()>,
+}
+
+#[derive(Default, Clone, Copy)]
+pub struct Held {
+    pub entries: usize,
+    pub bytes: usize,
+}
+
+impl std::ops::Add for Held {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { entries: self.entries + other.entries, bytes: self.bytes + other.bytes }
+    }
 }
 
 /// How an answer may be kept.
@@ -80,8 +96,14 @@ impl Hit {
 impl Cache {
     pub fn new(settings: CacheSettings) -> Self {
         let stores = [&settings.success, &settings.denial].map(|store| Store::new(store.capacity));
-        let (lookups, freshness, writing) = Default::default();
-        Self { settings, lookups, freshness, stores, writing }
+        let (lookups, freshness, held_for_pods, writing) = Default::default();
+        Self { settings, lookups, freshness, held_for_pods, stores, writing }
+    }
+
+    /// In the server and in the kernel together.
+    pub fn held(&self, kind: Kind) -> Held {
+        let own = self.store(kind).usage();
+        Held { entries: own.entries, bytes: own.bytes } + self.held_for_pods.lock()[kind as usize]
     }
 
     pub fn store(&self, kind: Kind) -> &Store {

@@ -14,7 +14,8 @@ use crate::admin::control;
 use crate::config::{Config, Context};
 use crate::daemon::StartError;
 use crate::node::cni;
-use crate::pods::attach::Selection;
+use crate::pods::Help;
+use crate::pods::attach::{Namespaces, Selection};
 use crate::{daemon, directive, logging, sys};
 
 #[derive(Args)]
@@ -36,6 +37,11 @@ pub(super) struct Serve {
     /// With --intercept, whether a pod's query is sent again if it seems lost
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set, hide_possible_values = true)]
     retries: bool,
+    /// Let the kernel cache answer and retry nothing, and only count what it would save
+    #[arg(long, requires = "intercept")]
+    observe_only: bool,
+    #[command(flatten)]
+    namespaces: Namespaces,
     /// Where the container runtime keeps pods' network namespaces
     #[arg(long, value_name = "DIR", default_value = "/var/run/netns")]
     netns_dir: PathBuf,
@@ -112,8 +118,12 @@ impl Serve {
         let is_wanted =
             !(intercept.is_empty() && self.kernel_cache.is_empty()) && loaded.config.is_some();
         let interface = if intercept.is_empty() { self.kernel_cache } else { Vec::new() };
-        let selection =
-            Selection { netns_dir: self.netns_dir, cni_results: self.cni_results, interface };
+        let selection = Selection {
+            netns_dir: self.netns_dir,
+            cni_results: self.cni_results,
+            interface,
+            namespaces: self.namespaces,
+        };
         let kernel_cache = is_wanted.then(|| kernel_cache::load(&selection)).transpose()?;
         // Only now, since the attaching process can have no capability that we lack.
         privilege::give_up(unused)?;
@@ -128,7 +138,11 @@ impl Serve {
             pidfile: self.pidfile,
             quiet: self.quiet == Some(true),
             intercept,
-            retries: self.retries,
+            help: match (self.observe_only, self.retries) {
+                (true, _) => Help::Nothing,
+                (false, false) => Help::Answers,
+                (false, true) => Help::AnswersAndRetries,
+            },
             kernel_cache,
         };
         let success = loaded.config.is_some_and(|config| {

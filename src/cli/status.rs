@@ -4,8 +4,8 @@ use super::remote::{Remote, addresses, state};
 use super::table::{age, count, latency, paragraphs, share, table};
 use super::{Error, Output};
 use crate::admin::report::{
-    CacheStatus, KernelCacheStatus, ProblemReport, Request, SearchShortcutStatus, SourceStatus,
-    Status, UpstreamStatus,
+    CacheStatus, KernelCacheStatus, PodQueries, ProblemReport, Request, SearchShortcutStatus,
+    SourceStatus, Status, UNSEEN, UpstreamStatus,
 };
 use crate::corefile::Location;
 use crate::logging::Escaped;
@@ -31,8 +31,9 @@ fn show_status(status: &Status) -> String {
         head +=
             &format!("  service_watch keeps Services' names for only 5 s: {}\n", Escaped(cause));
     }
-    if status.kernel_cache.as_ref().is_some_and(|it| it.outage) {
-        head += "  the cluster's DNS answers no pod, so pods get their expired answers\n";
+    if let Some(cache) = status.kernel_cache.as_ref().filter(|it| it.outage) {
+        let result = if cache.observe_only { "" } else { ", so pods get their expired answers" };
+        head += &format!("  the cluster's DNS answers no pod{result}\n");
     }
     if let Some(cause) = status.kernel_cache.as_ref().and_then(|it| it.policy_trouble.as_ref()) {
         head += &format!(
@@ -112,7 +113,8 @@ fn show_search_shortcut(status: &SearchShortcutStatus) -> String {
 fn show_kernel_cache(status: &KernelCacheStatus) -> String {
     let state = match &status.trouble {
         Some(trouble) => trouble.clone(),
-        None if status.interfaces.is_empty() => "no pod found".into(),
+        None if status.pods + status.left_out_pods == 0 => "no pod found".into(),
+        None if status.observe_only => "observing only".into(),
         None => "on".into(),
     };
     let row =
@@ -120,7 +122,60 @@ fn show_kernel_cache(status: &KernelCacheStatus) -> String {
     let given_up = status.given_up.iter().filter(|(_, count)| **count > 0);
     let given_up = given_up.map(|(reason, count)| [reason.as_str().into(), count.to_string()]);
     paragraphs([
-        table(["KERNEL CACHE", "ENTRIES", "REPLIES", "STATE"], [row]),
+        table(["KERNEL CACHE", "ENTRIES", "REPLIES", "STATE"], [row]) + &show_unserved(status),
+        show_namespaces(status),
         table(["GIVEN UP TO COREDNS", "QUERIES"], given_up),
     ])
+}
+
+/// Whose queries are in none of the kernel cache's figures.
+fn show_unserved(status: &KernelCacheStatus) -> String {
+    let left_out = [
+        (status.left_out_pods, "left out by namespace or annotation"),
+        (status.unidentified_pods, "left out as unidentified"),
+        (status.skipped_pods, "could not be attached to"),
+    ];
+    let left_out = left_out.into_iter().map(|(pods, why)| (pods, why.to_owned()));
+    let others =
+        status.other_servers.iter().map(|it| (it.pods, format!("asking {} instead", it.address)));
+    let lines = left_out.chain(others).filter(|(pods, _)| *pods > 0);
+    let mut text =
+        String::from_iter(lines.map(|(pods, why)| format!("  {} {why}\n", count(pods, "pod"))));
+    if status.pods > 0 {
+        text += &format!("  {UNSEEN}\n");
+    }
+    text
+}
+
+fn show_namespaces(status: &KernelCacheStatus) -> String {
+    let row =
+        |(name, PodQueries { counts, slow, mean_wait_ms, max_wait_ms }): (&str, &PodQueries)| {
+            let saved = if status.observe_only { counts.avoidable } else { counts.kernel };
+            [
+                name.into(),
+                counts.total().to_string(),
+                share(saved, counts.total()),
+                counts.cluster.to_string(),
+                counts.rescued.to_string(),
+                counts.lost.to_string(),
+                slow.to_string(),
+                mean_wait_ms.map_or("-".into(), latency),
+                max_wait_ms.map_or("-".into(), latency),
+            ]
+        };
+    let each = status.namespaces.iter().map(|it| (&*it.namespace, &it.last_minute));
+    let all = (status.namespaces.len() > 1).then_some(("(all)", &status.last_minute));
+    let saved = if status.observe_only { "WOULD SAVE" } else { "IN KERNEL" };
+    let heads = [
+        "NAMESPACE",
+        "QUERIES/MIN",
+        saved,
+        "TO COREDNS",
+        "RESCUED",
+        "LOST",
+        "SLOW",
+        "MEAN WAIT",
+        "MAX WAIT",
+    ];
+    table(heads, each.chain(all).map(row))
 }

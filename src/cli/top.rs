@@ -10,6 +10,7 @@ use super::remote::{Remote, parse_span};
 use super::table::{latency, paragraphs, share, table};
 use super::{Error, Output, print};
 use crate::admin::report::{Figures, Filter, TopReport, Watch};
+use crate::logging::Escaped;
 
 const DEFAULT_SPAN: Duration = Duration::from_secs(5);
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
@@ -103,6 +104,7 @@ fn show_total(report: &TopReport) -> String {
             text += &format!("{count} {fate}\n");
         }
     }
+    text.extend(report.unseen.iter().map(|it| format!("{}\n", Escaped(it))));
     text
 }
 

@@ -30,7 +30,7 @@ use crate::directive::{Debug, Reload};
 use crate::logging;
 use crate::metrics::GLOBAL;
 use crate::pipeline::Service;
-use crate::pods::{Intercepted, Loaded, PodCache};
+use crate::pods::{Help, Intercepted, Loaded, PodCache};
 use crate::server::Environment;
 use crate::source::Pool;
 use crate::sys;
@@ -51,8 +51,7 @@ pub struct Options {
     pub pidfile: Option<PathBuf>,
     pub quiet: bool,
     pub intercept: Intercept,
-    /// Whether pods' lost queries are sent again.
-    pub retries: bool,
+    pub help: Help,
     /// Absent unless it was asked for. The error is why it is off.
     pub kernel_cache: Option<Result<Loaded, String>>,
 }
@@ -142,7 +141,7 @@ impl Daemon {
                 Ok(it) => Ok(PodCache::start(
                     it,
                     intercepted.clone(),
-                    options.retries,
+                    options.help,
                     &instance.environment,
                 )?),
                 Err(cause) => {

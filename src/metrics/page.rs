@@ -64,8 +64,8 @@ impl Page {
         self.sample(name, MetricType::HISTOGRAM, labels).set_histogram(histogram);
     }
 
-    /// These samples and all the counters, in Prometheus's text format.
-    pub fn render(mut self) -> String {
+    /// These samples and all the counters, in Prometheus's text format. Each also gets the label `common`.
+    pub fn render(mut self, common: Option<Label<'_>>) -> String {
         super::counter::collect(&mut self);
         let mut families = GLOBAL.registry.gather();
         for (name, (kind, samples)) in self.0 {
@@ -78,6 +78,13 @@ impl Page {
                 family.mut_metric().push(metric);
             }
             families.push(family);
+        }
+        if let Some((name, value)) = common {
+            for metric in families.iter_mut().flat_map(|it| it.mut_metric()) {
+                let mut labels = metric.take_label();
+                labels.push(label_pair((name, value.into())));
+                metric.set_label(labels);
+            }
         }
         families.sort_by(|a, b| a.name().cmp(b.name()));
         TextEncoder::new()

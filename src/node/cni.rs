@@ -73,9 +73,9 @@ impl Attachment {
         argument("K8S_POD_NAMESPACE").zip(argument("K8S_POD_NAME"))
     }
 
-    /// As they were when the pod started.
-    pub fn annotations(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.capabilities.iter().flat_map(|it| it.annotations.iter().flatten())
+    /// As it was when the pod started.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.capabilities.as_ref()?.annotations.as_ref()?.get(key).map(String::as_str)
     }
 
     pub fn dns(&self) -> Option<&Dns> {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::error;
 
 use super::attach::{Attacher, Loaded, Messages};
-use super::core::{Core, Settings};
+use super::core::{Core, Help, Settings};
 use super::driver::{Command, Driver, Job, Snapshot};
 use super::kernel::layout::Shared;
 use super::kernel::{Kernel, Time};
@@ -68,7 +68,7 @@ impl PodCache {
     pub fn start(
         Loaded { attacher, maps }: Loaded,
         intercepted: Intercepted,
-        retries: bool,
+        help: Help,
         environment: &Arc<Environment>,
     ) -> io::Result<Arc<Self>> {
         let (kernel, messages) = (Kernel::new(maps), attacher.messages()?);
@@ -77,14 +77,14 @@ impl PodCache {
             let _on_its_runtime = environment.runtime.enter();
             sys::watch_for_input(kernel.ring().try_clone_to_owned()?)?
         };
+        shared.only_observes.store((help == Help::Nothing).into(), SeqCst);
         shared.generation.store(1, SeqCst);
         changes::subscribe(move || {
             shared.generation.update(SeqCst, SeqCst, |it| it.checked_add(1).unwrap_or(1));
         });
         let ((commands, inbox), snapshot) =
             (mpsc::unbounded_channel(), Arc::<ArcSwap<_>>::default());
-        let core =
-            Core::new(Settings { cluster_domain: cluster_domain(), retries }, rand::make_rng());
+        let core = Core::new(Settings { cluster_domain: cluster_domain(), help }, rand::make_rng());
         let driver = Driver::new(core, kernel, environment, commands.clone(), snapshot.clone());
         let guard = environment.liveness_guard();
         environment.runtime.spawn(async move {

@@ -9,19 +9,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
-use super::driver::{Command, HeldEntry, Holders, Job};
+use super::driver::{Command, HeldEntry, Holders, Job, Totals};
 use super::handle::{DRIVER_PATIENCE, PodCache};
 use super::kernel::layout::ViewId;
 use super::routing::View;
-use super::status::{HeldAnswer, KernelCacheStatus, PodAddresses, PodEntry};
+use super::status::{HeldAnswer, KernelCacheStatus, PodAddresses, PodEntry, UNSEEN};
 use crate::node::DNS_PORT;
 use crate::pipeline::Router;
 use crate::traffic;
 use crate::wire::{Lookup, Name, Query, RecordType, Sections};
 use crate::zone::file::record_text;
 
-/// One stray query, such as from a pod with its own resolver, shows nothing.
-const MIN_QUERIES_ELSEWHERE: u32 = 10;
 const NO_ANSWER: &str = "the kernel cache has not answered in time; try again";
 
 impl PodCache {
@@ -44,22 +42,17 @@ impl PodCache {
             let address = *self.intercepted.addresses().first().filter(|_| !is_served)?;
             Some(format!("no block binds {address}, so all queries to it go their own way"))
         };
-        let unseen = || {
-            let elsewhere = self.shared.queries_elsewhere.load(Relaxed);
-            let is_blind = self.intercepted.service.is_none() && !snapshot.has_seen_query;
-            let given = self.intercepted.given.first();
-            let address = given.filter(|_| is_blind && elsewhere >= MIN_QUERIES_ELSEWHERE)?;
-            Some(format!(
-                "pods have sent {elsewhere} queries, and none to {address}; under socket load balancing, \
-                 such as Cilium's, use --intercept NAMESPACE/SERVICE"
-            ))
-        };
-        let known = snapshot.status.trouble.clone().or_else(|| self.intercepted.trouble());
+        let known = self.intercepted.trouble().or_else(unbound);
         KernelCacheStatus {
-            trouble: known.or_else(unbound).or_else(unseen),
+            trouble: known.or_else(|| snapshot.status.trouble.clone()),
             policy_trouble: routing.policies.as_ref().and_then(|(_, watch)| watch.trouble()),
             ..snapshot.status.clone()
         }
+    }
+
+    /// By the label of each namespace.
+    pub fn totals(&self) -> BTreeMap<String, Totals> {
+        self.snapshot.load().totals.clone()
     }
 
     /// Removes the entries of `zone` and all below it, and gives their number.
@@ -97,7 +90,15 @@ impl PodCache {
         let (entries, routing) = (self.ask(find).ok_or(NO_ANSWER)?, self.routing.lock());
         let ids = BTreeSet::from_iter(routing.addresses.servers.values().map(|it| it.id));
         let view = |id| Some((id, routing.views.as_ref()?.get(id)?.clone()));
-        Ok(Holdings { name, entries, views: ids.into_iter().filter_map(view).collect() })
+        // Its entries then serve only the forecast.
+        let only_observes = self.only_observes();
+        let entries = if only_observes { Vec::new() } else { entries };
+        Ok(Holdings {
+            name,
+            entries,
+            only_observes,
+            views: ids.into_iter().filter_map(view).collect(),
+        })
     }
 
     /// What happens when `pod` sends this query to `nameserver`, or else to the cluster's DNS. `None` if the program
@@ -119,6 +120,7 @@ impl PodCache {
         let name = query.name();
         let way = match view.plan_for(&Lookup::of(query)) {
             _ if !view.is_intercepted => Way::Server,
+            _ if self.only_observes() => Way::Cluster,
             Some(plan) if plan.does_more(name) => Way::Server,
             Some(plan) if plan.may_answer(name) => Way::OwnData,
             Some(plan) if matches!(query.record_type, RecordType::A | RecordType::AAAA) => {
@@ -129,6 +131,10 @@ impl PodCache {
             _ => Way::Cluster,
         };
         Ok(Some(PodQuestion { router: view.router.clone(), entries, way }))
+    }
+
+    fn only_observes(&self) -> bool {
+        self.shared.only_observes.load(Relaxed) != 0
     }
 
     fn view_at(&self, nameserver: Option<IpAddr>) -> Option<(ViewId, Arc<View>)> {
@@ -174,6 +180,7 @@ pub enum Way {
 pub struct Holdings {
     name: Name,
     entries: Vec<HeldEntry>,
+    only_observes: bool,
     /// Those that some address leads to.
     views: Vec<(ViewId, Arc<View>)>,
 }
@@ -232,6 +239,7 @@ impl Holdings {
         for (id, view) in self.views.iter().filter(|(_, view)| Arc::ptr_eq(&view.router, router)) {
             let plan = view.plan_for(&lookup).filter(|_| view.is_intercepted);
             notes.extend(plan.map(|plan| match plan {
+                _ if self.only_observes => "the cache only observes, so a pod's query goes to the cluster's DNS",
                 _ if plan.does_more(lookup.name) => {
                     "the server answers pods that can reach the cluster's DNS, and others only from its own data"
                 }
@@ -262,6 +270,11 @@ pub struct KernelWatch {
 }
 
 impl KernelWatch {
+    /// Without `--intercept`, the server reports only on its own sockets, and sees all that comes to those.
+    pub fn unseen(&self) -> Option<&'static str> {
+        (!self.cache.intercepted.is_empty()).then_some(UNSEEN)
+    }
+
     /// Returns once all watchers have been given the queries up to now.
     pub fn publish(&self) {
         self.cache.ask(Command::CatchUp);

@@ -16,7 +16,9 @@ mod status;
 mod tests;
 
 pub use attach::Loaded;
+pub use core::Help;
+pub use driver::Totals;
 pub use handle::{PodCache, Reach};
 pub use inspect::{KernelWatch, PodQuestion, Way};
 pub use routing::Intercepted;
-pub use status::{HeldAnswer, KernelCacheStatus, PodAddresses, PodEntry};
+pub use status::{HeldAnswer, KernelCacheStatus, PodAddresses, PodEntry, PodQueries, UNSEEN};

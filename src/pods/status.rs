@@ -2,8 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
+
+/// For the reader of any figure about pods' queries.
+pub const UNSEEN: &str =
+    "not counted: TCP to the cluster's DNS, hostNetwork pods, and pods without the program";
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct KernelCacheStatus {
@@ -12,6 +17,12 @@ pub struct KernelCacheStatus {
     pub pods: usize,
     /// Those that it could not be attached in.
     pub skipped_pods: usize,
+    /// Those that get no program because of their namespace or their annotation.
+    pub left_out_pods: usize,
+    /// Those that get no program because namespaces are chosen, and theirs is unknown.
+    pub unidentified_pods: usize,
+    /// If set, pods get no replies and no retries from us.
+    pub observe_only: bool,
     pub entries: usize,
     /// From entries, and from the denials of parent names.
     pub replies: u64,
@@ -21,13 +32,80 @@ pub struct KernelCacheStatus {
     pub retries: u64,
     /// Queries whose answer came by a retry.
     pub saved: u64,
+    /// What the cache itself has asked the cluster's DNS: retries, probes, and the search shortcut's parent names.
+    pub own_queries: u64,
     pub given_up: BTreeMap<GiveUp, u64>,
+    /// Of all pods that have the program.
+    pub last_minute: PodQueries,
+    pub namespaces: Vec<NamespaceQueries>,
+    pub other_servers: Vec<OtherServer>,
     /// Whether the cluster's DNS answers no pod.
     pub outage: bool,
     /// Why it is off, or does not serve every pod.
     pub trouble: Option<String>,
     /// Why changes of network policies go unseen.
     pub policy_trouble: Option<String>,
+}
+
+/// Pods' queries over UDP. Each is in exactly one of the first four counts.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct QueryCounts {
+    /// Answered in the kernel.
+    pub kernel: u64,
+    /// Answered by our server, or sent to one of its sockets.
+    pub server: u64,
+    /// Sent to the cluster's DNS.
+    pub cluster: u64,
+    /// Sent to any other name server.
+    pub elsewhere: u64,
+    /// Under `--observe-only`, those that the kernel or our server would have answered.
+    pub avoidable: u64,
+    /// Answered by a retry.
+    pub rescued: u64,
+    /// Without a reply after 5 s.
+    pub lost: u64,
+}
+
+impl QueryCounts {
+    pub fn total(&self) -> u64 {
+        self.kernel + self.server + self.cluster + self.elsewhere
+    }
+}
+
+impl AddAssign for QueryCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.kernel += other.kernel;
+        self.server += other.server;
+        self.cluster += other.cluster;
+        self.elsewhere += other.elsewhere;
+        self.avoidable += other.avoidable;
+        self.rescued += other.rescued;
+        self.lost += other.lost;
+    }
+}
+
+/// The waits are those of the queries to our server and to the cluster's DNS.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct PodQueries {
+    #[serde(flatten)]
+    pub counts: QueryCounts,
+    /// Those that waited for over 512 ms.
+    pub slow: u64,
+    pub mean_wait_ms: Option<f64>,
+    pub max_wait_ms: Option<f64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NamespaceQueries {
+    pub namespace: String,
+    pub last_minute: PodQueries,
+}
+
+/// A name server that some pods ask in place of the cluster's DNS.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OtherServer {
+    pub address: IpAddr,
+    pub pods: usize,
 }
 
 /// Why a query that was meant for our server went to the cluster's DNS.

@@ -39,6 +39,8 @@ pub struct TopReport {
     /// Queries that are in the total, but whose client's row made room for others.
     pub untracked_by_client: u64,
     pub untracked_by_name: u64,
+    /// Which of the node's queries cannot be seen from here, if the server intercepts.
+    pub unseen: Option<String>,
 }
 
 /// Of one client, of one name, or of all queries.
@@ -140,6 +142,7 @@ impl Summary {
             dropped,
             untracked_by_client: self.clients.untracked,
             untracked_by_name: self.names.untracked,
+            unseen: None,
         }
     }
 }

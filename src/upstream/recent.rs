@@ -37,7 +37,7 @@ pub enum Condition {
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LastMinute {
-    /// A query that is sent again counts again. Health checks do not count.
+    /// A query that is sent again counts again. Health checks and probes do not count.
     pub queries: u64,
     /// By response code.
     pub replies: BTreeMap<String, u64>,
@@ -119,6 +119,13 @@ impl History {
     }
 }
 
+impl Recent {
+    fn is_slow(&self) -> bool {
+        let LastMinute { replies, mean_ms, .. } = self.0.lock().last_minute(Instant::now());
+        replies.values().sum::<u64>() >= MIN_REPLIES && mean_ms >= Some(milliseconds(SLOW))
+    }
+}
+
 impl Upstream {
     pub(super) fn count_later(
         self: Arc<Self>,
@@ -146,9 +153,15 @@ impl Upstream {
         self.judge(&mut history, now);
     }
 
+    pub(super) fn count_probe(&self, sent: Instant, outcome: &AttemptResult) {
+        let (now, mut history) = (Instant::now(), self.probes.0.lock());
+        outcome.iter().for_each(|answer| history.add_reply(answer.view().rcode, now - sent, now));
+        self.judge(&mut history, now);
+    }
+
     /// Whether it answers only with errors.
     pub fn is_failing(&self) -> bool {
-        self.judge(&mut self.recent.0.lock(), Instant::now())
+        [&self.recent, &self.probes].iter().any(|it| self.judge(&mut it.0.lock(), Instant::now()))
     }
 
     /// Gives whether it is failing, and logs a change.
@@ -165,14 +178,16 @@ impl Upstream {
         is_failing
     }
 
+    pub fn is_slow_to_probes(&self) -> bool {
+        self.probes.is_slow()
+    }
+
     pub(super) fn last_minute(&self) -> LastMinute {
         self.recent.0.lock().last_minute(Instant::now())
     }
 
     pub(super) fn condition(&self) -> Condition {
-        let LastMinute { replies, mean_ms, .. } = self.last_minute();
-        let is_slow =
-            replies.values().sum::<u64>() >= MIN_REPLIES && mean_ms >= Some(milliseconds(SLOW));
+        let is_slow = self.recent.is_slow() || self.is_slow_to_probes();
         match self.state() {
             HealthState::Looping => Condition::Looping,
             HealthState::Down => Condition::Down,

@@ -24,6 +24,8 @@ pub struct Upstream {
     pub address: UpstreamAddress,
     pub(super) metrics: UpstreamMetrics,
     pub(super) recent: Recent,
+    /// Kept apart, since a probe's time says nothing of how long clients wait.
+    pub(super) probes: Recent,
     pub(super) link: Box<dyn Link>,
     plan: Arc<Plan>,
     standing: Mutex<Standing>,
@@ -44,6 +46,7 @@ impl Upstream {
             link: dial(&address, &plan, &metrics),
             standing: Mutex::default(),
             recent: Recent::default(),
+            probes: Recent::default(),
             is_checking: false.into(),
             is_removed: false.into(),
             address,
@@ -120,7 +123,7 @@ impl Upstream {
             io::ErrorKind::TimedOut => AttemptError::Timeout,
             _ => cause.into(),
         });
-        self.count(sent, &result);
+        self.count_probe(sent, &result);
         let client =
             Client { protocol: Protocol::Udp, form: Form::BARE, needs_edns: false, name_hash: 0 };
         self.standing(|it| match &result {

@@ -41,9 +41,16 @@ impl Recording {
         Self([before, after])
     }
 
-    /// Has promtool play it for twenty minutes, with counters that go on growing as they did.
+    /// The alert fires with these labels, and with no others.
     #[track_caller]
     pub fn assert_fires(&self, alert: &str, labels: &[(&str, &str)]) {
+        self.assert_fires_for(alert, labels);
+        self.assert_fires_for(alert, &[]);
+    }
+
+    /// Has promtool play it for twenty minutes, with counters that go on growing as they did.
+    #[track_caller]
+    pub fn assert_fires_for(&self, alert: &str, labels: &[(&str, &str)]) {
         let [before, after] = &self.0;
         let series = after.iter().map(|(series, last)| {
             let name = series.split('{').next().unwrap();
@@ -61,7 +68,7 @@ impl Recording {
                 "exp_samples": [{ "labels": "{}", "value": 1 }],
             })
         };
-        let test = json!({ "interval": "1m", "input_series": Vec::from_iter(series), "promql_expr_test": [count(&labels), count("")] });
+        let test = json!({ "interval": "1m", "input_series": Vec::from_iter(series), "promql_expr_test": [count(&labels)] });
         let rules = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/alerts/rules.yaml");
         let files = Scratch::default();
         let cases = files

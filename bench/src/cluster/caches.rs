@@ -29,6 +29,8 @@ pub enum Cache {
     Ours,
     /// The same settings, but a line in CoreDNS's Corefile keeps `search_shortcut` off.
     OursWithoutShortcut,
+    /// With `--observe-only`.
+    OursObserving,
 }
 
 impl Cache {
@@ -38,6 +40,7 @@ impl Cache {
             Self::NodeLocal => "NodeLocal DNSCache",
             Self::Ours => "sidecar-dns",
             Self::OursWithoutShortcut => "sidecar-dns, shortcut off",
+            Self::OursObserving => "sidecar-dns, observing",
         }
     }
 }
@@ -67,6 +70,7 @@ pub fn start_ours(cluster: &Cluster, cache: Cache, node: Ipv4Addr, files: &Scrat
     let mut serve = site.serve_command();
     serve.args(["--intercept", "kube-system/kube-dns", "--netns-dir"]).arg(files.path(NAMESPACES));
     serve.arg("--cni-results").arg(files.path(CNI_RESULTS));
+    serve.args((cache == Cache::OursObserving).then_some("--observe-only"));
     serve.envs(settings()).envs(cluster.environment());
     serve.env("NODE_IP", node.to_string()).env_remove("KUBECONFIG");
     let server = Sidecar { process: Process::spawn(&mut serve), site };

@@ -50,7 +50,7 @@ impl Node {
                 let pod = Namespace::add(&format!("n{host}-dns{index}"), coredns::address(index));
                 Replica::start(cluster, cache, pod)
             }));
-            let ours = matches!(cache, Cache::Ours | Cache::OursWithoutShortcut)
+            let ours = (!matches!(cache, Cache::None | Cache::NodeLocal))
                 .then(|| caches::start_ours(cluster, cache, address, &files));
             (replicas, ours, (cache == Cache::NodeLocal).then(|| caches::start_node_local(&files)))
         });
@@ -66,7 +66,7 @@ impl Node {
             let line = state["cause"]["text"].as_str().unwrap_or_default();
             match self.cache {
                 Cache::OursWithoutShortcut if line.contains("rewrite") => return,
-                Cache::Ours if state["on"] == true => return,
+                Cache::Ours | Cache::OursObserving if state["on"] == true => return,
                 _ => assert!(start.elapsed() < 3 * PATIENCE, "{}: {state}", self.cache.name()),
             }
             sleep(Duration::from_secs(1));
@@ -113,6 +113,13 @@ impl Node {
     /// That part of `status --json`.
     pub fn kernel_cache(&self) -> Value {
         self.server().json(&["status"])["kernel_cache"].take()
+    }
+
+    /// The queries that our server says it would have saved so far.
+    pub fn forecast(&self) -> f64 {
+        let metric = |it: &Sidecar| it.metric("sidecar_dns_namespace_avoidable_queries_total", &[]);
+        let server = self.ours.as_ref().filter(|_| self.cache == Cache::OursObserving);
+        server.map_or(0.0, |it| self.inside().run(|| metric(it)))
     }
 
     pub fn queries_at_coredns(&self) -> f64 {

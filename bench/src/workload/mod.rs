@@ -73,7 +73,9 @@ pub fn run(options: &Options, sidecar: &Path) -> Findings {
     let [basic, varied] = [&BASIC, &VARIED].map(|mix| mix.deploy(&cluster));
     let nodes = Vec::from_iter(options.parts.iter().map(|&part| {
         let shortcut_off = (part == Part::Small).then_some(&Cache::OursWithoutShortcut);
-        Vec::from_iter(caches.iter().chain(shortcut_off).map(|&it| Node::start(&cluster, it)))
+        let observing = (part != Part::NewNames).then_some(&Cache::OursObserving);
+        let all = caches.iter().chain(shortcut_off).chain(observing);
+        Vec::from_iter(all.map(|&it| Node::start(&cluster, it)))
     }));
     nodes.iter().flatten().for_each(Node::wait_for_shortcut);
 
@@ -178,7 +180,14 @@ impl Report {
             self.wrong += it.wrong;
             self.lag = self.lag.max(it.lag);
         }
-        let with = |cache| outcomes.iter().find(|it| it.cache == cache).map(figures);
+        let outcome = |cache| outcomes.iter().find(|it| it.cache == cache);
+        if let Some((on, observing)) = outcome(Cache::Ours).zip(outcome(Cache::OursObserving)) {
+            let saved = observing.queries_at_coredns - on.queries_at_coredns;
+            let name = format!("{title}: error of the forecast of saved queries, %");
+            let error = 100.0 * (observing.forecast / saved - 1.0).abs();
+            self.measures.push(Measure::new(name, "≤10", error));
+        }
+        let with = |cache| outcome(cache).map(figures);
         let (Some(ours), Some(theirs)) = (with(Cache::Ours), with(Cache::NodeLocal)) else {
             return;
         };

@@ -16,6 +16,8 @@ const CONTAINER_START: Duration = Duration::from_millis(200);
 pub struct Outcome {
     pub cache: Cache,
     pub queries_at_coredns: f64,
+    /// How many of them an observing cache says that it would have saved.
+    pub forecast: f64,
     pub steady: Samples,
     pub jobs: Samples,
     /// Lookups that failed or gave other addresses, in the whole run.
@@ -75,13 +77,14 @@ impl Player<'_> {
             let jobs = scope.spawn(|| self.run_jobs());
             let [before, after] = [self.counted.start, self.counted.end].map(|time| {
                 self.sleep_until(time);
-                self.node.queries_at_coredns()
+                [self.node.queries_at_coredns(), self.node.forecast()]
             });
             let steady = steady.into_iter().flat_map(|it| it.join().expect("a pod's lookups"));
             let (steady, jobs) = (Vec::from_iter(steady), jobs.join().expect("the Jobs' lookups"));
             Outcome {
                 cache: self.node.cache,
-                queries_at_coredns: after - before,
+                queries_at_coredns: after[0] - before[0],
+                forecast: after[1] - before[1],
                 steady: self.counted_times(&steady),
                 jobs: self.counted_times(&jobs),
                 wrong: steady.iter().chain(&jobs).filter(|it| !it.lookup.is_right).count(),

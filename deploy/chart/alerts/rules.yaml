@@ -63,6 +63,7 @@ groups:
         expr: |
           histogram_quantile(0.9, sum by (job, instance, to, le) (rate(coredns_proxy_request_duration_seconds_bucket[5m]))) > 0.512
           and on (job, instance) coredns_build_info{version=~"sidecar-dns.*"}
+          or max by (job, instance, to) (sidecar_dns_upstream_slow_to_probes) == 1
         for: 10m
         labels:
           severity: warning
@@ -87,8 +88,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.client }} asks {{ $labels.instance }} for over 200 uncached names a second"
-          description: Run `sidecar-dns top` for the pod and the names.
+          summary: "{{ or $labels.client_pod $labels.client }} asks {{ $labels.instance }} for over 200 uncached names a second"
+          description: Run `sidecar-dns top` for the names.
 
       - alert: SidecarDNSServiceWatchDown
         expr: sidecar_dns_service_watch_synced == 0
@@ -105,7 +106,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.instance }} has no cache in some or all of its node's pods"
+          summary: "The cache of {{ $labels.instance }} does not serve some or all of its node's pods"
           description: Their queries go their way without it. `sidecar-dns status` gives the cause.
 
       # Only kube-state-metrics knows of a node that has no pod to scrape.

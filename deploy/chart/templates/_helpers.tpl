@@ -7,7 +7,7 @@
 {{/* `helm upgrade --reuse-values` leaves out the defaults of values that the installed release lacks. */}}
 {{- define "sidecar-dns.addDefaults" -}}
 {{- $cache := dict "size" 9984 "ttl" 30 "denialSize" 9984 "denialTTL" 5 }}
-{{- $defaults := dict "stub" (dict "enabled" false) "cache" $cache "outsideNames" "cluster" "httpPort" 9254 }}
+{{- $defaults := dict "stub" (dict "enabled" false) "cache" $cache "outsideNames" "cluster" "httpPort" 9254 "pods" dict "logFormat" "text" }}
 {{- $_ := merge .Values $defaults (dict "dnsService" "kube-system/kube-dns" "netnsDir" "/var/run/netns") }}
 {{- /* Another Service may lead to another CoreDNS, of which kube-system/coredns says nothing. */}}
 {{- $_ := merge .Values (dict "dnsConfigMap" (eq .Values.dnsService "kube-system/kube-dns" | ternary "kube-system/coredns" .Values.dnsService)) }}

@@ -94,6 +94,11 @@ that is replaced by a rename, and these containers get that mount because they r
   {{- include "sidecar-dns.securityContext" list | nindent 2 }}
 {{- end }}
 
+{{/* As JSON. */}}
+{{- define "sidecar-dns.serverArgs" -}}
+{{ concat (list "-conf" "/etc/sidecar-dns/Corefile") (eq .Values.logFormat "json" | ternary (list "--log-format=json") list) | toJson }}
+{{- end }}
+
 {{/* Takes root, and defaults for the resources. */}}
 {{- define "sidecar-dns.server" -}}
 {{- $values := .root.Values -}}
@@ -102,6 +107,8 @@ env:
   - { name: CLUSTER_NAME, value: {{ quote $values.clusterName }} }
   {{- if ne $values.mode "stub" }}
   - { name: CLUSTER_DOMAIN, value: {{ quote $values.clusterDomain }} }
+  # For the metrics' label `pod`. In an upgrade, the old and the new pod have one address.
+  - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
   {{- end }}
   {{- if has $values.mode (list "takeover" "daemonset") }}
   - { name: CLUSTER_DNS, value: {{ include "sidecar-dns.clusterDNS" .root | quote }} }

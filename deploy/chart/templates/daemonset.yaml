@@ -14,7 +14,7 @@ resources:
 {{- $hasLocalIP := ne .Values.mode "transparent" }}
 {{- $readsHosts := include "sidecar-dns.readsHosts" . }}
 {{- /* On every address, our port would keep kubespray's node cache from starting. */}}
-{{- $args := list "-conf" "/etc/sidecar-dns/Corefile" "--http-ip=$(NODE_IP)" "--http-ip=127.0.0.1" }}
+{{- $args := concat (include "sidecar-dns.serverArgs" . | fromJsonArray) (list "--http-ip=$(NODE_IP)" "--http-ip=127.0.0.1") }}
 {{- $setup := list }}
 {{- /* For reading pods' names. The server itself gives it up. */}}
 {{- $capabilities := .Values.podNames | ternary (list "DAC_OVERRIDE") list }}
@@ -32,6 +32,14 @@ resources:
 {{- $args = concat $args (list "--intercept" .Values.dnsService) }}
 {{- if not .Values.retries }}
 {{- $args = append $args "--retries=false" }}
+{{- end }}
+{{- end }}
+{{- if .Values.observeOnly }}
+{{- $args = append $args "--observe-only" }}
+{{- end }}
+{{- range $flag, $namespaces := dict "--pod-namespaces" .Values.pods.namespaces "--except-pod-namespaces" .Values.pods.exceptNamespaces }}
+{{- if $namespaces }}
+{{- $args = append $args (print $flag "=" (join "," $namespaces)) }}
 {{- end }}
 {{- end }}
 {{- if include "sidecar-dns.attaches" . }}

@@ -12,6 +12,9 @@ spec:
     - interval: {{ .Values.podMonitor.interval }}
       {{- if eq .Values.mode "stub" }}
       port: metrics
+      {{- else }}
+      # In an upgrade, two pods' targets lead to one server, which names its own pod. That makes their series one.
+      honorLabels: true
       {{- end }}
       relabelings:
         - { sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node }

@@ -43,7 +43,7 @@ spec:
       {{- end }}
       containers:
         - name: sidecar-dns
-          args: [-conf, /etc/sidecar-dns/Corefile]
+          args: {{ include "sidecar-dns.serverArgs" . }}
           {{- include "sidecar-dns.server" $pod | nindent 10 }}
           ports:
             - { name: dns, containerPort: 1053, protocol: UDP }

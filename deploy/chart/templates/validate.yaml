@@ -24,6 +24,18 @@
 {{- fail "kernelCache needs mode daemonset: leave it out, since transparent and takeover always answer every pod in the kernel" }}
 {{- end }}
 
+{{- if and .observeOnly (ne .mode "transparent") }}
+{{- fail "observeOnly needs mode transparent: in the other modes, pods' queries depend on our server" }}
+{{- end }}
+{{- if or .pods.namespaces .pods.exceptNamespaces }}
+{{- if not (include "sidecar-dns.attaches" $) }}
+{{- fail "pods chooses which pods get the kernel cache, so it needs mode transparent or takeover, or daemonset with kernelCache" }}
+{{- end }}
+{{- if not .podNames }}
+{{- fail "pods needs podNames, since the server learns each pod's namespace from the files that podNames mounts" }}
+{{- end }}
+{{- end }}
+
 {{- if eq .mode "stub" }}
 
 {{- range $name, $isSet := merge (dict "localIP" .localIP "updateStrategy" .updateStrategy) $generated }}

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Reply;
-use crate::cli::table::{age, count, paragraphs, table};
+use crate::cli::table::{age, count, paragraphs, share, table};
 use crate::cli::{Error, Output, json};
 
 /// Where `status --json` tells of trouble, and the words that go before it.
@@ -73,7 +73,7 @@ impl Server {
         all
     }
 
-    fn row(&self) -> [String; 9] {
+    fn row(&self) -> [String; 11] {
         let troubles = self.troubles();
         let ready = if self.status.is_none() {
             "?"
@@ -82,6 +82,12 @@ impl Server {
         } else {
             "NO"
         };
+        let minute = |way: &str| self.at(&format!("/kernel_cache/last_minute/{way}")).as_u64();
+        let queries: Option<u64> =
+            ["kernel", "server", "cluster", "elsewhere"].into_iter().map(minute).sum();
+        let only_observes = self.at("/kernel_cache/observe_only") == true;
+        let saved = minute(if only_observes { "avoidable" } else { "kernel" });
+        let well = if only_observes { "observing only" } else { "ok" };
         [
             self.node.clone(),
             self.pod.clone(),
@@ -91,7 +97,9 @@ impl Server {
             text(self.at("/kernel_cache/pods")),
             text(self.at("/kernel_cache/entries")),
             text(self.at("/kernel_cache/replies")),
-            if troubles.is_empty() { "ok".into() } else { troubles.join("; ") },
+            queries.map_or("-".into(), |it| it.to_string()),
+            saved.zip(queries).map_or("-".into(), |(saved, all)| share(saved, all)),
+            if troubles.is_empty() { well.into() } else { troubles.join("; ") },
         ]
     }
 }
@@ -122,7 +130,19 @@ pub(super) fn merge(
     servers.sort_by_cached_key(|it| (!it.troubles().is_empty(), it.node.clone(), it.pod.clone()));
     let ready = servers.iter().filter(|it| it.is_ready()).count();
     let troubled = servers.iter().filter(|it| !it.troubles().is_empty()).count();
-    let heads = ["NODE", "SERVER", "READY", "VERSION", "UP", "PODS", "ENTRIES", "REPLIES", "STATE"];
+    let heads = [
+        "NODE",
+        "SERVER",
+        "READY",
+        "VERSION",
+        "UP",
+        "PODS",
+        "ENTRIES",
+        "REPLIES",
+        "QUERIES/MIN",
+        "SAVED",
+        "STATE",
+    ];
     let text = match is_json {
         true => json(&servers)?,
         false => paragraphs([

@@ -70,6 +70,7 @@ pub(super) fn merge(
             }
         };
         let TopReport { seconds, total, dropped, .. } = report;
+        sum.unseen = sum.unseen.or(report.unseen);
         add(&mut sum.total, &total);
         (sum.seconds, sum.dropped) = (sum.seconds.max(seconds), sum.dropped + dropped);
         // What a server has not listed is missing from the merged rows.

@@ -44,11 +44,11 @@ impl Counters {
 pub(super) fn usage(page: &mut Page, route: &RouteLabels, cache: &Cache) {
     let zones = zones_label(&cache.settings.zones);
     for kind in Kind::ALL {
-        let usage = cache.store(kind).usage();
+        let (held, evictions) = (cache.held(kind), cache.store(kind).usage().evictions);
         let labels =
             [("server", &*route.server), ("zones", &zones), ("view", ""), ("type", kind.as_str())];
-        page.gauge("coredns_cache_entries", &labels, usage.entries as f64);
-        page.gauge("sidecar_dns_cache_bytes", &labels, usage.bytes as f64);
-        page.counter_at("coredns_cache_evictions_total", &labels, usage.evictions);
+        page.gauge("coredns_cache_entries", &labels, held.entries as f64);
+        page.gauge("sidecar_dns_cache_bytes", &labels, held.bytes as f64);
+        page.counter_at("coredns_cache_evictions_total", &labels, evictions);
     }
 }

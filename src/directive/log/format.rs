@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::chain::Exchange;
 use crate::corefile::{Node, Problems, suggestion};
+use crate::pod_names::{self, PodName};
 use crate::wire::{Class, MIN_DATAGRAM, Protocol};
 
 pub(super) const COMMON: &str = r#"{remote}:{port} - {>id} "{type} {class} {name} {proto} {size} {>do} {>bufsize}" {rcode} {>rflags} {rsize} {duration}"#;
@@ -18,8 +19,11 @@ pub(super) enum LogPart {
 type Field = (&'static str, fn(&Exchange<'_>) -> Value);
 
 /// Each placeholder, and what it stands for.
-pub(super) const FIELDS: [Field; 17] = [
+pub(super) const FIELDS: [Field; 20] = [
     ("{remote}", |it| json!(it.arrival.client_ip())),
+    ("{pod}", |it| pod(it, |pod| pod.to_string())),
+    ("{/kubernetes/client-namespace}", |it| pod(it, |pod| pod.namespace)),
+    ("{/kubernetes/client-pod-name}", |it| pod(it, |pod| pod.name)),
     ("{port}", |it| json!(it.arrival.client.port())),
     ("{local}", |it| json!(it.arrival.local.to_canonical())),
     ("{>id}", |it| json!(it.query.id)),
@@ -43,6 +47,10 @@ pub(super) const FIELDS: [Field; 17] = [
         json!(it.reply.upstream.as_ref().map_or("-".into(), |it| it.address.socket.to_string()))
     }),
 ];
+
+fn pod(exchange: &Exchange<'_>, part: fn(PodName) -> String) -> Value {
+    json!(pod_names::of(exchange.arrival.client_ip()).map_or("-".into(), part))
+}
 
 /// Braces around anything but a placeholder's kind of word are text, so that a format can be JSON.
 pub(super) fn parse(node: &Node, format: &str, problems: &mut Problems) -> Vec<LogPart> {

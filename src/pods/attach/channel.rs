@@ -1,8 +1,8 @@
 //! What the attaching process tells the server. Nothing goes the other way, so the server cannot direct it.
 
-use std::collections::BTreeMap;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::net::{
@@ -11,13 +11,11 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::pod_names::PodName;
 use crate::pods::kernel::layout::PodSerial;
 use crate::pods::kernel::maps;
 
 const MAX_MESSAGE: usize = 8192;
-const ANNOTATION_PREFIX: &str = "sidecar-dns/";
-/// In bytes of JSON, which leaves room for the names.
-const MAX_ANNOTATIONS: usize = MAX_MESSAGE / 2;
 const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(maps::NAMES.len()));
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,7 +33,7 @@ pub enum Message {
         pod: PodSerial,
         interfaces: Vec<String>,
     },
-    /// Follows each `Attached` once the runtime has written its result, which may be never.
+    /// Comes once the runtime has written its result, which may be never. It comes for pods that are left out too.
     Identified {
         pod: PodSerial,
         identity: PodIdentity,
@@ -51,43 +49,20 @@ pub enum Message {
 pub struct Scan {
     /// Pods that we could not attach to.
     pub skipped: usize,
-    /// The first cause.
+    /// Pods that get no program because of their namespace or their annotation.
+    pub left_out: usize,
+    /// Running pods that get no program because their namespace is unknown.
+    pub unidentified: usize,
+    /// The first cause. It completes the sentence "the kernel cache ...".
     pub trouble: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodIdentity {
-    pub namespace: String,
-    pub name: String,
-    /// Only ours, as they were when the pod started.
-    pub annotations: BTreeMap<String, String>,
-}
-
-impl PodIdentity {
-    /// `None` for names that Kubernetes would not give. If the annotations do not fit in a message, the longest are
-    /// left out.
-    pub fn new<'a>(
-        namespace: &str,
-        name: &str,
-        annotations: impl Iterator<Item = (&'a String, &'a String)>,
-    ) -> Option<Self> {
-        let is_allowed = |it: u8| it.is_ascii_alphanumeric() || b"-.".contains(&it);
-        let is_name = |it: &str| (1..=253).contains(&it.len()) && it.bytes().all(is_allowed);
-        let ours = annotations.filter(|it| it.0.starts_with(ANNOTATION_PREFIX));
-        let mut ours: Vec<_> =
-            ours.filter_map(|it| Some((serde_json::to_vec(&it).ok()?.len(), it))).collect();
-        ours.sort_unstable();
-        let mut total = 0;
-        let fitting = ours.into_iter().map_while(|(size, (key, value))| {
-            total += size;
-            (total <= MAX_ANNOTATIONS).then(|| (key.clone(), value.clone()))
-        });
-        (is_name(namespace) && is_name(name)).then(|| Self {
-            namespace: namespace.into(),
-            name: name.into(),
-            annotations: fitting.collect(),
-        })
-    }
+    pub pod: PodName,
+    pub addresses: Vec<IpAddr>,
+    /// Whether the pod had the annotation that turns the cache off when it started.
+    pub opts_out: bool,
 }
 
 pub fn send(socket: impl AsFd, message: &Message, attached: &[BorrowedFd<'_>]) -> io::Result<()> {

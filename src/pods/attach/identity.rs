@@ -5,24 +5,31 @@ use std::ffi::OsString;
 use std::fs::{self, DirEntry};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::channel::PodIdentity;
 use crate::node::cni::Attachment;
-use crate::pods::kernel::layout::PodSerial;
+use crate::pod_names::PodName;
 
-/// The runtime writes a result after it has made the interface, so a pod is attached first and identified later.
+/// With any value but `on`, the pod gets no program. A mistyped `off` then still leaves it out.
+const ANNOTATION: &str = "sidecar-dns/cache";
+/// So that an identity fits in a message.
+const MAX_ADDRESSES: usize = 16;
+
+/// The runtime writes a result after it has made the pod's interface, and before it starts the pod's containers.
 pub struct Identities {
     folder: PathBuf,
     /// Readable when the folder has changed.
     pub changes: Option<OwnedFd>,
-    /// If not, the folder is read at each call.
+    /// If not, the folder is read at each refresh.
     is_watched: bool,
     /// By file name.
     results: BTreeMap<OsString, ResultFile>,
-    pods: Vec<Pod>,
+    /// By the file name of the network namespace.
+    pods: BTreeMap<OsString, PodIdentity>,
 }
 
 struct ResultFile {
@@ -31,76 +38,64 @@ struct ResultFile {
     identity: PodIdentity,
 }
 
-struct Pod {
-    serial: PodSerial,
-    netns_name: OsString,
-    reported: Option<PodIdentity>,
-    is_new: bool,
-}
-
 impl Identities {
     pub fn new(folder: PathBuf) -> Self {
         let changes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
-        Self { folder, changes, is_watched: false, results: BTreeMap::new(), pods: Vec::new() }
+        Self { folder, changes, is_watched: false, results: BTreeMap::new(), pods: BTreeMap::new() }
     }
 
-    /// Its identity is among the news as soon as it is known, even if it has been before.
-    pub fn add(&mut self, serial: PodSerial, netns: &Path) {
-        self.remove(serial);
-        let netns_name = netns.file_name().unwrap_or_default().into();
-        self.pods.push(Pod { serial, netns_name, reported: None, is_new: true });
+    pub fn of(&self, netns: &Path) -> Option<&PodIdentity> {
+        self.pods.get(netns.file_name()?)
     }
 
-    pub fn remove(&mut self, serial: PodSerial) {
-        self.pods.retain(|it| it.serial != serial);
+    /// Whether the runtime has noted a pod here since the node started. A crash leaves older results behind.
+    pub fn are_written(&self) -> bool {
+        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+        self.results.values().any(|it| it.modified.elapsed().unwrap_or_default() <= uptime)
     }
 
     /// Costs one system call while nothing changes.
-    pub fn news(&mut self) -> Vec<(PodSerial, PodIdentity)> {
-        let has_changed = self.refresh();
-        let mut news = Vec::new();
-        for pod in self.pods.iter_mut().filter(|it| has_changed || it.is_new) {
-            pod.is_new = false;
-            // Of a pod's files, only some may have the annotations.
-            let own = self.results.values().filter(|it| it.netns_name == pod.netns_name);
-            let best = own.max_by_key(|it| (!it.identity.annotations.is_empty(), it.modified));
-            let is_news = |new: &&PodIdentity| {
-                pod.reported.as_ref().is_none_or(|old| old != *new && !new.annotations.is_empty())
-            };
-            if let Some(identity) = best.map(|it| &it.identity).filter(is_news) {
-                pod.reported = Some(identity.clone());
-                news.push((pod.serial, identity.clone()));
-            }
-        }
-        news
-    }
-
-    /// Whether any result is new.
-    fn refresh(&mut self) -> bool {
+    pub fn refresh(&mut self) {
         let read = |changes| rustix::io::read(changes, &mut [0; 4096]).is_ok();
         if !self.changes.as_ref().is_some_and(read) && self.is_watched {
-            return false;
+            return;
         }
         let events = WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO | WatchFlags::DELETE;
         let watch = |changes| inotify::add_watch(changes, &self.folder, events).is_ok();
         self.is_watched = self.changes.as_ref().is_some_and(watch);
 
-        let (mut before, mut has_changed) = (std::mem::take(&mut self.results), false);
+        let mut before = std::mem::take(&mut self.results);
         for file in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             let Ok(modified) = file.metadata().and_then(|it| it.modified()) else { continue };
             let known = before.remove(&file.file_name()).filter(|it| it.modified == modified);
-            let read = || ResultFile::read(&file, modified).inspect(|_| has_changed = true);
-            self.results.extend(known.or_else(read).map(|it| (file.file_name(), it)));
+            let result = known.or_else(|| ResultFile::read(&file, modified));
+            self.results.extend(result.map(|it| (file.file_name(), it)));
         }
-        has_changed
+        // A pod has a file for each of its networks, and only some of them may have the annotations.
+        self.pods.clear();
+        for ResultFile { netns_name, identity, .. } in self.results.values() {
+            let pod = self.pods.entry(netns_name.clone()).or_insert_with(|| identity.clone());
+            pod.opts_out |= identity.opts_out;
+            pod.addresses.extend(&identity.addresses);
+            pod.addresses.sort();
+            pod.addresses.dedup();
+            pod.addresses.truncate(MAX_ADDRESSES);
+        }
     }
 }
 
 impl ResultFile {
+    /// `None` also for names that Kubernetes would not give.
     fn read(file: &DirEntry, modified: SystemTime) -> Option<Self> {
         let attachment = Attachment::read(&file.path())?;
-        let (namespace, name) = attachment.pod()?;
-        let identity = PodIdentity::new(namespace, name, attachment.annotations())?;
+        let is_allowed = |it: u8| it.is_ascii_alphanumeric() || b"-.".contains(&it);
+        let is_name = |it: &str| (1..=253).contains(&it.len()) && it.bytes().all(is_allowed);
+        let (namespace, name) = attachment.pod().filter(|it| is_name(it.0) && is_name(it.1))?;
+        let identity = PodIdentity {
+            pod: PodName { namespace: namespace.into(), name: name.into() },
+            addresses: attachment.addresses().collect(),
+            opts_out: attachment.annotation(ANNOTATION).is_some_and(|value| value != "on"),
+        };
         Some(Self { modified, netns_name: attachment.netns_name()?.into(), identity })
     }
 }
@@ -113,6 +108,7 @@ mod tests {
 
     use super::*;
     use crate::pods::attach::channel::{self, Message};
+    use crate::pods::kernel::layout::PodSerial;
 
     fn result(name: &str, mut rest: Value) -> String {
         rest["cniArgs"] = json!([["K8S_POD_NAMESPACE", "shop"], ["K8S_POD_NAME", name]]);
@@ -124,15 +120,9 @@ mod tests {
         result("web", json!({ "netns": "/var/run/netns/cni-1", "capabilityArgs": capabilities }))
     }
 
-    fn follow(folder: &Path) -> Identities {
-        let mut identities = Identities::new(folder.into());
-        identities.add(PodSerial(7), Path::new("/elsewhere/cni-1"));
-        identities
-    }
-
-    fn names(identities: &mut Identities) -> Vec<String> {
-        let name = |(_, it): (_, PodIdentity)| format!("{}/{}", it.namespace, it.name);
-        identities.news().into_iter().map(name).collect()
+    fn identify(identities: &mut Identities) -> Option<PodIdentity> {
+        identities.refresh();
+        identities.of(Path::new("/elsewhere/cni-1")).cloned()
     }
 
     #[test]
@@ -146,28 +136,39 @@ mod tests {
             let files = Scratch::default();
             files.write("other", result("other", json!({ "netns": "/var/run/netns/cni-11" })));
             files.write("own", result("web", rest));
-            assert_eq!(names(&mut follow(files.root())), ["shop/web"]);
+            let identity = identify(&mut Identities::new(files.root().into())).unwrap();
+            assert_eq!(identity.pod.to_string(), "shop/web");
         }
     }
 
     #[test]
-    fn a_result_that_comes_late_is_reported_once_for_each_attachment() {
+    fn a_result_that_comes_late_is_found_and_any_of_a_pod_s_files_can_opt_it_out() {
         let files = Scratch::default();
-        let mut identities = follow(&files.path("results"));
-        assert!(identities.news().is_empty());
+        let mut identities = Identities::new(files.path("results"));
+        let mut opts_out = || identify(&mut identities).map(|it| it.opts_out);
+        assert_eq!(opts_out(), None);
         fs::create_dir(files.path("results")).unwrap();
         files.write("results/eth0", "{\"kind\":");
-        assert!(identities.news().is_empty());
+        assert_eq!(opts_out(), None);
         files.write("results/eth0", annotated(Value::Null));
-        assert_eq!(names(&mut identities), ["shop/web"]);
-        files.write("results/net1", annotated(json!({})));
-        assert!(identities.news().is_empty());
+        assert_eq!(opts_out(), Some(false));
+        for (file, value, expected) in [("a", "on", false), ("b", "Off", true), ("c", "on", true)] {
+            files.write(&format!("results/{file}"), annotated(json!({ ANNOTATION: value })));
+            assert_eq!(opts_out(), Some(expected), "{file}");
+        }
+    }
 
-        files.write("results/lo", annotated(json!({ "sidecar-dns/a": "b", "secret": "c" })));
-        let annotations = BTreeMap::from([("sidecar-dns/a".into(), "b".into())]);
-        assert_eq!(identities.news()[0].1.annotations, annotations);
-        identities.add(PodSerial(7), Path::new("cni-1"));
-        assert_eq!(identities.news()[0].1.annotations, annotations);
+    #[test]
+    fn results_from_before_the_node_started_do_not_show_that_the_runtime_writes_them() {
+        let files = Scratch::default();
+        let old = fs::File::open(files.write("old", annotated(Value::Null))).unwrap();
+        old.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        let mut identities = Identities::new(files.root().into());
+        identities.refresh();
+        assert!(!identities.are_written());
+        files.write("new", annotated(Value::Null));
+        identities.refresh();
+        assert!(identities.are_written());
     }
 
     #[test]
@@ -175,20 +176,19 @@ mod tests {
         let files = Scratch::default();
         files.write("a", result(&"n".repeat(9000), json!({ "netns": "cni-1" })));
         files.write("b", result("line\nbreak", json!({ "netns": "cni-1" })));
-        let mut identities = follow(files.root());
-        assert!(identities.news().is_empty());
+        let mut identities = Identities::new(files.root().into());
+        assert_eq!(identify(&mut identities), None);
 
-        let mut all = Value::from_iter(
-            (0..500).map(|it| (format!("sidecar-dns/a{it}"), "\u{1}".repeat(it % 200))),
-        );
-        all["sidecar-dns/z"] = json!("small");
-        files.write("c", annotated(all));
-        let (pod, identity) = identities.news().pop().unwrap();
-        assert_eq!(identity.annotations["sidecar-dns/z"], "small");
+        let address =
+            |it| json!({ "address": format!("2001:db8:aaaa:bbbb:cccc:dddd:eeee:{it}/64") });
+        let ips = Value::from_iter((1000..2000).map(address));
+        let rest = json!({ "netns": "cni-1", "result": { "ips": ips } });
+        files.write("c", result(&"n".repeat(253), rest));
+        let identity = identify(&mut identities).unwrap();
         let (ours, theirs) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
                 .unwrap();
-        let message = Message::Identified { pod, identity: identity.clone() };
+        let message = Message::Identified { pod: PodSerial(7), identity: identity.clone() };
         channel::send(ours, &message, &[]).unwrap();
         let received = channel::receive(theirs).unwrap().0;
         assert!(matches!(received, Message::Identified { identity: it, .. } if it == identity));

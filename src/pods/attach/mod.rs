@@ -5,6 +5,7 @@
 mod channel;
 mod clsact;
 mod identity;
+mod links;
 mod namespace;
 mod netlink;
 mod process;
@@ -18,21 +19,26 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
-pub use channel::{Message, Scan};
+pub use channel::{Message, PodIdentity, Scan};
 use identity::Identities;
+use links::Link;
 use namespace::{Identity, Namespace};
+use netlink::Netlink;
 pub use process::{Attacher, Loaded, Messages};
 pub(super) use program::Program;
 use program::needs;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-pub use selection::{SUBCOMMAND, Selection};
+pub use selection::{Namespaces, SUBCOMMAND, Selection};
 use servers::Servers;
 
 use super::kernel::layout::{MAX_PODS, PodSerial};
 
 /// For what no event tells of: a folder that appears, a sandbox that starts to run, an error that passes.
 const RETRY_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
+/// A pod that starts or ends has its veth and its namespace's file at slightly different times.
+const MAX_MISMATCH: Duration = Duration::from_secs(2);
 
 /// Returns when the server closes `channel`.
 pub fn run(selection: Selection, channel: BorrowedFd<'_>) -> io::Result<()> {
@@ -47,7 +53,16 @@ pub fn run(selection: Selection, channel: BorrowedFd<'_>) -> io::Result<()> {
     };
     channel::send(channel, &Message::Loaded { mark: program.mark() }, &program.maps())?;
     let (pods, identities) = (BTreeMap::new(), Identities::new(selection.cni_results.clone()));
-    let mut node = Attaching { selection, program, home, channel, pods, identities, count: 0 };
+    let mut node = Attaching {
+        selection,
+        program,
+        home,
+        channel,
+        pods,
+        identities,
+        count: 0,
+        unseen_since: None,
+    };
     let result = node.follow();
     // A stub with gates stays, to drop the replies that are still on their way.
     for namespace in node.pods.into_values().filter(|it| !node.program.has_gates(it.serial)) {
@@ -67,6 +82,19 @@ struct Attaching<'a> {
     identities: Identities,
     /// How many pods there have been.
     count: u32,
+    /// Since when the node has had pods, and the folder none.
+    unseen_since: Option<Instant>,
+}
+
+/// Whether a pod gets the program.
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Taken,
+    LeftOut,
+    /// The runtime has yet to write the pod's result.
+    Starting,
+    /// It runs without a result, and may be in a namespace that is left out.
+    Unidentified,
 }
 
 impl Attaching<'_> {
@@ -76,9 +104,6 @@ impl Attaching<'_> {
         let mut last = None;
         loop {
             let scan = self.scan()?;
-            for (pod, identity) in self.identities.news() {
-                channel::send(self.channel, &Message::Identified { pod, identity }, &[])?;
-            }
             if last.replace(scan.clone()).as_ref() != Some(&scan) {
                 channel::send(self.channel, &Message::Scanned(scan), &[])?;
             }
@@ -103,6 +128,7 @@ impl Attaching<'_> {
     fn scan(&mut self) -> io::Result<Scan> {
         let folder = self.selection.netns_dir.clone();
         let mut scan = Scan::default();
+        self.identities.refresh();
         let files = fs::read_dir(&folder).inspect_err(|cause| {
             scan.trouble = Some(format!("cannot read {}: {cause}", folder.display()));
         });
@@ -114,20 +140,49 @@ impl Attaching<'_> {
 
         for (_, namespace) in self.pods.extract_if(.., |it, _| !found.contains_key(it)) {
             channel::send(self.channel, &Message::Detached { pod: namespace.serial }, &[])?;
-            self.identities.remove(namespace.serial);
             namespace.detach(&self.program);
             namespace::enter(&self.home)?;
         }
         let mut servers = Servers::default();
         for (identity, path) in found {
-            let result = self.visit(identity, &path, &mut servers)?;
-            // The pod may have gone meanwhile.
-            if let Some(cause) = result.err().filter(|_| Identity::at(&path) == Some(identity)) {
-                scan.skipped += 1;
-                scan.trouble.get_or_insert(format!("cannot attach in {}: {cause}", path.display()));
+            match self.visit(identity, &path, &mut servers)? {
+                Ok(Verdict::Taken | Verdict::Starting) => {}
+                Ok(Verdict::LeftOut) => scan.left_out += 1,
+                Ok(Verdict::Unidentified) => scan.unidentified += 1,
+                // The pod has gone meanwhile.
+                Err(_) if Identity::at(&path) != Some(identity) => {}
+                Err(cause) => {
+                    scan.skipped += 1;
+                    let trouble = || format!("cannot attach in {}: {cause}", path.display());
+                    scan.trouble.get_or_insert_with(trouble);
+                }
             }
         }
+        if scan.unidentified > 0 {
+            let results = self.selection.cni_results.display();
+            scan.trouble.get_or_insert(format!(
+                "leaves out pods that it cannot identify: namespaces are chosen, but {results} does not name these pods"
+            ));
+        }
+        if self.looks_in_wrong_folder() {
+            scan.trouble.get_or_insert(format!(
+                "finds no pod in {}, though the node has some; set --netns-dir, or the chart's netnsDir, \
+                 to the container runtime's folder of network namespaces",
+                folder.display()
+            ));
+        }
         Ok(scan)
+    }
+
+    fn looks_in_wrong_folder(&mut self) -> bool {
+        let has_veth = || {
+            let links = Netlink::connect().and_then(|it| links::list(&it));
+            links.is_ok_and(|links| links.iter().any(Link::leads_to_pod))
+        };
+        let misses_pods = !self.pods.values().any(|it| it.is_connected)
+            && (self.identities.are_written() || has_veth());
+        self.unseen_since = misses_pods.then(|| self.unseen_since.unwrap_or_else(Instant::now));
+        self.unseen_since.is_some_and(|it| it.elapsed() >= MAX_MISMATCH)
     }
 
     /// The inner error is the pod's, and the outer one ends the process.
@@ -136,7 +191,7 @@ impl Attaching<'_> {
         identity: Identity,
         path: &Path,
         servers: &mut Servers,
-    ) -> io::Result<io::Result<()>> {
+    ) -> io::Result<io::Result<Verdict>> {
         if !self.pods.contains_key(&identity) {
             let opened = self.next_serial().and_then(|it| Namespace::open(path, identity, it));
             namespace::enter(&self.home)?;
@@ -145,20 +200,51 @@ impl Attaching<'_> {
                 Err(cause) => return Ok(Err(cause)),
             };
         }
+        let Self { selection, identities, channel, home, .. } = self;
         let namespace = self.pods.get_mut(&identity).expect("inserted above");
+        let pod = namespace.serial;
+        // A pod's results are removed one by one when it ends, which is no news.
+        let is_news = |new: &&PodIdentity| {
+            namespace.pod.as_ref().is_none_or(|old| {
+                new.addresses.len() > old.addresses.len() || new.opts_out && !old.opts_out
+            })
+        };
+        if let Some(identity) = identities.of(path).filter(is_news).cloned() {
+            namespace.pod = Some(identity.clone());
+            channel::send(*channel, &Message::Identified { pod, identity }, &[])?;
+        }
+        let verdict = match &namespace.pod {
+            Some(identity) if selection.takes_pod(identity) => Verdict::Taken,
+            Some(_) => Verdict::LeftOut,
+            // Without results, no pod's annotation can be known.
+            None if !selection.chooses_namespaces()
+                && (namespace.is_taken() || !identities.are_written()) =>
+            {
+                Verdict::Taken
+            }
+            None => {
+                let is_running = namespace.is_running().unwrap_or(false);
+                namespace::enter(home)?;
+                match is_running {
+                    false => Verdict::Starting,
+                    true if selection.chooses_namespaces() => Verdict::Unidentified,
+                    true => Verdict::Taken,
+                }
+            }
+        };
+        namespace.set_taken(verdict == Verdict::Taken);
         if !namespace.needs_visit(servers) {
-            return Ok(Ok(()));
+            return Ok(Ok(verdict));
         }
         let before = namespace.interfaces();
-        let result = namespace.attach(&self.program, servers, |label| self.selection.takes(label));
-        namespace::enter(&self.home)?;
-        let (pod, interfaces) = (namespace.serial, namespace.interfaces());
+        let result = namespace.attach(&self.program, servers, |it| selection.takes_interface(it));
+        namespace::enter(home)?;
+        let interfaces = namespace.interfaces();
         if interfaces != before {
             let socket = [namespace.packet_socket.as_fd()];
-            channel::send(self.channel, &Message::Attached { pod, interfaces }, &socket)?;
-            self.identities.add(pod, path);
+            channel::send(*channel, &Message::Attached { pod, interfaces }, &socket)?;
         }
-        Ok(result)
+        Ok(result.map(|()| verdict))
     }
 
     fn next_serial(&mut self) -> io::Result<PodSerial> {

@@ -7,16 +7,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rtnetlink::packet_route::RouteNetlinkMessage;
-use rtnetlink::packet_route::link::{
-    InfoKind, LinkAttribute, LinkInfo, LinkLayerType, LinkMessage,
-};
 use rtnetlink::sys::protocols::NETLINK_ROUTE;
 use rtnetlink::sys::{Socket, SocketAddr};
-use rustix::net::netdevice;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use socket2::{Domain, Type};
 
+use super::channel::PodIdentity;
+use super::links::{self, Link};
 use super::netlink::Netlink;
 use super::program::Program;
 use super::servers::{ServerId, Servers};
@@ -67,6 +64,13 @@ pub struct Namespace {
     pub changes: Socket,
     /// It can only send.
     pub packet_socket: socket2::Socket,
+    /// It stays when the runtime removes the pod's result.
+    pub pod: Option<PodIdentity>,
+    /// Whether it has an interface that leads out of it.
+    pub is_connected: bool,
+    /// Whether it is to have the program.
+    is_taken: bool,
+    is_running: bool,
     /// Whether there is nothing to do until a change.
     is_settled: bool,
     /// Those whose stubs were in the pod at the last look.
@@ -109,6 +113,10 @@ impl Namespace {
             serial,
             changes,
             packet_socket,
+            pod: None,
+            is_connected: false,
+            is_taken: false,
+            is_running: false,
             is_settled: false,
             servers: BTreeSet::new(),
             file,
@@ -122,6 +130,23 @@ impl Namespace {
         // A bounded number, so that a pod that makes changes without end does not keep us from the others.
         (0..256).take_while(|_| self.changes.recv_from_full().is_ok()).for_each(drop);
         self.is_settled = false;
+    }
+
+    pub fn is_taken(&self) -> bool {
+        self.is_taken
+    }
+
+    pub fn set_taken(&mut self, is_taken: bool) {
+        self.is_settled &= std::mem::replace(&mut self.is_taken, is_taken) == is_taken;
+    }
+
+    /// Whether its containers have been seen to use the network. May leave the process in the pod's namespace.
+    pub fn is_running(&mut self) -> io::Result<bool> {
+        if !self.is_running {
+            enter(&self.file)?;
+            self.is_running = has_sent_traffic()?;
+        }
+        Ok(self.is_running)
     }
 
     pub fn needs_visit(&self, servers: &mut Servers) -> bool {
@@ -139,12 +164,14 @@ impl Namespace {
         servers: &mut Servers,
         takes: impl Fn(&str) -> bool,
     ) -> io::Result<()> {
-        let links = self.netlink.list(RouteNetlinkMessage::GetLink(LinkMessage::default()))?;
-        let links = links.iter().filter_map(|message| match message {
-            RouteNetlinkMessage::NewLink(link) => Some((link.header.index, label(link)?)),
-            _ => None,
-        });
-        let wanted: BTreeMap<_, _> = links.filter(|it| takes(&it.1)).take(MAX_INTERFACES).collect();
+        let mut links = links::list(&self.netlink)?;
+        links.retain(Link::leads_out);
+        self.is_connected = !links.is_empty();
+        let labelled = links.iter().filter(|_| self.is_taken).map(|link| (link, link.label()));
+        let (blind, wanted): (Vec<_>, Vec<_>) =
+            labelled.filter(|it| takes(&it.1)).partition(|it| it.0.is_ipvlan_l3s);
+        let wanted = wanted.into_iter().map(|(link, label)| (link.index, label));
+        let wanted: BTreeMap<_, _> = wanted.take(MAX_INTERFACES).collect();
         enter(&self.file)?;
         let gone = self.attached.extract_if(.., |index, _| !wanted.contains_key(index));
         for (index, gone) in Vec::from_iter(gone) {
@@ -153,6 +180,13 @@ impl Namespace {
         self.packet_socket.set_mark(program.mark())?;
         self.servers.clear();
         let mut is_settled = true;
+        // An earlier server may have had another choice of pods.
+        let others = links.iter().map(|it| it.index).filter(|it| !wanted.contains_key(it));
+        for index in others.take(MAX_INTERFACES) {
+            let others = tcx::remove_leftovers(index, servers)
+                .or_else(|_| clsact::remove_leftovers(&self.netlink, index, servers));
+            self.servers.extend(others.into_iter().flatten());
+        }
         for (index, label) in wanted {
             let known = self.attached.remove(&index).map(|it| it.hook);
             let Some(hook) = self.hook(index, known, program)? else {
@@ -166,6 +200,9 @@ impl Namespace {
             };
             // Another server may be removing the same ones.
             is_settled &= others.map(|others| self.servers.extend(others)).is_ok();
+        }
+        if !blind.is_empty() && self.attached.is_empty() {
+            return Err(io::Error::other("ipvlan in L3S mode does not show us the pod's replies"));
         }
         self.is_settled = is_settled;
         Ok(())
@@ -220,33 +257,6 @@ fn needing(capability: &str) -> impl FnOnce(io::Error) -> io::Error {
         }
         _ => cause,
     }
-}
-
-/// What `status` calls an interface that leads out of the pod: a veth by the name of the node's end.
-fn label(link: &LinkMessage) -> Option<String> {
-    let (mut name, mut peer, mut kind, mut leads_out) = (None, None, None, false);
-    for attribute in &link.attributes {
-        match attribute {
-            LinkAttribute::IfName(it) => name = Some(it),
-            LinkAttribute::Link(it) => peer = Some(*it),
-            LinkAttribute::LinkNetNsId(_) => leads_out = true,
-            LinkAttribute::LinkInfo(all) => {
-                kind = all
-                    .iter()
-                    .find_map(|it| if let LinkInfo::Kind(it) = it { Some(it) } else { None });
-            }
-            _ => {}
-        }
-    }
-    // A network card that was moved into the pod has no kind.
-    if link.header.link_layer_type != LinkLayerType::Ether || !(leads_out || kind.is_none()) {
-        return None;
-    }
-    let peer = peer.filter(|_| matches!(kind, Some(InfoKind::Veth | InfoKind::Netkit)));
-    let socket = socket2::Socket::new(Domain::UNIX, Type::DGRAM, None).ok();
-    let node_end =
-        socket.zip(peer).and_then(|(socket, it)| netdevice::index_to_name(socket, it).ok());
-    node_end.or_else(|| name.cloned())
 }
 
 /// Whether the sandbox runs, and uses this kernel's network. Kata adds a qdisc as it starts, and fails if

@@ -19,7 +19,7 @@ char SECTION("license") program_license[] = "Apache-2.0";
 
 // Copies the packet to the server, unless the pod has used up its share of the ring. Waking the server would cost the
 // pod microseconds, so a busy server polls for all but urgent events.
-INLINE bool report(struct __sk_buff *skb, struct scratch *it, struct shared *all, enum kind kind, bool is_urgent) {
+INLINE bool report(struct __sk_buff *skb, struct scratch *it, struct shared *all, __u64 kind, bool is_urgent) {
     struct pod *pod = &all->pods[below(MAX_PODS, it->key.pod)];
     __u64 size = skb->len;
     OPAQUE(size);
@@ -51,6 +51,10 @@ INLINE bool report(struct __sk_buff *skb, struct scratch *it, struct shared *all
     return true;
 }
 
+INLINE void count(struct pod *pod, enum way way) {
+    __sync_fetch_and_add(&pod->queries[way], 1);
+}
+
 INLINE int turn_to_ingress(struct __sk_buff *skb, __u32 signature) {
     // A reply from the network has none of the query's state. A service mesh routes by the mark.
     skb->mark = 0;
@@ -60,19 +64,55 @@ INLINE int turn_to_ingress(struct __sk_buff *skb, __u32 signature) {
 }
 
 // The pod's own query has left before, if this one is the server's.
-INLINE int leave_unanswered(const struct scratch *it) {
-    return it->event.is_asked_by_server ? TC_ACT_SHOT : PASS;
+INLINE int leave_unanswered(const struct scratch *it, struct pod *pod) {
+    if (it->event.is_asked_by_server) {
+        return TC_ACT_SHOT;
+    }
+    if (it->view.is_intercepted) {
+        count(pod, TO_CLUSTER);
+    } else {
+        count(pod, TO_SOCKET);
+    }
+    return PASS;
+}
+
+// Lets the query go, and tells the server to wait for its reply.
+INLINE int let_pass(struct __sk_buff *skb, struct scratch *it, struct shared *all, struct pod *pod) {
+    __u64 kind = it->event.kind;
+    OPAQUE(kind);
+    if (kind < KINDS && !it->event.is_asked_by_server && is_alive(it, all) && report(skb, it, all, kind, false) &&
+        it->view.is_intercepted) {
+        skb->tc_index = TAG_CLAIMED;
+    }
+    return leave_unanswered(it, pod);
+}
+
+// The server resets the count each second, so it sees about one such query a second.
+INLINE int leave_for_other_server(struct __sk_buff *skb, struct scratch *it, struct shared *all, struct pod *pod) {
+    if (it->event.is_asked_by_server) {
+        return TC_ACT_SHOT;
+    }
+    if (it->headers.udp.dest == be16(DNS_PORT)) {
+        if (!pod->queries[ELSEWHERE]) {
+            report(skb, it, all, ASKED_ELSEWHERE, false);
+        }
+        count(pod, ELSEWHERE);
+    }
+    return PASS;
 }
 
 // Turns the query's packet into the reply that is in the scratch space.
-INLINE int send_reply(struct __sk_buff *skb, struct scratch *it, struct shared *all) {
+INLINE int send_reply(struct __sk_buff *skb, struct scratch *it, struct shared *all, struct pod *pod) {
     if (skb_change_tail(skb, dns_offset(&it->headers) + it->entry.size, 0)) {
-        return leave_unanswered(it);
+        return leave_unanswered(it, pod);
     }
     if (!write_reply(skb, &it->headers, it->reply, below(REPLY_MASK, it->entry.size - 1) + 1)) {
         return TC_ACT_SHOT;
     }
-    it->event.slot = it->entry.slot;
+    // Otherwise the query was counted as it left.
+    if (!it->event.is_asked_by_server) {
+        count(pod, IN_KERNEL);
+    }
     // Only an entry has a serial.
     if (!it->entry.serial) {
         __sync_fetch_and_add(&all->denials, 1);
@@ -93,9 +133,12 @@ INLINE bool find_view(struct scratch *it, const struct address *address, __be16 
 }
 
 // From our own packet socket: a reply for the pod, a query that we send on, or a retry.
-INLINE int leave_from_server(struct __sk_buff *skb, const struct headers *headers, __u32 signature) {
+INLINE int leave_from_server(struct __sk_buff *skb, const struct headers *headers, struct pod *pod, __u32 signature) {
     if (is_reply(headers)) {
         return turn_to_ingress(skb, signature);
+    }
+    if (signature != RETRY) {
+        count(pod, TO_CLUSTER);
     }
     skb->mark = 0;
     skb->tc_index = signature == RETRY ? TAG_RETRY : TAG_CLAIMED;
@@ -120,17 +163,30 @@ INLINE bool read_query(struct __sk_buff *skb, struct scratch *it) {
     return true;
 }
 
-INLINE int hand_over(struct __sk_buff *skb, struct scratch *it, struct shared *all) {
+INLINE int hand_over(struct __sk_buff *skb, struct scratch *it, struct shared *all, struct pod *pod) {
     if (!is_alive(it, all)) {
         __sync_fetch_and_add(&all->given_up_without_heartbeat, 1);
-        return PASS;
+        return leave_unanswered(it, pod);
     }
     if (!report(skb, it, all, HANDED_OVER, true)) {
         __sync_fetch_and_add(&all->given_up_with_full_ring, 1);
-        return PASS;
+        return leave_unanswered(it, pod);
     }
     // A redirect to nowhere, since a drop would be reported to the pod's socket as an error.
     return (int)redirect(0, 0);
+}
+
+// What is to become of a query. For REPLAYED and DENIED, the reply is then in the scratch space.
+INLINE enum kind choose(struct __sk_buff *skb, struct scratch *it, const struct shared *all, const struct pod *pod) {
+    if (it->is_name_valid && !it->event.is_claimed && reply_from_entry(skb, it, all, pod)) {
+        it->event.slot = it->entry.slot;
+        return REPLAYED;
+    }
+    reverse_name(it);
+    if (is_for_server(it)) {
+        return HANDED_OVER;
+    }
+    return it->is_name_valid && !it->event.is_claimed && reply_with_denial(skb, it, all, pod) ? DENIED : PASSED;
 }
 
 // Two servers overlap in an upgrade. The first program to report a query claims it, so that only one server retries
@@ -140,7 +196,7 @@ INLINE int leave(struct __sk_buff *skb, struct scratch *it, struct shared *all, 
     if (skb->mark == all->mark) {
         __u32 signature = signature_of(&headers->ip, headers->is_v6);
         if (signature != ASK_EXPIRED) {
-            return leave_from_server(skb, headers, signature);
+            return leave_from_server(skb, headers, pod, signature);
         }
         it->event.is_asked_by_server = true;
     } else if (has_server_mark(skb) || skb->tc_index == TAG_RETRY || is_reply(headers)) {
@@ -151,32 +207,29 @@ INLINE int leave(struct __sk_buff *skb, struct scratch *it, struct shared *all, 
     if (!it->view.is_intercepted && headers->udp.dest == be16(DNS_PORT)) {
         pod->asked_elsewhere_ns = it->event.time_ns;
     }
-    if (!is_known && headers->udp.dest == be16(DNS_PORT)) {
-        __sync_fetch_and_add(&all->queries_elsewhere, 1);
+    if (!is_known) {
+        return leave_for_other_server(skb, it, all, pod);
     }
-    if (!is_known || !read_query(skb, it)) {
-        return leave_unanswered(it);
+    if (!read_query(skb, it)) {
+        return leave_unanswered(it, pod);
     }
     it->event.is_claimed = skb->tc_index == TAG_CLAIMED;
     BARRIER();
-    if (!it->is_name_valid || it->event.is_claimed || !reply_from_entry(skb, it, all, pod)) {
-        reverse_name(it);
-        if (is_for_server(it)) {
-            return it->event.is_asked_by_server ? TC_ACT_SHOT : hand_over(skb, it, all);
-        }
-        if (it->event.is_claimed) {
-            return PASS;
-        }
-        if (!it->is_name_valid || !reply_with_denial(skb, it, all, pod)) {
-            if (!it->event.is_asked_by_server && is_alive(it, all) && report(skb, it, all, PASSED, false) &&
-                it->view.is_intercepted) {
-                skb->tc_index = TAG_CLAIMED;
-            }
-            return leave_unanswered(it);
-        }
-    }
+    it->event.kind = choose(skb, it, all, pod);
     BARRIER();
-    return send_reply(skb, it, all);
+    if (it->event.kind == PASSED && it->event.is_claimed) {
+        return leave_unanswered(it, pod);
+    }
+    if (it->event.kind == PASSED || all->only_observes) {
+        if (it->event.kind == REPLAYED || it->event.kind == DENIED) {
+            count(pod, AVOIDABLE);
+        }
+        return let_pass(skb, it, all, pod);
+    }
+    if (it->event.kind == HANDED_OVER) {
+        return it->event.is_asked_by_server ? TC_ACT_SHOT : hand_over(skb, it, all, pod);
+    }
+    return send_reply(skb, it, all, pod);
 }
 
 INLINE void arrive(struct __sk_buff *skb, struct scratch *it, struct shared *all, struct pod *pod) {

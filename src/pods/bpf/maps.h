@@ -29,7 +29,10 @@
 #define ANSWERED_LATELY_SECONDS 60
 #define ASKED_ELSEWHERE_SECONDS 3600
 
-enum kind { HANDED_OVER, PASSED, ARRIVED, REPLAYED, DENIED, KINDS };
+enum kind { HANDED_OVER, PASSED, ARRIVED, REPLAYED, DENIED, ASKED_ELSEWHERE, KINDS };
+
+// Where a pod's query went. An avoidable one is also counted as one to the cluster's DNS.
+enum way { IN_KERNEL, TO_SOCKET, TO_CLUSTER, ELSEWHERE, AVOIDABLE, WAYS };
 
 enum dependency { ON_SERVICES = 1, ON_POLICIES = 2 };
 
@@ -53,6 +56,7 @@ struct pod {
     __u64 asked_elsewhere_ns;
     __u32 serial;
     __u32 missed_replies;
+    __u32 queries[WAYS];
     __u32 bytes_sent[KINDS];
     __u32 bytes_read[KINDS];
 };
@@ -65,7 +69,7 @@ struct shared {
     __u32 generation;
     __u32 is_asleep;
     __u32 reports_hits;
-    __u32 queries_elsewhere;
+    __u32 only_observes;
     __u32 unreported;
     __u32 missed_replies;
     __u32 denials;

@@ -31,6 +31,8 @@ pub struct Answered {
     pub query: Box<[u8]>,
     /// A retry's may differ from the one that the pod asked.
     pub server: SocketAddr,
+    /// Whether the reply is a retry's.
+    pub is_rescued: bool,
     pub time: Time,
     pub written: Written,
     /// Absent if the reply is malformed, or has come in fragments.

@@ -27,7 +27,7 @@ pub use entries::{Entries, Freshness};
 pub use event::{Arrived, Event, SendOn, Tick};
 pub use origin::{Origin, Owner};
 use parents::Parents;
-pub use queries::{Counts, Queries, Settings};
+pub use queries::{Counts, Help, Queries, Settings};
 pub use quota::Quota;
 use rand::rngs::StdRng;
 pub use record::{Learned, Parent, ParentReply, Record, Summary};
@@ -135,7 +135,7 @@ impl Core {
             Event::Arrived(reply) => queries.note_arrival(&reply, now, out),
             // Once the heartbeat has ended, the reply to a query of ours would not be reported.
             Event::GaveExpired { .. } | Event::CheckAccess(_) | Event::AskAsPods
-                if self.phase == Phase::Stopping => {}
+                if self.phase == Phase::Stopping || queries.help() == Help::Nothing => {}
             Event::GaveExpired { origin, query } => {
                 queries.note_expired_answer(origin, query, now, out)
             }

@@ -20,6 +20,8 @@ pub struct Origin {
     pub missed_replies: u32,
     /// Another server like us waits for the reply too, and retries the query.
     pub is_claimed: bool,
+    /// The query has left only because the cache just observes.
+    pub is_avoidable: bool,
 }
 
 /// Who an entry is for. A policy or a view may tell a pod's addresses apart.
@@ -42,6 +44,7 @@ impl Origin {
             generation: report.generation,
             missed_replies: report.missed_replies,
             is_claimed: report.is_claimed,
+            is_avoidable: false,
         }
     }
 

@@ -26,7 +26,16 @@ const MAX_ASKERS: usize = 4;
 
 pub struct Settings {
     pub cluster_domain: Name,
-    pub retries: bool,
+    pub help: Help,
+}
+
+/// What the cache does for pods.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Help {
+    /// It only counts what it could save.
+    Nothing,
+    Answers,
+    AnswersAndRetries,
 }
 
 /// Figures for `status`, the metrics and the prober.
@@ -76,6 +85,10 @@ impl Queries {
             retries,
             last_failure,
         }
+    }
+
+    pub fn help(&self) -> Help {
+        self.settings.help
     }
 
     pub fn access(&self, owner: Owner, now: Time) -> Access {
@@ -150,8 +163,9 @@ impl Queries {
         if self.has_seen_all_replies(origin.pod, origin.missed_replies)
             && Lookup::of(query).is_ordinary()
         {
-            let is_retried =
-                self.settings.retries && origin.view.is_intercepted && !origin.is_claimed;
+            let is_retried = self.help() == Help::AnswersAndRetries
+                && origin.view.is_intercepted
+                && !origin.is_claimed;
             let pending = Pending {
                 origin,
                 query: query.packet.into(),
@@ -159,7 +173,7 @@ impl Queries {
                 may_keep_reply,
                 is_resent: false,
                 retries_left: if is_retried { MAX_RETRIES } else { 0 },
-                may_get_expired: !origin.is_claimed,
+                may_get_expired: self.help() != Help::Nothing && !origin.is_claimed,
                 last_sent: sent,
             };
             self.pending.add(origin.flow(query.packet), pending);
@@ -264,7 +278,7 @@ impl Queries {
                 self.retries.note_slow_reply(flow.pod, now);
             }
             self.note_contact(&origin, reply, now, out);
-            self.report_answer(pending, &origin, reply, answer.ok(), out);
+            self.report_answer(pending, None, reply, answer.ok(), out);
         }
         Some(())
     }
@@ -300,7 +314,7 @@ impl Queries {
         out.push(Action::Kernel(Change::Send(
             pending.origin.reply(Signature::RacingReply, message),
         )));
-        self.report_answer(pending, sent, reply, Some(answer), out);
+        self.report_answer(pending, Some(sent), reply, Some(answer), out);
         Some(())
     }
 
@@ -329,7 +343,7 @@ impl Queries {
     fn report_answer(
         &self,
         Pending { origin, query, may_keep_reply, .. }: Pending,
-        sent: &Origin,
+        retry: Option<&Origin>,
         reply: &Arrived<'_>,
         answer: Option<StoredAnswer>,
         out: &mut Vec<Action>,
@@ -338,7 +352,8 @@ impl Queries {
         out.push(Action::Answered(Box::new(Answered {
             origin,
             query,
-            server: sent.server.address,
+            server: retry.unwrap_or(&origin).server.address,
+            is_rescued: retry.is_some(),
             time: reply.time,
             written: Written { size: reply.size, ..written },
             message: (may_keep_reply && answer.is_some()).then(|| reply.payload.into()),
@@ -421,7 +436,7 @@ impl Queries {
         now: Time,
         out: &mut Vec<Action>,
     ) {
-        if self.settings.retries && self.outage.takes_sample(now) {
+        if self.help() == Help::AnswersAndRetries && self.outage.takes_sample(now) {
             self.ask_as(origin, query, now, out);
         }
     }

@@ -35,6 +35,8 @@ pub struct Summary {
     pub plugin: Plugin,
     /// Set unless the reply is from our own data.
     pub cached: Option<Kind>,
+    /// The place of the name's block among those of its view.
+    pub plan: u16,
 }
 
 /// The server's record of an entry.

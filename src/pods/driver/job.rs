@@ -4,12 +4,12 @@ use std::net::IpAddr;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
-use crate::cache::Subject;
+use crate::cache::{Held, Subject};
 use crate::pods::core::{Owner, Record};
 use crate::pods::kernel::Time;
-use crate::pods::kernel::layout::PodSerial;
+use crate::pods::kernel::layout::{PodSerial, ViewId};
 use crate::wire::{Name, Query, RecordType, StoredAnswer};
 
 /// What a pass is to do beyond the usual.
@@ -96,4 +96,17 @@ pub struct Pass {
     pub jobs: Vec<Job>,
     pub next_slot: usize,
     pub live: usize,
+    /// The live entries that count as a block's cached answers, by the block's view and its place there.
+    pub held: HashMap<(ViewId, u16), [Held; 2]>,
+}
+
+impl Pass {
+    pub fn count_live(&mut self, record: &Record) {
+        self.live += 1;
+        if let Some(kind) = record.summary.cached {
+            let all = self.held.entry((record.owner.view, record.summary.plan)).or_default();
+            all[kind as usize] =
+                all[kind as usize] + Held { entries: 1, bytes: record.size.bytes() };
+        }
+    }
 }

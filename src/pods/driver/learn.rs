@@ -53,7 +53,7 @@ impl Driver {
         if view.is_intercepted {
             observe::answered_by_cluster(&plan.route, &query, &arrival, answered);
         }
-        let answer = answered.answer.as_ref()?.view();
+        let answer = answered.answer.as_ref().filter(|_| !origin.is_avoidable)?.view();
         answer.rcode.is_conclusive().then_some(())?;
         let entry = answered.message.as_deref().and_then(|message| {
             let author = match view.is_intercepted {
@@ -118,7 +118,7 @@ impl<'a> Candidate<'a> {
         let mut life =
             Life { lasts: MAX_LOCAL_LIFE, ttl: None, rotates: !is_ours || plan.shuffles() };
         let (summary, subjects) = if let Author::Local(plugin) = author {
-            (Summary { written, plugin, cached: None }, Subjects::None)
+            (Summary { written, plugin, cached: None, plan: plan.index }, Subjects::None)
         } else {
             let cache = plan.cache.as_ref()?;
             let Lifetime { kind, ttl, subjects } =
@@ -126,7 +126,15 @@ impl<'a> Candidate<'a> {
             // The shared cache must see a query in time to prefetch.
             let seconds = if is_ours { cache.prefetch_age(ttl) } else { ttl };
             (life.ttl, life.lasts) = (Some(ttl), Duration::from_secs(seconds.into()));
-            (Summary { written, plugin: plugin_named("cache"), cached: Some(kind) }, subjects)
+            (
+                Summary {
+                    written,
+                    plugin: plugin_named("cache"),
+                    cached: Some(kind),
+                    plan: plan.index,
+                },
+                subjects,
+            )
         };
         Some(Learned {
             message,

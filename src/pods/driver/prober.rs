@@ -31,6 +31,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(16);
 const LOSS_MEMORY: Duration = Duration::from_secs(10);
 
 pub struct Prober {
+    /// How many queries it has sent.
+    pub sent: u64,
     commands: UnboundedSender<Command>,
     /// It gives whether some replicas did well and others did not.
     survey: Option<JoinHandle<bool>>,
@@ -40,10 +42,17 @@ pub struct Prober {
 
 impl Prober {
     pub fn new(commands: UnboundedSender<Command>) -> Self {
-        Self { commands, survey: None, last_survey: Time::default(), pause: Duration::ZERO }
+        Self {
+            sent: 0,
+            commands,
+            survey: None,
+            last_survey: Time::default(),
+            pause: Duration::ZERO,
+        }
     }
 
-    pub fn probe(&self, server: SocketAddr) {
+    pub fn probe(&mut self, server: SocketAddr) {
+        self.sent += 1;
         let (commands, sent) = (self.commands.clone(), Time::now());
         tokio::spawn(async move {
             let answer = look_up(server, &Question::soa_probe(cluster_domain()), PATIENCE).await;
@@ -53,7 +62,8 @@ impl Prober {
         });
     }
 
-    pub fn ask_parent(&self, server: SocketAddr, parent: Parent, generation: u32) {
+    pub fn ask_parent(&mut self, server: SocketAddr, parent: Parent, generation: u32) {
+        self.sent += 1;
         let (commands, asked) =
             (self.commands.clone(), ParentQuery { sent: Time::now(), generation });
         tokio::spawn(async move {
@@ -82,7 +92,9 @@ impl Prober {
         self.last_survey = now;
         let pods_lose_queries =
             counts.is_outage || counts.last_rescue.is_some_and(|it| now.since(it) < LOSS_MEMORY);
-        self.survey = Some(tokio::spawn(survey(forwarder.upstreams(), pods_lose_queries)));
+        let replicas = forwarder.upstreams();
+        self.sent += replicas.len() as u64;
+        self.survey = Some(tokio::spawn(survey(replicas, pods_lose_queries)));
     }
 }
 

@@ -15,17 +15,22 @@ impl Driver {
         let view = self.views.get(report.view).cloned();
         let is_intercepted = view.as_ref().is_some_and(|it| it.is_intercepted);
         let origin = |client, server| Origin::new(report, is_intercepted, client, server);
-        self.figures.has_seen_query = true;
         match (report.kind, view) {
-            (ReportKind::HandedOver, view) => self.serve(view, origin(from, to), payload),
+            (ReportKind::AskedElsewhere, _) => self.note_other_server(&origin(from, to), payload),
             (ReportKind::Passed, Some(view)) => {
-                if let Some(query) = Query::parse(payload) {
-                    observe::passed(&view, &origin(from, to), &query);
-                    self.on(Event::Passed { origin: origin(from, to), query: &query });
+                Query::parse(payload).inspect(|it| self.note_passed(&view, origin(from, to), it));
+            }
+            (ReportKind::HandedOver | ReportKind::Replayed | ReportKind::Denied, view)
+                if self.only_observes() =>
+            {
+                if let Some((view, query)) = view.zip(Query::parse(payload)) {
+                    self.forecast(report, &view, origin(from, to), &query);
                 }
             }
+            (ReportKind::HandedOver, view) => self.serve(view, origin(from, to), payload),
             // The pod's kernel drops one with a wrong checksum.
             (ReportKind::Arrived, _) if !datagram.is_whole() || datagram.has_right_checksum() => {
+                self.figures.has_seen_reply = true;
                 self.on(Event::Arrived(Arrived {
                     flow: Flow::new(report.pod, to.address, from.address, payload),
                     time: report.time,
@@ -41,6 +46,11 @@ impl Driver {
             }
             _ => {}
         }
+    }
+
+    pub(super) fn note_passed(&mut self, view: &View, origin: Origin, query: &Query<'_>) {
+        observe::passed(view, &origin, query);
+        self.on(Event::Passed { origin, query });
     }
 
     fn note_replay(&mut self, report: &Report, origin: Origin, reply: &[u8]) -> Option<()> {

@@ -15,9 +15,9 @@ use tracing::{info, warn};
 use super::command::Command;
 use super::observe;
 use super::state::{Driver, Waiter};
-use crate::pods::attach::Message;
 use crate::pods::core::{Action, Event, Tick};
-use crate::pods::kernel::Time;
+use crate::pods::kernel::layout::Signature;
+use crate::pods::kernel::{Change, Time};
 use crate::pods::routing::{Addresses, Views};
 
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
@@ -110,6 +110,7 @@ impl Driver {
         self.on(Event::Tick(Tick { seen_until: self.seen_until, answered }));
         let counts = self.core.queries().counts();
         match (std::mem::replace(&mut self.figures.is_outage, counts.is_outage), counts.is_outage) {
+            (false, true) if self.only_observes() => warn!("the cluster's DNS answers no pod"),
             (false, true) => {
                 warn!(
                     "the cluster's DNS answers no pod, so pods get their expired answers until it does"
@@ -140,7 +141,11 @@ impl Driver {
         let mut others = Vec::new();
         for action in actions.drain(..) {
             match action {
-                Action::Kernel(change) => self.kernel.apply(change),
+                Action::Kernel(change) => {
+                    let is_ours = matches!(&change, Change::Send(it) if it.signature == Some(Signature::Retry));
+                    self.figures.queries_as_pods += u64::from(is_ours);
+                    self.kernel.apply(change);
+                }
                 Action::Vacated(slot, record) => _ = self.count_hits(slot, Some(&record)),
                 other => others.push(other),
             }
@@ -152,8 +157,14 @@ impl Driver {
     fn act(&mut self, action: Action) {
         match action {
             Action::Kernel(_) | Action::Vacated(..) => unreachable!("`on` has carried these out"),
-            Action::Answered(answered) => _ = self.note_answer(&answered),
-            Action::Unanswered { origin, query } => observe::unanswered(&origin, &query),
+            Action::Answered(answered) => {
+                self.count_answer(&answered);
+                self.note_answer(&answered);
+            }
+            Action::Unanswered { origin, query } => {
+                self.count_loss(&origin);
+                observe::unanswered(&origin, &query);
+            }
             Action::Probe(server) => self.prober.probe(server),
             Action::AskParent(server, parent) => {
                 self.prober.ask_parent(
@@ -219,42 +230,12 @@ impl Driver {
             // It may be the last to hold the old configuration's tables.
             tokio::task::spawn_blocking(move || drop(old));
         }
+        self.set_cluster_metrics(&cluster.addresses);
+        self.resolvers.note_known_servers(servers.keys().copied());
+        self.figures.cluster = cluster.clone();
         self.on(Event::ClusterChanged(cluster));
         self.figures.servers_trouble = self.kernel.set_servers(servers).err();
         self.figures.is_routed = true;
         self.publish();
-    }
-
-    fn hear_attacher(&mut self, message: Message, socket: Option<OwnedFd>) {
-        match (message, socket) {
-            (Message::Attached { pod, interfaces }, Some(socket)) => {
-                if self.interfaces.insert(pod, interfaces).is_none() {
-                    let missed_replies = self.kernel.add_pod(pod, socket);
-                    self.on(Event::PodAdded { pod, missed_replies });
-                }
-            }
-            (Message::Identified { pod, identity }, _) => {
-                self.names.insert(pod, format!("{}/{}", identity.namespace, identity.name));
-                self.on(Event::PodIdentified { pod, namespace: identity.namespace });
-            }
-            (Message::Detached { pod }, _) => {
-                self.interfaces.remove(&pod);
-                self.names.remove(&pod);
-                self.on(Event::PodRemoved(pod));
-                let socket = self.kernel.remove_pod(pod);
-                // Closing a packet socket takes milliseconds.
-                tokio::task::spawn_blocking(move || drop(socket));
-            }
-            (Message::Scanned(scan), _) => {
-                let before = self.figures.scan.replace(scan.clone()).and_then(|it| it.trouble);
-                match &scan.trouble {
-                    Some(cause) if before != scan.trouble => warn!("the kernel cache {cause}"),
-                    None if before.is_some() => info!("the kernel cache has reached all pods"),
-                    _ => {}
-                }
-                self.publish();
-            }
-            (Message::Loaded { .. } | Message::Failed { .. } | Message::Attached { .. }, _) => {}
-        }
     }
 }

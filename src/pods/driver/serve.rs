@@ -15,7 +15,7 @@ use crate::cluster::cluster_domain;
 use crate::pods::core::{Access, Event, Origin, Owner, SendOn};
 use crate::pods::kernel::Time;
 use crate::pods::routing::{RoutePlan, View};
-use crate::pods::status::GiveUp;
+use crate::pods::status::{GiveUp, QueryCounts};
 use crate::traffic;
 use crate::wire::{Lookup, NameRef, Query, Rcode, Sections};
 
@@ -168,6 +168,10 @@ impl Driver {
             route.chain.observers.iter().for_each(|it| it.received(route, query, &arrival));
         }
         let Step::Reply(reply) = step else {
+            self.count(
+                origin.pod,
+                QueryCounts { server: (!was_sent_on).into(), ..Default::default() },
+            );
             if traffic::is_watched() {
                 traffic::publish(&traffic::Event::unanswered(query, &arrival), None);
             }
@@ -185,6 +189,7 @@ impl Driver {
                 Candidate { origin: &origin, query, message: &message, answer, author, time };
             self.on(Event::Learned { origin, query, entry: candidate.judge(plan) });
         }
+        self.count_own_reply(&origin, was_sent_on);
         self.on(Event::OwnReply { origin, reply: message, was_sent_on });
         Ok(())
     }

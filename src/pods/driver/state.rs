@@ -1,6 +1,7 @@
 //! All that the driver owns.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
@@ -11,8 +12,12 @@ use tokio::sync::oneshot;
 use super::command::Command;
 use super::job::Sweeps;
 use super::prober::Prober;
+use super::resolvers::Resolvers;
 use super::snapshot::{Figures, Snapshot};
+use super::usage::Usage;
 use super::waiting::HandedOver;
+use crate::metrics::UpstreamMetrics;
+use crate::pods::attach::PodIdentity;
 use crate::pods::core::{Action, Core};
 use crate::pods::kernel::layout::PodSerial;
 use crate::pods::kernel::{Kernel, Time};
@@ -35,8 +40,12 @@ pub struct Driver {
     pub(super) snapshot: Arc<ArcSwap<Snapshot>>,
     pub(super) figures: Figures,
     pub(super) interfaces: BTreeMap<PodSerial, Vec<String>>,
-    /// `NAMESPACE/NAME`, of the pods that have been identified.
-    pub(super) names: BTreeMap<PodSerial, String>,
+    /// Also of pods that are left out.
+    pub(super) identities: BTreeMap<PodSerial, PodIdentity>,
+    pub(super) usage: Usage,
+    pub(super) resolvers: Resolvers,
+    /// What pods' queries show of the cluster's DNS, by its addresses.
+    pub(super) cluster_metrics: BTreeMap<SocketAddr, UpstreamMetrics>,
     pub(super) handed_over: HandedOver,
     pub(super) sweeps: Sweeps,
     pub(super) prober: Prober,
@@ -68,7 +77,10 @@ impl Driver {
             snapshot,
             figures: Figures::default(),
             interfaces: BTreeMap::new(),
-            names: BTreeMap::new(),
+            identities: BTreeMap::new(),
+            usage: Usage::default(),
+            resolvers: Resolvers::default(),
+            cluster_metrics: BTreeMap::new(),
             handed_over: HandedOver::default(),
             sweeps: Sweeps::default(),
             waiters: Vec::new(),
@@ -77,10 +89,5 @@ impl Driver {
             frame: Vec::new(),
             actions: Vec::new(),
         }
-    }
-
-    pub(super) fn publish(&mut self) {
-        let snapshot = self.figures.snapshot(&self.core, self.kernel.shared(), &self.interfaces);
-        self.snapshot.store(Arc::new(snapshot));
     }
 }

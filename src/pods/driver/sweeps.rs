@@ -2,12 +2,14 @@
 //!
 //! Each pass counts the kernel's hits, removes what has ended, and publishes a snapshot.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::job::{HeldEntry, Holders, Job, Pass};
 use super::observe;
 use super::state::Driver;
+use crate::cache::{Held, Kind};
 use crate::pods::core::{Event, Freshness, Record};
 use crate::pods::kernel::Time;
 use crate::pods::status::PodAddresses;
@@ -54,6 +56,7 @@ impl Driver {
             return true;
         }
         self.figures.live_entries = pass.live;
+        self.tell_caches(&pass);
         self.publish();
         pass.jobs.into_iter().for_each(Job::finish);
         !self.sweeps.queued.is_empty()
@@ -68,7 +71,7 @@ impl Driver {
         }
         sweeps.last_start = now;
         self.on(Event::OwnDataChanged(self.kernel.shared().generation.load(Relaxed)));
-        Some(Pass { jobs, next_slot: 0, live: 0 })
+        Some(Pass { jobs, next_slot: 0, live: 0, held: Default::default() })
     }
 
     fn visit(&self, slot: u16, pass: &mut Pass, now: Time) {
@@ -94,7 +97,24 @@ impl Driver {
                 Job::Refresh(_) | Job::Changed(_) => {}
             }
         }
-        pass.live += usize::from(is_live && !is_removed);
+        if is_live && !is_removed {
+            pass.count_live(record);
+        }
+    }
+
+    /// A cache's hits include the kernel's, so its entries must too.
+    fn tell_caches(&self, pass: &Pass) {
+        for cache in self.views.service.caches() {
+            let is_its = |&(view, plan): &(_, _)| {
+                let plan = self.views.get(view).and_then(|it| it.plan(plan));
+                plan.and_then(|it| it.cache.as_ref()).is_some_and(|it| Arc::ptr_eq(it, cache))
+            };
+            let of_kind = |kind: Kind| {
+                let all = pass.held.iter().filter(|it| is_its(it.0));
+                all.fold(Held::default(), |sum, (_, held)| sum + held[kind as usize])
+            };
+            *cache.held_for_pods.lock() = Kind::ALL.map(of_kind);
+        }
     }
 
     fn describe(&self, record: &Record, query: &Query<'_>, is_expired: bool) -> Option<HeldEntry> {
@@ -110,13 +130,13 @@ impl Driver {
 
     pub(super) fn find_pod(&self, wanted: PodAddresses) -> Option<Holders> {
         let attached = || self.interfaces.iter().filter(|it| !it.1.is_empty()).map(|it| *it.0);
-        let named =
-            Vec::from_iter(attached().filter(|it| self.names.get(it) == Some(&wanted.name)));
+        let name = |pod: &_| self.identities.get(pod).map(|it| it.pod.to_string());
+        let named = Vec::from_iter(attached().filter(|it| name(it).as_ref() == Some(&wanted.name)));
         if !named.is_empty() {
             return Some(Holders::Pods(named));
         }
-        let may_be_unnamed = (!wanted.is_noted || self.names.is_empty())
-            && attached().any(|it| !self.names.contains_key(&it));
+        let may_be_unnamed = (!wanted.is_noted || self.identities.is_empty())
+            && attached().any(|it| !self.identities.contains_key(&it));
         may_be_unnamed.then_some(Holders::Addresses(wanted.addresses))
     }
 

@@ -27,6 +27,11 @@ pub enum EntrySize {
 }
 
 impl EntrySize {
+    /// Roughly what an entry takes of the kernel's memory.
+    pub fn bytes(self) -> usize {
+        512 * self.weight()
+    }
+
     /// The memory that an entry takes, in small ones.
     pub fn weight(self) -> usize {
         1 << self as usize

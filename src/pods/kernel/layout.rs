@@ -36,7 +36,8 @@ pub const ON_SERVICES: u8 = 1;
 /// The entry ends when a network policy changes.
 pub const ON_POLICIES: u8 = 2;
 pub const ID_SIZE: usize = 2;
-const KINDS: usize = 5;
+const KINDS: usize = 6;
+const WAYS: usize = 5;
 
 /// One pod, for as long as its namespace lives. The low bits are its place in [`Shared::pods`].
 #[derive(
@@ -121,8 +122,8 @@ pub struct Shared {
     /// Whether a reply must wake the server, since it has stopped polling.
     pub is_asleep: AtomicU32,
     pub reports_hits: AtomicU32,
-    /// Queries to port 53 of an address that is no server's.
-    pub queries_elsewhere: AtomicU32,
+    /// If set, every query leaves. One that would have been answered or handed over is reported as that kind.
+    pub only_observes: AtomicU32,
     /// Events that found their pod's share of the ring used up.
     pub unreported: AtomicU32,
     /// The sum of all pods' counts.
@@ -153,6 +154,8 @@ pub struct SharedPod {
     pub serial: AtomicU32,
     /// Replies that reached the pod and were not reported.
     pub missed_replies: AtomicU32,
+    /// Since the server last took them, in the order of `enum way`.
+    pub queries: [AtomicU32; WAYS],
     /// For each [`ReportKind`].
     bytes_sent: [AtomicU32; KINDS],
     pub bytes_read: [AtomicU32; KINDS],
@@ -172,6 +175,8 @@ pub enum ReportKind {
     Replayed,
     /// A reply from the denial of a parent name.
     Denied,
+    /// A sample of the queries to port 53 of an address that is no server's.
+    AskedElsewhere,
 }
 
 /// What the program says of a packet. The frame follows it in the ring.
@@ -406,11 +411,11 @@ mod tests {
             Filter = filter { server, port_mask, gated_until_ns }
             Shared = shared {
                 alive_until_ns, watched_from_ns, services_since_ns, mark, generation, is_asleep, reports_hits,
-                queries_elsewhere, unreported, missed_replies, denials, given_up_without_heartbeat,
+                only_observes, unreported, missed_replies, denials, given_up_without_heartbeat,
                 given_up_with_full_ring, answered_ns, pods, hits
             }
             SharedPod = pod {
-                entries_since_ns, outage_since_ns, answered_ns, asked_elsewhere_ns, serial, missed_replies, bytes_sent,
+                entries_since_ns, outage_since_ns, answered_ns, asked_elsewhere_ns, serial, missed_replies, queries, bytes_sent,
                 bytes_read
             }
             Report = event {
@@ -430,10 +435,10 @@ mod tests {
         let constants = constants! {
             MAX_PODS, MAX_ENTRIES, MAX_GATES, MAX_PARENTS, MAX_KEY_QUERY, MAX_NAME, MAX_REPLY, MAX_RECORDS, MAX_SOA,
             MAX_OPTIONS, MAX_COOKIE, SMALL_DATA, MEDIUM_DATA, LARGE_DATA, FIRST_OWN_PORT, MARK_FAMILY,
-            POD_PLACEHOLDER, ON_SERVICES, ON_POLICIES, KINDS, Signature::SoleReply => SOLE_REPLY,
+            POD_PLACEHOLDER, ON_SERVICES, ON_POLICIES, KINDS, WAYS, Signature::SoleReply => SOLE_REPLY,
             Signature::RacingReply => RACING_REPLY, Signature::Retry => RETRY, Signature::AskExpired => ASK_EXPIRED, ReportKind::HandedOver => HANDED_OVER,
             ReportKind::Passed => PASSED, ReportKind::Arrived => ARRIVED, ReportKind::Replayed => REPLAYED,
-            ReportKind::Denied => DENIED
+            ReportKind::Denied => DENIED, ReportKind::AskedElsewhere => ASKED_ELSEWHERE
         };
         let assertions = layouts.into_iter().chain(constants);
         let assertions =

@@ -70,6 +70,7 @@ impl Kernel {
         {
             time.store(0, Relaxed);
         }
+        pod.queries.iter().for_each(|count| count.store(0, Relaxed));
         pod.serial.store(serial.0, Release);
         pod.missed_replies.load(Relaxed)
     }

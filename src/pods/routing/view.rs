@@ -21,6 +21,8 @@ pub struct View {
 }
 
 pub struct RoutePlan {
+    /// Its place among the plans of its view.
+    pub index: u16,
     pub route: Arc<Route>,
     pub cache: Option<Arc<Cache>>,
     shortcut: Option<Arc<Shortcut>>,
@@ -39,6 +41,7 @@ impl View {
                 let is_other =
                     |it: &&Arc<_>| !intercepted.is_some_and(|server| server.is_all_of(it));
                 plans.push(RoutePlan {
+                    index: plans.len() as u16,
                     route: route.clone(),
                     cache: block.engines.cache.clone(),
                     shortcut: block.engines.search_shortcut.clone(),
@@ -54,6 +57,10 @@ impl View {
             }
         }
         Self { router: router.clone(), is_intercepted: intercepted.is_some(), plans }
+    }
+
+    pub fn plan(&self, index: u16) -> Option<&RoutePlan> {
+        self.plans.get(usize::from(index))
     }
 
     pub fn plan_for(&self, lookup: &Lookup<'_>) -> Option<&RoutePlan> {
@@ -106,7 +113,11 @@ impl RoutePlan {
 
     /// Whether the block would say something else than the intercepted server does, for a name that is not ours.
     pub fn does_more(&self, name: NameRef<'_>) -> bool {
-        self.edits() || self.other_forwarders.iter().any(|it| it.plan.settings.handles(name))
+        self.edits() || self.forwards_elsewhere(name)
+    }
+
+    pub fn forwards_elsewhere(&self, name: NameRef<'_>) -> bool {
+        self.other_forwarders.iter().any(|it| it.plan.settings.handles(name))
     }
 
     pub fn has_shortcut(&self) -> bool {

@@ -108,6 +108,7 @@ pub struct PodState {
     outage_since: Time,
     answered: Time,
     asked_elsewhere: Option<Time>,
+    has_counted_elsewhere: bool,
     pub missed_replies: u32,
 }
 
@@ -197,6 +198,13 @@ impl Program {
         }
         let unanswered = if is_own { Verdict::Drop } else { Verdict::Pass };
         if !self.servers.contains(&frame.to) {
+            // No driver resets the count here, so only the first is reported.
+            let is_sampled =
+                !is_own && !std::mem::replace(&mut self.pod(pod).has_counted_elsewhere, true);
+            if is_sampled {
+                let report = self.report_of(pod, ReportKind::AskedElsewhere, now);
+                self.report(Report { view: ViewId(0), ..report }, frame, false);
+            }
             self.pod(pod).asked_elsewhere = Some(now);
             return unanswered;
         }

@@ -83,7 +83,7 @@ pub fn ask_kernel(server: &Sidecar, socket: &UdpSocket, query: &Message) -> Mess
 pub struct Node {
     pub server: Sidecar,
     pub pod: Pod,
-    upstream: CoreDns,
+    pub upstream: CoreDns,
 }
 
 impl Node {
@@ -100,7 +100,7 @@ impl Node {
         let zone = Scratch::default();
         let path = zone.write("zone", UPSTREAM_ZONE);
         let upstream = CoreDns::start(&format!(
-            ".:$PORT {{\nbind $IP\nfile {} example.org {{\nreload 0\n}}\n}}",
+            ".:$PORT {{\nbind $IP\nprometheus $HTTP\nfile {} example.org {{\nreload 0\n}}\n}}",
             path.display()
         ));
         let site = Site { dns: dns_address(V4), ..crate::site() };

@@ -57,6 +57,11 @@ fn refuses_mistakes_and_names_the_value() {
         (STUB, "kernelCache={veth*}", "kernelCache needs mode"),
         (TRANSPARENT, "kernelCache={veth*}", "kernelCache needs mode daemonset"),
         (TAKEOVER, "kernelCache={*}", "kernelCache needs mode daemonset"),
+        (TAKEOVER, "observeOnly=true", "observeOnly needs mode transparent"),
+        (DAEMONSET, "pods.namespaces={shop}", "pods chooses which pods get the kernel cache"),
+        (TRANSPARENT, "pods.exceptNamespaces={shop},podNames=false", "pods needs podNames"),
+        (TRANSPARENT, "pods.namespaces={My_Team}", "namespaces"),
+        (STUB, "logFormat=xml", "logFormat"),
         (STUB, "searchShortcut=true", "searchShortcut needs mode"),
         (TRANSPARENT, "searchShortcut=always", "searchShortcut"),
         (TRANSPARENT, "dnsConfigMap=coredns", "dnsConfigMap"),
@@ -460,12 +465,38 @@ fn retries_can_be_turned_off_in_the_modes_that_have_them() {
 
 #[test]
 #[ignore = "needs helm"]
+fn the_choice_of_pods_observing_and_the_log_s_format_become_flags() {
+    let checkout = Checkout::new();
+    for (base, values, flag) in [
+        (TRANSPARENT, "observeOnly=true", "--observe-only"),
+        (TRANSPARENT, "pods.namespaces={shop,web}", "--pod-namespaces=shop,web"),
+        (TAKEOVER, "pods.exceptNamespaces={kube-system}", "--except-pod-namespaces=kube-system"),
+        (DAEMONSET, "logFormat=json", "--log-format=json"),
+        (STUB, "logFormat=json", "--log-format=json"),
+    ] {
+        let has_flag = |values: &str| {
+            let objects = checkout.template(values);
+            pod(&objects)["spec"]["containers"][0]["args"]
+                .as_array()
+                .unwrap()
+                .contains(&json!(flag))
+        };
+        assert_eq!(
+            [has_flag(base), has_flag(&format!("{base},{values}"))],
+            [false, true],
+            "{flag}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
 fn values_that_an_installed_release_lacks_get_their_defaults() {
     let checkout = Checkout::new();
     let whole = [STUB, TAKEOVER, DAEMONSET].map(|base| checkout.template(base));
     let mut values = objects(include_str!("../../../deploy/chart/values.yaml")).remove(0);
     for key in
-        "stub dnsService outsideNames cache httpPort netnsDir updateStrategy seLinuxOptions appArmorProfile serviceWatch podNames retries"
+        "stub dnsService outsideNames cache httpPort netnsDir updateStrategy seLinuxOptions appArmorProfile serviceWatch podNames retries observeOnly pods logFormat"
             .split(' ')
     {
         values.as_object_mut().unwrap().remove(key).expect(key);

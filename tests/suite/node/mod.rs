@@ -10,6 +10,7 @@ mod plugin;
 mod shapes;
 mod takeover;
 mod transparent;
+mod trial;
 mod twins;
 mod two_nodes;
 mod world;

@@ -1,49 +1,14 @@
 //! The dashboard's and the alerts' queries, on a Prometheus that scrapes a busy server.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 
-use testbed::http::try_get;
 use testbed::namespace::isolated;
-use testbed::net::unique_address;
-use testbed::process::command;
+use testbed::prometheus::{DASHBOARD, Prometheus, Target};
 
 use super::*;
 use crate::kernel_cache::fixture::{self, API, Node, V4};
 
-const DASHBOARD: &str = include_str!("../../../deploy/dashboards/sidecar-dns.json");
 const RULES: &str = include_str!("../../../deploy/alerts/rules.yaml");
-
-struct Prometheus {
-    web: SocketAddr,
-    _process: Process,
-}
-
-impl Prometheus {
-    fn scraping(server: &Sidecar) -> Self {
-        let (files, web) = (&server.site.files, unique_address());
-        files.write("rules.yaml", RULES);
-        let config = "global: {scrape_interval: 500ms, evaluation_interval: 1s}\nrule_files: [rules.yaml]\n\
-                      scrape_configs: [{job_name: dns, static_configs: [{targets: ['$HTTP']}]}]";
-        files.write("prometheus.yml", server.site.expand(config));
-        let mut prometheus = command("prometheus");
-        prometheus.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
-        prometheus.arg(format!("--web.listen-address={web}")).current_dir(files.root());
-        Self { web, _process: Process::spawn(&mut prometheus) }
-    }
-
-    /// The series that have a number.
-    #[track_caller]
-    fn query(&self, query: &str) -> Vec<Value> {
-        let encoded = String::from_iter(form_urlencoded::byte_serialize(query.as_bytes()));
-        let response = try_get(self.web, &format!("/api/v1/query?query={encoded}"));
-        let body = response.map(|response| response.body).unwrap_or_default();
-        let reply: Value = body.parse().unwrap_or_default();
-        assert_ne!(reply["status"], "error", "{query}: {reply}");
-        let all = reply["data"]["result"].as_array().into_iter().flatten();
-        all.filter(|series| series["value"][1] != "NaN").cloned().collect()
-    }
-}
 
 #[test]
 #[ignore = "needs root namespaces clang coredns prometheus"]
@@ -56,8 +21,11 @@ fn every_query_of_the_dashboard_has_data_and_bad_upstreams_raise_alerts() {
             slow.address,
             fixture::PLAIN
         ));
-        let (prometheus, socket) =
-            (Prometheus::scraping(&node.server), fixture::client(&node.pod, V4));
+        let targets = [
+            Target::new("sidecar-dns", node.server.site.http),
+            Target::new("coredns", node.upstream.site.http),
+        ];
+        let (prometheus, socket) = (Prometheus::scraping(&targets), fixture::client(&node.pod, V4));
         let mut round = 0;
         let mut wait_for_data = |query: &str| {
             wait_for(query, 3 * PATIENCE, || {
@@ -69,6 +37,7 @@ fn every_query_of_the_dashboard_has_data_and_bad_upstreams_raise_alerts() {
                         ask(&socket, [API, "long.example.org"][index % 2]);
                     }
                     ask(&socket, &format!("slow.{round}.slow.test"));
+                    ask(&socket, &format!("{round}.wild.example.org"));
                 }
                 found.into_iter().next()
             })
@@ -98,7 +67,9 @@ fn every_query_of_the_dashboard_has_data_and_bad_upstreams_raise_alerts() {
             let series = wait_for_data(&filled(&target["expr"], &variables));
             for rest in target["legendFormat"].as_str().unwrap().split("{{").skip(1) {
                 let label = rest.split("}}").next().unwrap();
-                assert!(series["metric"][label].is_string(), "no {label} in {series} of {target}");
+                // This node's pod has no name.
+                let is_there = series["metric"][label].is_string() || label == "client_pod";
+                assert!(is_there, "no {label} in {series} of {target}");
             }
         }
 

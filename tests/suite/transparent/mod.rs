@@ -1,5 +1,6 @@
 //! `--intercept` alone: the cache on pods' own interfaces, in front of a real CoreDNS.
 
+mod choice;
 mod clients;
 mod failures;
 pub mod fixture;
@@ -10,6 +11,7 @@ mod interruptions;
 mod late_policies;
 mod load;
 mod networks;
+mod observing;
 mod old_kernels;
 mod on_call;
 mod one_pod;
@@ -18,6 +20,7 @@ mod policies;
 mod repeats;
 mod replicas;
 mod replies;
+mod reports;
 mod retries;
 mod routing;
 mod scripted;

@@ -112,21 +112,3 @@ fn the_node_s_own_namespace_repeats_and_other_files_in_the_folder_are_skipped() 
         assert_served(&node, &node.cluster.pod, POD);
     });
 }
-
-#[test]
-#[ignore = "needs root namespaces clang coredns nft nsenter"]
-fn an_address_that_no_pod_asks_is_reported() {
-    isolated(|| {
-        let node = Node::start(DEFAULT);
-        // Under socket load balancing, a query's packet has the address of CoreDNS's pod.
-        let socket = client(&node.cluster.pod, COREDNS);
-        (0..10).for_each(|_| assert_eq!(dns::answers(&ask(&socket, &query(WEB))), ["192.0.2.80"]));
-        let trouble = status(&node.server)["trouble"].to_string();
-        assert!(
-            trouble.contains("none to 198.51.100.10") && trouble.contains("NAMESPACE/SERVICE"),
-            "{trouble}"
-        );
-        ask(&node.client(), &query(WEB));
-        assert!(status(&node.server)["trouble"].is_null());
-    });
-}

@@ -91,7 +91,8 @@ fn only_the_first_reply_that_matches_a_query_in_all_respects_is_kept() {
         (0..2).for_each(|_| drop(dns::receive(&socket).unwrap()));
         assert_eq!(status(&node.server)["entries"], 1);
         assert_eq!(dns::answers(&ask(&socket, &asked)), ["192.0.2.80"]);
-        assert_eq!(node.server.json(&["status"])["caches"][1]["entries"], 0, "the shared cache");
+        let with_the_kernel_s = node.server.json(&["status"])["caches"][1]["entries"].take();
+        assert_eq!(with_the_kernel_s, 1, "the shared cache has a copy");
     });
 }
 

@@ -159,7 +159,9 @@ fn slow_replicas_get_little_more_load_and_a_slow_or_failing_one_raises_an_alert(
             traffic();
             state(&server, SECOND) == ["slow"]
         });
-        Recording::of(&server, traffic).assert_fires("SidecarDNSUpstreamSlow", &[("to", SECOND)]);
+        // Pods' waits may raise it for the Service's address too.
+        Recording::of(&server, traffic)
+            .assert_fires_for("SidecarDNSUpstreamSlow", &[("to", SECOND)]);
         replicas[1].set_script(fail);
         wait_until("it to be named failing", || {
             traffic();
@@ -225,11 +227,11 @@ fn a_replica_that_accepts_only_pods_is_not_called_bad() {
             replica
                 .set_script(|it| if it.name() == "slow.example." { slow(it) } else { answer(it) });
         }
-        let surveys = || server.metric("coredns_proxy_request_duration_seconds_count", &[]);
-        wait_until("three surveys", || {
+        let surveys = || replicas[0].received_for("cluster.local.").len();
+        wait_until("several surveys", || {
             ask_new_names(4, socket);
             ask(&socket(), &query("slow.example"));
-            surveys() >= 3.0
+            surveys() >= 3
         });
         assert!(state(&server, SECOND).iter().all(|it| it == "healthy"));
         replicas[1].forget();

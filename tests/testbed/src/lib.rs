@@ -14,6 +14,7 @@ pub mod node;
 pub mod peers;
 pub mod pki;
 pub mod process;
+pub mod prometheus;
 pub mod scratch;
 pub mod scripted;
 pub mod sidecar;

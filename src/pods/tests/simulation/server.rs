@@ -12,7 +12,7 @@ use crate::cache::{Kind, Subject, Subjects};
 use crate::chain::Plugin;
 use crate::cluster::PolicyChange;
 use crate::pods::core::{
-    Action, Answered, Arrived, ClusterDns, Core, Event, Learned, Origin, Parent, ParentReply,
+    Action, Answered, Arrived, ClusterDns, Core, Event, Help, Learned, Origin, Parent, ParentReply,
     Record, SendOn, Settings, Summary, Tick,
 };
 use crate::pods::kernel::Time;
@@ -78,7 +78,7 @@ impl Server {
         now: Ms,
     ) -> Self {
         let core = Core::new(
-            Settings { cluster_domain: name(DOMAIN), retries: true },
+            Settings { cluster_domain: name(DOMAIN), help: Help::AnswersAndRetries },
             StdRng::seed_from_u64(seed),
         );
         let (news, changed, output) = Default::default();
@@ -188,6 +188,7 @@ impl Server {
         };
         let Frame { from, to, ref payload, .. } = *frame;
         match report.kind {
+            ReportKind::AskedElsewhere => {}
             ReportKind::Passed => {
                 let query = &Query::parse(payload).unwrap();
                 self.on(Event::Passed { origin: origin(from, to), query }, program, now);
@@ -277,7 +278,12 @@ impl Server {
                     is_from_cluster: true,
                     depends_on_our_data: false,
                     subjects: subjects(name),
-                    summary: Summary { written, plugin: Plugin::NONE, cached: Some(Kind::Success) },
+                    summary: Summary {
+                        written,
+                        plugin: Plugin::NONE,
+                        cached: Some(Kind::Success),
+                        plan: 0,
+                    },
                     is_logged: false,
                 }
             });

@@ -1,0 +1,84 @@
+//! Puts each pod's queries on the accounts that `status` and the metrics show.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::state::Driver;
+use crate::cluster::cluster_domain;
+use crate::metrics::UpstreamMetrics;
+use crate::pods::core::{Answered, Origin};
+use crate::pods::kernel::Time;
+use crate::pods::kernel::layout::PodSerial;
+use crate::pods::status::QueryCounts;
+use crate::wire::Query;
+
+impl Driver {
+    pub(super) fn count(&mut self, pod: PodSerial, counts: QueryCounts) {
+        if counts != QueryCounts::default() && self.interfaces.contains_key(&pod) {
+            self.usage.count(pod, counts, Time::now());
+            self.resolvers.count(pod, counts);
+        }
+    }
+
+    /// The program counts a query also when it cannot report it.
+    pub(super) fn take_program_s_counts(&mut self, pod: PodSerial) {
+        let counters = &self.kernel.shared().pods[pod.slot()].queries;
+        let [kernel, server, cluster, elsewhere, avoidable] = counters
+            .each_ref()
+            .map(|it| if it.load(Relaxed) > 0 { it.swap(0, Relaxed).into() } else { 0 });
+        self.count(
+            pod,
+            QueryCounts { kernel, server, cluster, elsewhere, avoidable, ..Default::default() },
+        );
+    }
+
+    pub(super) fn count_answer(&mut self, answered: &Answered) {
+        let Answered { origin, time, written, is_rescued, .. } = answered;
+        let wait = time.since(origin.time);
+        self.usage.note_wait(origin.pod, wait, *time);
+        self.count(origin.pod, QueryCounts { rescued: (*is_rescued).into(), ..Default::default() });
+        self.cluster_metrics(origin).inspect(|it| it.replied(written.rcode, wait));
+    }
+
+    pub(super) fn count_loss(&mut self, origin: &Origin) {
+        let now = Time::now();
+        self.usage.note_wait(origin.pod, now.since(origin.time), now);
+        self.count(origin.pod, QueryCounts { lost: 1, ..Default::default() });
+        self.cluster_metrics(origin).inspect(|it| it.timeouts.inc());
+    }
+
+    /// The server has answered a query that was handed over. One that was also sent on has been counted as it left.
+    pub(super) fn count_own_reply(&mut self, origin: &Origin, was_sent_on: bool) {
+        let now = Time::now();
+        self.usage.note_wait(origin.pod, now.since(origin.time), now);
+        self.count(origin.pod, QueryCounts { server: (!was_sent_on).into(), ..Default::default() });
+    }
+
+    /// The program shows us about one such query a second for each pod.
+    pub(super) fn note_other_server(&mut self, origin: &Origin, query: &[u8]) {
+        let client = origin.client.address.ip();
+        // The cluster's DNS has upstreams of its own.
+        let is_replica = self.figures.cluster.alternatives.keys().any(|it| it.ip() == client);
+        if let Some(query) = Query::parse(query)
+            && !is_replica
+            && self.interfaces.contains_key(&origin.pod)
+        {
+            let is_for_cluster = query.name().is_within(cluster_domain().view());
+            self.resolvers.note_other(origin.pod, origin.server.address.ip(), is_for_cluster);
+        }
+    }
+
+    /// A pod's query does not show which replica had it, so it counts for the Service's address.
+    fn cluster_metrics(&self, origin: &Origin) -> Option<&UpstreamMetrics> {
+        let address = self.figures.cluster.address_like(origin.server.address)?;
+        self.cluster_metrics.get(&address).filter(|_| origin.view.is_intercepted)
+    }
+
+    pub(super) fn set_cluster_metrics(&mut self, addresses: &[SocketAddr]) {
+        self.cluster_metrics.retain(|address, _| addresses.contains(address));
+        for &address in addresses {
+            let new = || UpstreamMetrics::new(address.to_string());
+            self.cluster_metrics.entry(address).or_insert_with(new);
+        }
+    }
+}
