@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::hash::BuildHasher;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -29,10 +28,7 @@ pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Stat
         .blocks
         .iter()
         .any(|block| block.config.all::<Ready>().iter().any(|ready| ready.continuously));
-    let unready = match instance.waiting.lock().clone() {
-        Some(cause) => vec![cause],
-        None => instance.unready(continuously),
-    };
+    let unready = instance.unready(continuously);
     let missing = instance.addresses.states().into_iter().filter(|(_, state)| state.is_missing);
     let reload_error = instance.rejected_reload.lock().as_ref().and_then(|problems| {
         problems.iter().find(|problem| problem.severity == Severity::Error).map(Into::into)
@@ -65,7 +61,7 @@ pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Stat
     });
     let resolvers = service.blocks.iter().filter_map(|block| block.engines.resolver.as_ref());
     let mut upstreams: Vec<_> = resolvers.flat_map(|resolver| resolver.statuses(None)).collect();
-    if instance.is_intercepting.load(Relaxed) {
+    if instance.intercepts {
         // Where queries pass, one `forward` surveys the replicas for all, and the others know nothing.
         let is_idle = |it: &UpstreamStatus| {
             it.last_minute.queries == 0

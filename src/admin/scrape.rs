@@ -1,7 +1,6 @@
 //! The metrics that are states, read from the running service at each scrape.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::atomic::Ordering;
 use std::time::{Instant, SystemTime};
 
 use crate::app::Instance;
@@ -20,8 +19,7 @@ pub(super) fn render(instance: &Instance) -> String {
     page.gauge("coredns_build_info", &build, 1.0);
     page.gauge("sidecar_dns_tcp_connections", &[], instance.environment.connections.count() as f64);
     page.gauge("sidecar_dns_watchers", &[], traffic::watchers() as f64);
-    let is_intercepting = instance.is_intercepting.load(Ordering::Relaxed);
-    page.gauge("sidecar_dns_intercepting", &[], is_intercepting.into());
+    page.gauge("sidecar_dns_intercepting", &[], instance.intercepts.into());
     page.gauge("sidecar_dns_fallen_back", &[], instance.lease.lock().cause().is_some().into());
     let is_rejected = instance.rejected_reload.lock().is_some();
     page.gauge("sidecar_dns_reload_rejected", &[], is_rejected.into());

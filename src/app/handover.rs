@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use tracing::info;
 
 use super::comparison::{forwarder_for, shortfalls, upstream_names};
-use super::instance::LeaseState;
+use super::instance::{LeaseState, Phase};
 use super::lease::{fallback_of, leased_routers};
 use super::{Instance, without_repeats};
 use crate::cluster::cluster_domain;
@@ -119,7 +119,8 @@ pub async fn check_reload(
 /// For the log and for `status`.
 fn report(instance: &Instance, holder: &str, causes: &[String]) {
     let line = format!("leaving the queries to {holder} for now: {}", causes.join("; "));
-    if instance.waiting.lock().replace(line.clone()).is_none_or(|last| last != line) {
+    let phase = Phase::Waiting(line.clone());
+    if std::mem::replace(&mut *instance.phase.lock(), phase.clone()) != phase {
         info!("{line}");
     }
 }

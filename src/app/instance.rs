@@ -1,7 +1,7 @@
 //! What the process knows of itself, across reloads.
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -17,6 +17,18 @@ use crate::pods::{KernelCacheStatus, PodCache};
 use crate::server::Environment;
 
 pub const DEAD_WORKER: &str = "a DNS worker has died";
+
+/// A server goes through these in order, and may skip the second.
+#[derive(Clone, Default, PartialEq)]
+pub enum Phase {
+    #[default]
+    Starting,
+    /// It does not listen until it can take the queries over from another server. The text says why it waits.
+    Waiting(String),
+    Serving,
+    /// It is not ready, and serves until its lameduck ends.
+    Draining,
+}
 
 /// Whether pods' queries to our own addresses come to us, where those have a fallback.
 #[derive(Clone, Default, PartialEq)]
@@ -39,15 +51,13 @@ impl LeaseState {
 pub struct Instance {
     pub service: ArcSwap<Service>,
     pub environment: Arc<Environment>,
-    pub is_draining: AtomicBool,
-    /// Why we are not listening yet.
-    pub waiting: Mutex<Option<String>>,
+    pub phase: Mutex<Phase>,
     /// Why the Corefile is not the one in service.
     pub rejected_reload: Mutex<Option<Problems>>,
     pub addresses: Arc<AddressMonitor>,
     pub lease: Mutex<LeaseState>,
-    /// Whether we serve with `--intercept`.
-    pub is_intercepting: AtomicBool,
+    /// Whether the server was given `--intercept`.
+    pub intercepts: bool,
     /// The listeners' addresses, without the intercepted ones.
     pub sockets: Mutex<Vec<SocketAddr>>,
     /// Empty unless it was asked for. The error is why it is off.
@@ -56,16 +66,15 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn new(environment: Arc<Environment>) -> Arc<Self> {
+    pub fn new(environment: Arc<Environment>, intercepts: bool) -> Arc<Self> {
         Arc::new(Self {
             service: ArcSwap::default(),
             environment,
-            is_draining: false.into(),
-            waiting: Mutex::default(),
+            phase: Mutex::default(),
             rejected_reload: Mutex::default(),
             addresses: Arc::default(),
             lease: Mutex::default(),
-            is_intercepting: false.into(),
+            intercepts,
             sockets: Mutex::default(),
             kernel_cache: OnceLock::new(),
             started: Instant::now(),
@@ -101,10 +110,11 @@ impl Instance {
 
     /// What keeps us from being ready. With `in_sync`, that includes a source whose records may be out of date.
     pub fn unready(&self, in_sync: bool) -> Vec<String> {
-        let mut causes = Vec::new();
-        if self.is_draining.load(Ordering::Relaxed) {
-            causes.push("shutting down".to_owned());
-        }
+        let mut causes = match &*self.phase.lock() {
+            Phase::Waiting(cause) => return vec![cause.clone()],
+            Phase::Starting | Phase::Serving => Vec::new(),
+            Phase::Draining => vec!["shutting down".to_owned()],
+        };
         if !self.is_alive() {
             causes.push(DEAD_WORKER.to_owned());
         }
@@ -138,7 +148,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_dead_worker_fails_liveness_and_a_finished_one_does_not() {
-        let instance = Instance::new(Environment::new(tokio::runtime::Handle::current()));
+        let instance = Instance::new(Environment::new(tokio::runtime::Handle::current()), false);
         instance.environment.liveness_guard().finished();
         assert!(instance.is_alive());
         let guard = instance.environment.liveness_guard();

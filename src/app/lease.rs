@@ -40,19 +40,41 @@ pub struct Lease {
     instance: Arc<Instance>,
 }
 
-/// For each kind of client, why the fallback serves it better. Absent until the first check.
+/// Whose queries we serve at least as well as the fallback would. The others get a cause.
 #[derive(Clone, Default, PartialEq)]
-struct Objections {
-    node: Option<String>,
-    pods: Option<String>,
+enum Verdict {
+    #[default]
+    Unchecked,
+    HoldForAll,
+    /// Pods reach the cluster's DNS, though the node does not.
+    HoldForNode(String),
+    Release(String),
 }
 
-/// The objections on their way from the task that judges to the task that renews.
+impl Verdict {
+    fn holds_for(&self, clients: Clients) -> bool {
+        match self {
+            Self::HoldForAll => true,
+            Self::HoldForNode(_) => matches!(clients, Clients::Node),
+            Self::Unchecked | Self::Release(_) => false,
+        }
+    }
+
+    /// Why pods' queries go to the fallback.
+    fn cause(&self) -> Option<&str> {
+        match self {
+            Self::HoldForNode(cause) | Self::Release(cause) => Some(cause),
+            Self::Unchecked | Self::HoldForAll => None,
+        }
+    }
+}
+
+/// The verdict on its way from the task that judges to the task that renews.
 #[derive(Clone, Default)]
-struct SharedObjections {
-    found: watch::Sender<Option<Objections>>,
-    /// The packet rules and the kernel cache have been told of these.
-    applied: watch::Sender<Option<Objections>>,
+struct SharedVerdict {
+    found: watch::Sender<Verdict>,
+    /// The packet rules and the kernel cache have been told of this one.
+    applied: watch::Sender<Verdict>,
 }
 
 impl Lease {
@@ -60,11 +82,11 @@ impl Lease {
         if !leased_routers(&instance.service.load(), intercepted).is_empty() {
             *instance.lease.lock() = LeaseState::Undecided;
         }
-        let (runtime, objections) = (&instance.environment.runtime, SharedObjections::default());
+        let (runtime, verdict) = (&instance.environment.runtime, SharedVerdict::default());
         // On the runtime that forwards, so that it cannot vouch for one that is stuck.
         let tasks = [
-            runtime.spawn(renew(instance.clone(), intercepted.clone(), objections.clone())),
-            runtime.spawn(judge(instance.clone(), intercepted.clone(), objections)),
+            runtime.spawn(renew(instance.clone(), intercepted.clone(), verdict.clone())),
+            runtime.spawn(judge(instance.clone(), intercepted.clone(), verdict)),
         ];
         Self { tasks, instance: instance.clone() }
     }
@@ -91,7 +113,7 @@ pub fn fallback_of(address: SocketAddr, intercepted: &Intercepted) -> Option<Soc
     all.iter().find(|it| it.is_ipv4() == address.is_ipv4()).or(all.first()).copied()
 }
 
-async fn renew(instance: Arc<Instance>, intercepted: Intercepted, shared: SharedObjections) {
+async fn renew(instance: Arc<Instance>, intercepted: Intercepted, shared: SharedVerdict) {
     let (mut addresses, mut sockets, mut stuck_ticks) = (Vec::new(), Vec::new(), 0);
     for tick in 0u32.. {
         if tick % TICKS_PER_LOOK == 0 || sockets.len() < addresses.len() {
@@ -106,9 +128,11 @@ async fn renew(instance: Arc<Instance>, intercepted: Intercepted, shared: Shared
             instance.environment.has_lost_worker.store(true, Relaxed);
         }
         let found = shared.found.borrow().clone();
-        let objections = found.as_ref().filter(|_| stuck_ticks == 0);
-        renew_for(objections, &sockets);
-        let is_held = objections.is_some_and(|it| it.pods.is_none());
+        let holds_for = |clients| stuck_ticks == 0 && found.holds_for(clients);
+        for clients in Clients::ALL.into_iter().filter(|&it| holds_for(it)) {
+            sockets.iter().for_each(|socket| clients.renew_lease(socket));
+        }
+        let is_held = holds_for(Clients::Pods);
         if let Some(kernel_cache) = instance.running_kernel_cache() {
             kernel_cache.set_fallen_back(if is_held { &[] } else { &addresses });
         }
@@ -117,28 +141,22 @@ async fn renew(instance: Arc<Instance>, intercepted: Intercepted, shared: Shared
     }
 }
 
-fn renew_for(objections: Option<&Objections>, sockets: &[UdpSocket]) {
-    let Some(Objections { node, pods }) = objections else { return };
-    for (clients, _) in Clients::ALL.into_iter().zip([node, pods]).filter(|it| it.1.is_none()) {
-        sockets.iter().for_each(|socket| clients.renew_lease(socket));
-    }
-}
-
-async fn judge(instance: Arc<Instance>, intercepted: Intercepted, shared: SharedObjections) {
+async fn judge(instance: Arc<Instance>, intercepted: Intercepted, shared: SharedVerdict) {
     loop {
         let service = instance.service.load_full();
         let routers = leased_routers(&service, &intercepted);
-        let (sources, last) = (instance.unready_sources(false), shared.found.borrow().clone());
-        let is_held = last.as_ref().is_some_and(|it| it.pods.is_none());
-        let objections = check(&instance, &service, &routers, &intercepted, is_held).await;
-        shared.found.send_replace(Some(objections.clone()));
-        // Nobody is told before the rules know. Being ready depends on that.
-        let _ = shared.applied.subscribe().wait_for(|it| it.as_ref() == Some(&objections)).await;
-        announce(&instance, &routers, objections.pods.as_deref());
+        let sources = instance.unready_sources(false);
+        let was_held = *shared.found.borrow() == Verdict::HoldForAll;
+        let verdict = check(&instance, &service, &routers, &intercepted, was_held).await;
+        shared.found.send_replace(verdict.clone());
+        // `status` and the log say nothing before the rules know, since being ready depends on that.
+        let _ = shared.applied.subscribe().wait_for(|it| *it == verdict).await;
+        announce(&instance, &routers, verdict.cause());
 
         let (checked, mut stall) = (Instant::now(), Stall::default());
-        let pause = if objections.pods.is_none() { PAUSE_WHILE_HELD } else { PAUSE_WHILE_RELEASED };
-        let mut has_doubt = objections != Objections::default();
+        let is_held = verdict == Verdict::HoldForAll;
+        let pause = if is_held { PAUSE_WHILE_HELD } else { PAUSE_WHILE_RELEASED };
+        let mut has_doubt = !is_held;
         while !(has_doubt && checked.elapsed() >= pause) {
             has_doubt |= stall.has_begun(&routers);
             sleep(TICK).await;
@@ -157,10 +175,10 @@ async fn check(
     routers: &[Arc<Router>],
     intercepted: &Intercepted,
     is_held: bool,
-) -> Objections {
+) -> Verdict {
     let [our_limit, their_limit] = if is_held { LIMITS_WHILE_HELD } else { LIMITS_WHILE_RELEASED };
     let Some(fallback) = routers.first().and_then(|it| fallback_of(it.address, intercepted)) else {
-        return Objections::default();
+        return Verdict::HoldForAll;
     };
     let unread = instance.unready_sources(false);
     let found = shortfalls(service, routers, our_limit, &instance.environment.runtime).await;
@@ -180,11 +198,13 @@ async fn check(
     if matches!(is_up, Some(Ok(reply)) if reply > probe::ProbeReply::None) {
         causes.extend(unread);
     }
-    let node = (!causes.is_empty()).then(|| without_repeats(causes).join("; "));
+    if !causes.is_empty() {
+        return Verdict::Release(without_repeats(causes).join("; "));
+    }
     // While no pod has asked, one that does gets our own names from the kernel cache.
     let serves_pods = reach == Some(Reach::Answered) || reach == Some(Reach::Unknown) && !is_held;
-    let pods = cluster.filter(|_| serves_pods).map(|it| it.problem().to_string());
-    Objections { pods: node.clone().or(pods), node }
+    let problem = cluster.filter(|_| serves_pods).map(|it| it.problem().to_string());
+    problem.map_or(Verdict::HoldForAll, Verdict::HoldForNode)
 }
 
 fn announce(instance: &Instance, routers: &[Arc<Router>], cause: Option<&str>) {
@@ -244,9 +264,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn readiness_waits_for_the_first_renewal_however_late_it_is() {
-        let instance = Instance::new(Environment::new(tokio::runtime::Handle::current()));
+        let instance = Instance::new(Environment::new(tokio::runtime::Handle::current()), true);
         *instance.lease.lock() = LeaseState::Undecided;
-        let shared = SharedObjections::default();
+        let shared = SharedVerdict::default();
         tokio::spawn(judge(instance.clone(), Intercepted::default(), shared.clone()));
         sleep(100 * TICK).await;
         assert_eq!(instance.unready(false), ["forwarding has not been checked yet"]);

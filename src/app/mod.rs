@@ -8,7 +8,7 @@ pub mod intercept;
 mod lease;
 pub mod local_names;
 
-pub use instance::{DEAD_WORKER, Instance};
+pub use instance::{DEAD_WORKER, Instance, Phase};
 pub use intercept::Intercept;
 pub use lease::Lease;
 

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Location, Problems, placeholders};
+use super::placeholders::{self, Variables};
+use super::{Location, Problems};
 
 /// Once parsed, a short word can cost a kilobyte, so a limit on bytes would not bound memory.
 pub(super) const MAX_WORDS: usize = 30_000;
-
-pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Token {

@@ -13,8 +13,8 @@ mod values;
 mod zones;
 
 pub use imports::{expand, expand_foreign, read_corefile};
-pub use lexer::{Variables, quote};
-pub use placeholders::CLUSTER_DNS_PLACEHOLDER;
+pub use lexer::quote;
+pub use placeholders::{CLUSTER_DNS_PLACEHOLDER, Variables};
 pub use problem::{Located, Location, Problem, Problems, Severity, suggestion};
 pub use syntax::Node;
 pub use values::{go_duration, listen_address, overlap, reaches};

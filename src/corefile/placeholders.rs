@@ -1,6 +1,9 @@
 //! The words that NodeLocal DNSCache leaves in its ConfigMap, and fills in when it runs.
 
-use super::{Location, Problems, Variables};
+use super::{Location, Problems};
+
+/// Gives the value of an environment variable.
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Stays in the Corefile if the environment has no address for it.
 pub const CLUSTER_DNS_PLACEHOLDER: &str = "__PILLAR__CLUSTER__DNS__";

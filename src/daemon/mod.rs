@@ -7,7 +7,6 @@ use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
@@ -23,7 +22,7 @@ use tracing::{error, info, warn};
 
 use crate::admin::control::{self, ReloadRequest};
 use crate::admin::report::Reloaded;
-use crate::app::{Instance, Intercept, Lease, banner, handover, intercept, local_names};
+use crate::app::{Instance, Intercept, Lease, Phase, banner, handover, intercept, local_names};
 use crate::config::{Config, Context};
 use crate::corefile::{Problem, Problems};
 use crate::directive::{Debug, Reload};
@@ -89,7 +88,8 @@ pub fn run(config: Config, options: Options) -> Result<(), StartError> {
         .enable_all()
         .build()?;
     let control = Builder::new_current_thread().thread_name("control").enable_all().build()?;
-    let instance = Instance::new(Environment::new(data.handle().clone()));
+    let instance =
+        Instance::new(Environment::new(data.handle().clone()), !options.intercept.is_empty());
     control.spawn(instance.clone().sample_caches());
     control.spawn(return_free_memory());
     let result =
@@ -108,6 +108,24 @@ async fn return_free_memory() {
     }
 }
 
+/// Whether the daemon has its ports, with the tasks that go with that.
+enum Listening {
+    No,
+    /// The task ends when we would serve as well as the server that has the queries.
+    AfterHandover(JoinHandle<()>),
+    /// With `--intercept`, it holds its own addresses by a lease.
+    Yes(Option<Lease>),
+}
+
+impl Listening {
+    async fn handover_ended(&mut self) {
+        match self {
+            Self::AfterHandover(task) => _ = task.await,
+            Self::No | Self::Yes(_) => std::future::pending().await,
+        }
+    }
+}
+
 struct Daemon {
     options: Options,
     /// As it is written.
@@ -118,9 +136,7 @@ struct Daemon {
     instance: Arc<Instance>,
     pool: Arc<Mutex<Pool>>,
     ports: Ports,
-    /// Present until we listen. It ends when we would serve as well as the server that has the queries.
-    handover: Option<JoinHandle<()>>,
-    lease: Option<Lease>,
+    listening: Listening,
     control: JoinHandle<()>,
     signals: Signals,
     reloads: mpsc::Receiver<ReloadRequest>,
@@ -161,8 +177,7 @@ impl Daemon {
         let control = control::serve(options.control.clone(), instance.clone(), reload_sender);
         Ok(Self {
             ports: Ports::new(options.http_ips.clone()),
-            handover: None,
-            lease: None,
+            listening: Listening::No,
             bound,
             intercepted,
             control: tokio::spawn(control),
@@ -197,7 +212,7 @@ impl Daemon {
     async fn serve(&mut self) -> Result<(), StartError> {
         if self.config.shares_ports() || !self.intercepted.is_empty() {
             // The wait may be long, and `status` says why.
-            *self.instance.waiting.lock() = Some("not listening yet".into());
+            *self.instance.phase.lock() = Phase::Waiting("not listening yet".into());
             self.start_handover();
         } else {
             self.listen()?;
@@ -207,7 +222,7 @@ impl Daemon {
         service_changes.iter_mut().for_each(|changes| changes.mark_changed());
         loop {
             let is_requested = tokio::select! {
-                Some(_) = OptionFuture::from(self.handover.as_mut()) => {
+                () = self.listening.handover_ended() => {
                     self.listen()?;
                     continue;
                 }
@@ -230,7 +245,7 @@ impl Daemon {
                 info!("{refusal}");
             }
         }
-        if self.handover.is_none() {
+        if self.is_listening() {
             self.drain().await;
         }
         Ok(())
@@ -239,12 +254,19 @@ impl Daemon {
     fn start_handover(&mut self) {
         let http = self.ports.http_addresses(&self.bound);
         let wait = handover::wait(self.instance.clone(), self.intercepted.clone(), http);
-        self.handover.replace(tokio::spawn(wait)).inspect(JoinHandle::abort);
+        let waiting = Listening::AfterHandover(tokio::spawn(wait));
+        if let Listening::AfterHandover(earlier) = std::mem::replace(&mut self.listening, waiting) {
+            earlier.abort();
+        }
+    }
+
+    fn is_listening(&self) -> bool {
+        matches!(self.listening, Listening::Yes(_))
     }
 
     async fn follow_service(&mut self) -> Result<(), StartError> {
         if let Some(mistake) = self.intercepted.mistake() {
-            if self.handover.is_none() {
+            if self.is_listening() {
                 self.close().await;
             }
             return Err(StartError::Intercept(mistake));
@@ -252,11 +274,11 @@ impl Daemon {
         let bound = intercept::bind(&self.config, &self.intercepted);
         if bound != self.bound {
             match self.replace(self.config.clone()).await {
-                Ok(()) if self.handover.is_none() => self.announce(),
+                Ok(()) if self.is_listening() => self.announce(),
                 Ok(()) => {}
                 Err(problems) => logging::problems(&problems),
             }
-        } else if self.handover.is_none() {
+        } else if self.is_listening() {
             // A block may bind an address that only now is known to be the Service's.
             self.open_ports()?;
         }
@@ -270,13 +292,11 @@ impl Daemon {
 
     fn listen(&mut self) -> Result<(), StartError> {
         self.open_ports()?;
-        self.handover = None;
-        if !self.intercepted.is_empty() {
-            self.instance.is_intercepting.store(true, Ordering::Relaxed);
-            self.lease = Some(Lease::start(&self.instance, &self.intercepted));
-        }
+        let lease =
+            self.instance.intercepts.then(|| Lease::start(&self.instance, &self.intercepted));
+        self.listening = Listening::Yes(lease);
         self.announce();
-        *self.instance.waiting.lock() = None;
+        *self.instance.phase.lock() = Phase::Serving;
         if let Some(path) = &self.options.pidfile {
             std::fs::write(path, format!("{}\n", std::process::id()))
                 .map_err(|error| StartError::Pidfile(path.clone(), error))?;
@@ -319,7 +339,7 @@ impl Daemon {
                     *self.instance.rejected_reload.lock() = None;
                     GLOBAL.reloads.inc();
                     logging::problems(&problems);
-                    if self.handover.is_none() {
+                    if self.is_listening() {
                         self.announce();
                     }
                     info!("reloaded the Corefile");
@@ -352,7 +372,7 @@ impl Daemon {
         });
         let service =
             building.await.map_err(|panic| config.blocks[0].at.error(panic.to_string()))??;
-        if self.handover.is_none() {
+        if self.is_listening() {
             if config != self.config {
                 handover::check_reload(&self.instance, &service, &self.intercepted).await?;
             }
@@ -360,7 +380,7 @@ impl Daemon {
         }
         self.instance.service.store(Arc::new(service));
         (self.config, self.bound) = (config, bound);
-        if self.handover.is_some() {
+        if !self.is_listening() {
             self.start_handover();
         }
         Ok(())
@@ -368,7 +388,7 @@ impl Daemon {
 
     /// A second signal cuts a step short.
     async fn drain(&mut self) {
-        self.instance.is_draining.store(true, Ordering::Relaxed);
+        *self.instance.phase.lock() = Phase::Draining;
         self.reloads.close();
         while self.reloads.try_recv().is_ok() {}
         let lameduck = self.config.lameduck();
@@ -380,7 +400,7 @@ impl Daemon {
     }
 
     async fn close(&mut self) {
-        if let Some(lease) = self.lease.take() {
+        if let Listening::Yes(Some(lease)) = std::mem::replace(&mut self.listening, Listening::No) {
             lease.give_up().await;
         }
         if let Some(kernel_cache) = self.instance.running_kernel_cache() {

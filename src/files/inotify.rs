@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::SyncSender;
+use std::time::Duration;
 
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tracing::warn;
 
-use super::watch::UNWATCHED_POLL;
+/// The longest time between polls while inotify cannot be had.
+pub(super) const UNWATCHED_POLL: Duration = Duration::from_millis(250);
 
 pub(super) struct Inotify {
     watcher: notify::Result<RecommendedWatcher>,

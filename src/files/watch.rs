@@ -13,10 +13,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Files;
-use super::inotify::Inotify;
+use super::inotify::{Inotify, UNWATCHED_POLL};
 
-/// The longest time between polls while inotify cannot be had.
-pub(super) const UNWATCHED_POLL: Duration = Duration::from_millis(250);
 /// Lets a burst of writes end, and bounds the work that a busy folder can cause.
 const SETTLE: Duration = Duration::from_millis(5);
 

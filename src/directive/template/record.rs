@@ -6,7 +6,7 @@
 use super::expression::Expression;
 use crate::wire::{Name, ResourceRecord, is_escaped_text};
 use crate::zone::file::record::{self, DEFAULT_TTL};
-use crate::zone::file::words::{Word, entries};
+use crate::zone::file::words::{ROOT, Word, entries, is_generic};
 
 /// While the text is split, expression N stands in it as this private-use character plus N.
 const FIRST_MARK: u32 = 0xe000;
@@ -83,10 +83,10 @@ impl RecordTemplate {
         let constant =
             words.iter().take_while(|it| self.expressions_in(it).next().is_none()).count();
         if constant == words.len() {
-            return record::parse(Name::root(), words, record::ROOT, DEFAULT_TTL).map(drop);
+            return record::parse(Name::root(), words, ROOT, DEFAULT_TTL).map(drop);
         }
         match record::header(&words[..constant])? {
-            Some((header, data)) if !record::is_generic(data) => {
+            Some((header, data)) if !is_generic(data) => {
                 record::check_word_count(header.record_type, data.len() + words.len() - constant)
             }
             _ => Ok(()),
@@ -100,8 +100,8 @@ impl RecordTemplate {
     ) -> Result<ResourceRecord, Failure> {
         let words = self.words.iter().map(|word| self.fill(word, value));
         let words = words.collect::<Result<Vec<_>, _>>().map_err(Failure::Expression)?;
-        let owner = record::name(&words[0], record::ROOT).map_err(Failure::Record)?;
-        let parsed = record::parse(owner, &words[1..], record::ROOT, DEFAULT_TTL);
+        let owner = record::name(&words[0], ROOT).map_err(Failure::Record)?;
+        let parsed = record::parse(owner, &words[1..], ROOT, DEFAULT_TTL);
         parsed.map(|(record, _)| record).map_err(Failure::Record)
     }
 

@@ -9,8 +9,7 @@ use hickory_proto::serialize::binary::{
 };
 
 use super::fields::{self, Field};
-use super::record::{ROOT, is_generic, spelled_name};
-use super::words::{Word, entries};
+use super::words::{ROOT, Word, entries, is_generic, spelled_name};
 use crate::files::excerpt;
 use crate::wire::{RecordType, ResourceRecord, escape};
 

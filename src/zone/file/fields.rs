@@ -5,8 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
 
-use super::record::spelled_name;
-use super::words::Word;
+use super::words::{Word, spelled_name};
 use crate::files::excerpt;
 use crate::wire::unescape;
 

@@ -9,7 +9,7 @@ use foldhash::HashSet;
 use super::generate;
 use super::record::{self, DEFAULT_TTL};
 use super::store::{Draft, FileZone, Stored};
-use super::words::{Statement, Word, entries};
+use super::words::{Statement, Word, entries, spelled_name};
 use crate::corefile::{Location, Problem, Problems};
 use crate::files;
 use crate::wire::{Class, Name, NameRef, RecordType, ResourceRecord, comparable_data};
@@ -194,14 +194,14 @@ impl Reader<'_> {
         place: &Place<'_>,
     ) -> Result<(), String> {
         match (name.to_ascii_uppercase().as_str(), words) {
-            ("$ORIGIN", [name]) => defaults.origin = record::spelled_name(name, &defaults.origin)?,
+            ("$ORIGIN", [name]) => defaults.origin = spelled_name(name, &defaults.origin)?,
             ("$TTL", [ttl]) => {
                 (defaults.ttl, defaults.has_ttl_line) = (record::ttl(&ttl.text)?, true)
             }
             ("$INCLUDE", [path, origin @ ..]) if origin.len() < 2 => {
                 let mut inner = defaults.clone();
                 if let [origin] = origin {
-                    inner.origin = record::spelled_name(origin, &defaults.origin)?;
+                    inner.origin = spelled_name(origin, &defaults.origin)?;
                 }
                 self.includes += 1;
                 self.limit(self.includes <= MAX_INCLUDES, || format!("{MAX_INCLUDES} includes"))?;

@@ -3,7 +3,7 @@
 use hickory_proto::serialize::txt::parse_ttl;
 
 use super::data;
-use super::words::Word;
+use super::words::{Word, spelled_name};
 use crate::files::excerpt;
 use crate::wire::{Class, MAX_TTL, Name, RecordType, ResourceRecord};
 
@@ -11,20 +11,12 @@ use crate::wire::{Class, MAX_TTL, Name, RecordType, ResourceRecord};
 pub const DEFAULT_TTL: u32 = 3600;
 /// Leaves room in a message for the longest question and owner.
 const MAX_DATA: usize = 64_000;
-/// An origin is in wire format, and keeps its letter case.
-pub const ROOT: &[u8] = &[0];
 
 /// What stands between a record's owner and its data.
 pub struct Header {
     pub ttl: Option<u32>,
     pub class: Class,
     pub record_type: RecordType,
-}
-
-/// In wire format, with its letter case.
-pub(super) fn spelled_name(word: &Word, origin: &[u8]) -> Result<Vec<u8>, String> {
-    Name::spelled(&word.text, origin)
-        .map_err(|error| format!("`{}` is not a name: {error}", excerpt(&word.text)))
 }
 
 pub fn name(word: &Word, origin: &[u8]) -> Result<Name, String> {
@@ -80,9 +72,4 @@ pub fn parse(
 /// Checks what does not depend on the words' text.
 pub fn check_word_count(record_type: RecordType, count: usize) -> Result<(), String> {
     data::form(record_type, count).map(drop)
-}
-
-/// Whether data has the form of RFC 3597 section 5.
-pub fn is_generic(data: &[Word]) -> bool {
-    matches!(data, [Word { text, is_quoted: false }, ..] if text == "\\#")
 }

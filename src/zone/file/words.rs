@@ -2,14 +2,30 @@
 
 use std::str::Chars;
 
+use crate::files::excerpt;
+use crate::wire::Name;
+
 /// More than the longest record has, in hexadecimal with a space after each byte.
 const MAX_WORDS: usize = 70_000;
+/// An origin is in wire format, and keeps its letter case.
+pub const ROOT: &[u8] = &[0];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Word {
     /// With its escapes, and without the quotes around it.
     pub text: String,
     pub is_quoted: bool,
+}
+
+/// In wire format, with its letter case.
+pub(super) fn spelled_name(word: &Word, origin: &[u8]) -> Result<Vec<u8>, String> {
+    Name::spelled(&word.text, origin)
+        .map_err(|error| format!("`{}` is not a name: {error}", excerpt(&word.text)))
+}
+
+/// Whether data has the form of RFC 3597 section 5.
+pub fn is_generic(data: &[Word]) -> bool {
+    matches!(data, [Word { text, is_quoted: false }, ..] if text == "\\#")
 }
 
 /// A record or a `$` directive. Parentheses may carry it over several lines.
