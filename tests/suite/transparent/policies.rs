@@ -61,7 +61,10 @@ fn each_pod_keeps_its_own_answer_and_its_successor_gets_none_of_them() {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn only_the_first_reply_that_matches_a_query_in_all_respects_is_kept() {
     isolated(|| {
-        let mut node = Node::start(DEFAULT);
+        // On a slow machine the query would be retried, and its second reply then dropped.
+        let cluster = Cluster::start();
+        let server = start_server(DEFAULT, |serve| Process::spawn(serve.arg("--retries=false")));
+        let mut node = Node { server, cluster };
         node.cluster.coredns.kill();
         let [server, other_port] = [53, 54]
             .map(|port| Pod::named("vethdns").run(|| UdpSocket::bind((COREDNS, port))).unwrap());
