@@ -44,10 +44,10 @@ pub fn spawn_with(
     ];
     for (name, text) in ["Corefile", "api-names.conf"].into_iter().zip(corefile) {
         let text = site
-            .expand(&edit(text.into()))
+            .expand(&edit(text.into()).replace(":{$HTTP_PORT}", "$HTTP"))
             .replace("/node/etc/hosts", "hosts")
             .replace("/tmp/", "");
-        site.files.write(name, text.replace(":{$HTTP_PORT}", &site.http.to_string()));
+        site.files.write(name, text);
     }
     site.files.write("hosts", "");
     let mut serve = site.serve_command();
