@@ -257,6 +257,9 @@ pub const CASES: &[Case] = &[
         name: "tls",
         title: "A miss with N TLS upstreams",
         size: 1,
-        plan: |size| Plan::miss(size, "$TLS {\ntls ca.pem\ntls_servername upstream.example\n}"),
+        // `expire` keeps one server's connections open during the other's turn.
+        plan: |size| {
+            Plan::miss(size, "$TLS {\ntls ca.pem\ntls_servername upstream.example\nexpire 5m\n}")
+        },
     },
 ];

@@ -14,7 +14,7 @@ use crate::servers::Kind;
 
 const MARKERS: [&str; 2] = ["<!-- figures -->\n", "<!-- end of figures -->\n"];
 const NOISY: &str = "noisy";
-const ROWS: [(Work, Metric); 16] = [
+const ROWS: [(Work, Metric); 17] = [
     (Work::Pod, Metric::Serial(P50)),
     (Work::Pod, Metric::Serial(P99)),
     (Work::Pod, Metric::Paced(P50)),
@@ -24,6 +24,7 @@ const ROWS: [(Work, Metric); 16] = [
     (Work::Local, Metric::Cpu),
     (Work::Cache, Metric::Cpu),
     (Work::Miss, Metric::Cpu),
+    (Work::Miss, Metric::PacedCpu),
     (Work::TcpSerial, Metric::Cpu),
     (Work::TcpPipelined, Metric::Cpu),
     (Work::Memory, Metric::Memory),

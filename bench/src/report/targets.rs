@@ -73,6 +73,7 @@ pub fn judge(figures: &Figures) -> Vec<Target> {
     targets.extend([
         of(Work::Cache).against(&[Echo], Metric::Cpu, AtMost(1.25)),
         of(Work::Miss).against(&[Relay], Metric::Cpu, AtMost(1.3)),
+        of(Work::Miss).against(&[Relay], Metric::PacedCpu, AtMost(1.3)),
         of(Work::Miss).against(&[Coredns], Metric::Cpu, AtMost(0.3)),
         of(Work::Miss).against(&[Unbound], Metric::Cpu, AtMost(0.4)),
         of(Work::TcpSerial).against(&[Coredns], Metric::Cpu, AtMost(0.5)),
