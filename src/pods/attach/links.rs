@@ -1,11 +1,13 @@
 //! What the network interfaces of a pod, and of the node, say about them.
 
+use std::collections::BTreeSet;
 use std::io;
 
-use rtnetlink::packet_route::RouteNetlinkMessage;
+use rtnetlink::packet_route::address::{AddressMessage, AddressScope};
 use rtnetlink::packet_route::link::{
     InfoData, InfoIpVlan, InfoKind, IpVlanMode, LinkAttribute, LinkInfo, LinkLayerType, LinkMessage,
 };
+use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 use rustix::net::netdevice;
 use socket2::{Domain, Socket, Type};
 
@@ -21,6 +23,8 @@ pub struct Link {
     peer: Option<u32>,
     /// Whether that is in another namespace.
     has_peer_outside: bool,
+    /// Whether it belongs to a bridge or a bond, and so needs no address.
+    pub is_port: bool,
     /// In this mode, ipvlan gives a pod its packets without showing them to the interface's programs.
     pub is_ipvlan_l3s: bool,
 }
@@ -34,6 +38,18 @@ pub fn list(netlink: &Netlink) -> io::Result<Vec<Link>> {
     Ok(links.collect())
 }
 
+/// The indexes of the interfaces that have an IP address, other than the link-local one that the kernel adds.
+pub fn with_addresses(netlink: &Netlink) -> io::Result<BTreeSet<u32>> {
+    let messages = netlink.list(RouteNetlinkMessage::GetAddress(AddressMessage::default()))?;
+    let addresses = messages.into_iter().filter_map(|message| match message {
+        RouteNetlinkMessage::NewAddress(address) => Some(address.header),
+        _ => None,
+    });
+    let assigned =
+        addresses.filter(|it| (it.family, it.scope) != (AddressFamily::Inet6, AddressScope::Link));
+    Ok(assigned.map(|it| it.index).collect())
+}
+
 impl From<LinkMessage> for Link {
     fn from(LinkMessage { header, attributes, .. }: LinkMessage) -> Self {
         let is_ethernet = header.link_layer_type == LinkLayerType::Ether;
@@ -43,6 +59,7 @@ impl From<LinkMessage> for Link {
                 LinkAttribute::IfName(name) => link.name = name,
                 LinkAttribute::Link(peer) => link.peer = Some(peer),
                 LinkAttribute::LinkNetNsId(_) => link.has_peer_outside = true,
+                LinkAttribute::Controller(_) => link.is_port = true,
                 LinkAttribute::LinkInfo(all) => all.into_iter().for_each(|it| link.add(it)),
                 _ => {}
             }

@@ -60,7 +60,7 @@ pub fn enter(namespace: &File) -> io::Result<()> {
 
 pub struct Namespace {
     pub serial: PodSerial,
-    /// Readable when an interface or a filter has changed.
+    /// Readable when an interface, an address or a filter has changed.
     pub changes: Socket,
     /// It can only send.
     pub packet_socket: socket2::Socket,
@@ -103,7 +103,9 @@ impl Namespace {
             return Err(ErrorKind::NotFound.into());
         }
         let mut changes = Socket::new(NETLINK_ROUTE)?;
-        changes.bind(&SocketAddr::new(0, (libc::RTMGRP_LINK | libc::RTMGRP_TC) as u32))?;
+        let addresses = libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
+        let groups = libc::RTMGRP_LINK | libc::RTMGRP_TC | addresses;
+        changes.bind(&SocketAddr::new(0, groups as u32))?;
         changes.set_no_enobufs(true)?;
         changes.set_non_blocking(true)?;
         let packet_socket =
@@ -167,7 +169,11 @@ impl Namespace {
         let mut links = links::list(&self.netlink)?;
         links.retain(Link::leads_out);
         self.is_connected = !links.is_empty();
-        let labelled = links.iter().filter(|_| self.is_taken).map(|link| (link, link.label()));
+        // gVisor removes an interface's addresses, and reads it by a packet socket. That gets a packet before the
+        // program can drop it, so the pod would see the replies to our retries, and answer them with ICMP errors.
+        let addressed = links::with_addresses(&self.netlink)?;
+        let in_use = links.iter().filter(|it| it.is_port || addressed.contains(&it.index));
+        let labelled = in_use.filter(|_| self.is_taken).map(|link| (link, link.label()));
         let (blind, wanted): (Vec<_>, Vec<_>) =
             labelled.filter(|it| takes(&it.1)).partition(|it| it.0.is_ipvlan_l3s);
         let wanted = wanted.into_iter().map(|(link, label)| (link.index, label));

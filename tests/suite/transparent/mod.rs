@@ -7,6 +7,7 @@ pub mod fixture;
 mod fragments;
 mod freshness;
 mod given_up;
+mod gvisor;
 mod interruptions;
 mod late_policies;
 mod load;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Once;
 use std::thread::{self, JoinHandle};
@@ -75,6 +75,10 @@ impl Pod {
     /// The one that a process is in.
     pub fn of_process(pid: u32) -> Self {
         Self { namespace: format!("/proc/{pid}/ns/net").into() }
+    }
+
+    pub fn namespace(&self) -> &Path {
+        &self.namespace
     }
 
     /// One of this machine's programs, in the pod's network.
