@@ -1,94 +1,105 @@
-# docs/settings.md, in the repository, has the whole reference.
+# docs/settings.md, in the repository, explains every value.
 
-# transparent: a cache inside each pod's network, which takes no query away from the cluster's DNS
-# stub:        pods behind a Service, for CoreDNS to forward internal.<clusterName> to
-# takeover:    transparent, and an address on every node, localIP, that falls back to CoreDNS
-# daemonset:   a cache on every node, at localIP alone
+# How the server runs. All but stub are "node modes", which run a server on every node.
+# stub:        a Deployment and a Service, to which CoreDNS forwards the names under internal.<clusterName>
+# transparent: the transparent cache, which answers a pod's repeated queries inside that pod's network.
+#              All other queries go on to CoreDNS.
+# takeover:    the transparent cache, and also a cache at localIP on every node, which falls back to CoreDNS
+# daemonset:   only a cache at localIP on every node, with no fallback
 mode: stub
 
-# As `kops get clusters` prints it. The stub needs it. Without it, the other modes serve no API names.
+# The cluster's name, as `kops get clusters` prints it. The stub requires it.
+# Without it, the node modes do not serve the API server's name.
 clusterName: ""
 
-# For the node modes: runs the stub too.
+# For the node modes: also run the stub.
 stub:
   enabled: false
-  # The values of these names at the top level are then for the DaemonSet alone.
+  # Where that stub's pods run. The top-level values of the same names then apply only to the DaemonSet.
   # nodeSelector: {}
   # affinity: {}
   # tolerations: []
 
 # The Service of the cluster's DNS, as NAMESPACE/NAME.
 dnsService: kube-system/kube-dns
-# For takeover and daemonset: that Service's address. Helm finds it, unless it only renders the chart.
+# For takeover and daemonset: that Service's address. Helm looks it up, except under `helm template`.
 clusterDNS: ""
 clusterDomain: cluster.local
-# The address on every node. By default 169.254.20.11, or fd00:90de:d95::2 if clusterDNS is IPv6.
+# For takeover and daemonset: the address on every node at which the server listens.
+# By default 169.254.20.11, or fd00:90de:d95::2 if clusterDNS is IPv6.
 localIP: ""
 
-# For transparent and takeover, who resolves names outside the cluster:
+# For transparent and takeover: who resolves names outside the cluster.
 # cluster: CoreDNS
-# node:    the node's resolvers, as with NodeLocal DNSCache. Policies on names, such as Cilium's, then stop working.
+# node:    the node's resolvers, as with NodeLocal DNSCache. Network policies that match DNS names, such as
+#          Cilium's, then stop working.
 outsideNames: cluster
 
-# For transparent and takeover: send a pod's query again when its reply is overdue.
+# For transparent and takeover: retry a pod's query when its reply is overdue.
 retries: true
 
-# For transparent: install it even where the chart finds that no node's pods ask dnsService.
+# For transparent: install even if the chart finds that pods ask a resolver other than dnsService.
 skipResolverCheck: false
 
 # For transparent: answer and retry nothing, and only report what the cache would save.
 observeOnly: false
 
-# For the node modes with a cache in the kernel: which pods get it. An empty list of namespaces means all.
-# A pod with the annotation sidecar-dns/cache: "off" is always left out. Both need podNames.
+# Which namespaces' pods get the transparent cache. If `namespaces` is empty, all but `exceptNamespaces` do.
+# A pod with the annotation sidecar-dns/cache: "off" is always left out. The lists and the annotation need podNames.
 pods:
   namespaces: []
   exceptNamespaces: []
 
-# text or json
+# The format of the server's log and of the query log: text or json.
 logFormat: text
 
-# For the node modes. Sizes are in answers, and times in seconds.
+# For the node modes: how many answers to cache, and the longest time to keep one, in seconds.
+# A denial is a negative answer: NXDOMAIN, or no record of the type.
 cache:
   size: 9984
   ttl: 30
   denialSize: 9984
   denialTTL: 5
 
-# For the node modes: end cached answers when a Service or a network policy changes. It takes a ClusterRole to list
-# and watch Services, EndpointSlices and the policies.
+# For the node modes: drop cached answers when a Service or a network policy changes. This adds a ClusterRole to list
+# and watch Services, EndpointSlices and network policies.
 serviceWatch: true
-# For the node modes: `top` and `tail` show pods' names, and a changed network policy ends only its own namespace's
-# cached answers. It takes a mount of /var/lib/cni/results, and DAC_OVERRIDE.
+# For the node modes: let the server learn pods' names. `top` and `tail` then show them, and a changed network policy
+# drops only the cached answers of its own namespace. This mounts /var/lib/cni/results and adds DAC_OVERRIDE.
 podNames: true
 
-# For health checks and metrics. The node modes take this port on the node's address and on 127.0.0.1.
+# The port for health checks and metrics. The node modes open it on the node's address and on 127.0.0.1.
 httpPort: 9254
 
 # Where the container runtime keeps pods' network namespaces.
 netnsDir: /var/run/netns
 
-# Serve the node's /etc/hosts beside the EndpointSlices. Without it, the stub passes Pod Security "restricted".
+# Serve names from the node's /etc/hosts as well as from EndpointSlices. If this is false, the stub mounts nothing
+# from the node, and meets the Pod Security level "restricted".
 hostsFile: true
 
-# For the node modes, behind NAT64.
+# For the node modes, in a cluster behind NAT64: make AAAA records for names that have only IPv4 addresses.
 dns64:
   enabled: false
   prefix: 64:ff9b::/96
 
-# For daemonset: ["*"] answers repeated queries in the kernel. The other node modes always do.
+# For daemonset: ["*"] adds the transparent cache's BPF program, which answers repeated queries in the kernel.
+# The other node modes always have it.
 kernelCache: []
-# For the node modes: deny most names of a pod's search list on the node. `auto` does so only while
-# the Corefile in dnsConfigMap shows it to be right, and takes a Role for that ConfigMap. Also true or false.
+# For the node modes: answer NXDOMAIN on the node for the names in a pod's search list that cannot exist.
+# `auto` does so only while CoreDNS's Corefile makes it safe, and adds a Role to read dnsConfigMap.
+# `true` always does so, and `false` never does.
 searchShortcut: auto
-# Empty means kube-system/coredns for the default dnsService, and otherwise the same name as dnsService.
+# The ConfigMap with CoreDNS's Corefile, as NAMESPACE/NAME. By default kube-system/coredns, or the same as
+# dnsService if you have changed that.
 dnsConfigMap: ""
 
-# More directives for every server block, such as `log`.
+# Directives to add to every block of the generated Corefile, such as `log`.
 extraDirectives: ""
-# More server blocks. In the node modes, give each `import common`.
+# Blocks to add to the generated Corefile. In the node modes, give each the line `import common`.
 extraCorefile: ""
-# Replaces the generated Corefile. It must have `health` on httpPort, and in the stub `ready` there too and DNS on port 1053.
+# A whole Corefile, to use in place of the generated one. It must have `health` on httpPort.
+# In the stub, it must also have `ready` on httpPort, and serve DNS on port 1053.
 corefile: ""
 
 image:
@@ -100,20 +111,20 @@ image:
   pullPolicy: ""
 imagePullSecrets: []
 
-# For the server's container. Each replaces only its own default, and 0 removes it.
+# The requests and limits of the server's container. Each replaces only its own default, and 0 removes it.
 resources: {}
 
-# For the DaemonSet. By default the old pod stops only once the new one serves beside it.
+# The DaemonSet's update strategy. By default the old pod stops only after the new one is serving beside it.
 updateStrategy: {}
 
-# For the pod. Under enforcing SELinux, the node modes need { type: spc_t }.
+# For the pod's security context. Under enforcing SELinux, the node modes need { type: spc_t }.
 seLinuxOptions: {}
 appArmorProfile: {}
 
-# For the stub.
+# For the stub: the number of pods, and their Service.
 replicas: 2
 service:
-  # With a fixed address, CoreDNS's block outlasts a reinstall.
+  # With a fixed address, the block that you added to CoreDNS's Corefile stays valid after a reinstall.
   clusterIP: ""
   annotations: {}
 
@@ -122,12 +133,12 @@ nodeSelector:
 affinity: {}
 podLabels: {}
 podAnnotations: {}
-# These three have a default for each mode, which any value replaces, even an empty one.
+# The next three have a default for each mode. Any value that you set replaces it, even an empty one.
 # tolerations: []
 # topologySpreadConstraints: []
 # priorityClassName: ""
 
-# These two need the Prometheus operator.
+# A PodMonitor for the metrics, and a PrometheusRule with the alerts. Both need the Prometheus operator.
 podMonitor:
   enabled: false
   labels: {}
@@ -142,7 +153,7 @@ dashboard:
   labels:
     grafana_dashboard: "1"
 
-# For the stub. Policies do not apply to pods in the node's network.
+# A NetworkPolicy for the stub's pods. The node modes run in the node's network, where policies do not apply.
 networkPolicy:
   enabled: false
   # Peers that may read the metrics. By default, all.
@@ -153,5 +164,6 @@ networkPolicy:
 test:
   # For `helm test`: any image with busybox on its PATH.
   image: busybox:1.37
-  # For the pod that tests the cache. By default the release's, or else one whose pods get the cache.
+  # The namespace of the pod that tests the cache. By default the release's, or if its pods do not get the cache,
+  # one whose pods do.
   namespace: ""
