@@ -3,6 +3,8 @@
 use std::io::{self, stdin};
 use std::os::fd::AsFd;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use super::privilege::{self, CapabilitySet};
 use super::{Error, Output};
 use crate::pods::Loaded;
@@ -35,6 +37,7 @@ pub(super) fn load(selection: &Selection) -> io::Result<Result<Loaded, String>> 
 pub(super) fn attach(selection: Selection) -> Result<Output, Error> {
     sys::ignore_signals();
     rustix::thread::set_name(c"sidecar-attach")?;
+    lift_memlock_limit();
     // Only root may read the files that name pods.
     let needed = FOR_ATTACHING | CapabilitySet::DAC_OVERRIDE;
     privilege::give_up(!needed)?;
@@ -43,4 +46,10 @@ pub(super) fn attach(selection: Selection) -> Result<Output, Error> {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
         _ => Ok(String::new().into()),
     }
+}
+
+/// Before Linux 5.11, maps count as locked memory. Passing the hard limit takes SYS_RESOURCE.
+fn lift_memlock_limit() {
+    let set = |limit| setrlimit(Resource::Memlock, Rlimit { current: limit, maximum: limit });
+    let _ = set(None).or_else(|_| set(getrlimit(Resource::Memlock).maximum));
 }
