@@ -29,6 +29,7 @@ mod soak;
 mod successor;
 mod takeover;
 mod transparent;
+mod vm;
 
 use testbed::sidecar::Site;
 

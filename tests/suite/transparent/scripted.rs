@@ -96,6 +96,7 @@ impl ScriptedNode {
             prepare(serve);
             Process::spawn(serve)
         });
+        send_first_packet(&pod);
         wait_for_interface(&server, "veth0");
         [&pod, &twin].into_iter().for_each(introduce);
         Self { server, pod, twin, dns }
@@ -136,6 +137,14 @@ impl ScriptedNode {
     pub fn errors_at_dns(&self) -> u64 {
         icmp_errors(&Pod::named("vethdns"))
     }
+}
+
+/// Before Linux 6.6, a pod gets the program only after this.
+fn send_first_packet(pod: &Pod) {
+    let node = UdpSocket::bind("203.0.113.1:0").unwrap();
+    node.set_read_timeout(Some(PATIENCE)).unwrap();
+    pod.run(|| dns::udp_socket(node.local_addr()?, PATIENCE)?.send(b"hello")).unwrap();
+    dns::receive(&node).unwrap();
 }
 
 /// Only a pod that the cluster's DNS has answered is helped.

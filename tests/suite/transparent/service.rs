@@ -76,7 +76,7 @@ pub fn start_with(network: &Network, edit: impl Fn(String) -> String) -> Sidecar
 }
 
 #[track_caller]
-fn assert_served(network: &Network, server: &Sidecar, pod: &Pod, address: &str) {
+pub fn assert_served(network: &Network, server: &Sidecar, pod: &Pod, address: &str) {
     let (socket, cluster) = (client(pod, address), &network.cluster);
     for (name, expected) in [
         (SERVICE_NAME, CLUSTER_DNS),

@@ -32,6 +32,8 @@ const COREDNS: u8 = 53;
 pub enum ProxyMode {
     Iptables,
     Nftables,
+    /// Only in a [`crate::vm`], since it needs dummy interfaces and IPVS.
+    Ipvs,
 }
 
 /// Half of the pods' IPv4 range, and a /64.
@@ -82,8 +84,7 @@ impl Network {
         add_pod("routed", &ROUTED, 2);
         ROUTED.assign(GATEWAY, "veth-routed").iter().for_each(|arguments| drop(ip(arguments)));
 
-        let ranges = "--service-cluster-ip-range=198.51.100.0/24,2001:db8:5::/112";
-        let cluster = Cluster::start(Options { flags: vec![ranges.into()], ..Options::default() });
+        let cluster = Cluster::start(Self::cluster_options());
         let addresses =
             [NODE_IP, NODE_IP_V6].map(|ip| json!({ "type": "InternalIP", "address": ip }));
         let node = json!({ "metadata": { "name": NAME }, "status": { "addresses": addresses } });
@@ -103,6 +104,11 @@ impl Network {
         };
         network.start_coredns();
         network
+    }
+
+    pub fn cluster_options() -> Options {
+        let ranges = "--service-cluster-ip-range=198.51.100.0/24,2001:db8:5::/112";
+        Options { flags: vec![ranges.into()], ..Options::default() }
     }
 
     /// Returns once both pods get its answers through kube-proxy.

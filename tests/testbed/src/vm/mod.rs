@@ -3,12 +3,14 @@
 //! The guest sees the host's files, and its changes to them end with it. QEMU runs in namespaces of its own,
 //! so the guest can reach nothing but the API server that a test starts for it.
 
+mod checks;
 mod kernel;
 
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+pub use checks::{Check, check_all};
 pub use kernel::Kernel;
 
 use crate::cluster::{self, Cluster};
@@ -51,7 +53,7 @@ impl From<Kernel> for Options {
 
 /// Runs the calling test again in a guest with no network card, where `body` then runs as root.
 ///
-/// The whole guest counts as [`isolated`]. [`namespace::run_test`] runs other tests in it.
+/// The whole guest counts as [`isolated`]. [`check_all`] makes several checks in one boot.
 pub fn run(options: impl Into<Options>, body: impl FnOnce()) {
     if is_guest() {
         return body();
@@ -70,6 +72,9 @@ pub fn run_with_cluster<T>(
     prepare: impl FnOnce(&Cluster) -> T,
     body: impl FnOnce(),
 ) {
+    if checks::is_apart() {
+        return body();
+    }
     if is_guest() {
         crate::process::run(command("modprobe").arg("virtio_net"));
         ip(&format!("address add {NODE_IP}/24 dev eth0"));
@@ -95,7 +100,7 @@ pub fn is_guest() -> bool {
 }
 
 /// In a guest with a cluster outside, where that cluster's files are.
-pub(crate) fn cluster_folder() -> Option<PathBuf> {
+pub fn cluster_folder() -> Option<PathBuf> {
     std::env::var_os(CLUSTER_FOLDER).map(PathBuf::from)
 }
 
@@ -137,7 +142,7 @@ fn qemu(Options { kernel, cpus, memory_mib, .. }: Options) -> Command {
 /// What the guest runs once it has the host's files.
 fn main_script(kernel: Kernel, cluster: Option<&Cluster>) -> String {
     let quote = |path: PathBuf| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
-    let inherited = ["PATH", "HOME", "RUST_BACKTRACE"]
+    let inherited = ["PATH", "HOME", "RUST_BACKTRACE", checks::FILTER]
         .into_iter()
         .filter_map(|name| Some((name, PathBuf::from(std::env::var_os(name)?))));
     let variables = inherited
