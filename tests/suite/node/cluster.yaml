@@ -36,6 +36,8 @@ spec:
         - name: coredns
           image: localhost/coredns:test
           args: [-conf, /etc/coredns/Corefile]
+          resources:
+            requests: { cpu: 100m }
           readinessProbe:
             httpGet: { path: /ready, port: 8181 }
             periodSeconds: 1

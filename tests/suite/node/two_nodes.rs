@@ -1,57 +1,58 @@
 //! Two nodes on dual stack, with CoreDNS on the first. The second has crun, and k3d's `/var/run`.
 
+use std::fs;
+use std::path::Path;
+
 use serde_json::json;
-use testbed::http;
-use testbed::node::network::{SERVICE_NAME, dns_address};
 use testbed::node::{
-    self, CLUSTER_DNS, NAME, POD_PATIENCE, Runtime, SECOND_NAME, SecondSetup, Setup, Stack, VarRun,
+    self, CLUSTER_DNS, NAME, Runtime, SECOND_NAME, SecondSetup, Setup, Stack, VarRun,
 };
-use testbed::steady::SteadyClient;
-use testbed::wait::wait_for;
+use testbed::process::{command, run};
 
-use super::helm::Release;
-use super::world::World;
+use super::modes::{APP, Client, Modes, assert_kernel_answers};
+use super::world::{DAC_OVERRIDE, FOR_ATTACHING, World};
 
-const APP: &str = "names-node";
-/// A client on each node.
-const CLIENTS: [(&str, &str); 2] = [(NAME, "ordinary"), (SECOND_NAME, "far")];
+const CLIENTS: [Client; 2] =
+    [Client { node: NAME, pod: "ordinary" }, Client { node: SECOND_NAME, pod: "far" }];
 
 #[test]
 #[ignore = "needs root namespaces cargo cc clang buildah setcap busybox containerd runc crun host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl helm coredns dig"]
-fn pods_on_both_lose_no_query_in_a_rollout() {
+fn each_mode_serves_both_and_a_rollout_loses_no_query() {
     node::isolated(|| {
         let setup = Setup { stack: Stack::Dual, ..Setup::default() };
         let mut world = World::start_with("prod.example.com", setup);
         world.node.add_second(SecondSetup { runtime: Runtime::Crun, var_run: VarRun::Separate });
         world.add_client("far", json!({ "nodeName": SECOND_NAME }));
-        let servers = Stack::Dual.cluster_dns();
-        for ((_, pod), server) in
-            CLIENTS.iter().flat_map(|it| servers.iter().map(move |to| (it, to)))
-        {
-            world.wait_for_answer(pod, server, SERVICE_NAME, CLUSTER_DNS);
-        }
-        let addresses = Vec::from_iter(servers.iter().copied().map(dns_address));
-        let clients = CLIENTS
-            .map(|(_, pod)| SteadyClient::start(&world.client(pod), &addresses, SERVICE_NAME));
+        let modes = Modes::new(&world, &CLIENTS);
+        modes.transparent("");
+        later_pods_are_served(&world);
+        crun_runs_and_confines_our_pod(&world);
 
-        let release = Release { world: &world, namespace: "kube-system", app: APP, pod: "far" };
-        release.roll_out("install names deploy/chart --set mode=transparent,clusterName=prod.example.com,image.repository=localhost/sidecar-dns,image.tag=test,test.image=localhost/client:test");
-        for (node, _) in CLIENTS {
-            wait_for("replies", POD_PATIENCE, || {
-                (world.node.on(node, || {
-                    http::metric(
-                        ([127, 0, 0, 1], 9254).into(),
-                        "sidecar_dns_kernel_cache_replies_total",
-                        &[],
-                    )
-                }) > 100.0)
-                    .then_some(())
-            });
-        }
-        release.test_and_discover();
-        assert_ne!(world.pod_on(NAME, APP), world.pod_on(SECOND_NAME, APP));
-        for client in clients {
-            client.assert_no_failure("the install");
-        }
+        let pods = || CLIENTS.map(|it| world.pod_on(it.node, APP));
+        let old = pods();
+        modes.transparent("cache.ttl=20");
+        assert!(pods().iter().all(|new| !old.contains(new)));
+        assert_eq!(world.node.pods("k8s-app=kube-dns")[0]["spec"]["nodeName"], NAME);
+        modes.the_others();
     });
+}
+
+/// Their namespaces reach our container by mount propagation, from either layout of `/var/run`.
+fn later_pods_are_served(world: &World) {
+    assert!(world.node.on(SECOND_NAME, || !Path::new("/run/netns").exists()));
+    for (node, pod) in [(NAME, "later"), (SECOND_NAME, "later-far")] {
+        world.add_client(pod, json!({ "nodeName": node }));
+        assert_kernel_answers(world, Client { node, pod }, CLUSTER_DNS);
+    }
+}
+
+fn crun_runs_and_confines_our_pod(world: &World) {
+    let pod = world.pod_on(SECOND_NAME, APP);
+    let pid = world.node.pid(&pod, "sidecar-dns").expect("a running server");
+    let list = ["--root", "/run/containerd/crun/k8s.io", "list"];
+    let containers = world.node.on(SECOND_NAME, || run(command("crun").args(list)));
+    assert!(containers.contains(&format!(" {pid} ")), "no {pid} in {containers}");
+    world.assert_pod_confined(&pod, DAC_OVERRIDE | FOR_ATTACHING);
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    assert!(status.contains("CapPrm:\t0000000000000000\n"), "{status}");
 }

@@ -16,7 +16,7 @@ use crate::manifests::Checkout;
 pub const IMAGE: &str = "localhost/sidecar-dns:test";
 pub const LOCAL_IP: &str = "169.254.20.11";
 /// The chart's default where the cluster has only IPv6.
-pub const LOCAL_IP_V6: &str = "fd00:90de:d95::2";
+const LOCAL_IP_V6: &str = "fd00:90de:d95::2";
 
 pub const DAC_OVERRIDE: u64 = 1 << 1;
 pub const NET_BIND_SERVICE: u64 = 1 << 10;
@@ -83,7 +83,7 @@ impl World {
         world.checkout.set("newTag: ", "test");
         world.checkout.set("CLUSTER_NAME=", cluster_name);
         let cluster_dns = setup.stack.cluster_dns();
-        let local_ip = if setup.stack == Stack::Ipv6 { LOCAL_IP_V6 } else { LOCAL_IP };
+        let local_ip = world.local_ip();
         world.checkout.set("CLUSTER_DNS=", cluster_dns[0]);
         world.checkout.set("LOCAL_IP=", local_ip);
 
@@ -97,6 +97,10 @@ impl World {
         world.wait_for_rollout("deployment/coredns", "kube-dns");
         world.kubectl("wait --for condition=Ready --timeout 120s pod/ordinary pod/node-local");
         world
+    }
+
+    pub fn local_ip(&self) -> &'static str {
+        if self.node.setup.stack == Stack::Ipv6 { LOCAL_IP_V6 } else { LOCAL_IP }
     }
 
     /// Runs kubectl beside the copy of `deploy/`.
@@ -177,7 +181,12 @@ impl World {
     /// Asks the kernel how our container in an app's pod runs. `capabilities` is a bit mask.
     #[track_caller]
     pub fn assert_confined(&self, app: &str, capabilities: u64) {
-        let pid = self.node.pid(&self.pod(app), "sidecar-dns").expect("a running container");
+        self.assert_pod_confined(&self.pod(app), capabilities);
+    }
+
+    #[track_caller]
+    pub fn assert_pod_confined(&self, pod: &str, capabilities: u64) {
+        let pid = self.node.pid(pod, "sidecar-dns").expect("a running container");
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
         let bounding = format!("CapBnd:\t{capabilities:016x}\n");
         for expected in ["Uid:\t65532\t", "NoNewPrivs:\t1\n", "Seccomp:\t2\n", &bounding] {
@@ -273,6 +282,7 @@ impl World {
     pub fn wait_for_answer(&self, pod: &str, server: &str, name: &str, address: &str) {
         for transport in ["+notcp", "+tcp"] {
             let mut dig = self.beside(pod, "dig");
+            dig.args(["-t", if address.contains(':') { "AAAA" } else { "A" }]);
             dig.args([&format!("@{server}"), name, transport, "+short", "+tries=1", "+time=1"]);
             wait_for(&format!("{name} to be {address} ({transport})"), POD_PATIENCE, || {
                 (dig.output().expect("run dig").stdout.trim_ascii() == address.as_bytes())

@@ -88,6 +88,10 @@ pub fn enter() {
     if is_unified() {
         fs::create_dir("/sys/fs/cgroup/daemons").expect("create a cgroup");
         write(Path::new("/sys/fs/cgroup/daemons/cgroup.procs"), "0");
+    } else if Path::new("/sys/fs/cgroup/cpu/cpu.shares").exists() {
+        // By default, all pods together would get as much CPU as one thread of a daemon or of the test.
+        fs::create_dir("/sys/fs/cgroup/cpu/k8s.io").expect("create a cgroup");
+        write(Path::new("/sys/fs/cgroup/cpu/k8s.io/cpu.shares"), "16384");
     }
 }
 

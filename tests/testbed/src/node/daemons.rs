@@ -27,14 +27,12 @@ const TUNABLES: [(&str, &str); 6] = [
     ("kernel/keys/root_maxbytes", "25000000"),
 ];
 
-/// An OCI runtime. containerd has a handler of each one's name, for a RuntimeClass.
+/// The OCI runtime that containerd starts pods with.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Runtime {
     #[default]
     Runc,
     Crun,
-    /// gVisor.
-    Runsc,
 }
 
 impl Runtime {
@@ -42,7 +40,6 @@ impl Runtime {
         match self {
             Self::Runc => "runc",
             Self::Crun => "crun",
-            Self::Runsc => "runsc",
         }
     }
 }
@@ -127,16 +124,7 @@ pub fn containerd(files: &Scratch, host: &Host, setup: Setup, runtime: Runtime) 
     let network = json!({ "cniVersion": "0.4.0", "name": "pods", "plugins": [plugin] });
     files.write("cni/pods.conflist", network.to_string());
     let networks = files.path("cni");
-    let handlers = [Runtime::Runc, Runtime::Crun, Runtime::Runsc].map(Runtime::name).map(|name| {
-        format!(
-            r#"
-            [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.{name}]
-            runtime_type = "io.containerd.runc.v2"
-            options = {{ BinaryName = "{name}", Root = "/run/containerd/{name}" }}
-            "#
-        )
-    });
-    let (handlers, default) = (handlers.concat(), runtime.name());
+    let runtime = runtime.name();
     let config = format!(
         r#"
         version = 2
@@ -149,8 +137,9 @@ pub fn containerd(files: &Scratch, host: &Host, setup: Setup, runtime: Runtime) 
         cni.conf_dir = {networks:?}
         [plugins."io.containerd.grpc.v1.cri".containerd]
         snapshotter = "native"
-        default_runtime_name = "{default}"
-        {handlers}
+        default_runtime_name = "{runtime}"
+        runtimes.{runtime}.runtime_type = "io.containerd.runc.v2"
+        runtimes.{runtime}.options = {{ BinaryName = "{runtime}", Root = "/run/containerd/{runtime}" }}
         "#
     );
     let config = files.write("containerd.toml", config);

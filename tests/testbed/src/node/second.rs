@@ -29,7 +29,6 @@ pub enum VarRun {
 /// How the second node differs from the first. By default it does not.
 #[derive(Clone, Copy, Default)]
 pub struct SecondSetup {
-    /// For the pods that have no RuntimeClass.
     pub runtime: Runtime,
     pub var_run: VarRun,
 }
