@@ -131,7 +131,7 @@ internal.{$CLUSTER_NAME}:53 {
 {{- define "sidecar-dns.corefile.takeover" }}
 {{- $onNode := eq .Values.outsideNames "node" }}
 (common) {
-    bind {$LOCAL_IP} {$CLUSTER_DNS}
+    bind {$LOCAL_IP} {$CLUSTER_DNS} service://{{ .Values.dnsService }}
     errors
     prometheus :{{ int .Values.httpPort }}
     cache {

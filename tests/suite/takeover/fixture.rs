@@ -34,10 +34,11 @@ impl Takeover {
         takeover
     }
 
-    /// The shipped Corefile, with files of our own and the IPv6 addresses.
+    /// The shipped Corefile, with files of our own, and the IPv6 addresses in place of the Service.
     pub fn write_corefile(&self, change: impl FnOnce(String) -> String) {
         let corefile = include_str!("../../../deploy/takeover/Corefile")
             .replace("bind ", &format!("bind {LOCAL_IP_V6} {CLUSTER_DNS_V6} "))
+            .replace("{$CLUSTER_DNS} service://kube-system/kube-dns", "{$CLUSTER_DNS}")
             .replace("/node/etc/hosts", "hosts")
             .replace("/tmp/", "");
         self.site.files.replace("Corefile", change(corefile));
