@@ -1,4 +1,4 @@
-# The one file to edit. Every shape reads it.
+# The one file to edit. Every mode reads it.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 

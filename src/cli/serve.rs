@@ -31,7 +31,7 @@ pub(super) struct Serve {
     /// Cache pods' queries to the cluster's DNS, which is at this address or is this Service; may repeat
     #[arg(long, value_name = "IP|NAMESPACE/SERVICE", value_parser = intercept::parse)]
     intercept: Vec<intercept::ClusterDns>,
-    /// Answer repeated queries to our sockets in the kernel; with a GLOB, only in pods whose veth on the node matches
+    /// Answer repeated queries to the server's own addresses in the kernel; with a GLOB, only in pods whose veth on the node matches
     #[arg(long, value_name = "GLOB", num_args = 0..=1, default_missing_value = "*")]
     kernel_cache: Vec<Pattern>,
     /// With --intercept, whether a pod's query is sent again if it seems lost

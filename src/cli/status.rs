@@ -163,7 +163,8 @@ fn show_namespaces(status: &KernelCacheStatus) -> String {
                 max_wait_ms.map_or("-".into(), latency),
             ]
         };
-    let each = status.namespaces.iter().map(|it| (&*it.namespace, &it.last_minute));
+    let used = status.namespaces.iter().filter(|it| it.last_minute.counts.total() > 0);
+    let each = used.map(|it| (&*it.namespace, &it.last_minute));
     let all = (status.namespaces.len() > 1).then_some(("(all)", &status.last_minute));
     let saved = if status.observe_only { "WOULD SAVE" } else { "IN KERNEL" };
     let heads = [

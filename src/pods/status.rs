@@ -67,8 +67,9 @@ pub struct QueryCounts {
 }
 
 impl QueryCounts {
+    /// Without those that went elsewhere, most of which are CoreDNS's own queries to its upstreams.
     pub fn total(&self) -> u64 {
-        self.kernel + self.server + self.cluster + self.elsewhere
+        self.kernel + self.server + self.cluster
     }
 }
 

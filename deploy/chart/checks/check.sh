@@ -46,9 +46,10 @@ forecast() {
         failure="Cannot read the metrics at $host:$1: $metrics"
         return 1
     }
+    # A pod that has no label of its own counts for _unknown or _other.
     # shellcheck disable=SC2016 # These fields are awk's.
     saved=$(echo "$metrics" | busybox awk -v label="client_namespace=\"$NAMESPACE\"" '
-        /^sidecar_dns_namespace_avoidable_queries_total/ && index($1, label) { sum += $2 } END { printf "%.0f\n", sum }')
+        /^sidecar_dns_namespace_avoidable_queries_total/ && (index($1, label) || /client_namespace="_/) { sum += $2 } END { printf "%.0f\n", sum }')
 }
 
 # Takes a name, the metrics' port, and the addresses that the cache is for.

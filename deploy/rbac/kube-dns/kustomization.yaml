@@ -1,4 +1,4 @@
-# For the node shapes, which follow the kube-dns Service and CoreDNS's Corefile, and hear of other Services' changes.
+# For the node modes, which follow the kube-dns Service and CoreDNS's Corefile, and hear of other Services' changes.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Reply;
+use crate::admin::report::UNSEEN;
 use crate::cli::table::{age, count, paragraphs, share, table};
 use crate::cli::{Error, Output, json};
 
@@ -83,8 +84,7 @@ impl Server {
             "NO"
         };
         let minute = |way: &str| self.at(&format!("/kernel_cache/last_minute/{way}")).as_u64();
-        let queries: Option<u64> =
-            ["kernel", "server", "cluster", "elsewhere"].into_iter().map(minute).sum();
+        let queries: Option<u64> = ["kernel", "server", "cluster"].into_iter().map(minute).sum();
         let only_observes = self.at("/kernel_cache/observe_only") == true;
         let saved = minute(if only_observes { "avoidable" } else { "kernel" });
         let well = if only_observes { "observing only" } else { "ok" };
@@ -130,6 +130,7 @@ pub(super) fn merge(
     servers.sort_by_cached_key(|it| (!it.troubles().is_empty(), it.node.clone(), it.pod.clone()));
     let ready = servers.iter().filter(|it| it.is_ready()).count();
     let troubled = servers.iter().filter(|it| !it.troubles().is_empty()).count();
+    let has_kernel_cache = servers.iter().any(|it| !it.at("/kernel_cache").is_null());
     let heads = [
         "NODE",
         "SERVER",
@@ -147,7 +148,8 @@ pub(super) fn merge(
         true => json(&servers)?,
         false => paragraphs([
             table(heads, servers.iter().map(Server::row)),
-            format!("{}: {ready} ready, {troubled} with trouble\n", count(servers.len(), "server")),
+            format!("{}: {ready} ready, {troubled} with trouble\n", count(servers.len(), "server"))
+                + &if has_kernel_cache { format!("{UNSEEN}\n") } else { String::new() },
         ]),
     };
     Ok(Output { text, success: ready == servers.len() })

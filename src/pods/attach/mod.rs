@@ -91,7 +91,7 @@ struct Attaching<'a> {
 enum Verdict {
     Taken,
     LeftOut,
-    /// The runtime has yet to write the pod's result.
+    /// The runtime has yet to write the pod's result, if it is a pod at all.
     Starting,
     /// It runs without a result, and may be in a namespace that is left out.
     Unidentified,
@@ -179,8 +179,10 @@ impl Attaching<'_> {
             let links = Netlink::connect().and_then(|it| links::list(&it));
             links.is_ok_and(|links| links.iter().any(Link::leads_to_pod))
         };
-        let misses_pods = !self.pods.values().any(|it| it.is_connected)
-            && (self.identities.are_written() || has_veth());
+        let misses_pods = match self.identities.are_written() {
+            true => self.pods.values().all(|it| it.pod.is_none()),
+            false => self.pods.values().all(|it| !it.is_connected) && has_veth(),
+        };
         self.unseen_since = misses_pods.then(|| self.unseen_since.unwrap_or_else(Instant::now));
         self.unseen_since.is_some_and(|it| it.elapsed() >= MAX_MISMATCH)
     }
@@ -227,6 +229,10 @@ impl Attaching<'_> {
                 namespace::enter(home)?;
                 match is_running {
                     false => Verdict::Starting,
+                    // No pod is without an interface, so this is some other program's namespace.
+                    true if selection.chooses_namespaces() && !namespace.is_connected => {
+                        Verdict::Starting
+                    }
                     true if selection.chooses_namespaces() => Verdict::Unidentified,
                     true => Verdict::Taken,
                 }

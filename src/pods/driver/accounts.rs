@@ -54,17 +54,14 @@ impl Driver {
         self.count(origin.pod, QueryCounts { server: (!was_sent_on).into(), ..Default::default() });
     }
 
-    /// The program shows us about one such query a second for each pod.
+    /// The program shows us about one such query a second for each pod. CoreDNS, and any pod with `dnsPolicy: Default`,
+    /// rightly asks the node's resolver. Only a name of the cluster shows that a server stands in for the cluster's DNS.
     pub(super) fn note_other_server(&mut self, origin: &Origin, query: &[u8]) {
-        let client = origin.client.address.ip();
-        // The cluster's DNS has upstreams of its own.
-        let is_replica = self.figures.cluster.alternatives.keys().any(|it| it.ip() == client);
-        if let Some(query) = Query::parse(query)
-            && !is_replica
+        let is_for_cluster = |it: Query<'_>| it.name().is_within(cluster_domain().view());
+        if Query::parse(query).is_some_and(is_for_cluster)
             && self.interfaces.contains_key(&origin.pod)
         {
-            let is_for_cluster = query.name().is_within(cluster_domain().view());
-            self.resolvers.note_other(origin.pod, origin.server.address.ip(), is_for_cluster);
+            self.resolvers.note_other(origin.pod, origin.server.address.ip());
         }
     }
 

@@ -33,7 +33,9 @@ pub fn passed(view: &View, origin: &Origin, query: &Query<'_>) {
         let arrival = &arrival(origin, origin.time);
         route.chain.observers.iter().for_each(|observer| observer.received(route, query, arrival));
         count_in_cache(route, query, None, 1);
-        FLOODS.note(arrival.client_ip(), arrival.time);
+        if !origin.is_avoidable {
+            FLOODS.note(arrival.client_ip(), arrival.time);
+        }
     }
 }
 

@@ -200,6 +200,8 @@ fn a_cache_that_no_pod_can_use_does_not_report_that_it_works() {
         // As when pods ask a cache on their node.
         let server = start_server(DEFAULT, Process::spawn);
         let socket = client(&cluster.pod, COREDNS);
+        (0..20).for_each(|_| drop(ask(&socket, &query("www.example.com"))));
+        assert!(status(&server)["trouble"].is_null(), "a pod may have dnsPolicy: Default");
         (0..10).for_each(|_| drop(ask(&socket, &query(WEB))));
         wait_for_trouble(
             &server,
