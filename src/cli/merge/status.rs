@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Reply;
 use crate::admin::report::UNSEEN;
 use crate::cli::table::{age, count, paragraphs, share, table};
-use crate::cli::{Error, Output, json};
+use crate::cli::{Error, Output, json, print};
 
 /// Where `status --json` tells of trouble, and the words that go before it.
 const TROUBLES: [(&str, &str); 7] = [
@@ -116,21 +116,23 @@ pub(super) fn merge(
     replies: &mut dyn Iterator<Item = io::Result<Reply>>,
     is_json: bool,
 ) -> Result<Output, Error> {
-    let mut servers = Vec::new();
+    // Each status is dropped once it is shown, so that thousands fit in the server's memory limit.
+    let (mut rows, mut all, mut ready, mut has_kernel_cache) = (Vec::new(), 0, 0, false);
     for reply in replies {
         let Reply { node, pod, report } = reply?;
-        servers.push(Server {
-            node,
-            pod,
-            error: report.as_ref().err().cloned(),
-            status: report.ok(),
-        });
+        let server =
+            Server { node, pod, error: report.as_ref().err().cloned(), status: report.ok() };
+        if is_json {
+            print(&format!("{}\n{}", if all == 0 { '[' } else { ',' }, json(&server)?.trim_end()))?;
+        } else {
+            rows.push((!server.troubles().is_empty(), server.row()));
+        }
+        has_kernel_cache |= !server.at("/kernel_cache").is_null();
+        (all, ready) = (all + 1, ready + usize::from(server.is_ready()));
     }
     // Trouble comes last, where a long list leaves it on the screen.
-    servers.sort_by_cached_key(|it| (!it.troubles().is_empty(), it.node.clone(), it.pod.clone()));
-    let ready = servers.iter().filter(|it| it.is_ready()).count();
-    let troubled = servers.iter().filter(|it| !it.troubles().is_empty()).count();
-    let has_kernel_cache = servers.iter().any(|it| !it.at("/kernel_cache").is_null());
+    rows.sort();
+    let troubled = rows.iter().filter(|(has_trouble, _)| *has_trouble).count();
     let heads = [
         "NODE",
         "SERVER",
@@ -145,12 +147,12 @@ pub(super) fn merge(
         "STATE",
     ];
     let text = match is_json {
-        true => json(&servers)?,
+        true => if all == 0 { "[]\n" } else { "\n]\n" }.into(),
         false => paragraphs([
-            table(heads, servers.iter().map(Server::row)),
-            format!("{}: {ready} ready, {troubled} with trouble\n", count(servers.len(), "server"))
+            table(heads, rows.into_iter().map(|(_, row)| row)),
+            format!("{}: {ready} ready, {troubled} with trouble\n", count(all, "server"))
                 + &if has_kernel_cache { format!("{UNSEEN}\n") } else { String::new() },
         ]),
     };
-    Ok(Output { text, success: ready == servers.len() })
+    Ok(Output { text, success: ready == all })
 }

@@ -13,6 +13,14 @@ use crate::logging::Escaped;
 /// A row's client, pod and name.
 type Key = (Option<IpAddr>, Option<String>, Option<String>);
 
+type Score = fn(&Figures) -> [u64; 2];
+
+const BY_QUERIES: Score = |it| [it.queries, 0];
+const BY_FAILURES: Score = |it| [it.errors, it.nxdomain];
+const BY_TIME: Score = |it| [(it.max_ms * 1000.0) as u64, it.queries];
+/// Of each kind, so that thousands of nodes' rows fit in the server's memory limit.
+const MAX_ROWS: usize = 8192;
+
 #[derive(Default)]
 struct Rows(BTreeMap<Key, Figures>);
 
@@ -43,7 +51,18 @@ impl Rows {
         queries
     }
 
-    fn best(&self, count: usize, score: fn(&Figures) -> [u64; 2]) -> Vec<Figures> {
+    /// Keeps the best rows by each order if there are too many. Gives the queries in the others.
+    fn prune(&mut self) -> u64 {
+        if self.0.len() <= MAX_ROWS {
+            return 0;
+        }
+        let before: u64 = self.0.values().map(|it| it.queries).sum();
+        let kept = [BY_QUERIES, BY_FAILURES, BY_TIME].map(|it| self.best(MAX_ROWS / 8, it));
+        self.0.clear();
+        before - self.add(kept.into_iter().flatten())
+    }
+
+    fn best(&self, count: usize, score: Score) -> Vec<Figures> {
         let mut rows = Vec::from_iter(self.0.values().filter(|it| score(it) != [0; 2]));
         rows.sort_by_key(|it| Reverse(score(it)));
         rows.into_iter().take(count).cloned().collect()
@@ -78,14 +97,16 @@ pub(super) fn merge(
         sum.untracked_by_name += total.queries.saturating_sub(names.add(by_name));
         sum.untracked_by_client += total.queries.saturating_sub(clients.add(report.clients));
         floods.add(report.floods);
+        sum.untracked_by_name += names.prune();
+        sum.untracked_by_client += clients.prune();
+        floods.prune();
     }
-    let queries = |it: &Figures| [it.queries, 0];
     let merged = TopReport {
-        clients: clients.best(rows, queries),
-        names: names.best(rows, queries),
-        floods: floods.best(rows, queries),
-        failing: names.best(rows, |it| [it.errors, it.nxdomain]),
-        slowest: names.best(rows, |it| [(it.max_ms * 1000.0) as u64, it.queries]),
+        clients: clients.best(rows, BY_QUERIES),
+        names: names.best(rows, BY_QUERIES),
+        floods: floods.best(rows, BY_QUERIES),
+        failing: names.best(rows, BY_FAILURES),
+        slowest: names.best(rows, BY_TIME),
         ..sum
     };
     Ok(Output { text: if is_json { json(&merged)? } else { top::show(&merged, rows) }, success })

@@ -236,6 +236,24 @@ fn the_manual_names_every_value_and_its_example_is_accepted() {
 
 #[test]
 #[ignore = "needs helm"]
+fn the_cache_is_tested_in_a_namespace_that_it_serves() {
+    let checkout = Checkout::new();
+    for (values, namespace) in [
+        ("observeOnly=true", "dns"),
+        ("pods.namespaces={shop,dns}", "dns"),
+        ("pods.namespaces={bank,shop},pods.exceptNamespaces={bank}", "shop"),
+        ("pods.exceptNamespaces={dns}", "default"),
+        ("pods.exceptNamespaces={dns},test.namespace=shop", "shop"),
+    ] {
+        let template = "template names deploy/chart -n dns -s templates/tests/pods.yaml";
+        let all = format!("{template} --set {TRANSPARENT},image.repository=dns,{values}");
+        let made = objects(&checkout.run(checkout.helm(), &all));
+        assert_eq!(find(&made, "Pod")["metadata"]["namespace"], namespace, "{values}");
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
 fn the_package_holds_the_alerts_and_the_dashboards() {
     let checkout = Checkout::new();
     checkout.files.write("deploy/chart/dashboards/extra.json", r#"{"title": "{{node}}"}"#);

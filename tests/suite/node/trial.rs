@@ -72,13 +72,16 @@ fn from_observing_to_all(release: &Release<'_>, prometheus: &Prometheus) {
     let log = world.kubectl(&format!("-n kube-system logs {}", world.pod(APP)));
     let lines = Vec::from_iter(log.lines().map(|it| it.parse::<Value>().expect(it)));
     assert!(lines.iter().any(|it| it["pod"] == "shop/web"), "{log}");
+    assert!(release.helm("test names --timeout 120s").contains("Succeeded"));
 
     let upgrade =
         |values| release.roll_out(&format!("upgrade names deploy/chart --reuse-values {values}"));
-    upgrade("--set observeOnly=false,pods.namespaces={shop}");
+    upgrade("--set observeOnly=false,pods.namespaces={kube-public,shop}");
     wait_for_panel(prometheus, SAVED, 4.0 / 7.0);
     wait_for_panel(prometheus, FORECAST, 0.0);
     assert_eq!(counts_of_pods(world), json!({ "served": 1, "left_out": 4 }));
+    // Its pod runs in kube-public, since the release's namespace is left out.
+    assert!(release.helm("test names --timeout 120s").contains("Succeeded"));
 
     upgrade("--set-json pods.namespaces=[]");
     wait_for_panel(prometheus, SAVED, 4.0 / 7.0);

@@ -66,3 +66,25 @@ fn status_has_a_line_a_node_with_trouble_last() {
     );
     assert!(!text.contains('\x1b') && merge(&server, &["status"], &lines[2..]).status.success());
 }
+
+#[test]
+fn rows_that_do_not_fit_are_counted_and_a_common_name_keeps_its_sum() {
+    let (server, _upstream) = start();
+    let mut report = top_of(&server, || drop(server.ask("common.test", RecordType::A)));
+    let common = report["names"][0].clone();
+    report["total"]["queries"] = 100.into();
+    let lines = Vec::from_iter((0..100).map(|node| {
+        let own = (1..100).map(|number| {
+            let mut row = common.clone();
+            row["name"] = format!("n{number}.node{node}.test").into();
+            row
+        });
+        report["names"] = own.chain([common.clone()]).collect();
+        format!("node{node} pod {report}")
+    }));
+    let top: Value =
+        serde_json::from_slice(&merge(&server, &["top", "--json"], &lines).stdout).unwrap();
+    let first = &top["names"][0];
+    assert_eq!(json!([first["name"], first["queries"]]), json!(["common.test", 100]));
+    assert!((5000..9900).contains(&top["untracked_by_name"].as_u64().unwrap()), "{top}");
+}
