@@ -19,6 +19,7 @@ stub:
   # nodeSelector: {}
   # affinity: {}
   # tolerations: []
+  # priorityClassName: ""
 
 # The Service of the cluster's DNS, as NAMESPACE/NAME.
 dnsService: kube-system/kube-dns

@@ -25,7 +25,7 @@
 {{- /* These are about the node's server. */}}
 {{- $values := omit .root.Values "nodeSelector" "tolerations" "priorityClassName" "resources" "affinity" }}
 {{- $_ := set $values "nodeSelector" (merge dict (.root.Values.stub.nodeSelector | default dict) (dict "kubernetes.io/os" "linux")) }}
-{{- range $key, $value := pick .root.Values.stub "tolerations" "affinity" }}
+{{- range $key, $value := pick .root.Values.stub "tolerations" "affinity" "priorityClassName" }}
 {{- $_ := set $values $key $value }}
 {{- end }}
 {{- $_ := set $values "mode" "stub" }}

@@ -509,6 +509,16 @@ fn the_choice_of_pods_observing_and_the_log_s_format_become_flags() {
 
 #[test]
 #[ignore = "needs helm"]
+fn a_stub_beside_a_node_mode_can_do_without_the_chart_s_priority_class() {
+    let checkout = Checkout::new();
+    let values = format!("{TAKEOVER},stub.enabled=true,service.clusterIP=100.64.0.11");
+    let has_class =
+        |values: &str| checkout.template(values).iter().any(|it| it["kind"] == "PriorityClass");
+    assert!(has_class(&values) && !has_class(&format!("{values},stub.priorityClassName=ours")));
+}
+
+#[test]
+#[ignore = "needs helm"]
 fn values_that_an_installed_release_lacks_get_their_defaults() {
     let checkout = Checkout::new();
     let whole = [STUB, TAKEOVER, DAEMONSET].map(|base| checkout.template(base));
