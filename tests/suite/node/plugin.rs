@@ -1,9 +1,12 @@
 //! Steps of other tests: `kubectl sidecar-dns`.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
-use testbed::node::network::SERVICE_NAME;
+use testbed::node::network::{SERVICE_NAME, dns_address};
 use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE};
 use testbed::process::run;
+use testbed::steady::SteadyClient;
 use testbed::wait::wait_for;
 
 use super::world::{LOCAL_IP, World};
@@ -93,4 +96,35 @@ pub fn the_stub_is_found(world: &World) {
     let explained = plugin(world, &format!("explain {}", world.node.cluster.host()));
     assert!(explained.contains("A: NOERROR, local"), "{explained}");
     assert_fails(world, "tail --pod default/ordinary", "the stub's only client is CoreDNS");
+}
+
+/// For the transparent cache on two nodes, which have the pods `ordinary` and `far`.
+pub fn both_nodes_are_covered(world: &World) {
+    let ask =
+        |pod| SteadyClient::start(&world.client(pod), &[dns_address(CLUSTER_DNS)], SERVICE_NAME);
+    let clients = ["ordinary", "far"].map(ask);
+    let status = json(world, "status");
+    let nodes =
+        BTreeSet::from_iter(status.as_array().unwrap().iter().map(|it| it["node"].as_str()));
+    assert_eq!(nodes, [Some(node::NAME), Some(node::SECOND_NAME)].into());
+
+    let top = json(world, "top --for 1");
+    let rows = top["clients"].as_array().unwrap();
+    let queries_of = |pod: &str| -> u64 {
+        rows.iter().filter(|it| it["pod"] == pod).filter_map(|it| it["queries"].as_u64()).sum()
+    };
+    let (near, far) = (queries_of("default/ordinary"), queries_of("default/far"));
+    assert!(
+        near > 0 && far > 0 && top["names"][0]["queries"].as_u64() >= Some(near + far),
+        "{top}"
+    );
+
+    let address = world.kubectl("get pod far -o jsonpath={.status.podIP}");
+    wait_for("the entry of the pod on the second node", POD_PATIENCE, || {
+        let explained = plugin(world, &format!("explain {SERVICE_NAME} --pod default/far"));
+        explained.contains(&format!("entry   NOERROR for {address}, ")).then_some(())
+    });
+    assert_eq!(plugin(world, "flush").matches("cache entries removed").count(), 2);
+    assert_eq!(attempt(world, "tail").0, Some(2));
+    clients.into_iter().for_each(|it| _ = it.assert_no_failure("the plugin's commands"));
 }

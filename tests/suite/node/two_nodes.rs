@@ -10,6 +10,7 @@ use testbed::node::{
 use testbed::process::{command, run};
 
 use super::modes::{APP, Client, Modes, assert_kernel_answers};
+use super::plugin;
 use super::world::{DAC_OVERRIDE, FOR_ATTACHING, World};
 
 const CLIENTS: [Client; 2] =
@@ -33,6 +34,7 @@ fn each_mode_serves_both_and_a_rollout_loses_no_query() {
         modes.transparent("cache.ttl=20");
         assert!(pods().iter().all(|new| !old.contains(new)));
         assert_eq!(world.node.pods("k8s-app=kube-dns")[0]["spec"]["nodeName"], NAME);
+        plugin::both_nodes_are_covered(&world);
         modes.the_others();
     });
 }
