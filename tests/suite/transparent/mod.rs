@@ -1,6 +1,7 @@
 //! `--intercept` alone: the cache on pods' own interfaces, in front of a real CoreDNS.
 
 mod choice;
+mod cilium;
 mod clients;
 mod failures;
 pub mod fixture;

@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use serde_json::json;
+use testbed::cluster::Cluster;
 use testbed::dns;
 use testbed::namespace::isolated;
 use testbed::node::CLUSTER_DNS;
@@ -22,9 +23,13 @@ const CNI_RESULTS: &str = "cni-results";
 
 /// Notes, as containerd does, that the network namespace `name` is that of a pod in `namespace`.
 pub fn identify(network: &Network, namespace: &str, name: &str) {
+    identify_in(&network.cluster, namespace, name);
+}
+
+pub fn identify_in(cluster: &Cluster, namespace: &str, name: &str) {
     let arguments = [["K8S_POD_NAMESPACE", namespace], ["K8S_POD_NAME", name]];
     let result = json!({ "kind": "cniCacheV1", "netns": format!("/var/run/netns/{name}"), "cniArgs": arguments });
-    network.cluster.files.write(&format!("{CNI_RESULTS}/{name}-eth0"), result.to_string());
+    cluster.files.write(&format!("{CNI_RESULTS}/{name}-eth0"), result.to_string());
 }
 
 /// With the shipped Corefile.
@@ -37,6 +42,10 @@ pub fn spawn_with(
     intercept: &[&str],
     edit: impl Fn(String) -> String,
 ) -> Sidecar {
+    spawn_in(&network.cluster, intercept, edit)
+}
+
+fn spawn_in(cluster: &Cluster, intercept: &[&str], edit: impl Fn(String) -> String) -> Sidecar {
     let site = crate::site();
     let corefile = [
         include_str!("../../../deploy/transparent/Corefile"),
@@ -52,10 +61,10 @@ pub fn spawn_with(
     site.files.write("hosts", "");
     let mut serve = site.serve_command();
     serve.args(intercept.iter().flat_map(|it| ["--intercept", it]));
-    serve.arg("--cni-results").arg(network.cluster.files.path(CNI_RESULTS));
-    serve.env("KUBECONFIG", network.cluster.admin_kubeconfig());
+    serve.arg("--cni-results").arg(cluster.files.path(CNI_RESULTS));
+    serve.env("KUBECONFIG", cluster.admin_kubeconfig());
     serve.envs([
-        ("CLUSTER_NAME", &*network.cluster.options.name),
+        ("CLUSTER_NAME", &*cluster.options.name),
         ("NODE_IP", testbed::node::NODE_IP),
         ("CLUSTER_DOMAIN", "cluster.local"),
     ]);
@@ -67,7 +76,11 @@ pub fn start(network: &Network) -> Sidecar {
 }
 
 pub fn start_with(network: &Network, edit: impl Fn(String) -> String) -> Sidecar {
-    let server = spawn_with(network, &["kube-system/kube-dns"], edit);
+    start_in(&network.cluster, edit)
+}
+
+pub fn start_in(cluster: &Cluster, edit: impl Fn(String) -> String) -> Sidecar {
+    let server = spawn_in(cluster, &["kube-system/kube-dns"], edit);
     wait_until("the Service", || {
         server.control(&["status"]).status.success() && status(&server)["trouble"].is_null()
     });

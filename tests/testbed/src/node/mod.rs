@@ -18,6 +18,7 @@ pub use daemons::{Runtime, controller_manager};
 pub use second::{SecondNode, SecondSetup, VarRun};
 use serde_json::Value;
 
+pub use self::daemons::{PODS, kube_proxy};
 use crate::cluster::{Cluster, Options};
 use crate::namespace::{self, bind_mount};
 use crate::process::{Process, run};
