@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use sidecar_dns::internals::{
-    Arrival, Config, Context, Outcome, Pool, Protocol, Query, RecordType, Service, Style, Ttl,
+    Arrival, Config, Context, Outcome, Pipeline, Pool, Protocol, Query, RecordType, Style, Ttl,
     write_reply,
 };
 use testbed::dns;
@@ -51,17 +51,17 @@ fn lines(line: impl Fn(String, Ipv4Addr) -> String) -> String {
     (0..3 * NAMES).map(|index| line(name(index / 3), (0xc612_0000 + index).into())).collect()
 }
 
-fn start(directives: &str, runtime: &Runtime) -> Service {
+fn start(directives: &str, runtime: &Runtime) -> Pipeline {
     let corefile = format!(". {{\nprometheus\n{directives}\n}}");
     let config = Config::from_text(&corefile, "Corefile", &Context::of_process(53)).config;
     let mut pool = Pool::new(Arc::new(|_| Vec::new()));
-    Service::start(
+    Pipeline::start(
         &config.expect("a valid Corefile"),
         &mut pool,
-        &Service::default(),
+        &Pipeline::default(),
         runtime.handle(),
     )
-    .expect("a service")
+    .expect("a pipeline")
 }
 
 fn main() {
@@ -102,8 +102,8 @@ fn main() {
     }
 }
 
-fn steps(service: &Service, known: &[Query<'_>], absent: &[Query<'_>]) {
-    let tables = service.blocks[0].engines.sources.as_ref().expect("`hosts`").tables();
+fn steps(pipeline: &Pipeline, known: &[Query<'_>], absent: &[Query<'_>]) {
+    let tables = pipeline.blocks[0].engines.sources.as_ref().expect("`hosts`").tables();
     let find = |query: &Query<'_>| {
         tables.find(query.name(), RecordType::A, true).expect("our name").answer
     };
@@ -131,11 +131,11 @@ fn steps(service: &Service, known: &[Query<'_>], absent: &[Query<'_>]) {
 }
 
 /// From the query's bytes to the reply's, with metrics.
-fn hit(title: &str, service: &Service, known: &[Query<'_>], runtime: &Runtime) {
+fn hit(title: &str, pipeline: &Pipeline, known: &[Query<'_>], runtime: &Runtime) {
     let local = Ipv4Addr::LOCALHOST.into();
     let arrival =
         Arrival { client: (local, 1).into(), local, protocol: Protocol::Udp, time: Instant::now() };
-    let (router, mut out) = (&service.routers[0], Vec::new());
+    let (router, mut out) = (&pipeline.routers[0], Vec::new());
     for query in known {
         if let Outcome::Wait(miss) = router.handle(query.packet, &arrival, &mut out) {
             runtime.block_on(miss.resolve());

@@ -45,7 +45,7 @@ pub mod internals {
     pub use crate::crypto::provider;
     pub use crate::directive::Hosts;
     pub use crate::files::decode;
-    pub use crate::pipeline::{Arrival, Outcome, Router, Service};
+    pub use crate::pipeline::{Arrival, Outcome, Pipeline, Router};
     pub use crate::server::sockets::Presence;
     pub use crate::server::{Environment, Listener, sockets};
     pub use crate::source::Pool;

@@ -6,7 +6,7 @@ use std::net::UdpSocket;
 use std::sync::Arc;
 
 use sidecar_dns::internals::{
-    Config, Context, Environment, Listener, Pool, Presence, Service, sockets,
+    Config, Context, Environment, Listener, Pipeline, Pool, Presence, sockets,
 };
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use testbed::dns::{self, RecordType, rdata};
@@ -50,16 +50,16 @@ fn local_and_cached_answers_allocate_nothing() {
     );
     let config = Config::from_text(&corefile, "Corefile", &Context::of_process(53)).config.unwrap();
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let service = Service::start(
+    let pipeline = Pipeline::start(
         &config,
         &mut Pool::new(Arc::new(|_| Vec::new())),
-        &Service::default(),
+        &Pipeline::default(),
         runtime.handle(),
     )
     .unwrap();
     let environment = Environment::new(runtime.handle().clone());
     let mut listener = Listener::start(
-        service.routers[0].clone(),
+        pipeline.routers[0].clone(),
         sockets::tcp(address, Presence::Required).unwrap(),
         &environment,
     )

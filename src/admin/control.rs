@@ -159,17 +159,17 @@ impl Control {
 
     fn answer(&self, request: Request) -> serde_json::Result<Vec<u8>> {
         let instance = &self.instance;
-        let (service, kernel_cache) =
-            (instance.service.load_full(), instance.running_kernel_cache());
+        let (pipeline, kernel_cache) =
+            (instance.pipeline.load_full(), instance.running_kernel_cache());
         match request {
             Request::Status => encode(Ok(inventory::status(instance, &self.served_counts))),
             Request::Records { zone } => {
-                serde_json::to_vec(&Ok::<_, ()>(inventory::served_records(&service, zone.view())))
+                serde_json::to_vec(&Ok::<_, ()>(inventory::served_records(&pipeline, zone.view())))
             }
             Request::Explain { name, record_type, client, live } => {
                 let (record_type, live) =
                     (RecordType(record_type), live.then_some(&instance.environment.runtime));
-                encode(explain(&service, kernel_cache, &name, record_type, client, live))
+                encode(explain(&pipeline, kernel_cache, &name, record_type, client, live))
             }
             Request::ExplainPod(query) => {
                 encode(self.for_pods().and_then(|_| explain_for_pod(instance, &query)))
@@ -201,8 +201,8 @@ impl Control {
             return Ok(Flushed { flushed: kernel_cache.flush(zone, pod)? });
         }
         // First, so that no pod's entry is made again from the shared cache.
-        let service = self.instance.service.load_full();
-        let shared: usize = service.caches().map(|cache| cache.flush(zone.view())).sum();
+        let pipeline = self.instance.pipeline.load_full();
+        let shared: usize = pipeline.caches().map(|cache| cache.flush(zone.view())).sum();
         let in_pods = kernel_cache.map_or(Ok(0), |it| it.flush(zone, None))?;
         Ok(Flushed { flushed: in_pods + shared })
     }

@@ -11,14 +11,14 @@ use tokio::runtime::Handle;
 use super::report::{Explanation, LiveAnswer, PodEntry, PodQuery, PodStep, StepSource};
 use crate::app::{Instance, without_repeats};
 use crate::chain::{Arrival, Driver, DryRun, Reply, Resolution, Route, Step, Trace};
-use crate::pipeline::{Router, Service};
+use crate::pipeline::{Pipeline, Router};
 use crate::pods::{PodCache, PodQuestion, Way};
 use crate::wire::{Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType};
 use crate::zone::file::record_text;
 
 /// One explanation for each block that some listener would give the name to.
 pub(super) fn explain(
-    service: &Service,
+    pipeline: &Pipeline,
     kernel_cache: Option<&Arc<PodCache>>,
     name: &Name,
     record_type: RecordType,
@@ -29,7 +29,7 @@ pub(super) fn explain(
     let query = Query::parse(&packet).expect("our own query");
     let holdings = kernel_cache.map(|it| it.holdings(&query)).transpose()?;
     let mut explanations: Vec<Explanation> = Vec::new();
-    for router in &service.routers {
+    for router in &pipeline.routers {
         let title = router.routes.find(&Lookup::of(&query)).map(|route| &route.chain.title);
         let index = explanations.iter().position(|it| it.block.as_ref() == title);
         let explanation = match index {
@@ -103,7 +103,7 @@ pub(super) fn explain_for_pod(instance: &Instance, asked: &PodQuery) -> Result<P
 fn at_socket(instance: &Instance, nameserver: Option<IpAddr>) -> Option<PodQuestion> {
     let takes = |it: IpAddr| it.is_unspecified() || nameserver.is_none_or(|asked| asked == it);
     let address = *instance.sockets.lock().iter().find(|it| takes(it.ip()))?;
-    let router = instance.service.load().routers.iter().find(|it| it.address == address)?.clone();
+    let router = instance.pipeline.load().routers.iter().find(|it| it.address == address)?.clone();
     Some(PodQuestion { router, entries: Vec::new(), way: Way::Server })
 }
 

@@ -14,17 +14,17 @@ use crate::app::Instance;
 use crate::cache::Kind;
 use crate::corefile::Severity;
 use crate::directive::Ready;
-use crate::pipeline::Service;
+use crate::pipeline::Pipeline;
 use crate::source::{Feed, age_seconds};
 use crate::upstream::Condition;
 use crate::wire::NameRef;
 
 pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Status {
-    let service = instance.service.load_full();
+    let pipeline = instance.pipeline.load_full();
     // First, since it adds its replies to the caches' hits.
     instance.running_kernel_cache().inspect(|it| it.refresh());
     let kernel_cache = instance.kernel_cache_status();
-    let continuously = service
+    let continuously = pipeline
         .blocks
         .iter()
         .any(|block| block.config.all::<Ready>().iter().any(|ready| ready.continuously));
@@ -33,11 +33,11 @@ pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Stat
     let reload_error = instance.rejected_reload.lock().as_ref().and_then(|problems| {
         problems.iter().find(|problem| problem.severity == Severity::Error).map(Into::into)
     });
-    let feeds = service.feeds();
-    let counts = counted.lock().get(&service, &feeds);
+    let feeds = pipeline.feeds();
+    let counts = counted.lock().get(&pipeline, &feeds);
     let sources = feeds.iter().zip(counts).map(|(feed, records)| {
         let (snapshot, condition) = (feed.snapshot(), feed.condition());
-        let zone_file = service.zone_files().find(|file| Arc::ptr_eq(&file.feed, feed));
+        let zone_file = pipeline.zone_files().find(|file| Arc::ptr_eq(&file.feed, feed));
         SourceStatus {
             kind: feed.kind,
             source: feed.label.clone(),
@@ -49,7 +49,7 @@ pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Stat
             trouble: condition.trouble.map(|trouble| trouble.cause),
         }
     });
-    let caches = service.blocks.iter().filter_map(|block| {
+    let caches = pipeline.blocks.iter().filter_map(|block| {
         let cache = block.engines.cache.as_ref()?;
         let [success, denial] = Kind::ALL.map(|kind| cache.held(kind));
         Some(CacheStatus {
@@ -59,7 +59,7 @@ pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Stat
             last_minute: cache.lookups.last_minute(),
         })
     });
-    let resolvers = service.blocks.iter().filter_map(|block| block.engines.resolver.as_ref());
+    let resolvers = pipeline.blocks.iter().filter_map(|block| block.engines.resolver.as_ref());
     let mut upstreams: Vec<_> = resolvers.flat_map(|resolver| resolver.statuses(None)).collect();
     if instance.intercepts {
         // Where queries pass, one `forward` surveys the replicas for all, and the others know nothing.
@@ -77,17 +77,17 @@ pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Stat
         uptime_seconds: instance.started.elapsed().as_secs(),
         ready: unready.is_empty(),
         unready,
-        listening: service.routers.iter().map(|router| router.address).collect(),
+        listening: pipeline.routers.iter().map(|router| router.address).collect(),
         missing_addresses: missing.map(|(address, _)| address).collect(),
         fallback: instance.lease.lock().cause().map(Into::into),
         reload_error,
         sources: sources.collect(),
         upstreams,
-        service_watch: service.service_watch().map(|it| ServiceWatchStatus {
+        service_watch: pipeline.service_watch().map(|it| ServiceWatchStatus {
             lately_changed: it.changes().lately_changed(),
             trouble: it.trouble(),
         }),
-        search_shortcut: service
+        search_shortcut: pipeline
             .search_shortcut()
             .map(|it| it.off())
             .map(|cause| SearchShortcutStatus { on: cause.is_none(), cause }),
@@ -100,7 +100,7 @@ pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Stat
 /// every few seconds.
 #[derive(Default)]
 pub(super) struct ServedCounts {
-    service: Weak<Service>,
+    pipeline: Weak<Pipeline>,
     /// Of each feed, read before its records were.
     versions: Vec<u64>,
     counts: Vec<usize>,
@@ -108,22 +108,22 @@ pub(super) struct ServedCounts {
 
 impl ServedCounts {
     /// Counts again only after a reload, or a change of some feed's records.
-    fn get(&mut self, service: &Arc<Service>, feeds: &[&Arc<Feed>]) -> Vec<usize> {
+    fn get(&mut self, pipeline: &Arc<Pipeline>, feeds: &[&Arc<Feed>]) -> Vec<usize> {
         let versions: Vec<_> = feeds.iter().map(|feed| feed.condition().version).collect();
-        let current = Arc::downgrade(service);
-        if !self.service.ptr_eq(&current) || self.versions != versions {
-            *self = Self { service: current, versions, counts: count_served(service, feeds) };
+        let current = Arc::downgrade(pipeline);
+        if !self.pipeline.ptr_eq(&current) || self.versions != versions {
+            *self = Self { pipeline: current, versions, counts: count_served(pipeline, feeds) };
         }
         self.counts.clone()
     }
 }
 
 /// How many lines of [`served_records`] each feed has. It keeps only a hash of each, to save memory.
-fn count_served(service: &Service, feeds: &[&Arc<Feed>]) -> Vec<usize> {
+fn count_served(pipeline: &Pipeline, feeds: &[&Arc<Feed>]) -> Vec<usize> {
     let hasher = foldhash::quality::RandomState::default();
     let place = |feed: &Arc<Feed>| feeds.iter().position(|known| Arc::ptr_eq(known, feed));
     let mut hashes = vec![Vec::new(); feeds.len()];
-    for block in &service.blocks {
+    for block in &pipeline.blocks {
         let zones = &block.config.zones;
         if let Some(sources) = &block.engines.sources {
             sources.for_each_record(
@@ -150,10 +150,10 @@ fn count_served(service: &Service, feeds: &[&Arc<Feed>]) -> Vec<usize> {
     hashes.into_iter().map(count_distinct).collect()
 }
 
-/// What the service would answer with, by name. A record that several blocks serve is listed once.
-pub(super) fn served_records(service: &Service, zone: NameRef<'_>) -> Vec<RecordReport> {
+/// What the pipeline would answer with, by name. A record that several blocks serve is listed once.
+pub(super) fn served_records(pipeline: &Pipeline, zone: NameRef<'_>) -> Vec<RecordReport> {
     let mut list = Vec::new();
-    for block in &service.blocks {
+    for block in &pipeline.blocks {
         let zones = &block.config.zones;
         let is_wanted = |name: NameRef<'_>| name.is_within(zone) && zones.contains(name);
         if let Some(sources) = &block.engines.sources {

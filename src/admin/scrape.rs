@@ -1,11 +1,11 @@
-//! The metrics that are states, read from the running service at each scrape.
+//! The metrics that are states, read from the running pipeline at each scrape.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Instant, SystemTime};
 
 use crate::app::Instance;
 use crate::metrics::{FLOODS, Page, duration_bounds};
-use crate::pipeline::{Block, Service};
+use crate::pipeline::{Block, Pipeline};
 use crate::pods::Totals;
 use crate::source::SourceKind;
 use crate::upstream::HealthState;
@@ -13,7 +13,7 @@ use crate::{directive, pod_names, traffic};
 
 pub(super) fn render(instance: &Instance) -> String {
     let mut page = Page::default();
-    let service = instance.service.load();
+    let pipeline = instance.pipeline.load();
     let version = concat!("sidecar-dns-", env!("CARGO_PKG_VERSION"));
     let build = [("version", version), ("revision", ""), ("goversion", "")];
     page.gauge("coredns_build_info", &build, 1.0);
@@ -29,17 +29,18 @@ pub(super) fn render(instance: &Instance) -> String {
     let pod = busiest.and_then(|(client, _)| pod_names::of(client)).map(|it| it.to_string());
     let labels = [("client", &*client), ("client_pod", pod.as_deref().unwrap_or_default())];
     page.gauge("sidecar_dns_busiest_client_misses", &labels, rate);
-    if let Some(watch) = service.service_watch() {
+    if let Some(watch) = pipeline.service_watch() {
         page.gauge("sidecar_dns_service_watch_synced", &[], watch.trouble().is_none().into());
     }
-    if let Some(shortcut) = service.search_shortcut() {
+    if let Some(shortcut) = pipeline.search_shortcut() {
         page.gauge("sidecar_dns_search_shortcut_on", &[], shortcut.is_on().into());
     }
     kernel_cache(&mut page, instance);
     addresses(&mut page, instance);
-    sources(&mut page, &service);
-    upstreams(&mut page, &service);
-    for block in service.blocks.iter().filter(|block| block.config.has::<directive::Prometheus>()) {
+    sources(&mut page, &pipeline);
+    upstreams(&mut page, &pipeline);
+    for block in pipeline.blocks.iter().filter(|block| block.config.has::<directive::Prometheus>())
+    {
         directives(&mut page, block);
     }
     directive::collect_queries(&mut page);
@@ -111,12 +112,12 @@ fn seconds(from: SystemTime, to: SystemTime) -> f64 {
     to.duration_since(from).unwrap_or_default().as_secs_f64()
 }
 
-fn sources(page: &mut Page, service: &Service) {
+fn sources(page: &mut Page, pipeline: &Pipeline) {
     let now = SystemTime::now();
     let mut hosts_changed = None;
     // Feeds may have the same labels, as a zone file's do for two zones. The last one written stands.
     let (troubled, synced): (Vec<_>, Vec<_>) =
-        service.feeds().into_iter().partition(|feed| feed.condition().trouble.is_some());
+        pipeline.feeds().into_iter().partition(|feed| feed.condition().trouble.is_some());
     for feed in synced.into_iter().chain(troubled) {
         let (snapshot, condition) = (feed.snapshot(), feed.condition());
         let stale = condition.trouble.as_ref().map_or(0.0, |trouble| seconds(trouble.since, now));
@@ -143,12 +144,12 @@ fn sources(page: &mut Page, service: &Service) {
     }
 }
 
-fn upstreams(page: &mut Page, service: &Service) {
-    let in_flight: usize = service.forwarders().map(|forwarder| forwarder.in_flight()).sum();
+fn upstreams(page: &mut Page, pipeline: &Pipeline) {
+    let in_flight: usize = pipeline.forwarders().map(|forwarder| forwarder.in_flight()).sum();
     page.gauge("sidecar_dns_forwards_in_flight", &[], in_flight as f64);
     // Where several directives share an upstream, the worst view stands.
     let mut worst = BTreeMap::new();
-    for upstream in service.forwarders().flat_map(|forwarder| forwarder.upstreams().to_vec()) {
+    for upstream in pipeline.forwarders().flat_map(|forwarder| forwarder.upstreams().to_vec()) {
         let (state, is_failing, is_slow) =
             (upstream.state(), upstream.is_failing(), upstream.is_slow_to_probes());
         let known = worst.entry(upstream.address.socket).or_insert((state, is_failing, is_slow));

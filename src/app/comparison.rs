@@ -16,7 +16,7 @@ use crate::cluster::cluster_domain;
 use crate::corefile::{Located, Location, Problem};
 use crate::directive::plugin_name;
 use crate::node::probe::{self, ProbeReply};
-use crate::pipeline::{Block, Router, Service};
+use crate::pipeline::{Block, Pipeline, Router};
 use crate::upstream::Forwarder;
 use crate::wire::{Form, Lookup, Name, Protocol, Query, Question, Rcode};
 
@@ -81,14 +81,14 @@ impl Shortfall {
 
 /// Asks each router for the cluster's domain, for an outside name, and for each zone that it forwards.
 pub async fn shortfalls(
-    service: &Service,
+    pipeline: &Pipeline,
     routers: &[Arc<Router>],
     limit: Duration,
     runtime: &Handle,
 ) -> Vec<Shortfall> {
     let asked = routers
         .iter()
-        .flat_map(|router| probes(service, router).into_iter().map(move |it| (router, it)));
+        .flat_map(|router| probes(pipeline, router).into_iter().map(move |it| (router, it)));
     let asked = asked.map(|(router, probe)| async move {
         let asking = probe
             .upstreams
@@ -102,9 +102,9 @@ pub async fn shortfalls(
     join_all(asked).await.into_iter().flatten().collect()
 }
 
-fn probes(service: &Service, router: &Router) -> Vec<Probe> {
+fn probes(pipeline: &Pipeline, router: &Router) -> Vec<Probe> {
     let is_here = |block: &&Block| block.routes.iter().any(|(at, _)| *at == router.address);
-    let blocks: Vec<_> = service.blocks.iter().filter(is_here).collect();
+    let blocks: Vec<_> = pipeline.blocks.iter().filter(is_here).collect();
     let outside: Name = OUTSIDE.parse().expect("a valid name");
     let mut zones = vec![cluster_domain(), outside.clone()];
     for block in &blocks {
@@ -115,11 +115,11 @@ fn probes(service: &Service, router: &Router) -> Vec<Probe> {
         zones.extend(block.forwarders().filter_map(first).filter(|zone| !zone.view().is_root()));
     }
     let probe = |zone: Name| {
-        let forwarder = forwarder_for(service, router, &zone);
+        let forwarder = forwarder_for(pipeline, router, &zone);
         let at = forwarder.map_or(&blocks.first()?.config.at, |it| &it.at).clone();
         // An upstream need not know a zone of our own sources.
         let is_ours =
-            zone != cluster_domain() && service.bindings().any(|it| it.scope.covers(zone.view()));
+            zone != cluster_domain() && pipeline.bindings().any(|it| it.scope.covers(zone.view()));
         let best =
             if zone == outside || is_ours { ProbeReply::NoSuchZone } else { ProbeReply::Success };
         Some(Probe { zone, best, upstreams: forwarder.map(|it| upstream_names(it)), at })
@@ -129,13 +129,13 @@ fn probes(service: &Service, router: &Router) -> Vec<Probe> {
 
 /// The `forward` that a query to `router` for `name` would come to.
 pub fn forwarder_for<'a>(
-    service: &'a Service,
+    pipeline: &'a Pipeline,
     router: &Router,
     name: &Name,
 ) -> Option<&'a Located<Arc<Forwarder>>> {
     let route = router.routes.holding(name.view())?;
     let serves = |block: &&Block| block.routes.iter().any(|(_, it)| Arc::ptr_eq(it, route));
-    let block = service.blocks.iter().find(serves)?;
+    let block = pipeline.blocks.iter().find(serves)?;
     block.located_forwarders().find(|it| it.plan.settings.handles(name.view()))
 }
 

@@ -17,7 +17,7 @@ use super::lease::{fallback_of, leased_routers};
 use super::{Instance, without_repeats};
 use crate::cluster::cluster_domain;
 use crate::corefile::{Problems, reaches};
-use crate::pipeline::{Router, Service};
+use crate::pipeline::{Pipeline, Router};
 use crate::pods::Intercepted;
 use crate::server::sockets;
 
@@ -29,8 +29,8 @@ const PROBE_LIMIT: Duration = Duration::from_secs(2);
 
 /// Returns once our addresses are free, or we can do what the server that shares them does.
 pub async fn wait(instance: Arc<Instance>, intercepted: Intercepted, http: Vec<SocketAddr>) {
-    let service = instance.service.load_full();
-    let routers = intercepted.with_sockets(&service);
+    let pipeline = instance.pipeline.load_full();
+    let routers = intercepted.with_sockets(&pipeline);
     let is_held = |address: &SocketAddr| is_in_use(sockets::ensure_shareable(*address));
     let dns = Vec::from_iter(routers.iter().map(|it| it.address));
     if !intercepted.is_empty() && dns.iter().any(is_held) {
@@ -45,7 +45,7 @@ pub async fn wait(instance: Arc<Instance>, intercepted: Intercepted, http: Vec<S
         let mut interval = POLL_INTERVAL;
         loop {
             let shared: Vec<_> = shared().take(1).cloned().collect();
-            let causes = reasons_to_wait(&instance, &service, &shared, &intercepted).await;
+            let causes = reasons_to_wait(&instance, &pipeline, &shared, &intercepted).await;
             if causes.is_empty() {
                 return;
             }
@@ -68,13 +68,14 @@ pub async fn wait(instance: Arc<Instance>, intercepted: Intercepted, http: Vec<S
 
 async fn reasons_to_wait(
     instance: &Instance,
-    service: &Service,
+    pipeline: &Pipeline,
     shared: &[Arc<Router>],
     intercepted: &Intercepted,
 ) -> Vec<String> {
     let mut causes = instance.unready_sources(false);
     let Some(address) = shared.first().map(|router| router.address) else { return causes };
-    for shortfall in shortfalls(service, shared, PROBE_LIMIT, &instance.environment.runtime).await {
+    for shortfall in shortfalls(pipeline, shared, PROBE_LIMIT, &instance.environment.runtime).await
+    {
         let problem = match (intercepted.is_empty(), shortfall.probe.upstreams.is_some()) {
             // Without `--intercept`, it is the Corefile's choice what is served.
             (true, false) => None,
@@ -84,14 +85,14 @@ async fn reasons_to_wait(
         };
         causes.extend(problem.as_ref().map(ToString::to_string));
     }
-    causes.extend(forwards_to_itself(service, &shared[0]));
+    causes.extend(forwards_to_itself(pipeline, &shared[0]));
     // Blocks that import one snippet have the same problem.
     without_repeats(causes)
 }
 
 /// An upstream at our own address seems to work only because the predecessor still answers there.
-fn forwards_to_itself(service: &Service, router: &Router) -> Option<String> {
-    let forwarder = forwarder_for(service, router, &cluster_domain())?;
+fn forwards_to_itself(pipeline: &Pipeline, router: &Router) -> Option<String> {
+    let forwarder = forwarder_for(pipeline, router, &cluster_domain())?;
     let upstreams = forwarder.upstreams();
     let comes_back = !upstreams.is_empty()
         && upstreams.iter().all(|it| reaches(it.address.socket, router.address));
@@ -102,7 +103,7 @@ fn forwards_to_itself(service: &Service, router: &Router) -> Option<String> {
 /// Refuses a Corefile for which we would have to let go of the addresses that we hold.
 pub async fn check_reload(
     instance: &Instance,
-    new: &Service,
+    new: &Pipeline,
     intercepted: &Intercepted,
 ) -> Result<(), Problems> {
     let routers = leased_routers(new, intercepted);

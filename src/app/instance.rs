@@ -12,7 +12,7 @@ use super::without_repeats;
 use crate::cache::Lookups;
 use crate::corefile::Problems;
 use crate::node::AddressMonitor;
-use crate::pipeline::Service;
+use crate::pipeline::Pipeline;
 use crate::pods::{KernelCacheStatus, PodCache};
 use crate::server::Environment;
 
@@ -49,7 +49,7 @@ impl LeaseState {
 }
 
 pub struct Instance {
-    pub service: ArcSwap<Service>,
+    pub pipeline: ArcSwap<Pipeline>,
     pub environment: Arc<Environment>,
     pub phase: Mutex<Phase>,
     /// Why the Corefile is not the one in service.
@@ -68,7 +68,7 @@ pub struct Instance {
 impl Instance {
     pub fn new(environment: Arc<Environment>, intercepts: bool) -> Arc<Self> {
         Arc::new(Self {
-            service: ArcSwap::default(),
+            pipeline: ArcSwap::default(),
             environment,
             phase: Mutex::default(),
             rejected_reload: Mutex::default(),
@@ -90,8 +90,8 @@ impl Instance {
     pub async fn sample_caches(self: Arc<Self>) {
         loop {
             tokio::time::sleep(Lookups::SAMPLE_INTERVAL).await;
-            let service = self.service.load();
-            service.caches().for_each(|cache| cache.lookups.sample(Instant::now()));
+            let pipeline = self.pipeline.load();
+            pipeline.caches().for_each(|cache| cache.lookups.sample(Instant::now()));
         }
     }
 
@@ -127,9 +127,9 @@ impl Instance {
     }
 
     pub fn unready_sources(&self, in_sync: bool) -> Vec<String> {
-        let (service, mut causes) = (self.service.load(), Vec::new());
-        let tables = service.bindings().map(|binding| (binding.feed(), binding.has_started()));
-        let zones = service.zone_files().map(|source| (&source.feed, source.zone().is_some()));
+        let (pipeline, mut causes) = (self.pipeline.load(), Vec::new());
+        let tables = pipeline.bindings().map(|binding| (binding.feed(), binding.has_started()));
+        let zones = pipeline.zone_files().map(|source| (&source.feed, source.zone().is_some()));
         for (feed, has_started) in tables.chain(zones) {
             let trouble = feed.condition().trouble;
             if !has_started || in_sync && trouble.is_some() {

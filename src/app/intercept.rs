@@ -8,7 +8,7 @@ use crate::cluster::ServiceName;
 use crate::config::{Config, Loaded};
 use crate::corefile::{Problem, overlap};
 use crate::node::DNS_PORT;
-use crate::pipeline::Service;
+use crate::pipeline::Pipeline;
 use crate::pods::Intercepted;
 use crate::source::Pool;
 
@@ -61,9 +61,9 @@ pub fn bind(config: &Config, intercepted: &Intercepted) -> Config {
     config.with_service_addresses(&ips)
 }
 
-pub fn announce(service: &Service, intercepted: &Intercepted) {
+pub fn announce(pipeline: &Pipeline, intercepted: &Intercepted) {
     for address in intercepted.addresses() {
-        if !service.routers.iter().any(|router| overlap(router.address, address)) {
+        if !pipeline.routers.iter().any(|router| overlap(router.address, address)) {
             info!("no block binds {address}, so pods' queries to it stay with CoreDNS");
         }
     }

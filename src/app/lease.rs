@@ -19,7 +19,7 @@ use super::instance::LeaseState;
 use super::{Instance, without_repeats};
 use crate::cluster::cluster_domain;
 use crate::node::{self, Clients, DNS_PORT, LEASE_TIME, probe};
-use crate::pipeline::{Router, Service};
+use crate::pipeline::{Pipeline, Router};
 use crate::pods::{Intercepted, Reach};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -79,7 +79,7 @@ struct SharedVerdict {
 
 impl Lease {
     pub fn start(instance: &Arc<Instance>, intercepted: &Intercepted) -> Self {
-        if !leased_routers(&instance.service.load(), intercepted).is_empty() {
+        if !leased_routers(&instance.pipeline.load(), intercepted).is_empty() {
             *instance.lease.lock() = LeaseState::Undecided;
         }
         let (runtime, verdict) = (&instance.environment.runtime, SharedVerdict::default());
@@ -101,8 +101,8 @@ impl Lease {
 }
 
 /// Those at addresses that `setup-node` may have given a fallback.
-pub fn leased_routers(service: &Service, intercepted: &Intercepted) -> Vec<Arc<Router>> {
-    let mut routers = intercepted.with_sockets(service);
+pub fn leased_routers(pipeline: &Pipeline, intercepted: &Intercepted) -> Vec<Arc<Router>> {
+    let mut routers = intercepted.with_sockets(pipeline);
     routers.retain(|it| it.address.port() == DNS_PORT && !it.address.ip().is_loopback());
     routers
 }
@@ -117,7 +117,7 @@ async fn renew(instance: Arc<Instance>, intercepted: Intercepted, shared: Shared
     let (mut addresses, mut sockets, mut stuck_ticks) = (Vec::new(), Vec::new(), 0);
     for tick in 0u32.. {
         if tick % TICKS_PER_LOOK == 0 || sockets.len() < addresses.len() {
-            let routers = leased_routers(&instance.service.load(), &intercepted);
+            let routers = leased_routers(&instance.pipeline.load(), &intercepted);
             addresses = routers.iter().flat_map(|it| node::reachable_by_pods(it.address)).collect();
             sockets =
                 addresses.iter().filter_map(|it| UdpSocket::bind((it.ip(), 0)).ok()).collect();
@@ -143,11 +143,11 @@ async fn renew(instance: Arc<Instance>, intercepted: Intercepted, shared: Shared
 
 async fn judge(instance: Arc<Instance>, intercepted: Intercepted, shared: SharedVerdict) {
     loop {
-        let service = instance.service.load_full();
-        let routers = leased_routers(&service, &intercepted);
+        let pipeline = instance.pipeline.load_full();
+        let routers = leased_routers(&pipeline, &intercepted);
         let sources = instance.unready_sources(false);
         let was_held = *shared.found.borrow() == Verdict::HoldForAll;
-        let verdict = check(&instance, &service, &routers, &intercepted, was_held).await;
+        let verdict = check(&instance, &pipeline, &routers, &intercepted, was_held).await;
         shared.found.send_replace(verdict.clone());
         // `status` and the log say nothing before the rules know, since being ready depends on that.
         let _ = shared.applied.subscribe().wait_for(|it| *it == verdict).await;
@@ -160,8 +160,8 @@ async fn judge(instance: Arc<Instance>, intercepted: Intercepted, shared: Shared
         while !(has_doubt && checked.elapsed() >= pause) {
             has_doubt |= stall.has_begun(&routers);
             sleep(TICK).await;
-            let is_same = Arc::ptr_eq(&service, &instance.service.load())
-                && leased_routers(&service, &intercepted).len() == routers.len();
+            let is_same = Arc::ptr_eq(&pipeline, &instance.pipeline.load())
+                && leased_routers(&pipeline, &intercepted).len() == routers.len();
             if !is_same || instance.unready_sources(false).is_empty() != sources.is_empty() {
                 break;
             }
@@ -171,7 +171,7 @@ async fn judge(instance: Arc<Instance>, intercepted: Intercepted, shared: Shared
 
 async fn check(
     instance: &Instance,
-    service: &Service,
+    pipeline: &Pipeline,
     routers: &[Arc<Router>],
     intercepted: &Intercepted,
     is_held: bool,
@@ -181,7 +181,7 @@ async fn check(
         return Verdict::HoldForAll;
     };
     let unread = instance.unready_sources(false);
-    let found = shortfalls(service, routers, our_limit, &instance.environment.runtime).await;
+    let found = shortfalls(pipeline, routers, our_limit, &instance.environment.runtime).await;
     let cluster = found.iter().find(|it| it.is_for_cluster());
 
     let compared = join_all(found.iter().map(|it| it.compare(fallback, their_limit)));

@@ -11,9 +11,9 @@ pub fn local_names(instance: &Arc<Instance>) -> LocalNames {
     let instance = Arc::downgrade(instance);
     Arc::new(move |is_wanted: &dyn Fn(NameRef<'_>) -> bool| {
         let mut addresses = Vec::new();
-        let service =
-            instance.upgrade().map(|instance| instance.service.load_full()).unwrap_or_default();
-        for binding in service.bindings() {
+        let pipeline =
+            instance.upgrade().map(|instance| instance.pipeline.load_full()).unwrap_or_default();
+        for binding in pipeline.bindings() {
             let snapshot = binding.feed().snapshot();
             for input in binding.inputs(&snapshot) {
                 let records = input.records.iter();

@@ -4,6 +4,7 @@ mod check;
 mod copy_hosts;
 mod explain;
 mod flags;
+mod flush;
 mod intercept;
 mod kernel_cache;
 mod merge;
@@ -87,7 +88,7 @@ enum Command {
     #[command(
         after_help = "Examples:\n  sidecar-dns flush example.com\n  sidecar-dns flush --pod shop/web-1"
     )]
-    Flush(remote::Flush),
+    Flush(flush::Flush),
     /// Have a running server read its Corefile again; exit 1 if it keeps the old one
     #[command(after_help = "Example:\n  sidecar-dns reload --json")]
     Reload(remote::Remote),

@@ -10,11 +10,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::check::show_problems;
-use super::pods::OnePod;
 use super::table::{age, table};
 use super::{Error, Output};
 use crate::admin::control;
-use crate::admin::report::{Flushed, RecordReport, Reloaded, Request, UpstreamStatus, Watch};
+use crate::admin::report::{RecordReport, Reloaded, Request, UpstreamStatus, Watch};
 use crate::corefile::go_duration;
 use crate::wire::Name;
 
@@ -100,9 +99,9 @@ pub(super) fn show_records(records: &[RecordReport]) -> String {
 pub(super) struct Subtree {
     /// Only this name and those below it
     #[arg(default_value = ".", value_parser = Name::from_escaped)]
-    name: Name,
+    pub name: Name,
     #[command(flatten)]
-    server: Remote,
+    pub server: Remote,
 }
 
 impl Subtree {
@@ -111,23 +110,6 @@ impl Subtree {
         self.server.render(&records, |records| {
             if records.is_empty() { "no records\n".into() } else { show_records(records) }
         })
-    }
-}
-
-#[derive(Args)]
-pub(super) struct Flush {
-    #[command(flatten)]
-    subtree: Subtree,
-    #[command(flatten)]
-    pod: OnePod,
-}
-
-impl Flush {
-    pub fn run(self) -> Result<Output, Error> {
-        let Subtree { name, server } = self.subtree;
-        let pod = self.pod.find()?.map(|it| it.identity);
-        let reply: Flushed = server.ask(&Request::Flush { zone: name, pod })?;
-        server.render(&reply, |it| format!("cache entries removed: {}\n", it.flushed))
     }
 }
 

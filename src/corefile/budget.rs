@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::{Node, Problem};
+use super::{Location, Problem};
 
 const MAX_ZONES: usize = 100_000;
 const MAX_FILE_ZONES: usize = 1000;
@@ -16,9 +16,9 @@ pub(super) struct Budget {
     pattern_memory: Cell<usize>,
 }
 
-impl Node {
-    pub fn count_zones(&self, count: usize) -> Result<(), Problem> {
-        self.spend(&self.budget.zones, count, MAX_ZONES, || {
+impl Budget {
+    pub fn count_zones(&self, at: &Location, count: usize) -> Result<(), Problem> {
+        spend(at, &self.zones, count, MAX_ZONES, || {
             format!(
                 "{MAX_ZONES} zones; a CIDR such as a /25 stands for up to 128, and a block's count for each directive and address"
             )
@@ -26,29 +26,29 @@ impl Node {
     }
 
     /// Each is read, held and watched by itself.
-    pub fn count_file_zones(&self, count: usize) -> Result<(), Problem> {
-        self.spend(&self.budget.file_zones, count, MAX_FILE_ZONES, || {
+    pub fn count_file_zones(&self, at: &Location, count: usize) -> Result<(), Problem> {
+        spend(at, &self.file_zones, count, MAX_FILE_ZONES, || {
             format!("{MAX_FILE_ZONES} zones from files")
         })
     }
 
-    pub(super) fn count_pattern_memory(&self, bytes: usize) -> Result<(), Problem> {
-        self.spend(&self.budget.pattern_memory, bytes, MAX_PATTERN_MEMORY, || {
+    pub fn count_pattern_memory(&self, at: &Location, bytes: usize) -> Result<(), Problem> {
+        spend(at, &self.pattern_memory, bytes, MAX_PATTERN_MEMORY, || {
             format!("{} MiB for all its regular expressions", MAX_PATTERN_MEMORY >> 20)
         })
     }
+}
 
-    fn spend(
-        &self,
-        used: &Cell<usize>,
-        amount: usize,
-        most: usize,
-        limit: impl FnOnce() -> String,
-    ) -> Result<(), Problem> {
-        used.set(used.get().saturating_add(amount));
-        if used.get() > most {
-            return Err(self.at.error(format!("the Corefile is past the limit of {}", limit())));
-        }
-        Ok(())
+fn spend(
+    at: &Location,
+    used: &Cell<usize>,
+    amount: usize,
+    most: usize,
+    limit: impl FnOnce() -> String,
+) -> Result<(), Problem> {
+    used.set(used.get().saturating_add(amount));
+    if used.get() > most {
+        return Err(at.error(format!("the Corefile is past the limit of {}", limit())));
     }
+    Ok(())
 }

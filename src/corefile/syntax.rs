@@ -73,6 +73,18 @@ fn close(levels: &mut Vec<Vec<Node>>) {
 }
 
 impl Node {
+    pub fn count_zones(&self, count: usize) -> Result<(), Problem> {
+        self.budget.count_zones(&self.at, count)
+    }
+
+    pub fn count_file_zones(&self, count: usize) -> Result<(), Problem> {
+        self.budget.count_file_zones(&self.at, count)
+    }
+
+    pub(super) fn count_pattern_memory(&self, bytes: usize) -> Result<(), Problem> {
+        self.budget.count_pattern_memory(&self.at, bytes)
+    }
+
     pub fn name(&self) -> &str {
         &self.words[0]
     }

@@ -28,7 +28,7 @@ use crate::corefile::{Problem, Problems};
 use crate::directive::{Debug, Reload};
 use crate::logging;
 use crate::metrics::GLOBAL;
-use crate::pipeline::Service;
+use crate::pipeline::Pipeline;
 use crate::pods::{Help, Intercepted, Loaded, PodCache};
 use crate::server::Environment;
 use crate::source::Pool;
@@ -168,10 +168,10 @@ impl Daemon {
             instance.kernel_cache.get_or_init(|| started);
         }
         let bound = intercept::bind(&config, &intercepted);
-        let service =
-            Service::start(&bound, &mut pool, &Service::default(), &instance.environment.runtime)
+        let pipeline =
+            Pipeline::start(&bound, &mut pool, &Pipeline::default(), &instance.environment.runtime)
                 .map_err(StartError::Directives)?;
-        instance.service.store(Arc::new(service));
+        instance.pipeline.store(Arc::new(pipeline));
         let (reload_sender, reloads) = mpsc::channel(1);
         // First, so that a script that has seen an answer, the banner or the pid file can ask.
         let control = control::serve(options.control.clone(), instance.clone(), reload_sender);
@@ -286,8 +286,8 @@ impl Daemon {
     }
 
     fn open_ports(&mut self) -> Result<(), Problem> {
-        let service = self.instance.service.load();
-        self.ports.open(&self.bound, &service, &self.intercepted, &self.instance)
+        let pipeline = self.instance.pipeline.load();
+        self.ports.open(&self.bound, &pipeline, &self.intercepted, &self.instance)
     }
 
     fn listen(&mut self) -> Result<(), StartError> {
@@ -307,15 +307,15 @@ impl Daemon {
     /// Tells the log, the kernel cache, the loop guards and the address monitor that a configuration is listening.
     fn announce(&self) {
         logging::set_debug(self.config.blocks.iter().any(|block| block.has::<Debug>()));
-        let service = self.instance.service.load_full();
-        self.instance.running_kernel_cache().inspect(|it| it.serve(service.clone()));
-        service.forwarders().for_each(|forwarder| forwarder.check_for_loops());
-        let routers = self.intercepted.with_sockets(&service);
+        let pipeline = self.instance.pipeline.load_full();
+        self.instance.running_kernel_cache().inspect(|it| it.serve(pipeline.clone()));
+        pipeline.forwarders().for_each(|forwarder| forwarder.check_for_loops());
+        let routers = self.intercepted.with_sockets(&pipeline);
         *self.instance.sockets.lock() = routers.iter().map(|router| router.address).collect();
         self.instance.addresses.follow(routers.iter().map(|router| router.address.ip()));
         if !self.options.quiet {
-            service.blocks.iter().for_each(|block| info!("{}", banner::describe(block)));
-            intercept::announce(&service, &self.intercepted);
+            pipeline.blocks.iter().for_each(|block| info!("{}", banner::describe(block)));
+            intercept::announce(&pipeline, &self.intercepted);
         }
         sys::unmap_used_code();
     }
@@ -363,22 +363,22 @@ impl Daemon {
         let (pool, instance, wanted) = (self.pool.clone(), self.instance.clone(), bound.clone());
         // A large hosts file takes a while, and the probes run on this thread.
         let building = tokio::task::spawn_blocking(move || {
-            Service::start(
+            Pipeline::start(
                 &wanted,
                 &mut pool.lock(),
-                &instance.service.load_full(),
+                &instance.pipeline.load_full(),
                 &instance.environment.runtime,
             )
         });
-        let service =
+        let pipeline =
             building.await.map_err(|panic| config.blocks[0].at.error(panic.to_string()))??;
         if self.is_listening() {
             if config != self.config {
-                handover::check_reload(&self.instance, &service, &self.intercepted).await?;
+                handover::check_reload(&self.instance, &pipeline, &self.intercepted).await?;
             }
-            self.ports.open(&bound, &service, &self.intercepted, &self.instance)?;
+            self.ports.open(&bound, &pipeline, &self.intercepted, &self.instance)?;
         }
-        self.instance.service.store(Arc::new(service));
+        self.instance.pipeline.store(Arc::new(pipeline));
         (self.config, self.bound) = (config, bound);
         if !self.is_listening() {
             self.start_handover();

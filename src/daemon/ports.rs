@@ -11,7 +11,7 @@ use crate::app::Instance;
 use crate::config::{Config, HttpRoute};
 use crate::corefile::{Located, Location, Problem, overlap};
 use crate::directive::Multisocket;
-use crate::pipeline::Service;
+use crate::pipeline::Pipeline;
 use crate::pods::Intercepted;
 use crate::server::Listener;
 use crate::server::sockets::{self, Presence};
@@ -43,11 +43,11 @@ impl Ports {
     pub fn open(
         &mut self,
         config: &Config,
-        service: &Service,
+        pipeline: &Pipeline,
         intercepted: &Intercepted,
         instance: &Arc<Instance>,
     ) -> Result<(), Problem> {
-        let routers = intercepted.with_sockets(service);
+        let routers = intercepted.with_sockets(pipeline);
         let (mut workers, routes) = (wanted_workers(config), wanted_routes(config, &self.http_ips));
         workers.retain(|address, _| routers.iter().any(|router| router.address == *address));
         let usual_count = cpu_count().min(MAX_DEFAULT_WORKERS);

@@ -6,12 +6,12 @@
 mod general;
 mod miss;
 mod router;
+mod running;
 mod sender;
-mod service;
 
 pub use miss::Miss;
 pub use router::Router;
-pub use service::{Block, Service};
+pub use running::{Block, Pipeline};
 
 pub use crate::chain::Arrival;
 

@@ -20,7 +20,7 @@ use super::kernel::{Kernel, Time};
 use super::routing::{Addresses, Intercepted, Views};
 use crate::cache::{Holder, Outdated};
 use crate::cluster::{ChangeWatch, PolicyWatch, ServiceView, cluster_domain};
-use crate::pipeline::Service;
+use crate::pipeline::Pipeline;
 use crate::server::Environment;
 use crate::{changes, sys};
 
@@ -121,10 +121,10 @@ impl PodCache {
     }
 
     /// Tells the driver what has changed.
-    fn route(&self, routing: &mut Routing, new_service: Option<Arc<Service>>) {
+    fn route(&self, routing: &mut Routing, new_pipeline: Option<Arc<Pipeline>>) {
         let outdated = routing.views.as_ref().filter(|it| it.are_outdated(&self.intercepted));
-        let service = new_service.or_else(|| outdated.map(|it| it.service.clone()));
-        let views = service.map(|it| Arc::new(Views::new(it, &self.intercepted)));
+        let pipeline = new_pipeline.or_else(|| outdated.map(|it| it.pipeline.clone()));
+        let views = pipeline.map(|it| Arc::new(Views::new(it, &self.intercepted)));
         let Some(current) = views.as_ref().or(routing.views.as_ref()).cloned() else { return };
         // With many replicas, their alternatives take a while to work out.
         let service = self.intercepted.service.as_ref().map(|it| it.current());
@@ -143,11 +143,11 @@ impl PodCache {
     }
 
     /// From now on, this configuration decides.
-    pub fn serve(self: &Arc<Self>, service: Arc<Service>) {
-        for freshness in service.caches().filter_map(|cache| cache.freshness.get()) {
+    pub fn serve(self: &Arc<Self>, pipeline: Arc<Pipeline>) {
+        for freshness in pipeline.caches().filter_map(|cache| cache.freshness.get()) {
             freshness.changes.add_holder(Arc::downgrade(self) as _);
         }
-        let (mut routing, watch) = (self.routing.lock(), service.service_watch());
+        let (mut routing, watch) = (self.routing.lock(), pipeline.service_watch());
         let running = routing.policies.take();
         routing.policies = watch.map(|watch| {
             let commands = self.commands.clone();
@@ -157,7 +157,7 @@ impl PodCache {
         });
         // Our own answers and the denials of parents end at once, and the driver ends the rest.
         changes::announce();
-        self.route(&mut routing, Some(service));
+        self.route(&mut routing, Some(pipeline));
     }
 
     /// Pods' queries to these addresses of ours go to the intercepted server, so they are treated as its.

@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::{Environment, udp};
+use super::{Environment, sockets};
 use crate::pipeline::Miss;
 use crate::sys::{BATCH, Ends};
 
@@ -67,7 +67,7 @@ async fn run(mut queue: UnboundedReceiver<Job>, socket: Arc<UdpSocket>) {
                 Job::Send(reply, ends) => replies.push((reply, ends)),
             }
         }
-        udp::send(&socket, replies.iter().map(|(reply, ends)| (&reply[..], *ends)));
+        sockets::send(&socket, replies.iter().map(|(reply, ends)| (&reply[..], *ends)));
         replies.clear();
     }
 }

@@ -1,4 +1,4 @@
-//! Binding sockets.
+//! Binding sockets, and sending replies on them.
 //!
 //! All have SO_REUSEPORT, so that workers can share an address and a new process can bind beside an old one.
 
@@ -7,6 +7,8 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 
 use socket2::{Domain, Socket, Type};
 
+use crate::metrics::Dropped;
+use crate::sys::Ends;
 use crate::{node, sys};
 
 /// Holds a burst of a few thousand queries. The kernel caps it at `net.core.rmem_max` and `wmem_max`.
@@ -51,6 +53,10 @@ pub fn ensure_free(address: SocketAddr, also_udp: bool) -> io::Result<()> {
 pub fn ensure_shareable(address: SocketAddr) -> io::Result<()> {
     // A UDP socket would take queries at once. This one never listens.
     bind(address, Type::STREAM, true, Presence::Optional).map(drop)
+}
+
+pub(super) fn send<'a>(socket: &UdpSocket, replies: impl IntoIterator<Item = (&'a [u8], Ends)>) {
+    (0..sys::send_batch(socket, replies)).for_each(|_| Dropped::SendFailed.count());
 }
 
 fn bind(address: SocketAddr, kind: Type, shared: bool, presence: Presence) -> io::Result<Socket> {

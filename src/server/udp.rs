@@ -15,10 +15,10 @@ use socket2::SockRef;
 use tracing::warn;
 
 use super::misses::Misses;
+use super::sockets::send;
 use super::{Environment, STRAGGLERS};
-use crate::metrics::Dropped;
 use crate::pipeline::{Arrival, Outcome, Router};
-use crate::sys::{self, BATCH, Ends, Inbox};
+use crate::sys::{BATCH, Ends, Inbox};
 use crate::wire::{MAX_DATAGRAM, Protocol};
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
@@ -137,8 +137,4 @@ fn serve(socket: &UdpSocket, router: &ArcSwap<Router>, waiting: &Misses, batches
         // Only now, so that they do not delay the replies that were ready.
         waiting.add(&mut misses);
     }
-}
-
-pub(super) fn send<'a>(socket: &UdpSocket, replies: impl IntoIterator<Item = (&'a [u8], Ends)>) {
-    (0..sys::send_batch(socket, replies)).for_each(|_| Dropped::SendFailed.count());
 }

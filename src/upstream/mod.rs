@@ -1,6 +1,7 @@
 //! Asks upstreams. One [`Forwarder`] stands for one `forward` directive.
 
 mod admission;
+mod condition;
 mod exchange;
 mod flights;
 mod host_name;
@@ -21,9 +22,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use admission::{Admission, Permit};
+pub use condition::Condition;
 use loops::LoopGuard;
 pub use policy::HealthState;
-pub use recent::{Condition, LastMinute};
+pub use recent::LastMinute;
 pub use resolver::{Resolved, Resolver, UpstreamRequest, UpstreamStatus};
 pub use server::Upstream;
 use set::UpstreamSet;

@@ -1,16 +1,13 @@
 //! What an upstream did in the last minute. It is for operators: the choice of an upstream ignores it.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
-use tracing::{info, warn};
 
 use super::policy::SLOW;
-use super::{AttemptError, AttemptResult, HealthState, Upstream};
 use crate::metrics::milliseconds;
 use crate::wire::Rcode;
 
@@ -20,20 +17,6 @@ const SLOT: Duration = Duration::from_secs(1);
 const MIN_REPLIES: u64 = 3;
 /// A burst of errors among good answers does not make it failing.
 const MIN_TIME_WITHOUT_ANSWER: Duration = Duration::from_secs(2);
-
-/// Its health, or what is wrong with the replies that it gives.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Condition {
-    Healthy,
-    Suspect,
-    Slow,
-    Failing,
-    /// It has been checked, and has never replied.
-    Silent,
-    Down,
-    Looping,
-}
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LastMinute {
@@ -49,29 +32,29 @@ pub struct LastMinute {
 }
 
 #[derive(Default)]
-pub(super) struct Recent(Mutex<History>);
+pub(super) struct Recent(pub Mutex<History>);
 
 #[derive(Default)]
-struct History {
+pub(super) struct History {
     /// The oldest first.
     slots: VecDeque<(Instant, Period)>,
-    errors_in_a_row: u64,
+    pub errors_in_a_row: u64,
     last_answer: Option<Instant>,
     last_error: Option<Instant>,
-    is_logged_as_failing: bool,
+    pub is_logged_as_failing: bool,
 }
 
 #[derive(Default)]
-struct Period {
+pub(super) struct Period {
     replies: [u32; Rcode::BUCKETS],
-    timeouts: u32,
-    other_failures: u32,
+    pub timeouts: u32,
+    pub other_failures: u32,
     total_time: Duration,
     longest: Duration,
 }
 
 impl History {
-    fn slot(&mut self, now: Instant) -> &mut Period {
+    pub fn slot(&mut self, now: Instant) -> &mut Period {
         if self.slots.back().is_none_or(|(start, _)| now - *start >= SLOT) {
             self.slots.retain(|(start, _)| now - *start < WINDOW);
             self.slots.push_back((now, Period::default()));
@@ -79,7 +62,7 @@ impl History {
         &mut self.slots.back_mut().expect("there is one now").1
     }
 
-    fn add_reply(&mut self, rcode: Rcode, took: Duration, now: Instant) {
+    pub fn add_reply(&mut self, rcode: Rcode, took: Duration, now: Instant) {
         let slot = self.slot(now);
         slot.replies[rcode.bucket()] += 1;
         slot.total_time += took;
@@ -91,13 +74,13 @@ impl History {
         }
     }
 
-    fn is_failing(&self, now: Instant) -> bool {
+    pub fn is_failing(&self, now: Instant) -> bool {
         self.errors_in_a_row >= MIN_REPLIES
             && self.last_answer.is_none_or(|time| now - time >= MIN_TIME_WITHOUT_ANSWER)
             && self.last_error.is_some_and(|time| now - time < WINDOW)
     }
 
-    fn last_minute(&self, now: Instant) -> LastMinute {
+    pub fn last_minute(&self, now: Instant) -> LastMinute {
         let mut sum = LastMinute::default();
         let (mut total_time, mut longest) = (Duration::ZERO, Duration::ZERO);
         for (_, slot) in self.slots.iter().filter(|(start, _)| now - *start < WINDOW) {
@@ -120,83 +103,9 @@ impl History {
 }
 
 impl Recent {
-    fn is_slow(&self) -> bool {
+    pub fn is_slow(&self) -> bool {
         let LastMinute { replies, mean_ms, .. } = self.0.lock().last_minute(Instant::now());
         replies.values().sum::<u64>() >= MIN_REPLIES && mean_ms >= Some(milliseconds(SLOW))
-    }
-}
-
-impl Upstream {
-    pub(super) fn count_later(
-        self: Arc<Self>,
-        sent: Instant,
-        outcome: impl Future<Output = AttemptResult> + Send + 'static,
-    ) {
-        tokio::spawn(async move { self.count(sent, &outcome.await) });
-    }
-
-    pub(super) fn count(&self, sent: Instant, outcome: &AttemptResult) {
-        let (now, mut history) = (Instant::now(), self.recent.0.lock());
-        match outcome {
-            Ok(answer) => {
-                history.add_reply(answer.view().rcode, now - sent, now);
-                self.metrics.replied(answer.view().rcode, now - sent);
-            }
-            // It never reached the upstream.
-            Err(AttemptError::Busy | AttemptError::Expired) => {}
-            Err(AttemptError::Timeout) => {
-                history.slot(now).timeouts += 1;
-                self.metrics.timeouts.inc();
-            }
-            Err(_) => history.slot(now).other_failures += 1,
-        }
-        self.judge(&mut history, now);
-    }
-
-    pub(super) fn count_probe(&self, sent: Instant, outcome: &AttemptResult) {
-        let (now, mut history) = (Instant::now(), self.probes.0.lock());
-        outcome.iter().for_each(|answer| history.add_reply(answer.view().rcode, now - sent, now));
-        self.judge(&mut history, now);
-    }
-
-    /// Whether it answers only with errors.
-    pub fn is_failing(&self) -> bool {
-        [&self.recent, &self.probes].iter().any(|it| self.judge(&mut it.0.lock(), Instant::now()))
-    }
-
-    /// Gives whether it is failing, and logs a change.
-    fn judge(&self, history: &mut History, now: Instant) -> bool {
-        let is_failing = history.is_failing(now);
-        if is_failing && !history.is_logged_as_failing {
-            history.is_logged_as_failing = true;
-            let errors = history.errors_in_a_row;
-            warn!("upstream {} is failing: its last {errors} replies were errors", self.address);
-        } else if history.errors_in_a_row == 0 && std::mem::take(&mut history.is_logged_as_failing)
-        {
-            info!("upstream {} is no longer failing", self.address);
-        }
-        is_failing
-    }
-
-    pub fn is_slow_to_probes(&self) -> bool {
-        self.probes.is_slow()
-    }
-
-    pub(super) fn last_minute(&self) -> LastMinute {
-        self.recent.0.lock().last_minute(Instant::now())
-    }
-
-    pub(super) fn condition(&self) -> Condition {
-        let is_slow = self.recent.is_slow() || self.is_slow_to_probes();
-        match self.state() {
-            HealthState::Looping => Condition::Looping,
-            HealthState::Down => Condition::Down,
-            _ if self.is_failing() => Condition::Failing,
-            _ if is_slow => Condition::Slow,
-            HealthState::Suspect => Condition::Suspect,
-            _ if !self.has_replied() && self.metrics.health_failures.get() > 0 => Condition::Silent,
-            HealthState::Healthy => Condition::Healthy,
-        }
     }
 }
 

@@ -91,12 +91,14 @@ fn dependencies(file: &Path, text: &str, pods: &Path) -> Vec<PathBuf> {
     found
 }
 
-#[test]
-fn the_files_of_pods_have_no_import_circle() {
-    let pods = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/pods");
-    let graph = sources(pods.clone())
-        .into_iter()
-        .map(|(file, text)| (dependencies(&file, &text, &pods), file));
+/// Only imports of the files that `counts` takes are followed.
+#[track_caller]
+fn assert_no_circle(folder: &str, counts: impl Fn(&PathBuf) -> bool) {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let graph = sources(root.join(folder)).into_iter().map(|(file, text)| {
+        let needs = dependencies(&file, &text, &root.join("src/pods"));
+        (Vec::from_iter(needs.into_iter().filter(&counts)), file)
+    });
     let mut graph = Vec::from_iter(graph);
     assert!(graph.iter().map(|it| it.0.len()).sum::<usize>() > 100, "too few imports were found");
     // Whatever is left once files without dependencies have been taken away, again and again, is in a circle or above one.
@@ -106,4 +108,15 @@ fn the_files_of_pods_have_no_import_circle() {
         graph.swap_remove(leaf);
     }
     assert_eq!(Vec::from_iter(graph.into_iter().map(|it| it.1)), [] as [PathBuf; 0]);
+}
+
+#[test]
+fn the_files_of_pods_have_no_import_circle() {
+    assert_no_circle("src/pods", |_| true);
+}
+
+/// Outside `pods`, a file may also use what its own `mod.rs` has.
+#[test]
+fn no_files_import_each_other_by_name() {
+    assert_no_circle("src", |file| !file.ends_with("mod.rs"));
 }

@@ -10,7 +10,7 @@ use testbed::wait::wait_until;
 
 use crate::log_text::PUT_BACK;
 use crate::site;
-use crate::takeover::node_state;
+use testbed::pods::node_state;
 
 const V4: &str = "169.254.20.11";
 const V6: &str = "fd00:90de:d95::2";

@@ -217,13 +217,13 @@ impl Driver {
     fn route(&mut self, views: Option<Arc<Views>>, Addresses { servers, cluster }: Addresses) {
         if let Some(views) = views {
             let rooms = views
-                .service
+                .pipeline
                 .caches()
                 .map(|it| it.settings.success.capacity + it.settings.denial.capacity);
             self.on(Event::Reloaded {
                 // Pods hold copies of the same answers, and one of them may fill only half.
                 capacity: MIN_CAPACITY.max(2 * rooms.max().unwrap_or(0)),
-                watches_policies: views.service.service_watch().is_some(),
+                watches_policies: views.pipeline.service_watch().is_some(),
             });
             self.figures.names_trouble = self.kernel.set_names(views.names.clone()).err();
             let old = std::mem::replace(&mut self.views, views);

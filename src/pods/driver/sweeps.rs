@@ -104,7 +104,7 @@ impl Driver {
 
     /// A cache's hits include the kernel's, so its entries must too.
     fn tell_caches(&self, pass: &Pass) {
-        for cache in self.views.service.caches() {
+        for cache in self.views.pipeline.caches() {
             let is_its = |&(view, plan): &(_, _)| {
                 let plan = self.views.get(view).and_then(|it| it.plan(plan));
                 plan.and_then(|it| it.cache.as_ref()).is_some_and(|it| Arc::ptr_eq(it, cache))

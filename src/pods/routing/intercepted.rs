@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::cluster::{ServiceName, ServiceState, ServiceWatch};
 use crate::node::DNS_PORT;
-use crate::pipeline::{Router, Service};
+use crate::pipeline::{Pipeline, Router};
 use crate::pods::core::ClusterDns;
 use crate::upstream::Forwarder;
 
@@ -38,11 +38,11 @@ impl Intercepted {
     }
 
     /// An intercepted address gets no socket.
-    pub fn with_sockets(&self, service: &Service) -> Vec<Arc<Router>> {
+    pub fn with_sockets(&self, pipeline: &Pipeline) -> Vec<Arc<Router>> {
         let addresses = self.addresses();
         let is_ours =
             |router: &&Arc<Router>| addresses.iter().all(|it| it.ip() != router.address.ip());
-        service.routers.iter().filter(is_ours).cloned().collect()
+        pipeline.routers.iter().filter(is_ours).cloned().collect()
     }
 
     pub(in crate::pods) fn cluster_dns(&self) -> ClusterDns {

@@ -14,14 +14,14 @@ use super::core::ClusterDns;
 use super::kernel::layout::{NameKey, ServerView, ViewId};
 use crate::corefile::overlap;
 use crate::node;
-use crate::pipeline::{Router, Service};
+use crate::pipeline::{Pipeline, Router};
 use crate::upstream::Forwarder;
 use crate::zone::ZonePattern;
 
 /// What a Corefile says about pods' queries. While it stands, so do the entries that were made under it.
 #[derive(Default)]
 pub struct Views {
-    pub service: Arc<Service>,
+    pub pipeline: Arc<Pipeline>,
     /// For each router, the view of its socket and then the intercepted one.
     all: Vec<Arc<View>>,
     /// For each forwarder, whether it asks only the intercepted server.
@@ -37,15 +37,15 @@ pub struct Addresses {
     pub cluster: ClusterDns,
 }
 
-fn are_for_cluster(service: &Service, intercepted: &Intercepted) -> Vec<bool> {
-    service.forwarders().map(|it| intercepted.is_all_of(it)).collect()
+fn are_for_cluster(pipeline: &Pipeline, intercepted: &Intercepted) -> Vec<bool> {
+    pipeline.forwarders().map(|it| intercepted.is_all_of(it)).collect()
 }
 
 impl Views {
-    pub fn new(service: Arc<Service>, intercepted: &Intercepted) -> Self {
-        let is_for_cluster = are_for_cluster(&service, intercepted);
-        let both = |router| [None, Some(intercepted)].map(|it| View::new(router, &service, it));
-        let all: Vec<_> = service.routers.iter().flat_map(both).map(Arc::new).collect();
+    pub fn new(pipeline: Arc<Pipeline>, intercepted: &Intercepted) -> Self {
+        let is_for_cluster = are_for_cluster(&pipeline, intercepted);
+        let both = |router| [None, Some(intercepted)].map(|it| View::new(router, &pipeline, it));
+        let all: Vec<_> = pipeline.routers.iter().flat_map(both).map(Arc::new).collect();
         let mut names = BTreeMap::new();
         for (id, view) in (0..=u8::MAX).map(ViewId).zip(&all) {
             for (pattern, is_taken) in view.patterns() {
@@ -56,12 +56,12 @@ impl Views {
                 *names.entry(key).or_default() |= is_taken;
             }
         }
-        Self { service, all, is_for_cluster, names }
+        Self { pipeline, all, is_for_cluster, names }
     }
 
     /// A forwarder's upstreams change with a Service or a resolv.conf.
     pub fn are_outdated(&self, intercepted: &Intercepted) -> bool {
-        self.is_for_cluster != are_for_cluster(&self.service, intercepted)
+        self.is_for_cluster != are_for_cluster(&self.pipeline, intercepted)
     }
 
     pub fn get(&self, id: ViewId) -> Option<&Arc<View>> {
@@ -70,7 +70,7 @@ impl Views {
 
     /// One that asks the intercepted server. Its upstreams show the replicas in `status` and the metrics.
     pub fn cluster_forwarder(&self) -> Option<&Arc<Forwarder>> {
-        self.service.forwarders().zip(&self.is_for_cluster).find(|it| *it.1).map(|it| it.0)
+        self.pipeline.forwarders().zip(&self.is_for_cluster).find(|it| *it.1).map(|it| it.0)
     }
 
     /// `fallen_back` are our own addresses whose queries the packet rules send to the intercepted server for now.
@@ -81,7 +81,7 @@ impl Views {
         fallen_back: &[SocketAddr],
     ) -> Addresses {
         let mut servers = BTreeMap::new();
-        for router in intercepted.with_sockets(&self.service) {
+        for router in intercepted.with_sockets(&self.pipeline) {
             let addresses = node::reachable_by_pods(router.address).into_iter();
             let view = |it| self.view_at(it, fallen_back.contains(&it));
             servers.extend(addresses.filter_map(|it| Some((it, view(it)?))));

@@ -6,7 +6,7 @@ use super::intercepted::Intercepted;
 use crate::cache::Cache;
 use crate::chain::{Plugin, Role, Route};
 use crate::directive::Shortcut;
-use crate::pipeline::{Router, Service};
+use crate::pipeline::{Pipeline, Router};
 use crate::pods::core::Parent;
 use crate::pods::kernel::layout::ViewId;
 use crate::upstream::Forwarder;
@@ -33,9 +33,13 @@ pub struct RoutePlan {
 }
 
 impl View {
-    pub fn new(router: &Arc<Router>, service: &Service, intercepted: Option<&Intercepted>) -> Self {
+    pub fn new(
+        router: &Arc<Router>,
+        pipeline: &Pipeline,
+        intercepted: Option<&Intercepted>,
+    ) -> Self {
         let mut plans = Vec::new();
-        for block in &service.blocks {
+        for block in &pipeline.blocks {
             for (_, route) in block.routes.iter().filter(|(at, _)| *at == router.address) {
                 let forwarders: Vec<_> = block.forwarders().cloned().collect();
                 let is_other =

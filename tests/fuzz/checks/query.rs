@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use hickory_proto::op::{Message, MessageType, OpCode};
 use sidecar_dns::internals::{
-    Arrival, Form, HEADER_SIZE, Lookup, MAX_DATAGRAM, Outcome, Pool, Protocol, Query, Question,
-    Rcode, Router, Service,
+    Arrival, Form, HEADER_SIZE, Lookup, MAX_DATAGRAM, Outcome, Pipeline, Pool, Protocol, Query,
+    Question, Rcode, Router,
 };
 use tokio::runtime::{Builder, Runtime};
 
@@ -54,9 +54,9 @@ impl Default for Server {
         ));
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let mut pool = Pool::new(Arc::new(|_| Vec::new()));
-        let service =
-            Service::start(&config, &mut pool, &Service::default(), runtime.handle()).unwrap();
-        Self { router: service.routers[0].clone(), _upstream: upstream, _runtime: runtime }
+        let pipeline =
+            Pipeline::start(&config, &mut pool, &Pipeline::default(), runtime.handle()).unwrap();
+        Self { router: pipeline.routers[0].clone(), _upstream: upstream, _runtime: runtime }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use sidecar_dns::internals::{
-    Arrival, Config, Context, Form, Name, Outcome, Pool, Protocol, Question, RecordType, Service,
+    Arrival, Config, Context, Form, Name, Outcome, Pipeline, Pool, Protocol, Question, RecordType,
     escape,
 };
 use tokio::runtime::{Builder, Runtime};
@@ -35,8 +35,8 @@ pub fn check(input: &[u8]) -> bool {
         return false;
     }
     let mut pool = Pool::new(Arc::new(|_| Vec::new()));
-    let service =
-        Service::start(&config, &mut pool, &Service::default(), RUNTIME.handle()).unwrap();
+    let pipeline =
+        Pipeline::start(&config, &mut pool, &Pipeline::default(), RUNTIME.handle()).unwrap();
     let name =
         Name::from_escaped(&Vec::from_iter(name.split(|byte| *byte == b'.').map(escape)).join("."))
             .unwrap_or(Name::root());
@@ -52,7 +52,7 @@ pub fn check(input: &[u8]) -> bool {
             (Question::probe(name.clone(), record_type, true).encode(7, Form::BARE), Vec::new());
         // The router turns a panic into silence.
         assert!(matches!(
-            service.routers[0].handle(&query, &arrival, &mut reply),
+            pipeline.routers[0].handle(&query, &arrival, &mut reply),
             Outcome::Replied
         ));
         assert_eq!(reply[12..query.len()], query[12..], "the question");

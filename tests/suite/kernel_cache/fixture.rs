@@ -1,23 +1,22 @@
 //! A node with one pod, our server, and CoreDNS as its upstream.
 
 use std::net::{SocketAddr, UdpSocket};
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::Duration;
 
 use serde_json::Value;
 use testbed::coredns::CoreDns;
-use testbed::dns::{self, Message, RecordType};
+use testbed::dns::Message;
 use testbed::namespace::add_address;
 use testbed::node::network::{dns_address, ip};
 use testbed::node::pod::Pod;
+pub use testbed::pods::*;
 use testbed::scratch::Scratch;
 use testbed::sidecar::{Sidecar, Site};
-use testbed::wait::{PATIENCE, wait_for, wait_until};
+use testbed::wait::wait_until;
 
 pub const V4: &str = "192.0.2.53";
 pub const V6: &str = "2001:db8::53";
-pub const API: &str = "api.internal.demo.k8s.local";
 /// How long the kernel may lag behind a change.
 pub const LAG: Duration = Duration::from_millis(50);
 pub const PLAIN: &str = "hosts hosts k8s.local
@@ -41,44 +40,6 @@ mail    300 MX    10 long
 text    3   TXT   odd
 *.wild  300 A     192.0.2.105
 ";
-
-pub fn hosts(api_address: &str) -> String {
-    let pool = (1..=3)
-        .map(|host| format!("192.0.2.{host} pool.k8s.local\n2001:db8::{host} pool.k8s.local\n"));
-    let large = (1..=40).map(|host| format!("198.51.100.{host} large.k8s.local\n"));
-    pool.chain(large).chain([format!("{api_address} {API}\n")]).collect()
-}
-
-pub fn query(name: &str) -> Message {
-    dns::query(name, RecordType::A)
-}
-
-/// A socket of the pod's that talks to one address.
-pub fn client(pod: &Pod, server: &str) -> UdpSocket {
-    let server = dns_address(server);
-    pod.run(move || dns::udp_socket(server, PATIENCE)).unwrap()
-}
-
-#[track_caller]
-pub fn exchange(socket: &UdpSocket, packet: &[u8]) -> Vec<u8> {
-    socket.send(packet).unwrap();
-    dns::receive(socket).expect("a reply")
-}
-
-#[track_caller]
-pub fn ask(socket: &UdpSocket, query: &Message) -> Message {
-    dns::decode(&exchange(socket, &dns::encode(query)))
-}
-
-/// Repeats the query until the kernel answers it, and gives that reply.
-#[track_caller]
-pub fn ask_kernel(server: &Sidecar, socket: &UdpSocket, query: &Message) -> Message {
-    let replies = || server.metric("sidecar_dns_kernel_cache_replies_total", &[]);
-    wait_for(&format!("the kernel to answer {}", query.queries[0]), PATIENCE, || {
-        let (before, reply) = (replies(), ask(socket, query));
-        (replies() > before).then_some(reply)
-    })
-}
 
 pub struct Node {
     pub server: Sidecar,
@@ -146,20 +107,4 @@ impl Node {
 fn write_corefile(site: &Site, upstream: SocketAddr, directives: &str) {
     let directives = directives.replace("$UPSTREAM", &upstream.to_string());
     site.write_corefile(&Site::root_block(&format!("bind {V6}\nmultisocket\n{directives}")));
-}
-
-pub fn through_setpriv(serve: &Command, options: &str) -> Command {
-    let folder = serve.get_current_dir().unwrap();
-    std::fs::set_permissions(folder, std::fs::Permissions::from_mode(0o777)).unwrap();
-    // The checkout may be closed to other users.
-    if !folder.join("sidecar-dns").exists() {
-        std::fs::copy(serve.get_program(), folder.join("sidecar-dns")).unwrap();
-    }
-    let mut setpriv = testbed::process::command("setpriv");
-    setpriv
-        .current_dir(folder)
-        .args(options.split(' '))
-        .arg("./sidecar-dns")
-        .args(serve.get_args());
-    setpriv
 }

@@ -12,7 +12,7 @@ use testbed::wait::wait_until;
 
 use super::fixture::*;
 use crate::log_text::WARNING;
-use crate::transparent::fixture::{nft, try_lookup};
+use testbed::pods::{nft, try_lookup};
 
 #[test]
 #[ignore = "needs root namespaces clang coredns setpriv"]

@@ -13,8 +13,8 @@ use super::full_node;
 use super::helm::{Release, block_in};
 use super::plugin;
 use super::world::{DAC_OVERRIDE, FOR_ATTACHING, World, signal};
-use crate::takeover::fixture::node_state;
-use crate::transparent::fixture::nft;
+use testbed::pods::nft;
+use testbed::pods::node_state;
 
 const APP: &str = "names-node";
 const OTHER_DNS: &str = "198.51.100.53";

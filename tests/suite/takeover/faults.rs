@@ -11,7 +11,7 @@ use testbed::process::{Signal, run};
 use testbed::wait::wait_until;
 
 use super::fixture::{LOCAL_IP, LOCAL_IPS, Takeover, stop};
-use crate::transparent::fixture::{client, freeze_threads, nft, try_lookup};
+use testbed::pods::{client, freeze_threads, nft, try_lookup};
 
 /// Asks new names, so that no cache hides the fault. All that are sent a second after it must be answered.
 #[track_caller]

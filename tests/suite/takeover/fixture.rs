@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use testbed::dns;
-use testbed::node::network::{CLUSTER_DNS_V6, Network, ProxyMode, dns_address, ip, lookup};
+use testbed::node::network::{CLUSTER_DNS_V6, Network, ProxyMode, dns_address, lookup};
 use testbed::node::{CLUSTER_DNS, NODE_IP};
-use testbed::process::{Process, Signal, command, run};
+pub use testbed::pods::node_state;
+use testbed::process::{Process, Signal};
 use testbed::sidecar::Site;
 use testbed::steady::SteadyClient;
 use testbed::wait::{PATIENCE, wait_until};
@@ -159,11 +160,4 @@ pub fn assert_only_kills_failed(clients: [SteadyClient; 2], kills: &[Range<Insta
 pub fn stop(mut process: Process) {
     process.signal(Signal::TERM);
     assert!(process.wait_for_exit().success());
-}
-
-/// Everything that `setup-node` could leave behind. kube-proxy's tables are there by name only.
-pub fn node_state() -> String {
-    let listings = ["-4 rule", "-6 rule", "-4 route show table all", "-6 route show table all"];
-    let tables = run(command("nft").args(["list", "tables"]));
-    listings.map(ip).concat() + &ip("-brief address") + &tables
 }

@@ -14,7 +14,7 @@ use testbed::steady::SteadyClient;
 use testbed::wait::wait_until;
 
 use super::fixture::{LOCAL_IP, Takeover, assert_no_failure, stop};
-use crate::kernel_cache::fixture::through_setpriv;
+use testbed::pods::through_setpriv;
 
 const NODELOCAL_IP: &str = "169.254.20.10";
 

@@ -27,7 +27,7 @@ fn the_queries_stay_with_coredns_unless_we_can_do_as_well() {
         let picky = format!("acl {{\nblock net 192.0.2.1\n}}\n{knows_all}");
         let other_domain = format!("template IN SOA corp.k8s {{\n{SOA}\n}}");
         let ignores_the_root = format!("acl {{\nblock type NS\n}}\n{knows_all}");
-        crate::transparent::fixture::nft(&format!(
+        testbed::pods::nft(&format!(
             "table ip some {{ chain out {{ type filter hook output priority 0;
                 ip daddr {KUBE_DNS} tcp dport 53 reject; ip daddr {0} udp dport {1} drop; }}; }}",
             knowing.ip(),

@@ -148,7 +148,7 @@ fn only_a_process_that_reads_no_packet_is_privileged() {
         let granted = "+dac_override,+sys_admin,+net_admin,+net_raw,+net_bind_service";
         let options = format!("--reuid=65534 --inh-caps={granted} --ambient-caps={granted}");
         let server = start_server(DEFAULT, |serve| {
-            Process::spawn(&mut crate::kernel_cache::fixture::through_setpriv(serve, &options))
+            Process::spawn(&mut testbed::pods::through_setpriv(serve, &options))
         });
         let node = Node { server, cluster };
         node.ask_kernel(&client(&node.add_pod("veth1", 3), V4), &query(API));
@@ -238,7 +238,7 @@ fn a_node_where_we_cannot_attach_is_ready_says_why_and_works_as_without_us() {
         ] {
             let server = start_server(DEFAULT, |serve| {
                 serve.args(["--netns-dir", folder]);
-                Process::spawn(&mut crate::kernel_cache::fixture::through_setpriv(serve, options))
+                Process::spawn(&mut testbed::pods::through_setpriv(serve, options))
             });
             let trouble = status(&server)["trouble"].to_string();
             assert!(trouble.contains(cause), "{trouble}");

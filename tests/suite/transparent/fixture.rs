@@ -2,19 +2,16 @@
 
 use std::net::UdpSocket;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::process::{Pid, kill_process};
-use serde_json::Value;
-use testbed::dns::{self, Message};
+use testbed::dns::Message;
 use testbed::node::network::{dns_address, ip, lookup};
 use testbed::node::pod::Pod;
-use testbed::process::{Process, Signal, command, run};
+pub use testbed::pods::*;
+use testbed::process::Process;
 use testbed::sidecar::{Sidecar, Site};
 use testbed::steady::SteadyClient;
-use testbed::wait::{PATIENCE, wait_for, wait_until};
-
-pub use crate::kernel_cache::fixture::{API, ask, ask_kernel, client, exchange, query};
+use testbed::wait::wait_until;
 
 pub const V4: &str = "198.51.100.10";
 pub const V6: &str = "2001:db8:5::a";
@@ -200,8 +197,7 @@ pub fn site_with(blocks: &str) -> Site {
     let site = crate::site();
     site.files.write(
         "hosts",
-        crate::kernel_cache::fixture::hosts("192.0.2.5")
-            .replace(" large.k8s", " large.internal.demo.k8s"),
+        testbed::pods::hosts("192.0.2.5").replace(" large.k8s", " large.internal.demo.k8s"),
     );
     write_corefile(&site, blocks);
     site
@@ -227,33 +223,6 @@ pub fn start_server(blocks: &str, spawn: impl FnOnce(&mut Command) -> Process) -
     server
 }
 
-pub fn status(server: &Sidecar) -> Value {
-    let output = server.control(&["status", "--json"]);
-    serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default()["kernel_cache"].take()
-}
-
-/// The queries for our server that went to CoreDNS instead, for this reason.
-#[track_caller]
-pub fn given_up(server: &Sidecar, reason: &str) -> u64 {
-    status(server)["given_up"][reason].as_u64().expect(reason)
-}
-
-#[track_caller]
-pub fn wait_for_expiry(server: &Sidecar) {
-    wait_until("the entries to expire", || status(server)["entries"] == 0);
-}
-
-#[track_caller]
-pub fn wait_for_interface(server: &Sidecar, name: &str) {
-    let has_it =
-        |status: Value| status["interfaces"].as_array().is_some_and(|it| it.contains(&name.into()));
-    wait_until(&format!("the program on {name}"), || has_it(status(server)));
-}
-
-pub fn nft(rules: &str) {
-    run(command("nft").arg(rules));
-}
-
 /// Stands in for a NetworkPolicy that allows the pod behind `interface` nothing.
 pub fn deny(interface: &str) {
     nft(&format!("add rule inet policies pods iifname {interface} drop"));
@@ -264,28 +233,6 @@ pub fn deny_the_node() {
     nft(
         "add rule inet policies node iif 0 oifname vethdns meta l4proto { tcp, udp } th dport 53 drop",
     );
-}
-
-/// Counts the packets that come to the node and match a rule, before any NAT.
-pub struct Counter(&'static str);
-
-impl Counter {
-    pub fn new(name: &'static str, rule: &str) -> Self {
-        nft(&format!(
-            "table inet {name} {{
-                counter seen {{ }}
-                chain pods {{ type filter hook prerouting priority -300; {rule} counter name seen; }}
-            }}"
-        ));
-        Self(name)
-    }
-
-    pub fn packets(&self) -> u64 {
-        let listing =
-            run(command("nft").args(["--json", "list", "counter", "inet", self.0, "seen"]));
-        let listing: Value = serde_json::from_str(&listing).unwrap();
-        listing["nftables"][1]["counter"]["packets"].as_u64().unwrap()
-    }
 }
 
 /// A socket whose queries are lost, as when its port leads to a dead replica.
@@ -299,69 +246,4 @@ pub fn unlucky_client(pod: &Pod, server: &str) -> UdpSocket {
 /// The pod that is judged beside ours. It has no program.
 pub fn add_twin() -> Pod {
     Pod::behind_veth("vethtwin", 9).unlisted()
-}
-
-pub fn send(socket: &UdpSocket, query: &Message) {
-    socket.send(&dns::encode(query)).unwrap();
-}
-
-#[track_caller]
-pub fn receive(socket: &UdpSocket) -> Message {
-    dns::decode(&dns::receive(socket).expect("a reply"))
-}
-
-/// `None` if nothing comes in time, or an ICMP error does.
-pub fn receive_within(socket: &UdpSocket, limit: Duration) -> Option<Message> {
-    let before = socket.read_timeout().unwrap();
-    socket.set_read_timeout(Some(limit)).unwrap();
-    let reply = dns::receive(socket).ok();
-    socket.set_read_timeout(before).unwrap();
-    reply.map(|reply| dns::decode(&reply))
-}
-
-/// The pod's addresses for `name`, if a reply comes in the time that the server may hold a query, and more.
-pub fn try_lookup(socket: &UdpSocket, name: &str) -> Option<Vec<String>> {
-    send(socket, &query(name));
-    receive_within(socket, Duration::from_millis(700)).map(|reply| dns::answers(&reply))
-}
-
-/// Runs `step` again and again, for a fault that takes this long to show.
-pub fn repeat_for(time: Duration, mut step: impl FnMut()) {
-    let start = Instant::now();
-    wait_for("the time to pass", time + PATIENCE, || {
-        step();
-        (start.elapsed() >= time).then_some(())
-    });
-}
-
-/// As at the end of a container, where neither process has time to clean up.
-pub fn kill_both_processes(server: &mut Process) {
-    let attacher = attacher_of(server);
-    server.signal(Signal::STOP);
-    kill_process(Pid::from_raw(attacher as i32).unwrap(), Signal::KILL).unwrap();
-    wait_until("the attaching process to end", || {
-        std::fs::read_to_string(format!("/proc/{attacher}/status")).unwrap().contains("zombie")
-    });
-    server.kill();
-}
-
-/// The process that holds SYS_ADMIN.
-pub fn attacher_of(server: &Process) -> u32 {
-    let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", server.pid()));
-    children.unwrap().trim().parse().expect("one child")
-}
-
-/// Keeps the threads of this name from doing anything, for as long as the result lives.
-pub fn freeze_threads(server: &Process, name: &str, limit: usize) -> Process {
-    let named = server
-        .threads()
-        .filter(|it| std::fs::read_to_string(it.join("comm")).unwrap().trim() == name);
-    let mut strace = command("strace");
-    strace.args(["--inject=all:delay_enter=60s", "--output=/dev/null"]);
-    for thread in named.take(limit) {
-        strace.arg("--attach").arg(thread.file_name().unwrap());
-    }
-    let strace = Process::spawn(&mut strace);
-    strace.wait_for_log("attached");
-    strace
 }

@@ -15,7 +15,7 @@ use testbed::wait::{PATIENCE, wait_for, wait_until};
 
 use super::fixture::{COREDNS, ask, client, nft, query};
 use super::service::start_with;
-use crate::kernel_cache::fixture::ask_kernel;
+use testbed::pods::ask_kernel;
 
 const WEB: &str = "web.shop.svc.cluster.local";
 const SERVICES: &str = "/api/v1/namespaces/shop/services";

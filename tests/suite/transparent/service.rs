@@ -14,7 +14,7 @@ use testbed::sidecar::Sidecar;
 use testbed::wait::wait_until;
 
 use super::fixture::{COREDNS, ask, client, query, status, try_lookup};
-use crate::kernel_cache::fixture::ask_kernel;
+use testbed::pods::ask_kernel;
 
 const ROUTED: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 130);
 

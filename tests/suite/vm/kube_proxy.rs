@@ -9,8 +9,8 @@ use testbed::process::{Signal, command, run};
 use testbed::wait::wait_until;
 
 use crate::takeover::fixture::{ADDRESSES, LOCAL_IPS, Takeover, node_state, stop};
-use crate::transparent::fixture::{ask, client, query, wait_for_interface};
 use crate::transparent::service;
+use testbed::pods::{ask, client, query, wait_for_interface};
 
 pub fn both_caches_work(mode: ProxyMode) {
     // As a node's installer does.

@@ -13,6 +13,7 @@ pub mod net;
 pub mod node;
 pub mod peers;
 pub mod pki;
+pub mod pods;
 pub mod process;
 pub mod prometheus;
 pub mod scratch;

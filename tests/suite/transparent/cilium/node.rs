@@ -14,8 +14,8 @@ use testbed::sidecar::Sidecar;
 use testbed::wait::wait_for;
 
 use super::agent::{self, Agent, Services};
-use crate::transparent::fixture::{client, query, receive_within, send, status};
 use crate::transparent::service::start_in;
+use testbed::pods::{client, query, receive_within, send, status};
 
 /// The address of every name, outside the cluster.
 pub const WEBSITE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 80);

@@ -1,4 +1,4 @@
-//! Builds a running service from a configuration.
+//! Starts the server blocks of a configuration, and gives each address its router.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
@@ -20,7 +20,7 @@ use crate::wire::Name;
 
 /// One configuration, running.
 #[derive(Default)]
-pub struct Service {
+pub struct Pipeline {
     pub blocks: Vec<Block>,
     /// In the order of their addresses.
     pub routers: Vec<Arc<Router>>,
@@ -34,7 +34,7 @@ pub struct Block {
     pub routes: Vec<(SocketAddr, Arc<Route>)>,
 }
 
-impl Service {
+impl Pipeline {
     /// Binds nothing, and leaves `previous` as it is, so that a reload which fails has changed nothing.
     /// The caches and upstreams of `previous` are kept where they still fit.
     pub fn start(
