@@ -60,7 +60,7 @@ impl Admission {
         self.state.lock().taken
     }
 
-    /// `None`, counted and logged, if it is full and no other client holds more.
+    /// Returns `None` if the limit is reached and no other client holds more. A refusal is counted and logged.
     pub fn admit(self: &Arc<Self>, client: IpAddr, places: usize) -> Option<Permit> {
         let places = places.min(self.limit);
         let mut state = self.state.lock();
@@ -142,7 +142,7 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        // Or else the release would wake our own task.
+        // Closed first, or the release would wake the task that is dropping this permit.
         self.revoked.close();
         self.admission.state.lock().release(self.client, self.id);
     }

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::recent::{History, LastMinute};
 use super::{AttemptError, AttemptResult, HealthState, Upstream};
 
-/// Its health, or what is wrong with the replies that it gives.
+/// An upstream's health, or what is wrong with its replies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Condition {
@@ -61,7 +61,7 @@ impl Upstream {
         [&self.recent, &self.probes].iter().any(|it| self.judge(&mut it.0.lock(), Instant::now()))
     }
 
-    /// Gives whether it is failing, and logs a change.
+    /// Returns whether the upstream is failing, and logs any change.
     fn judge(&self, history: &mut History, now: Instant) -> bool {
         let is_failing = history.is_failing(now);
         if is_failing && !history.is_logged_as_failing {

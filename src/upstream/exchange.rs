@@ -1,4 +1,4 @@
-//! The one driver: it sends what the policy says, and tells it what came of that.
+//! Drives one query: sends the attempts that the policy asks for, and feeds their results back to it.
 
 use std::future::poll_fn;
 use std::hash::BuildHasher;
@@ -27,7 +27,8 @@ impl Forwarder {
         let upstreams = self.set.ready().await;
         let deadline = Instant::now() + self.plan.time_for_query();
         let mut first = pin!(self.ask_among(&upstreams, request, client_load));
-        // As when a Service's address gives way to its replicas. A query wakes often enough to notice.
+        // All upstreams can be replaced mid-query, as when a Service's replicas take over from its ClusterIP. The query
+        // is polled often enough to notice without a wake-up of its own.
         let are_replaced = || !upstreams.is_empty() && upstreams.iter().all(|it| it.is_removed());
         let failure = poll_fn(|context| match first.poll_unpin(context) {
             Poll::Pending if are_replaced() => Poll::Ready(None),
@@ -101,7 +102,7 @@ impl Forwarder {
                 Step::Wait(wake) => wake,
                 Step::Finish(index, result) => break (index, result),
             };
-            // Nearly always there is one, for which `FuturesUnordered` would cost two large allocations.
+            // There is nearly always just one attempt, for which `FuturesUnordered` would cost two large allocations.
             let first_to_end = poll_fn(|context| {
                 for index in 0..running.len() {
                     if let Poll::Ready(result) = running[index].1.poll_unpin(context) {
@@ -110,7 +111,7 @@ impl Forwarder {
                 }
                 Poll::Pending
             });
-            // A query that loops joins its own flight, and so is slow.
+            // A forwarding loop shows as a slow query, since the query comes back and waits on its own flight.
             ended =
                 timeout_at(wake, first_to_end).await.inspect_err(|_| self.check_for_loops()).ok();
         };

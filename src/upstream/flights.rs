@@ -1,4 +1,4 @@
-//! Lets all who have one question at one time share one upstream query.
+//! Singleflight: concurrent queries with the same question share one upstream query.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;

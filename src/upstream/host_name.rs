@@ -79,7 +79,7 @@ async fn find(host: &HostTarget, plan: &Plan) -> Result<Found, String> {
         servers = resolv_conf::nameservers(&text, RESOLV_CONF).iter().map(|it| it.socket).collect();
         names = candidates(host, &resolv_conf::search_domains(&text));
     }
-    // We would have to ask the very upstream that we are looking for.
+    // Skip this server's own addresses: it would forward the lookup to the very upstream being looked up.
     servers.retain(|server| !plan.own_addresses.iter().any(|own| reaches(*server, *own)));
     let mut cause = format!("{RESOLV_CONF} names no server but this one; set `resolver`");
     for server in servers {

@@ -1,6 +1,6 @@
-//! Finds upstreams that send our queries back to us.
+//! Detects forwarding loops: upstreams that send this server's queries back to it.
 //!
-//! Each upstream is asked for a random name. Should that name come in as a query, it has gone round.
+//! Each upstream is asked for a random name. If that name then arrives as a query, there is a loop.
 
 use std::collections::HashMap;
 use std::mem::replace;
@@ -22,9 +22,9 @@ use crate::corefile::Zones;
 use crate::wire::{Lookup, Name, Protocol, Question, RecordType};
 
 const ROUTINE_INTERVAL: Duration = Duration::from_secs(60);
-/// Between rounds while a loop lasts or queries stall.
+/// The time between rounds of probes while a loop lasts or queries stall.
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
-/// A CIDR can stand for a hundred zones, which all lead the same way.
+/// Caps the zones probed. A CIDR can expand to a hundred reverse zones, which are all forwarded the same way.
 const MAX_ZONES: usize = 4;
 
 pub(super) struct LoopGuard {
@@ -44,7 +44,7 @@ struct Probe {
 }
 
 impl LoopGuard {
-    /// The first round waits for [`Self::check_soon`], since nothing can come back before we listen.
+    /// The first round waits for [`Self::check_soon`], since no probe can come back before the server listens.
     pub fn start(zones: Zones, set: Arc<UpstreamSet>, runtime: &Handle) -> Self {
         let shared = Arc::new(Shared::default());
         let task = runtime.spawn(shared.clone().check_forever(zones, set));

@@ -66,7 +66,7 @@ impl Plan {
 #[derive(Clone)]
 pub struct Response {
     pub answer: StoredAnswer,
-    /// Absent if the cache had it after all.
+    /// The upstream that answered, or `None` if the answer turned up in the cache.
     pub from: Option<Arc<Upstream>>,
 }
 
@@ -106,10 +106,10 @@ pub struct Forwarder {
     /// Queries that wait for another with the same question.
     followers: Arc<Admission>,
     loop_guard: Option<LoopGuard>,
-    /// If that is all it asks.
+    /// The watch of the Service, if a single Service is the only target.
     pub service: Option<Arc<ServiceWatch>>,
     _resolv_confs: Vec<FileWatch>,
-    /// They follow host names and Services.
+    /// The tasks that keep the addresses of host names and Services up to date.
     _lookups: Vec<AbortOnDropHandle<()>>,
 }
 
@@ -176,7 +176,7 @@ impl Forwarder {
         upstreams.iter().any(|it| it.has_replied() && it.state() == HealthState::Healthy)
     }
 
-    /// Has `cache` emptied whenever a resolv.conf names other servers.
+    /// Arranges for `cache` to be flushed whenever the nameservers in a resolv.conf change.
     pub fn flush_on_change(&self, cache: &Arc<Cache>) {
         self.set.flush_on_change(cache);
     }
@@ -201,7 +201,7 @@ impl Forwarder {
         }
     }
 
-    /// Whether this is one of our own probes come back, which proves a loop.
+    /// Whether the lookup is one of this forwarder's own loop probes, which proves a loop.
     pub fn catch_probe(&self, lookup: &Lookup<'_>) -> bool {
         self.loop_guard.as_ref().is_some_and(|guard| guard.catch(lookup))
     }

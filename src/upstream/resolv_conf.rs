@@ -47,7 +47,7 @@ impl Observer for Follower {
         if files.has_orphan() {
             warn!("{path} {ORPHANED}");
         }
-        // libc would turn to 127.0.0.1 here, which may well be us.
+        // libc would fall back to 127.0.0.1 here, which may well be this server.
         if addresses.is_empty() {
             return warn!("{path} names no nameserver; its upstreams stay as they are");
         }

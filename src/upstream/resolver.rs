@@ -16,13 +16,13 @@ use crate::cache::Cache;
 use crate::corefile::Located;
 use crate::wire::{Form, NameRef, Protocol, Question};
 
-/// Is told of each question that no upstream answered.
+/// A callback for each question that no upstream answered.
 pub type FailureLog = Box<dyn Fn(&Question, &ForwardError) + Send + Sync>;
 
 pub struct Resolver {
     pub forwarders: Vec<Located<Arc<Forwarder>>>,
     log_failure: FailureLog,
-    /// Of UDP and of TCP clients, since what fails the one may work for the other.
+    /// Separate flights for UDP and TCP clients, since what fails for one protocol may work for the other.
     flights: [Arc<Flights<Shared>>; 2],
 }
 
@@ -35,13 +35,13 @@ struct Shared {
     form: Form,
 }
 
-/// One query's turn at the upstreams.
+/// A cache miss that is to be sent upstream.
 #[derive(Clone)]
 pub struct UpstreamRequest {
     pub question: Arc<Question>,
     pub client: IpAddr,
     pub protocol: Protocol,
-    /// As the client sent it.
+    /// The EDNS size and AD flag that the client sent.
     pub form: Form,
     /// How many of the places under `max_concurrent` it takes.
     pub places: usize,
@@ -50,7 +50,7 @@ pub struct UpstreamRequest {
     pub since: std::time::Instant,
 }
 
-/// A request's part in the flight for its question.
+/// An admitted request's role, as leader or follower, in the flight for its question.
 pub struct Admitted {
     role: Role<Shared>,
     permit: Permit,
@@ -76,7 +76,7 @@ impl Resolver {
         Self { forwarders, log_failure, flights: Default::default() }
     }
 
-    /// The first one is asked, and each later one only if the one before says so.
+    /// The forwarders that handle `name`. The first is asked, and each later one only if `next` sends the query on.
     pub fn forwarders_for(
         &self,
         name: NameRef<'_>,
@@ -84,7 +84,7 @@ impl Resolver {
         self.forwarders.iter().filter(move |forwarder| forwarder.plan.settings.handles(name))
     }
 
-    /// The upstreams that may be asked for `name`, or all.
+    /// The status of the upstreams that may be asked for `name`, or of all upstreams if there is no name.
     pub fn statuses(&self, name: Option<NameRef<'_>>) -> Vec<UpstreamStatus> {
         let mut list = Vec::new();
         for forwarder in &self.forwarders {
@@ -100,7 +100,7 @@ impl Resolver {
         list
     }
 
-    /// `None` if the request is refused. Others may wait for what this gives, so resolve it or drop it.
+    /// Returns `None` if the request is refused. Other requests may wait on the result, so resolve or drop it promptly.
     pub fn admit(&self, request: &UpstreamRequest) -> Option<Admitted> {
         let forwarder = self.forwarders_for(request.question.name.view()).next()?;
         let role = self.join(request);
@@ -115,7 +115,7 @@ impl Resolver {
         self.flights[request.protocol as usize].join(&request.question)
     }
 
-    /// Asks the upstreams, unless someone else is asking the same.
+    /// Asks the upstreams, or waits for a request that is already asking the same question.
     pub async fn resolve(
         self: &Arc<Self>,
         request: &UpstreamRequest,
@@ -146,8 +146,8 @@ impl Resolver {
         Some(shared.result)
     }
 
-    /// A client takes a failure only from a flight that began after it asked, and with a query like its own, or
-    /// when another flight would hardly end in time.
+    /// Waits for the leader's result. A failure is accepted only if its flight began after this client asked and used
+    /// the same EDNS and AD settings, or if there is too little time left for another flight.
     async fn follow(
         self: &Arc<Self>,
         request: &UpstreamRequest,
@@ -176,7 +176,7 @@ impl Resolver {
             is_first = false;
             follower = match self.join(request) {
                 Role::Follow(follower) => follower,
-                // It must outlast this client, since those who came later depend on it.
+                // The flight gets its own task, since later followers need it to outlast this client's deadline.
                 Role::Lead(lead) => {
                     let (permit, follower) = (forwarder.admit(request)?, lead.follow());
                     let (resolver, request) = (self.clone(), request.clone());
@@ -211,7 +211,7 @@ impl Resolver {
         for (index, forwarder) in self.forwarders_for(request.question.name.view()).enumerate() {
             let ask = pin!(forwarder.ask(request, client_load));
             result = match index {
-                // The request came with the first one's permit.
+                // The request already holds a permit for the first forwarder.
                 0 => ask.await,
                 _ => {
                     let permit = forwarder.admit(request).ok_or(ForwardError::Full)?;

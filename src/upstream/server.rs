@@ -24,7 +24,7 @@ pub struct Upstream {
     pub address: UpstreamAddress,
     pub(super) metrics: UpstreamMetrics,
     pub(super) recent: Recent,
-    /// Kept apart, since a probe's time says nothing of how long clients wait.
+    /// The history of probes. It is kept apart, since a probe's latency says nothing of how long clients wait.
     pub(super) probes: Recent,
     pub(super) link: Box<dyn Link>,
     plan: Arc<Plan>,
@@ -72,7 +72,7 @@ impl Upstream {
         self.standing.lock().health.last_reply.is_some()
     }
 
-    /// A client's query, which bears on the upstream's standing.
+    /// Sends one attempt of a client's query, and records the result in the upstream's standing.
     pub(super) async fn attempt(
         self: Arc<Self>,
         question: Arc<Question>,
@@ -94,7 +94,7 @@ impl Upstream {
         result
     }
 
-    /// A query of our own, without EDNS. It goes by UDP if the upstream is ever asked so.
+    /// Sends a query that the server itself makes, without EDNS. A TCP-only upstream overrides `protocol`.
     pub(super) async fn ask_once(
         self: &Arc<Self>,
         question: &Arc<Question>,
@@ -117,7 +117,7 @@ impl Upstream {
         result
     }
 
-    /// Takes the result of a probe that stands in for clients whose queries do not come by us.
+    /// Records the result of a probe, which stands in for clients that query this upstream directly.
     pub fn note_probe(self: &Arc<Self>, sent: Instant, result: io::Result<StoredAnswer>) {
         let result = result.map_err(|cause| match cause.kind() {
             io::ErrorKind::TimedOut => AttemptError::Timeout,
@@ -150,7 +150,7 @@ impl Upstream {
         }
     }
 
-    /// Under the lock, so that a new outage either sees the checks running or starts them.
+    /// Updates `is_checking` under the lock, so that a new outage either sees the checks running or starts them.
     fn needs_checks(&self) -> bool {
         let standing = self.standing.lock();
         let is_needed = matches!(standing.health.state(), HealthState::Suspect | HealthState::Down);

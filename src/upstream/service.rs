@@ -31,13 +31,14 @@ pub(super) async fn follow(
     }
 }
 
-/// The replicas in one family, since each has an address in both. Without any, the Service's own address.
+/// Picks ready replicas of one IP family, since a dual-stack replica has an address in both. If there are none, falls
+/// back to the Service's own address.
 fn choose(
     view: &ServiceView,
     presumed: Option<SocketAddr>,
     source: Option<IpAddr>,
 ) -> Vec<UpstreamAddress> {
-    // Each node takes other ones, and keeps them as replicas come and go.
+    // A random order for each process: nodes pick different subsets, which stay stable as replicas come and go.
     static ORDER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
     let mut addresses = view.addresses.iter().copied().chain(presumed);
     let own = addresses.find(|to| source.is_none_or(|source| source.is_ipv4() == to.is_ipv4()));

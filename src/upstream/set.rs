@@ -22,7 +22,7 @@ pub(super) struct UpstreamSet {
     upstreams: ArcSwap<Vec<Arc<Upstream>>>,
     turn: AtomicUsize,
     first_lookups: TaskTracker,
-    /// Those that hold what these upstreams said. During a reload there are two.
+    /// The caches that hold these upstreams' answers. During a reload there are two.
     caches: Mutex<Vec<Weak<Cache>>>,
 }
 
@@ -52,7 +52,7 @@ impl UpstreamSet {
         self.first_lookups.token()
     }
 
-    /// As [`Self::current`], but gives host names a moment if there is no upstream without them.
+    /// Like [`Self::current`], but if there is no upstream yet, waits up to `read_timeout` for the first lookups.
     pub async fn ready(&self) -> Arc<Vec<Arc<Upstream>>> {
         let upstreams = self.current();
         if !upstreams.is_empty() {
@@ -69,7 +69,7 @@ impl UpstreamSet {
         caches.push(Arc::downgrade(cache));
     }
 
-    /// Gives what the target stood for before.
+    /// Replaces a target's addresses, and returns the old ones.
     pub fn set_target(
         &self,
         target: usize,
@@ -78,7 +78,7 @@ impl UpstreamSet {
         let mut all = self.addresses.lock();
         let before = std::mem::replace(&mut all[target], addresses);
         self.rebuild(&all);
-        // A host name's new addresses are still the same upstream.
+        // Only a changed resolv.conf flushes the caches. A host name's new addresses are still the same upstream.
         if before != all[target]
             && matches!(self.plan.settings.targets[target], Target::ResolvConf(_))
         {
@@ -108,7 +108,7 @@ impl UpstreamSet {
         before.iter().filter(is_removed).for_each(|upstream| upstream.mark_removed());
     }
 
-    /// By the policy, with those that are in trouble last and those that loop left out.
+    /// Orders the upstreams by the selection policy, with unhealthy ones last and looping ones left out.
     pub fn order<'a>(
         &self,
         upstreams: &'a [Arc<Upstream>],
@@ -120,7 +120,7 @@ impl UpstreamSet {
         if count < 2 {
             return order;
         }
-        // The keys are read once each, since a state may change while we sort.
+        // The sort keys are cached, since an upstream's state may change during the sort.
         match self.plan.settings.selection {
             Selection::Random => fastrand::shuffle(&mut order),
             Selection::RoundRobin => {

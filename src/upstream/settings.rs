@@ -1,4 +1,4 @@
-//! What one `forward` says.
+//! The settings of one `forward` directive.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -15,7 +15,7 @@ pub struct Settings {
     pub from: Zones,
     pub except: Zones,
     pub targets: Vec<Target>,
-    /// The servers that host names among the targets are looked up at. Empty for the system's.
+    /// The resolvers for targets that are host names. If it is empty, the system's are used.
     pub resolvers: Vec<SocketAddr>,
     pub source_address: Option<IpAddr>,
     pub transport: Transport,
@@ -90,7 +90,7 @@ impl Settings {
 pub struct Tls {
     /// When absent, the certificate must name the upstream's IP address.
     pub server_name: Option<ServerName<'static>>,
-    /// When absent, the system's.
+    /// The CA certificates. When absent, the system's are used.
     pub roots: Option<Vec<CertificateDer<'static>>>,
     pub identity: Option<ClientIdentity>,
 }

@@ -1,4 +1,4 @@
-//! The ways to write where queries go.
+//! The targets of `forward`, and their syntax.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
@@ -25,9 +25,9 @@ pub enum Target {
 pub struct UpstreamAddress {
     pub socket: SocketAddr,
     pub tls: bool,
-    /// One of a Service's endpoints, which are equals.
+    /// Whether it is one of a Service's endpoints, which are interchangeable.
     pub is_replica: bool,
-    /// What its certificate must name, unless `tls_servername` says.
+    /// The name that its certificate must have, unless `tls_servername` overrides it.
     pub server_name: Option<ServerName<'static>>,
 }
 
@@ -171,7 +171,7 @@ impl FromStr for Target {
         };
         match Authority::parse(rest).and_then(|authority| authority.target(tls)) {
             Some(address @ Self::Address(_)) => Ok(address),
-            // A path may name a file that is yet to come.
+            // A path may name a file that does not exist yet.
             _ if !tls && (rest.contains('/') || Path::new(rest).is_file()) => {
                 Ok(Self::ResolvConf(rest.into()))
             }

@@ -1,4 +1,4 @@
-//! Bounds the attempts that an upstream gets beyond one at a time for each query.
+//! An upstream's retry budget: a token bucket for the hedges and resends that run beside a query's free attempt.
 
 use tokio::time::Instant;
 

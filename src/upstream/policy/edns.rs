@@ -1,4 +1,4 @@
-//! Whether an upstream copes with what we add to a client's query: EDNS, and the AD flag.
+//! Whether an upstream copes with the "additions" to a client's query: EDNS and the AD flag.
 
 use std::time::Duration;
 
@@ -12,12 +12,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default, Clone, Copy)]
 pub enum Edns {
-    /// They are added, and any failure turns them off.
+    /// The additions are sent, and any failure turns them off.
     #[default]
     Untested,
-    /// Until `next_doubt`, SERVFAIL and REFUSED are taken to be about the name.
+    /// The additions work. Until `next_doubt`, SERVFAIL and REFUSED are blamed on the name and not on them.
     Works { last: Instant, next_doubt: Instant },
-    /// Clients' queries go as they came. Now and then a copy of one has the additions.
+    /// Queries go as the client sent them. Now and then, one is also sent with the additions as a trial.
     Off { next_trial: Instant, pause: Duration },
 }
 
@@ -35,8 +35,8 @@ impl Edns {
         }
     }
 
-    /// `tried` is when the same query was sent with them. Gives whether to try them now, which also shows if that
-    /// was only a lost packet.
+    /// Notes an answer to a query without the additions. `tried` is when the same query was sent with them. Returns
+    /// whether to send a trial with them now, which also shows whether the earlier failure was only a lost packet.
     pub fn note_answer_without(&mut self, tried: Option<Instant>, now: Instant) -> bool {
         if matches!(*self, Self::Works { last, .. } if Some(last) <= tried) {
             *self = Self::Untested;
@@ -48,7 +48,8 @@ impl Edns {
         is_due
     }
 
-    /// Whether to ask without them after an error. Once they work that is only sampled, and seldom if it is slow.
+    /// Whether to retry without the additions after an error. Once they are known to work, only a sample of SERVFAIL
+    /// and REFUSED replies is retried, and a smaller one if the replies are slow.
     pub fn claim_doubt(&mut self, rcode: Rcode, took: Duration, now: Instant) -> bool {
         let (Self::Works { next_doubt, .. }, Rcode::SERVFAIL | Rcode::REFUSED) = (self, rcode)
         else {

@@ -12,7 +12,7 @@ use crate::wire::Protocol;
 /// An outage that is shorter than this, such as a restart, only delays queries.
 pub const DOWN_AFTER: Duration = Duration::from_secs(2);
 
-/// Best first.
+/// An upstream's health, ordered from best to worst.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum HealthState {
@@ -20,9 +20,9 @@ pub enum HealthState {
     Healthy,
     /// A query failed or is slow, and nothing has been answered since it was sent.
     Suspect,
-    /// That has lasted, and health checks failed too.
+    /// It has been suspect for [`DOWN_AFTER`], and health checks have failed too.
     Down,
-    /// It sends our queries back to us, and is never asked.
+    /// It sends queries back to this server, so it gets no client's query.
     Looping,
 }
 
@@ -35,14 +35,15 @@ pub struct Health {
 
 struct Outage {
     since: Instant,
-    /// Of the query that began it.
+    /// The name hash of the query that began the outage.
     name_hash: u64,
     protocol: Protocol,
     failed_checks: u32,
     /// Set once the upstream is down.
     next_trial: Option<Instant>,
-    /// For UDP and TCP clients. Some upstreams ignore the checks and a name or two, so `sequential` passes one
-    /// over for all names only once a query for another name has failed while it was down.
+    /// Whether `sequential` skips the upstream for all names, indexed by the client's protocol. Some upstreams ignore
+    /// health checks and a name or two, so this is set only once a query for another name has failed, or an I/O error
+    /// has occurred, while the upstream was down.
     is_gone: [bool; 2],
 }
 
@@ -73,7 +74,7 @@ impl Health {
         (self.last_reply, self.outage) = (Some(now), None);
     }
 
-    /// Without a fault, the query is only slow so far.
+    /// Notes a query that has had no reply. `fault` is `None` if the query has not failed yet and is only slow.
     pub fn note_silence(&mut self, client: &Client, sent: Instant, fault: Option<&AttemptError>) {
         if self.has_replied_since(sent) {
             return;
@@ -103,7 +104,8 @@ impl Health {
         }
     }
 
-    /// An upstream that is down may ignore the checks, so it gets a copy of a client's query as often.
+    /// Whether a trial is due. A down upstream may just ignore health checks, so it also gets one client's query in
+    /// each `interval`.
     pub(super) fn claim_trial(&mut self, interval: Duration, now: Instant) -> bool {
         let next = self.outage.as_mut().and_then(|outage| outage.next_trial.as_mut());
         !self.is_looping && next.is_some_and(|next| super::claim(next, interval, now))

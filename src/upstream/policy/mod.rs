@@ -1,7 +1,7 @@
 //! What to send for a query, and when it is over. There is no I/O, clock or lock in here.
 //!
-//! A query may always have one attempt under way, as in CoreDNS. Any that runs beside it is paid for from its
-//! upstream's [`budget`], so under pressure a query behaves as it would there.
+//! A query may always have one attempt under way, as in CoreDNS. Each concurrent attempt costs a token from its
+//! upstream's retry [`budget`], so under pressure a query behaves as it would in CoreDNS.
 
 mod budget;
 mod edns;
@@ -25,7 +25,7 @@ use crate::wire::{Form, Protocol};
 /// enough to get past two silent upstreams in a second.
 pub(super) const SLOW: Duration = Duration::from_millis(400);
 
-/// What bears on how a question is sent.
+/// The properties of a client's query that affect how it is sent upstream.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Client {
     pub protocol: Protocol,
@@ -38,7 +38,7 @@ pub(super) struct Client {
 /// What a message has besides its question.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Level {
-    /// Our additions, EDNS and the AD flag, so that one answer suits every client.
+    /// With the additions, EDNS and the AD flag, so that one answer suits every client.
     Full,
     AsSent,
     Bare,
@@ -52,30 +52,30 @@ pub(super) struct Way {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// A query has one of these at a time.
+    /// Costs nothing from the retry budget. A query has one of these at a time.
     Free,
-    /// To another upstream, while the free one waits.
+    /// Goes to another upstream while the free attempt is still waiting.
     Hedge,
-    /// To an upstream that has been asked and is quiet, in case a packet was lost.
+    /// Goes to an upstream that was already asked and has not replied, in case a packet was lost.
     Resend,
-    /// No client waits for it. It shows whether the upstream is back, or takes our additions by now.
+    /// No client waits for it. It tests whether the upstream is back, or now accepts the additions.
     Trial,
 }
 
 /// One message to one upstream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Attempt {
-    /// Its place in the query's order.
+    /// The upstream's index in the query's list of upstreams.
     pub upstream: usize,
     pub way: Way,
     pub form: Form,
     pub kind: Kind,
     pub sent: Instant,
-    /// What silenced or closed one connection may have struck them all.
+    /// Set on a retry, since whatever silenced or closed one pooled connection may have hit them all.
     pub wants_new_connection: bool,
 }
 
-/// True once in each interval.
+/// A rate limit: returns true at most once in each `interval`.
 fn claim(next: &mut Instant, interval: Duration, now: Instant) -> bool {
     let is_due = *next <= now;
     if is_due {

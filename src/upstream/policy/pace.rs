@@ -5,7 +5,8 @@ use std::time::Duration;
 const SHORTEST: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(2);
 
-/// The times of the latest replies. One slow name's A and AAAA records change nothing.
+/// The latencies of the last four replies. Only the fastest counts, so one slow name's A and AAAA queries change
+/// nothing.
 #[derive(Default)]
 pub struct Pace([Duration; 4]);
 

@@ -14,17 +14,17 @@ use crate::wire::{Answer, Flags, Form, Protocol, StoredAnswer};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 /// Thousands of queries may each hold a reply that does not count yet. A larger one is asked for again.
 const MAX_HELD_SIZE: usize = 2048;
-/// The time that is left for that.
+/// The time reserved before the deadline for asking for such a reply again.
 const LAST_TRY: Duration = Duration::from_secs(1);
 
 pub enum Step {
-    /// For an attempt to end, or else until this time.
+    /// Wait for an attempt to end, but no later than this time.
     Wait(Instant),
-    /// With the place of the upstream that it is from.
+    /// The query is over. Holds the index of the upstream that gave the result.
     Finish(usize, AttemptResult),
 }
 
-/// Nearly every query has one or two upstreams and makes one attempt, for which it allocates nothing.
+/// The state machine of one query. It allocates nothing in the usual case of one or two upstreams and one attempt.
 pub struct Query<'a, U> {
     plan: &'a Plan,
     client: Client,
@@ -35,7 +35,7 @@ pub struct Query<'a, U> {
     running: SmallVec<[Attempt; 1]>,
     /// For the driver to take and send.
     pub outbox: SmallVec<[Attempt; 1]>,
-    /// Whether the attempt that just ended goes on in another way.
+    /// Whether the attempt that just ended was followed up at once, as over TCP or without EDNS.
     pub has_followed_up: bool,
     attempts_left: usize,
     /// The result if nothing better comes.
@@ -46,17 +46,17 @@ pub struct Query<'a, U> {
 #[derive(Default)]
 struct Turn {
     round: Round,
-    /// Of a resend while the round lasts, and otherwise of the next round.
+    /// When the next resend is due or, between rounds, when the next round is.
     due: Option<Instant>,
-    /// When it was sent our additions. Only its first round has them.
+    /// When the query was sent to this upstream with the additions. Only one round has them.
     had_additions: Option<Instant>,
     has_failed: bool,
-    /// With the time of its attempt. It may have to wait for an earlier upstream.
+    /// A usable reply, and when its attempt was sent. It may have to wait for an earlier upstream.
     reply: Option<(StoredAnswer, Instant)>,
 }
 
 impl<'a, U: HasStanding> Query<'a, U> {
-    /// There must be an upstream. The outbox then holds the trials.
+    /// `upstreams` must not be empty. On return, the outbox holds any trials for upstreams that are down.
     pub fn new(plan: &'a Plan, client: Client, upstreams: &'a [&'a U], now: Instant) -> Self {
         let turn = |it: &&U| Turn {
             round: Round { is_tcp_only: it.is_tcp_only(), ..Round::default() },
@@ -103,7 +103,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
             self.send_what_is_due();
             self.result()
         });
-        // One that is overdue waits for the budget, or for the free attempt to end.
+        // An overdue attempt sets no timer: it waits for the budget, or for the free attempt to end.
         let due = self.turns.iter().filter_map(|turn| turn.due).filter(|at| *at > now);
         step.unwrap_or(Step::Wait(due.fold(self.deadline().min(now + SLOW), Instant::min)))
     }
@@ -123,7 +123,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
     fn send_what_is_due(&mut self) {
         let is_due = |index: &usize| self.turns[*index].due.is_some_and(|at| at <= self.now);
         let mut due: SmallVec<[_; 2]> = (0..self.turns.len()).filter(is_due).collect();
-        // The free attempt goes round the upstreams.
+        // The free attempt rotates among the upstreams.
         due.sort_by_key(|&index| (self.is_in_a_round(index), self.turns[index].round.number));
         for index in due {
             let kind = match self.running.iter().any(|it| it.kind == Kind::Free) {
@@ -165,7 +165,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
             kind,
         );
         if is_first {
-            // A replica is worth leaving once another would have answered.
+            // Hedge to the next replica as soon as the fastest replica would have answered.
             let replicas = self
                 .upstreams
                 .iter()
@@ -224,14 +224,14 @@ impl<'a, U: HasStanding> Query<'a, U> {
         let pause = ((now - self.started) / 4).clamp(SHORTEST_PAUSE, SLOW);
         let doubts = |rcode| upstream.standing(|it| it.edns.claim_doubt(rcode, now - sent, now));
         let next = turn.round.after(&result, way, &self.client, pause, doubts);
-        // If it has answered a health check meanwhile, our additions were to blame.
+        // If the upstream has replied to something else meanwhile, such as a health check, blame the additions.
         let is_excused = matches!(result, Err(AttemptError::Timeout))
             && way.level == Level::Full
             && upstream.standing(|it| !it.edns.works() && it.health.has_replied_since(sent));
-        // A cut reply is better than an error, and that than a fault.
+        // As a fallback, a truncated reply beats an error rcode, which beats no reply.
         let worth =
             |result: &AttemptResult| result.as_ref().ok().map(|it| it.view().rcode.is_conclusive());
-        // An error may be about the repeat, if it is a resend's, or about this replica, if no other has given one.
+        // Distrust an error rcode if the duplicate query may have caused it, or if only this replica has given one.
         let doubts_errors = kind == Kind::Resend
             || upstream.is_replica() && (self.fallback.1.is_err() || self.fallback.0 == index);
         let is_usable = |reply: Answer<'_>| {
@@ -287,8 +287,8 @@ impl<'a, U: HasStanding> Query<'a, U> {
         }
     }
 
-    /// To ask early or again must not cost the answer that patience would have got. So with `sequential` a reply
-    /// waits for the upstreams before it, and an error always does.
+    /// Whether this upstream's reply may end the query now. A hedge or resend must not displace the answer that waiting
+    /// would have got. So an error waits for the upstreams before it, and with `sequential` every reply does.
     fn reply_counts(&self, index: usize) -> bool {
         let Some((reply, sent)) = &self.turns[index].reply else { return false };
         let is_error = reply.view().is_failure();
@@ -309,7 +309,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
                 || self.upstreams[index].standing(|it| it.health.is_looping)
                 || self.fallback.1.is_ok() && self.is_gone(index)
         };
-        // An answer goes before an error.
+        // Prefer an answer to an error.
         let rank =
             |index: &usize| self.turns[*index].reply.as_ref().map(|it| it.0.view().is_failure());
         let chosen = match all.clone().filter(|&index| self.reply_counts(index)).min_by_key(rank) {

@@ -14,7 +14,7 @@ use crate::wire::Flags;
 pub struct Standing {
     pub health: Health,
     pub(super) edns: Edns,
-    /// An upstream that sets AD knows the flag, so it is never left off for that one.
+    /// Whether the upstream has ever set AD. If so it understands the flag, so even `AsSent` queries ask for it.
     pub(super) sets_ad: bool,
     pub(super) budget: Budget,
     pub(super) pace: Pace,
@@ -29,7 +29,7 @@ pub trait HasStanding {
 }
 
 impl Standing {
-    /// Every attempt ends here, even one whose query is over.
+    /// Records an attempt's result. It is called for every attempt, even one whose query is over.
     pub fn note(
         &mut self,
         client: &Client,

@@ -1,4 +1,4 @@
-//! The one table of what an upstream is sent next.
+//! The retry table: given an attempt's result, what that upstream is sent next.
 
 use std::io::ErrorKind::InvalidData;
 use std::time::Duration;
@@ -17,18 +17,18 @@ const RESENDS: [Duration; 3] =
     [Duration::from_millis(1200), Duration::from_millis(2700), Duration::from_millis(4500)];
 
 pub enum Next {
-    /// At once and for free, since the way that we chose may be to blame.
+    /// Retry at once and outside the budget, since the protocol or the additions may be to blame.
     FollowUp(Way),
     /// The upstream has failed. A new round begins after this pause.
     Retry(Duration),
-    /// It has nothing more to say.
+    /// Do not ask this upstream again.
     Stop,
 }
 
 /// What the table knows of one query at one upstream.
 #[derive(Default)]
 pub struct Round {
-    /// From one; zero until the upstream is asked.
+    /// Counts rounds from one, and is zero until the upstream is asked.
     pub number: usize,
     pub first_sent: Option<Instant>,
     pub tried: SmallVec<[Way; 4]>,
@@ -38,7 +38,7 @@ pub struct Round {
 }
 
 impl Round {
-    /// `doubts_additions` is called only if its answer matters.
+    /// Decides what follows `result`. `doubts_additions` is called only if its answer matters.
     pub fn after(
         &self,
         result: &AttemptResult,
@@ -54,12 +54,12 @@ impl Round {
         let by_tcp =
             self.tried.iter().all(|it| it.protocol == Udp).then_some(Way { protocol: Tcp, ..way });
         let by_udp = (!self.is_tcp_only).then_some(Way { protocol: Udp, ..way });
-        // The client's own datagram may be larger than ours.
+        // The client may advertise a larger UDP size than the forwarder does.
         let as_sent = Some(Way { level: AsSent, ..by_udp.unwrap_or(way) });
-        // A TCP client has no use for a part.
+        // A truncated reply is of no use to a TCP client.
         let after_cut = if client.protocol == Udp { Next::Stop } else { Next::Retry(SLOW) };
 
-        // The ways to try at once, unless they have been, and what happens otherwise.
+        // The ways to try at once if they are still untried, and what to do otherwise.
         let (ways, otherwise) = match result.as_ref().map(|answer| answer.view()) {
             Ok(reply) if reply.flags.has(Flags::TC) && way.protocol == Udp => {
                 ([by_tcp, as_sent], after_cut)
@@ -75,17 +75,17 @@ impl Round {
             Err(AttemptError::Reply(ReplyError::NoEdns(_))) => {
                 ([at(edns_size.map_or(AsSent, |_| Bare)), None], Next::Retry(RESENDS[0]))
             }
-            // It may have been longer than we said that we take.
+            // The unusable reply may have exceeded the advertised UDP size.
             Err(AttemptError::Reply(_)) => ([by_tcp, plainer], Next::Retry(RESENDS[0])),
             Err(AttemptError::Closed) => ([plainer, by_udp], Next::Retry(pause)),
-            // A TLS handshake has failed, which is dear and will not soon change.
+            // A TLS handshake has failed. It is expensive, and unlikely to succeed soon.
             Err(AttemptError::Io(cause)) if cause.kind() == InvalidData => {
                 ([None, None], Next::Retry(RESENDS[0]))
             }
             Err(AttemptError::Io(_) | AttemptError::Busy) => ([by_udp, None], Next::Retry(pause)),
             Err(AttemptError::Timeout) => ([None, None], Next::Retry(Duration::ZERO)),
         };
-        // A resend may have gone that way, but a reply to our additions is never the last word.
+        // A failure with the additions is always retried without them, even if a resend has already gone that way.
         let is_new =
             |next: &Way| !self.tried.contains(next) || way.level == Full && next.level != Full;
         let untried = ways.into_iter().flatten().find(is_new);

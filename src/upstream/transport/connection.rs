@@ -21,8 +21,8 @@ use crate::wire::MAX_DATAGRAM;
 const MIN_EXPIRY: Duration = Duration::from_millis(10);
 /// Most replies fit, and a thousand connections may be open.
 const READ_SIZE: usize = 256;
-/// For one upstream's replies that are larger than a datagram, from their first byte until their queries
-/// have taken them. Others wait in the kernel.
+/// Bounds the memory for one upstream's replies that are larger than a datagram, from their first byte until their
+/// queries take them. Further replies wait in the socket buffer.
 const MAX_LARGE_BYTES: usize = 256 << 10;
 
 /// What all connections to one upstream share.
@@ -33,7 +33,7 @@ pub(super) struct StreamDialer {
     large_bytes: Arc<Semaphore>,
 }
 
-/// It closes when dropped.
+/// A connection and the task that runs it. It closes when dropped.
 pub(super) struct Connection {
     pub pending: Arc<Pending>,
     pub opened: Instant,
@@ -129,7 +129,7 @@ async fn relay(
     };
     let write = async {
         let (mut packets, mut last_use) = (Vec::<Vec<u8>>::new(), Instant::now());
-        // It is moved only when it runs out, which spares each query a timer.
+        // The timer is reset only when it fires, which spares each query a timer update.
         let mut expiry = pin!(sleep_until(last_use + expire));
         loop {
             tokio::select! {

@@ -31,7 +31,7 @@ pub enum AttemptError {
     Io(Arc<io::Error>),
     #[error("the connection was closed")]
     Closed,
-    /// The same, for a connection that has had replies.
+    /// Closed after the connection has had replies, as when the upstream ends an idle connection.
     #[error("the connection was closed")]
     Expired,
     #[error("too many queries wait for it")]
@@ -59,11 +59,11 @@ pub(super) struct Request<'a> {
     pub wants_new_connection: bool,
 }
 
-/// The way to one upstream.
+/// The transport to one upstream.
 pub(super) trait Link: Send + Sync {
     fn send<'a>(&'a self, request: Request<'a>, deadline: Instant) -> BoxFuture<'a, AttemptResult>;
 
-    /// The upstreams of one `forward` share its connections.
+    /// Tells the link how many upstreams share the connection limit of its `forward`.
     fn share_among(&self, _upstreams: usize) {}
 }
 

@@ -22,7 +22,7 @@ struct State {
     waiters: HashMap<u16, Waiter>,
     closed: Option<AttemptError>,
     sent: u64,
-    /// The highest number among the queries that were answered, or zero.
+    /// The highest `Waiter::number` that has been answered, or zero.
     newest_answered: u64,
     has_reordered: bool,
 }
@@ -118,7 +118,7 @@ impl Pending {
         self.0.lock().newest_answered > 0
     }
 
-    /// Whether a reply came after that to a later query, which a peer that works in turn cannot do.
+    /// Whether replies have come out of order, which shows that the peer handles queries concurrently.
     pub fn has_reordered(&self) -> bool {
         self.0.lock().has_reordered
     }

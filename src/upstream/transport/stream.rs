@@ -18,16 +18,16 @@ use super::connection::{Connection, StreamDialer};
 use super::{AttemptError, AttemptResult, Plan, Request, UpstreamAddress};
 use crate::metrics::PoolMetrics;
 
-/// For all upstreams of one `forward`.
+/// The limit for all upstreams of one `forward` together.
 const MAX_CONNECTIONS: usize = 1024;
 /// Queries on one connection to an upstream that answers out of order, before another is opened.
 const MAX_SHARING: usize = 64;
-/// A client with this many queries in flight gets none of the last connections.
+/// A client with this many queries in flight may not use the reserved connections.
 const HEAVY_LOAD: usize = 32;
 
 pub(super) struct StreamPool {
     dialer: Arc<StreamDialer>,
-    /// Its share of the connections.
+    /// This pool's share of `MAX_CONNECTIONS`.
     limit: AtomicUsize,
     state: Mutex<State>,
     metrics: PoolMetrics,
@@ -46,7 +46,7 @@ struct Busy {
     queries: usize,
     /// Whether a client with many queries in flight took it.
     is_heavy: bool,
-    /// A query on it went unanswered, so the peer may be stuck or gone. It ends with its queries.
+    /// A query on it went unanswered, so the peer may be stuck or gone. It is closed once its queries end.
     is_retired: bool,
 }
 

@@ -41,7 +41,7 @@ struct OpenPort {
     uses: u32,
 }
 
-/// Closes once its slot and all its queries have let go of it.
+/// A socket and its reader task. It closes once its slot and all its queries have dropped it.
 struct Port {
     channel: Arc<Channel>,
     _reader: AbortOnDropHandle<()>,
@@ -65,7 +65,7 @@ impl UdpPool {
         if let Err(error) = send(socket, &packet, SendFlags::empty())
             && error != Errno::AGAIN
         {
-            // This may be the refusal of an earlier query, which the reader will now never see.
+            // This may be an ICMP error for an earlier query. `send` has consumed it, so the reader will never see it.
             pending.close(io::Error::from(error).into());
         }
         drop(packet);
