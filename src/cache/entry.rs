@@ -1,6 +1,6 @@
 //! One stored answer, and what is known of its use.
 //!
-//! Workers share entries, so a hit writes to one only when that tells something new: about once a second.
+//! Workers share entries, so to limit contention a hit writes to its entry only about once a second.
 
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use super::{Prefetch, Subjects};
 use crate::wire::{Question, StoredAnswer};
 
-/// The allocator's share, and the reference counts.
+/// The bytes that the allocator and the `Arc`'s reference counts add to an entry.
 const OVERHEAD: usize = 64;
 
-/// The atomic times are the entry's age in seconds.
+/// A cached answer. The times in its atomic fields are in seconds since `stored`.
 pub struct Entry {
     pub question: Question,
     pub answer: StoredAnswer,
@@ -69,7 +69,7 @@ impl Entry {
         self.used.swap(false, Relaxed)
     }
 
-    /// Counts a hit, and tells whether the entry is popular and close to its end.
+    /// Counts a hit, and returns whether the entry is popular and close enough to expiry to prefetch.
     pub fn is_due(&self, prefetch: Prefetch, age: Duration) -> bool {
         let now = age.as_secs() as u32;
         let last = self.last_hit.load(Relaxed);

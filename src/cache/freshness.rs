@@ -1,4 +1,4 @@
-//! Which answers a change of a Service outdates, for `service_watch`.
+//! Works out which cached answers a change to a Service invalidates, for `service_watch`.
 
 use std::hash::BuildHasher;
 use std::sync::{Arc, LazyLock, Weak};
@@ -11,17 +11,17 @@ use parking_lot::Mutex;
 use crate::corefile::Zones;
 use crate::wire::{Answer, NameRef, Question, Rcode, RecordType, Sections};
 
-/// In seconds, while changes would go unseen.
+/// The cap on a TTL, in seconds, while a change could go unseen.
 const UNWATCHED_TTL: u32 = 5;
-/// For CoreDNS to hear of a change too, and for its rounding of TTLs.
+/// Extra time for CoreDNS to see a change too, and for its rounding of TTLs.
 const SLACK: Duration = Duration::from_secs(2);
-/// The TTL of most clusters. Changes are remembered for this long even before an answer has shown it.
+/// The TTL in most clusters. Changes are remembered for at least this long, even if no answer has had such a TTL.
 const USUAL_TTL: u32 = 30;
 const MAX_TTL: u32 = 3600;
 
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
-/// A Service or a namespace. A clash of hashes only ends an answer early.
+/// The hash of a Service or a namespace. A collision only invalidates an answer early.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Subject(u32);
 
@@ -35,7 +35,7 @@ impl Subject {
         Self::new(b"", Some(service))
     }
 
-    /// For `NAMESPACE.svc.ZONE`, and for names at and below `SERVICE.NAMESPACE.svc.ZONE`.
+    /// The subject of `NAMESPACE.svc.ZONE`, or of a name at or below `SERVICE.NAMESPACE.svc.ZONE`.
     fn of(name: NameRef<'_>, zones: &Zones) -> Option<Self> {
         let depth = name.labels().count() - zones.closest(name)?.1.labels().count();
         let label = |from_zone: usize| name.labels().nth(depth.checked_sub(from_zone)?);
@@ -44,7 +44,7 @@ impl Subject {
     }
 }
 
-/// Those that one answer is about.
+/// The Services or namespaces that one answer depends on.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub enum Subjects {
     #[default]
@@ -79,12 +79,12 @@ pub enum Outdated {
     All,
 }
 
-/// Keeps answers.
+/// A cache that must be told when its answers are out of date.
 pub trait Holder: Send + Sync {
     fn forget(&self, outdated: &Outdated);
 }
 
-/// What has changed lately in one cluster. Nothing is stored for any other Service.
+/// The Services that have changed lately in one cluster. Nothing is stored for unchanged ones.
 #[derive(Default)]
 pub struct Changes {
     state: Mutex<State>,
@@ -96,13 +96,13 @@ struct State {
     /// No change has been missed since then.
     watched_since: Option<Instant>,
     changed: HashMap<Subject, Instant>,
-    /// Those that the holders have yet to hear of.
+    /// The changes that the holders have not been told of yet.
     untold: HashSet<Subject>,
     longest_ttl: u32,
 }
 
 impl State {
-    /// A replica's own cache may give the old answer for a whole TTL.
+    /// Whether `subject` changed so recently that a CoreDNS replica's own cache may still have the old answer.
     fn is_unsettled(&self, subject: &Subject, now: Instant) -> bool {
         let pause = Duration::from_secs(self.longest_ttl.into()) + SLACK;
         self.changed.get(subject).is_some_and(|changed| now < *changed + pause)
@@ -122,13 +122,13 @@ impl Changes {
         state.untold.insert(subject);
     }
 
-    /// A replica may cache an answer for this long, though the answers that we have seen showed less.
+    /// Notes that a CoreDNS replica may cache an answer for `ttl`, even if the answers seen so far had shorter TTLs.
     pub fn note_ttl(&self, ttl: Duration) {
         let mut state = self.state.lock();
         state.longest_ttl = state.longest_ttl.max(ttl.as_secs().min(MAX_TTL.into()) as u32);
     }
 
-    /// It reads all that they hold, so changes are told in batches.
+    /// Passes on the pending changes in one batch, since each call makes the holders scan all their entries.
     pub fn tell_holders(&self, now: Instant) {
         let untold = {
             let mut state = self.state.lock();
@@ -154,7 +154,7 @@ impl Changes {
         }
     }
 
-    /// A watch has begun anew, as after a 410.
+    /// Notes that a watch has restarted and may have missed events, as after 410 Gone.
     pub fn note_skip(&self) {
         if let Some(since) = &mut self.state.lock().watched_since {
             *since = Instant::now();
@@ -191,13 +191,13 @@ pub struct Freshness {
 }
 
 impl Freshness {
-    /// If the answer is a denial that the watch can end: what it is about. Such a denial may keep its whole TTL.
+    /// The subject of a negative answer that the watch can invalidate. Such an answer may keep its whole TTL.
     pub(super) fn watched_denial(
         &self,
         question: &Question,
         answer: Answer<'_>,
     ) -> Option<Subject> {
-        // After an alias, the denial is about the target, which may be an outside name.
+        // After a CNAME, the negative answer is about the target, which may be outside the cluster.
         if !answer.rcode.is_conclusive() || answer.counts.answer > 0 {
             return None;
         }
@@ -213,7 +213,7 @@ impl Freshness {
             {
                 None
             }
-            // The endpoints of a Service that is not headless have names too, and no watch sees them come.
+            // The endpoints of a Service that is not headless have names too, and no watch sees them appear.
             b"svc" if depth == 4 && name.labels().next().is_some_and(is_like_an_endpoint) => None,
             b"svc" => Subject::of(name, &self.zones),
             // Only a `rewrite` in CoreDNS can lead from here to a Service, and most keep the first label.
@@ -231,7 +231,7 @@ impl Freshness {
         targets.chain(subject(name)).fold(Subjects::None, Subjects::with)
     }
 
-    /// For how many seconds at most such an answer may be kept.
+    /// The longest that this answer may be cached, in seconds.
     pub(super) fn limit(
         &self,
         name: NameRef<'_>,
@@ -239,7 +239,7 @@ impl Freshness {
         subjects: Subjects,
         now: Instant,
     ) -> u32 {
-        // An event does not say which addresses a Service has.
+        // An event does not list a Service's addresses, so nothing could invalidate a negative reverse answer.
         if name.is_reverse() && answer.counts.answer == 0 {
             return 0;
         } else if subjects == Subjects::None {
@@ -257,7 +257,7 @@ impl Freshness {
     }
 }
 
-/// A StatefulSet's pod, such as `db-1`, or an address with dashes.
+/// Whether the label looks like a StatefulSet's pod, such as `db-1`, or an address with dashes.
 fn is_like_an_endpoint(label: &[u8]) -> bool {
     let last_dash = label.iter().rposition(|&byte| byte == b'-');
     last_dash.is_some_and(|at| label[at + 1..].iter().all(u8::is_ascii_hexdigit))

@@ -1,4 +1,4 @@
-//! A cache's hits and misses in the last minute. A query only counts; samples of the totals give the minute.
+//! A cache's hits and misses in the last minute. Queries only increment totals, which are sampled periodically.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -31,7 +31,7 @@ struct History {
 }
 
 impl Lookups {
-    /// The minute is longer by up to this much.
+    /// The reported minute may be too long by up to this much.
     pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
 
     fn totals(&self) -> LookupCounts {

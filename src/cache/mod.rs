@@ -21,13 +21,13 @@ use crate::wire::{Answer, Flags, Lookup, NameRef, Question, Rcode, RecordType, S
 
 /// How long after a failed refresh clients get the stale answer without waiting (RFC 8767 section 5).
 const FAILURE_MEMORY: Duration = Duration::from_secs(30);
-/// As in CoreDNS. Many servers deny AAAA records without an SOA, and each lookup asks for them.
+/// As in CoreDNS. Many servers answer AAAA with NODATA and no SOA, and nearly every name lookup asks for AAAA.
 const TTL_WITHOUT_SOA: u32 = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Success,
-    /// NXDOMAIN, no data, and SERVFAIL. They have room of their own, so they cannot displace good answers.
+    /// NXDOMAIN, NODATA and SERVFAIL. They have their own store, so they cannot evict positive answers.
     Denial,
 }
 
@@ -47,10 +47,10 @@ pub struct Cache {
     pub lookups: Lookups,
     /// Set by `service_watch`.
     pub freshness: OnceLock<Freshness>,
-    /// For each kind, what the pods' cache holds of this block's answers. Its hits count as this cache's.
+    /// For each kind, how much of this block's answers the transparent cache holds. Its hits count as this cache's.
     pub held_for_pods: Mutex<[Held; 2]>,
     stores: [Store; 2],
-    /// Makes the move of a question from one store to the other a single step among writers.
+    /// Serializes writers, so that they see a question move from one store to the other in one step.
     writing: Mutex<()>,
 }
 
@@ -68,7 +68,7 @@ impl std::ops::Add for Held {
     }
 }
 
-/// How an answer may be kept.
+/// The store and TTL that an answer is cached with, and what invalidates it.
 #[derive(Clone, Copy)]
 pub struct Lifetime {
     pub kind: Kind,
@@ -87,7 +87,7 @@ impl Hit {
         self.age.as_secs() >= self.entry.ttl.into()
     }
 
-    /// Zero when stale.
+    /// The remaining TTL, which is zero when the entry is stale.
     pub fn remaining(&self) -> u32 {
         u64::from(self.entry.ttl).saturating_sub(self.age.as_secs()) as u32
     }
@@ -100,7 +100,7 @@ impl Cache {
         Self { settings, lookups, freshness, held_for_pods, stores, writing }
     }
 
-    /// In the server and in the kernel together.
+    /// The entries and bytes of this kind, in the server and in the kernel together.
     pub fn held(&self, kind: Kind) -> Held {
         let own = self.store(kind).usage();
         Held { entries: own.entries, bytes: own.bytes } + self.held_for_pods.lock()[kind as usize]
@@ -152,7 +152,7 @@ impl Cache {
             && !hit.entry.is_failing(hit.age)
     }
 
-    /// Counts a hit, and tells one caller a second to fetch an entry that is stale, or popular and ending.
+    /// Counts a hit, and returns true to one caller a second if the entry is stale or due for a prefetch.
     pub fn claim_refresh(&self, hit: &Hit) -> bool {
         let Hit { entry, age, .. } = hit;
         let is_due = match self.settings.serve_stale {
@@ -182,7 +182,7 @@ impl Cache {
         new.is_failure() && stored.entry.answer.view().rcode.is_conclusive()
     }
 
-    /// Notes that the upstreams gave nothing better than the stored answer, if that is so.
+    /// Records a failed refresh, if the upstreams gave no answer or a worse one than the stored answer.
     pub fn note_refresh(&self, question: &Question, new: Option<Answer<'_>>, now: Instant) {
         if let Some(stale) = self.settings.serve_stale
             && let Some(hit) = self.lookup_question(question, now)
@@ -192,7 +192,7 @@ impl Cache {
         }
     }
 
-    /// Stores the answer if it may be, and gives the TTL that it then has.
+    /// Stores the answer if it is cacheable, and returns the TTL that it is stored with.
     pub fn insert(
         &self,
         question: &Question,
@@ -223,7 +223,7 @@ impl Cache {
         lifetime.map(|it| it.ttl)
     }
 
-    /// `denial_limit` is the kind whose longest TTL bounds a denial.
+    /// `denial_limit` is the kind whose `max_ttl` caps a negative answer.
     fn lifetime(
         &self,
         question: &Question,
@@ -234,7 +234,7 @@ impl Cache {
         let freshness = self.freshness.get();
         let watched_denial = freshness.and_then(|it| it.watched_denial(question, answer));
         let bounded = |kind, ttl: u32| {
-            // A denial's limit is short so that new names appear soon, which the watch sees to.
+            // Negative TTLs are capped so that new names appear soon. With a watch, that cap is not needed.
             let ceiling = if watched_denial.is_some() || kind == Kind::Success {
                 Kind::Success
             } else {
@@ -260,10 +260,11 @@ impl Cache {
         (lifetime.ttl > 0 && !self.limits(kind).disabled.contains(name)).then_some(lifetime)
     }
 
-    /// How a pod may be given this answer again. Unlike an entry's life, that is never longer than the TTL.
+    /// How long the transparent cache may keep this answer for a pod. Unlike in the server's cache, `min_ttl` never
+    /// extends that beyond the answer's own TTL.
     pub fn lifetime_of_copy(&self, question: &Question, answer: Answer<'_>) -> Option<Lifetime> {
-        // Every lookup of a name that has only IPv4 addresses gets this denial. It hides no new name, so it may last as
-        // long as those addresses do.
+        // Every lookup of an IPv4-only name gets NODATA for AAAA. That hides no new name, so it has the same cap as a
+        // positive answer.
         let lacks_ipv6 = answer.rcode == Rcode::NOERROR && question.record_type == RecordType::AAAA;
         let denial_limit = if lacks_ipv6 { Kind::Success } else { Kind::Denial };
         let own = self.lifetime(question, answer, denial_limit, Instant::now())?;
@@ -289,7 +290,7 @@ impl Cache {
 
 impl Holder for Cache {
     fn forget(&self, outdated: &Outdated) {
-        // An answer that was judged before the change is stored by now.
+        // Taking the lock waits out any insert that computed its TTL before the change, so the sweep sees that entry.
         drop(self.writing.lock());
         for store in &self.stores {
             match outdated {
@@ -302,7 +303,7 @@ impl Holder for Cache {
     }
 }
 
-/// `None` for an error or a referral.
+/// The TTL of a negative answer, or `None` for an error or a referral.
 fn denial_ttl(answer: Answer<'_>) -> Option<u32> {
     let is_denial = answer.rcode == Rcode::NXDOMAIN
         || answer.rcode == Rcode::NOERROR && answer.counts.authority == 0;

@@ -11,7 +11,7 @@ pub struct CacheSettings {
     pub denial: StoreSettings,
     pub prefetch: Option<Prefetch>,
     pub serve_stale: Option<ServeStale>,
-    /// Records that can still be served are not replaced by a denial.
+    /// Whether a positive answer that can still be served is kept in place of a new negative one.
     pub prefer_positive: bool,
     pub servfail: Duration,
     pub keep_ttl: bool,
@@ -53,7 +53,7 @@ pub enum Refresh {
 }
 
 impl Prefetch {
-    /// From which on a popular entry with this TTL is fetched again.
+    /// The age, in seconds, from which a popular entry with this TTL is prefetched.
     pub fn age(self, ttl: u32) -> u32 {
         ttl - (u64::from(ttl) * u64::from(self.percent)).div_ceil(100) as u32
     }

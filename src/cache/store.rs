@@ -121,7 +121,7 @@ impl Store {
             let Some(page) = self.pages[usage.hand / PAGE_SLOTS].get() else { continue };
             let slot = Slot { page, index: usage.hand % PAGE_SLOTS };
             let is_newest = std::ptr::eq(slot.page, newest.page) && slot.index == newest.index;
-            // Busy readers can mark entries as fast as we clear them, so give up being fair after one round.
+            // Busy readers can mark entries as fast as the hand clears them, so after one round evict regardless.
             if !is_newest && !slot.is_empty() && (slot.is_unused() || steps > slots) {
                 slot.replace(usage, None);
                 usage.evictions += 1;
@@ -168,12 +168,12 @@ impl Store {
     }
 }
 
-/// The last to let go of a table after a reload may be a thread that serves queries.
+/// Frees a large table on another thread, since its last owner after a reload may be a thread that serves queries.
 impl Drop for Store {
     fn drop(&mut self) {
         if self.usage.get_mut().entries > FREED_IN_PLACE {
             let pages = std::mem::take(&mut self.pages);
-            // If there is no thread to be had, they are freed here after all.
+            // If the thread cannot be spawned, the pages are freed here.
             let _ = std::thread::Builder::new().name("cache-drop".into()).spawn(|| drop(pages));
         }
     }
