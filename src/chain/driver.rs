@@ -1,4 +1,4 @@
-//! Runs a lookup through a chain, without waiting until it must.
+//! Runs a lookup through a block's directives, synchronously until one of them has to wait.
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
@@ -11,7 +11,7 @@ use super::{Arrival, Plugin, Reply, Resolution, Route, Routes, Stage, Trace};
 use crate::cache::Cache;
 use crate::wire::{Answer, Flags, Lookup, OptionCode, Rcode, RecordType, Sections};
 
-/// Inner lookups within one another, such as the links of a chain of aliases.
+/// How deeply inner lookups may nest, as along a CNAME chain.
 const MAX_DEPTH: u8 = 8;
 
 /// What has become of a lookup.
@@ -35,7 +35,7 @@ impl Step {
     }
 }
 
-/// Gives SERVFAIL at `deadline`. The wait goes on in a task, since others may depend on it.
+/// Awaits `reply`, or returns SERVFAIL at `deadline`. It runs on in a task, since other queries may depend on it.
 pub async fn within(deadline: Instant, reply: BoxFuture<'static, Reply>, plugin: Plugin) -> Reply {
     match tokio::time::timeout_at(deadline.into(), tokio::spawn(reply)).await {
         Ok(Ok(reply)) => reply,
@@ -46,7 +46,7 @@ pub async fn within(deadline: Instant, reply: BoxFuture<'static, Reply>, plugin:
 /// A run that asks no upstream and stores nothing. Where it would ask, it gives a [`Step::Wait`] that never ends.
 #[derive(Default)]
 pub struct DryRun {
-    /// Whether a client gets its reply, if it has one.
+    /// Whether the run counts in metrics and the error log, because its reply goes to a real client.
     pub is_counted: bool,
     /// If present, handlers say in it what they do.
     pub trace: Option<RefCell<Trace>>,
@@ -71,7 +71,7 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    /// Stands before the first directive of `route`, which is one of `routes`.
+    /// Makes a driver positioned before the first directive of `route`, which is one of `routes`.
     #[inline]
     pub fn new(routes: &'a Arc<Routes>, route: &'a Arc<Route>, arrival: &'a Arrival) -> Self {
         let (rest, plugin) = (&route.chain.stages[..], Plugin::NONE);
@@ -106,7 +106,7 @@ impl<'a> Driver<'a> {
         self.uses_cache
     }
 
-    /// Stands for an upstream's reply, in a dry run.
+    /// In a dry run, takes the place of asking an upstream: returns a wait that never ends.
     #[cold]
     pub fn withhold(&self) -> Step {
         self.dry_run.inspect(|run| run.follows_alias.set(self.depth > 0));
@@ -132,7 +132,7 @@ impl<'a> Driver<'a> {
 
     #[cold]
     fn unanswered(&self, lookup: &Lookup<'_>) -> Step {
-        // For a pod, the cluster's DNS stands behind the block.
+        // A dry run without a trace is for the transparent cache, where an unanswered query goes on to CoreDNS.
         if self.depth == 0 && self.dry_run.is_some_and(|run| run.trace.is_none()) {
             return self.withhold();
         }
@@ -164,7 +164,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// Makes `reply` of `sections`, whose answer ends in an alias, and of what an inner lookup says of its target.
+    /// Completes `sections`, whose answer ends in a CNAME, by an inner lookup of the target, and puts them in `reply`.
     pub fn follow_alias(
         &self,
         lookup: &Lookup<'_>,
@@ -176,7 +176,8 @@ impl<'a> Driver<'a> {
         self.ask(&Lookup { name: target.view(), ..*lookup }).map(move |found| {
             let Sections { answer, mut authority, .. } = found.sections(target.view());
             sections.answer.extend(answer);
-            // A denial is about the last name, and so is its SOA record (RFC 2308 section 2, RFC 6604).
+            // A negative answer is about the chain's last name, and so is its SOA record (RFC 2308 section 2, RFC
+            // 6604).
             if found.rcode.is_conclusive() && !found.answer().has_type(asked) {
                 authority.retain(|record| record.record_type == RecordType::SOA);
                 (sections.authority, sections.additional) = (authority, Vec::new());
@@ -187,7 +188,7 @@ impl<'a> Driver<'a> {
             }
             reply.flags = reply.flags | found.flags & Flags::TC;
             reply.is_stale |= found.is_stale;
-            // The whole holds only for the narrower of the two subnets (RFC 7871 section 7.3).
+            // The combined answer holds only for the narrower of the two ECS scopes (RFC 7871 section 7.3).
             let subnets = [&reply, &found].map(|it| it.option(OptionCode::CLIENT_SUBNET));
             if let Some(subnet) =
                 subnets.into_iter().flatten().max_by_key(|it| it.get(3)).map(Vec::from)
@@ -235,7 +236,7 @@ impl<'a> Driver<'a> {
         }))
     }
 
-    /// Answers in the name of the directive that is being run.
+    /// Makes a reply that is attributed to the current directive.
     #[inline]
     pub fn reply(&self, answer: Answer<'_>) -> Step {
         Step::Reply(Reply::new(answer, self.plugin))

@@ -31,13 +31,13 @@ pub struct Arrival {
 }
 
 impl Arrival {
-    /// An IPv4 client of a dual-stack socket is an IPv4 client.
+    /// The client's address, with an IPv4-mapped address from a dual-stack socket turned into IPv4.
     pub fn client_ip(&self) -> IpAddr {
         self.client.ip().to_canonical()
     }
 }
 
-/// A directive's place in the table, counted from one. It says who made a reply.
+/// A directive's position in the table of directives, counted from one. It identifies which one made a reply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Plugin(pub u8);
 
@@ -54,7 +54,7 @@ pub enum Role {
     Shuffles,
     /// It may have data for these names.
     Serves(Vec<ZonePattern>),
-    /// It may answer these names by a rule. An error from it is meant, and no failure.
+    /// It may answer these names by a rule. An error rcode from it is intended, and does not count as a failure.
     Decides(Zones),
     /// It may change any query or reply.
     Edits,
@@ -72,15 +72,15 @@ pub trait Handler: Send + Sync + 'static {
         Role::Relays
     }
 
-    /// Whether a reply that it has had a part in may be given to the same client again without it.
+    /// Whether the transparent cache may repeat a reply to the same client without running this handler again.
     fn is_repeatable(&self, _lookup: &Lookup<'_>) -> bool {
         true
     }
 
-    /// Counts lookups in the kernel cache as its own: hits of this kind, or misses.
+    /// Adds the transparent cache's lookups to this handler's counters: hits of the given kind, or misses for `None`.
     fn count_lookups(&self, _route: &Route, _name: NameRef<'_>, _hit: Option<Kind>, _times: u64) {}
 
-    /// Counts a reply that the kernel has made from the denial of a parent name.
+    /// Counts a negative answer that the BPF program has derived from one for a parent name.
     fn count_kernel_denial(&self, _route: &Route) {}
 
     /// Whether it is shown zone transfers, and classes other than IN. Those that nobody answers are refused.
@@ -88,7 +88,7 @@ pub trait Handler: Send + Sync + 'static {
         false
     }
 
-    /// Adds the metrics that are states, and not counts.
+    /// Adds this handler's gauges to a scrape.
     fn scrape(&self, _page: &mut Page, _labels: &RouteLabels) {}
 }
 
@@ -98,10 +98,10 @@ pub trait Observer: Send + Sync + 'static {
 
     fn sent(&self, route: &Route, exchange: &Exchange<'_>);
 
-    /// Stands for both methods above, for replies that the kernel has given.
+    /// Called in place of `received` and `sent` for replies that the BPF program has given.
     fn repeated(&self, _route: &Route, _exchange: &Exchange<'_>, _times: u64) {}
 
-    /// Whether a count of such replies is not enough.
+    /// Whether the observer must see each such reply, and not just their count.
     fn needs_each(&self, _exchange: &Exchange<'_>) -> bool {
         false
     }
@@ -115,7 +115,7 @@ pub struct Exchange<'a> {
     pub written: &'a Written,
 }
 
-/// Is told why a lookup got SERVFAIL.
+/// A callback that logs why a lookup got SERVFAIL.
 pub type ErrorLog = Arc<dyn Fn(NameRef<'_>, RecordType, &dyn std::fmt::Display) + Send + Sync>;
 
 pub struct Stage {
@@ -125,7 +125,7 @@ pub struct Stage {
 
 /// The running directives of one server block. It holds only those that the block has.
 pub struct Chain {
-    /// The block's zones and place.
+    /// The block's zones, and its location in the Corefile.
     pub title: String,
     pub stages: Vec<Stage>,
     pub observers: Vec<Box<dyn Observer>>,

@@ -16,7 +16,7 @@ thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
-/// It owns its bytes, so it holds no table or cache entry while it is edited or waits.
+/// A reply that owns its bytes, so that it pins no table or cache entry while it is edited or waits.
 pub struct Reply {
     pub rcode: Rcode,
     pub flags: Flags,
@@ -24,12 +24,12 @@ pub struct Reply {
     pub ttl: Ttl,
     /// Whether the writer puts addresses in a random order.
     pub is_shuffled: bool,
-    /// An upstream's flags are relayed, where our own answers get our RA.
+    /// Whether it came from an upstream. If so its RA flag is kept, and otherwise the server sets its own.
     pub is_relayed: bool,
     /// Whether it is a cache entry that has expired.
     pub is_stale: bool,
     pub plugin: Plugin,
-    /// Who was asked for it just now.
+    /// The upstream that was asked for this reply, if one was.
     pub upstream: Option<Arc<Upstream>>,
     counts: Counts,
     /// The records, and then the EDNS options.
@@ -112,7 +112,7 @@ impl Reply {
         sections
     }
 
-    /// Replaces the records, for a lookup of `name`. Too many for any message make it SERVFAIL.
+    /// Replaces the records, for a lookup of `name`. The reply becomes SERVFAIL if they fit in no DNS message.
     pub fn with_sections(mut self, name: NameRef<'_>, mut sections: Sections) -> Self {
         sections.tidy();
         let Some((counts, records)) = sections.encode(name) else {

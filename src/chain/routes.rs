@@ -31,12 +31,12 @@ pub struct Misses {
 /// The routes of one listening address.
 pub struct Routes {
     all: Vec<Arc<Route>>,
-    /// In the same order.
+    /// The zones of `all`, in the same order.
     zones: Zones,
 }
 
 impl Routes {
-    /// No two have the same zone.
+    /// No two routes may have the same zone.
     pub fn new(all: Vec<Arc<Route>>) -> Self {
         Self { zones: all.iter().map(|route| route.zone.clone()).collect(), all }
     }
