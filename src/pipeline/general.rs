@@ -14,7 +14,7 @@ use super::Arrival;
 use crate::metrics::{Dropped, GLOBAL};
 use crate::wire::{DEFAULT_DATAGRAM, Flags, Protocol, Query, read_u16};
 
-/// Gives the query in a form that the fast parser accepts, or else the reply to it, if it gets one.
+/// Returns the query in a form that the fast parser accepts. `Err` holds the error reply, if one is to be sent.
 pub(super) fn plain_query(packet: &[u8], arrival: &Arrival) -> Result<Vec<u8>, Option<Vec<u8>>> {
     // To answer a response could set two servers answering each other for ever.
     if read_u16(packet, 2).is_some_and(|flags| Flags(flags).has(Flags::QR)) {
@@ -82,7 +82,7 @@ fn plain_form(request: &Request) -> Result<Vec<u8>, ResponseCode> {
         // RFC 6891 section 6.1.3.
         _ if request.version() > 0 => return Err(ResponseCode::BADVERS),
         _ if request.metadata.op_code != OpCode::Query => return Err(ResponseCode::NotImp),
-        // We have no keys, so we could neither check the query nor sign the reply.
+        // The server has no keys, so it could neither verify the query nor sign the reply.
         _ if request.signature.is_some() || request.additionals.iter().any(is_signature) => {
             return Err(ResponseCode::Refused);
         }

@@ -1,4 +1,4 @@
-//! The entrance: from a packet to the route that serves its name.
+//! The entry point for a query: parses the packet, and picks the route that serves its name.
 
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -59,7 +59,7 @@ impl Router {
         }
     }
 
-    /// Writes and observes a reply for a client that cannot reach us by TCP.
+    /// Writes and observes a reply for a client that cannot retry with this server over TCP.
     pub fn send_uncut(
         &self,
         route: &Route,

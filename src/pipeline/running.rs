@@ -78,7 +78,7 @@ impl Pipeline {
         self.blocks.iter().flat_map(Block::bindings)
     }
 
-    /// Each once, though several blocks may use it.
+    /// All feeds, each listed once even if several blocks use it.
     pub fn feeds(&self) -> Vec<&Arc<Feed>> {
         let mut feeds: Vec<&Arc<Feed>> = Vec::new();
         for feed in self.bindings().map(Binding::feed).chain(self.zone_files().map(|it| &it.feed)) {
@@ -93,13 +93,13 @@ impl Pipeline {
         self.blocks.iter().filter_map(|block| block.engines.cache.as_ref())
     }
 
-    /// One stands for all, and one in trouble if there is any.
+    /// One block's watch to report for all blocks, preferring one that is in trouble.
     pub fn service_watch(&self) -> Option<&Arc<ChangeWatch>> {
         let watches = self.blocks.iter().filter_map(|block| block.engines.service_watch.as_ref());
         watches.max_by_key(|watch| watch.trouble().is_some())
     }
 
-    /// One stands for all, and one that is off if there is any.
+    /// One block's shortcut to report for all blocks, preferring one that is off.
     pub fn search_shortcut(&self) -> Option<&Arc<Shortcut>> {
         let shortcuts = self.blocks.iter().filter_map(|it| it.engines.search_shortcut.as_ref());
         shortcuts.min_by_key(|shortcut| shortcut.is_on())

@@ -1,4 +1,4 @@
-//! The way out for every reply but the general path's errors.
+//! Writes every reply, except the error replies of the general path.
 
 use std::cell::Cell;
 
@@ -10,7 +10,7 @@ use crate::wire::{DEFAULT_DATAGRAM, Flags, Query, Style, Written, write_reply};
 pub(super) struct Sender {
     /// Whether any block on the address forwards.
     pub recursion_available: bool,
-    /// Whether the client can ask us again by TCP.
+    /// Whether the client can retry with this server over TCP.
     pub has_tcp: bool,
 }
 
@@ -55,9 +55,9 @@ impl Sender {
             shuffle: reply.is_shuffled.then(shuffle_seed),
         };
         if !self.has_tcp {
-            // Over TCP the client would reach the cluster's DNS, which does not know our own names.
+            // A retry over TCP would reach the cluster's DNS, which does not know the local names.
             style.allows_partial = !reply.is_relayed;
-            // It goes in one frame.
+            // The reply must fit in one frame, without IP fragmentation.
             style.bufsize = Some(style.bufsize.unwrap_or(u16::MAX).min(DEFAULT_DATAGRAM));
         }
         write_reply(query, answer, style, out)
