@@ -1,4 +1,4 @@
-//! How the rest of the process starts, configures and stops the pods' cache. It only sends the driver commands.
+//! How the rest of the process starts, configures and stops the transparent cache. It only sends the driver commands.
 
 use std::io;
 use std::net::SocketAddr;
@@ -24,7 +24,7 @@ use crate::pipeline::Pipeline;
 use crate::server::Environment;
 use crate::{changes, sys};
 
-/// For the node's addresses, the Service's endpoints and the forwarders' upstreams.
+/// How often to check the node's addresses, the Service's endpoints and the forwarders' upstreams for changes.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 /// A driver that takes longer is stuck, and its heartbeat has ended long before.
 pub(super) const DRIVER_PATIENCE: Duration = Duration::from_secs(2);
@@ -38,7 +38,7 @@ pub struct PodCache {
     pub(super) intercepted: Intercepted,
     /// The driver has its own copy, and never takes this lock.
     pub(super) routing: Mutex<Routing>,
-    /// Absent once we have begun to leave the pods.
+    /// Absent once detaching from the pods has begun.
     attacher: Mutex<Option<Attacher>>,
 }
 
@@ -50,7 +50,7 @@ pub(super) struct Routing {
     pub addresses: Addresses,
     service: Option<ServiceView>,
     fallen_back: Vec<SocketAddr>,
-    /// With the `service_watch` whose API server it uses.
+    /// The watch of network policies, and the `service_watch` whose API server it uses.
     pub policies: Option<(Weak<ChangeWatch>, PolicyWatch)>,
 }
 
@@ -64,7 +64,7 @@ pub enum Reach {
 }
 
 impl PodCache {
-    /// All queries go their own way until [`Self::serve`].
+    /// Starts the driver. The program leaves all queries alone until [`Self::serve`].
     pub fn start(
         Loaded { attacher, maps }: Loaded,
         intercepted: Intercepted,
@@ -142,7 +142,7 @@ impl PodCache {
         }
     }
 
-    /// From now on, this configuration decides.
+    /// Makes this pipeline the one that decides what happens to pods' queries.
     pub fn serve(self: &Arc<Self>, pipeline: Arc<Pipeline>) {
         for freshness in pipeline.caches().filter_map(|cache| cache.freshness.get()) {
             freshness.changes.add_holder(Arc::downgrade(self) as _);
@@ -155,12 +155,12 @@ impl PodCache {
             let same = running.filter(|(it, _)| it.as_ptr() == Arc::as_ptr(watch));
             same.unwrap_or_else(|| (Arc::downgrade(watch), watch.watch_policies(notify)))
         });
-        // Our own answers and the denials of parents end at once, and the driver ends the rest.
+        // The server's own answers and the denials of parents end at once, and the driver ends the other entries.
         changes::announce();
         self.route(&mut routing, Some(pipeline));
     }
 
-    /// Pods' queries to these addresses of ours go to the intercepted server, so they are treated as its.
+    /// Sets the server's addresses that have fallen back. Queries to them reach the cluster's DNS, and are treated so.
     pub fn set_fallen_back(&self, addresses: &[SocketAddr]) {
         let mut routing = self.routing.lock();
         if routing.fallen_back != addresses {
@@ -169,7 +169,8 @@ impl PodCache {
         }
     }
 
-    /// Other trouble leaves a node as it would be without us, and so must not hold up a rolling update.
+    /// Why the cache is not ready. Other trouble leaves a node as it would be without the cache, and so must not hold
+    /// up a rolling update.
     pub fn unready(&self) -> Option<String> {
         let snapshot = self.snapshot.load();
         if !(snapshot.has_found_pods && snapshot.is_routed) {
@@ -200,7 +201,7 @@ impl PodCache {
         timeout(DRIVER_PATIENCE, reply).await.ok()?.ok()
     }
 
-    /// From now on all queries go their own way. Those that were handed over are still served.
+    /// Stops the program from handing queries over. Those that were handed over already are still served.
     pub async fn stop_taking(&self) {
         self.request(Command::StopTaking).await;
     }

@@ -1,5 +1,5 @@
-//! What `status`, `explain`, `flush`, `top` and `tail` ask of the pods' cache. Each waits for the driver, so none may
-//! be called on a runtime's own thread.
+//! What `status`, `explain`, `flush`, `top` and `tail` ask of the transparent cache. Each waits for the driver, so none
+//! may be called on a runtime's own thread.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -50,7 +50,7 @@ impl PodCache {
         }
     }
 
-    /// By the label of each namespace.
+    /// The totals since the start, by the label of each namespace.
     pub fn totals(&self) -> BTreeMap<String, Totals> {
         self.snapshot.load().totals.clone()
     }
@@ -90,7 +90,7 @@ impl PodCache {
         let (entries, routing) = (self.ask(find).ok_or(NO_ANSWER)?, self.routing.lock());
         let ids = BTreeSet::from_iter(routing.addresses.servers.values().map(|it| it.id));
         let view = |id| Some((id, routing.views.as_ref()?.get(id)?.clone()));
-        // Its entries then serve only the forecast.
+        // Under `--observe-only`, entries feed only the forecast, and no pod gets them.
         let only_observes = self.only_observes();
         let entries = if only_observes { Vec::new() } else { entries };
         Ok(Holdings {
@@ -147,7 +147,7 @@ impl PodCache {
     }
 
     pub fn watch(self: &Arc<Self>) -> KernelWatch {
-        // What came before is not for the new watcher.
+        // Handle the earlier reports first, so that the new watcher does not see them.
         self.ask(Command::CatchUp);
         self.shared.reports_hits.fetch_add(1, Relaxed);
         KernelWatch { cache: self.clone(), unreported: self.shared.unreported.load(Relaxed).into() }
@@ -156,7 +156,7 @@ impl PodCache {
 
 /// One question of one pod.
 pub struct PodQuestion {
-    /// That of the address which the pod asks.
+    /// The router of the address that the pod asks.
     pub router: Arc<Router>,
     pub entries: Vec<PodEntry>,
     pub way: Way,
@@ -166,7 +166,7 @@ pub struct PodQuestion {
 pub enum Way {
     /// To the whole server block.
     Server,
-    /// To our own data, and then on to the cluster's DNS.
+    /// To the local names, and then on to the cluster's DNS.
     OwnData,
     /// The search shortcut denies it.
     Denied {
@@ -181,7 +181,7 @@ pub struct Holdings {
     name: Name,
     entries: Vec<HeldEntry>,
     only_observes: bool,
-    /// Those that some address leads to.
+    /// The views that some address leads to.
     views: Vec<(ViewId, Arc<View>)>,
 }
 
@@ -199,7 +199,7 @@ impl Holdings {
             .collect()
     }
 
-    /// Those of the pod at `client`, for its queries to `router`'s address.
+    /// The entries of the pod at `client`, for its queries to `router`'s address.
     pub fn of_client(&self, client: IpAddr, router: &Arc<Router>) -> Vec<PodEntry> {
         let leads_there =
             |id| self.views.iter().any(|it| it.0 == id && Arc::ptr_eq(&it.1.router, router));
@@ -270,7 +270,8 @@ pub struct KernelWatch {
 }
 
 impl KernelWatch {
-    /// Without `--intercept`, the server reports only on its own sockets, and sees all that comes to those.
+    /// Says which queries go uncounted. `None` without `--intercept`, when the server reports only on its own sockets,
+    /// and sees all that comes to those.
     pub fn unseen(&self) -> Option<&'static str> {
         (!self.cache.intercepted.is_empty()).then_some(UNSEEN)
     }

@@ -1,6 +1,6 @@
 //! The transparent cache: a program on each pod's own interface repeats the replies that this pod has had.
 //!
-//! A pod gets only our own names, and what the cluster's DNS would tell it. Every other query goes on its way as the
+//! A pod gets only local names, and what the cluster's DNS would tell it. Every other query goes on its way as the
 //! pod's own. Each module here imports only from those before it: `kernel`, `attach`, `core`, `routing`, `status`,
 //! `driver`, `handle`, `inspect`.
 

@@ -1,4 +1,4 @@
-//! What `status` and `explain` say of the pods' cache, as `--json` has it.
+//! What `status` and `explain` say of the transparent cache, as `--json` has it.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -6,42 +6,42 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-/// For the reader of any figure about pods' queries.
+/// The caveat that goes with any figure about pods' queries.
 pub const UNSEEN: &str =
     "not counted: TCP to the cluster's DNS, hostNetwork pods, and pods without the program";
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct KernelCacheStatus {
     pub interfaces: Vec<String>,
-    /// Those that the program is attached in.
+    /// Pods that the program is attached in.
     pub pods: usize,
-    /// Those that it could not be attached in.
+    /// Pods in which attaching failed.
     pub skipped_pods: usize,
-    /// Those that get no program because of their namespace or their annotation.
+    /// Pods that get no program because of their namespace or their annotation.
     pub left_out_pods: usize,
-    /// Those that get no program because namespaces are chosen, and theirs is unknown.
+    /// Pods that get no program because namespaces are chosen, and theirs is unknown.
     pub unidentified_pods: usize,
-    /// If set, pods get no replies and no retries from us.
+    /// If set, the cache neither answers nor retries pods' queries.
     pub observe_only: bool,
     pub entries: usize,
-    /// From entries, and from the denials of parent names.
+    /// Replies that the program made, from entries and from the denials of parent names.
     pub replies: u64,
     /// The parent names below which the program denies.
     pub denied_parents: usize,
-    /// Of pods' queries that seemed lost.
+    /// Retries of pods' queries that seemed lost.
     pub retries: u64,
     /// Queries whose answer came by a retry.
     pub saved: u64,
     /// What the cache itself has asked the cluster's DNS: retries, probes, and the search shortcut's parent names.
     pub own_queries: u64,
     pub given_up: BTreeMap<GiveUp, u64>,
-    /// Of all pods that have the program.
+    /// The last minute's queries of all pods that have the program.
     pub last_minute: PodQueries,
     pub namespaces: Vec<NamespaceQueries>,
     pub other_servers: Vec<OtherServer>,
     /// Whether the cluster's DNS answers no pod.
     pub outage: bool,
-    /// Why it is off, or does not serve every pod.
+    /// Why the cache is off, or does not serve every pod.
     pub trouble: Option<String>,
     /// Why changes of network policies go unseen.
     pub policy_trouble: Option<String>,
@@ -52,13 +52,13 @@ pub struct KernelCacheStatus {
 pub struct QueryCounts {
     /// Answered in the kernel.
     pub kernel: u64,
-    /// Answered by our server, or sent to one of its sockets.
+    /// Answered by the server, or sent to one of its sockets.
     pub server: u64,
     /// Sent to the cluster's DNS.
     pub cluster: u64,
     /// Sent to any other name server.
     pub elsewhere: u64,
-    /// Under `--observe-only`, those that the kernel or our server would have answered.
+    /// Under `--observe-only`, those that the kernel or the server would have answered.
     pub avoidable: u64,
     /// Answered by a retry.
     pub rescued: u64,
@@ -85,12 +85,12 @@ impl AddAssign for QueryCounts {
     }
 }
 
-/// The waits are those of the queries to our server and to the cluster's DNS.
+/// The counts and waits of pods' queries. The waits cover only queries to the server and to the cluster's DNS.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct PodQueries {
     #[serde(flatten)]
     pub counts: QueryCounts,
-    /// Those that waited for over 512 ms.
+    /// Queries that waited for over 512 ms.
     pub slow: u64,
     pub mean_wait_ms: Option<f64>,
     pub max_wait_ms: Option<f64>,
@@ -109,7 +109,7 @@ pub struct OtherServer {
     pub pods: usize,
 }
 
-/// Why a query that was meant for our server went to the cluster's DNS.
+/// Why a query that was meant for the server went to the cluster's DNS.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GiveUp {
@@ -123,7 +123,7 @@ pub enum GiveUp {
     /// The pod is not known to reach the cluster's DNS.
     NotAllowed,
     UpstreamSlow,
-    /// Our upstream has failed, or a source has not been read yet.
+    /// The server's upstream has failed, or a source has not been read yet.
     Failed,
     Malformed,
 }
@@ -181,7 +181,7 @@ pub struct PodEntry {
     /// Whole records, with the TTLs that the pod would get now.
     pub answer: Vec<String>,
     pub age_seconds: u64,
-    /// The least that the pod would get now.
+    /// The lowest TTL that the pod would get now.
     pub ttl: Option<u32>,
     /// It is given only because of an outage.
     pub expired: bool,

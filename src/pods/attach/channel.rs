@@ -20,20 +20,21 @@ const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(maps::NAMES.len()));
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
-    /// Comes with the maps.
+    /// The cache program is loaded. The maps' descriptors come with this message.
     Loaded {
         mark: u32,
     },
-    /// The process ends after it.
+    /// Loading has failed, and the attaching process exits.
     Failed {
         cause: String,
     },
-    /// Comes with a packet socket in the pod's namespace, and again whenever the interfaces change.
+    /// Sent whenever the pod's attached interfaces change, with a packet socket in the pod's namespace.
     Attached {
         pod: PodSerial,
         interfaces: Vec<String>,
     },
-    /// Comes once the runtime has written its result, which may be never. It comes for pods that are left out too.
+    /// Sent once the runtime has written the pod's CNI result, which may be never. Also sent for pods that are left
+    /// out.
     Identified {
         pod: PodSerial,
         identity: PodIdentity,
@@ -41,19 +42,19 @@ pub enum Message {
     Detached {
         pod: PodSerial,
     },
-    /// After the first look at the folder, and whenever the result differs.
+    /// Sent after the first scan of the folder of network namespaces, and whenever the result differs.
     Scanned(Scan),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scan {
-    /// Pods that we could not attach to.
+    /// Pods in which attaching failed.
     pub skipped: usize,
     /// Pods that get no program because of their namespace or their annotation.
     pub left_out: usize,
     /// Running pods that get no program because their namespace is unknown.
     pub unidentified: usize,
-    /// The first cause. It completes the sentence "the kernel cache ...".
+    /// The first problem found, worded to complete the sentence "the kernel cache ...".
     pub trouble: Option<String>,
 }
 

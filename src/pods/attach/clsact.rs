@@ -1,4 +1,4 @@
-//! Attaches by filters, on kernels without TCX. A filter outlives its process, so each names its server.
+//! Attaches with tc filters, on kernels without TCX. A filter outlives its process, so its name identifies its server.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -15,10 +15,10 @@ use super::netlink::Netlink;
 use super::servers::{ServerId, Servers};
 
 const QDISC: &str = "clsact";
-/// The ID of the server's program follows.
+/// A filter's name is this prefix and the [`ServerId`].
 const NAME_PREFIX: &str = "sidecar-dns-";
 const PRIORITY: u32 = 1;
-/// Ingress first, so that no query is noted whose reply we would miss.
+/// Ingress first, so that no query is reported before its reply can be seen.
 const HOOKS: [u16; 2] = [TcHandle::MIN_INGRESS, TcHandle::MIN_EGRESS];
 
 struct Filter {
@@ -27,7 +27,7 @@ struct Filter {
     server: Option<ServerId>,
 }
 
-/// Adds what is missing.
+/// Adds the clsact qdisc and this server's filters, where they are missing.
 pub fn attach(
     netlink: &Netlink,
     index: u32,
@@ -40,7 +40,7 @@ pub fn attach(
         Some(QDISC) => {}
         Some(_) => return Err(in_use()),
         None => match netlink.change(NewQueueDiscipline(qdisc(index)), NLM_F_CREATE | NLM_F_EXCL) {
-            // From the other server of an upgrade.
+            // The other server of an upgrade has just added it.
             Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
             result => result?,
         },
@@ -65,7 +65,7 @@ pub fn attach(
     Ok(())
 }
 
-/// Removes the filters that have no more use, and gives the servers of those that stay.
+/// Removes the filters of servers that are done, and returns the servers whose filters stay.
 pub fn remove_leftovers(
     netlink: &Netlink,
     index: u32,
@@ -83,7 +83,7 @@ pub fn remove_leftovers(
     Ok(others)
 }
 
-/// The qdisc stays, empty. To add or remove one stops the interface for a moment, and drops what it sends then.
+/// Removes this server's filters. The qdisc stays, since adding or removing one briefly drops outgoing packets.
 pub fn detach(netlink: &Netlink, index: u32, server: ServerId) -> io::Result<()> {
     let remove = |hook| netlink.change(DelTrafficFilter(filter(index, hook, server)), 0);
     HOOKS.into_iter().rev().try_for_each(remove)
@@ -111,7 +111,7 @@ fn filter(index: u32, hook: u16, server: ServerId) -> TcMessage {
     message
 }
 
-/// Of the qdisc in the place that ours needs.
+/// The kind of the qdisc, if any, that is attached where clsact would go.
 fn qdisc_kind(netlink: &Netlink, index: u32) -> io::Result<Option<String>> {
     let all = netlink.list(GetQueueDiscipline(TcMessage::default()))?;
     Ok(all.into_iter().find_map(|message| {

@@ -16,15 +16,16 @@ use crate::pod_names::PodName;
 
 /// With any value but `on`, the pod gets no program. A mistyped `off` then still leaves it out.
 const ANNOTATION: &str = "sidecar-dns/cache";
-/// So that an identity fits in a message.
+/// Keeps a [`PodIdentity`] small enough for one message on the channel.
 const MAX_ADDRESSES: usize = 16;
 
-/// The runtime writes a result after it has made the pod's interface, and before it starts the pod's containers.
+/// Pods' identities, from CNI results. The runtime writes a result after it has made the pod's interface, and before it
+/// starts the pod's containers.
 pub struct Identities {
     folder: PathBuf,
     /// Readable when the folder has changed.
     pub changes: Option<OwnedFd>,
-    /// If not, the folder is read at each refresh.
+    /// Whether inotify watches the folder. If not, each refresh reads it.
     is_watched: bool,
     /// By file name.
     results: BTreeMap<OsString, ResultFile>,
@@ -48,7 +49,7 @@ impl Identities {
         self.pods.get(netns.file_name()?)
     }
 
-    /// Whether the runtime has noted a pod here since the node started. A crash leaves older results behind.
+    /// Whether the runtime has written a result here since the node booted. A crash leaves older results behind.
     pub fn are_written(&self) -> bool {
         let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
         self.results.values().any(|it| it.modified.elapsed().unwrap_or_default() <= uptime)
@@ -85,7 +86,7 @@ impl Identities {
 }
 
 impl ResultFile {
-    /// `None` also for names that Kubernetes would not give.
+    /// `None` if the file is not a pod's CNI result, or if the pod's name or namespace is not valid in Kubernetes.
     fn read(file: &DirEntry, modified: SystemTime) -> Option<Self> {
         let attachment = Attachment::read(&file.path())?;
         let is_allowed = |it: u8| it.is_ascii_alphanumeric() || b"-.".contains(&it);

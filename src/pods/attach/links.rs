@@ -21,7 +21,7 @@ pub struct Link {
     kind: Option<InfoKind>,
     /// The index of its other end, or of the interface below it.
     peer: Option<u32>,
-    /// Whether that is in another namespace.
+    /// Whether `peer` is in another network namespace.
     has_peer_outside: bool,
     /// Whether it belongs to a bridge or a bond, and so needs no address.
     pub is_port: bool,
@@ -83,12 +83,13 @@ impl Link {
         matches!(self.kind, Some(InfoKind::Veth | InfoKind::Netkit))
     }
 
-    /// For a pod's interface. A network card that was moved into the pod has no kind.
+    /// Whether this interface of a pod leads out of the pod. A network card that was moved into the pod has no kind.
     pub fn leads_out(&self) -> bool {
         self.is_ethernet && (self.has_peer_outside || self.kind.is_none())
     }
 
-    /// For one of the node's. A node that is a container has a veth as its uplink, and Cilium has one for its probes.
+    /// Whether this interface of the node leads to a pod. The uplink of a node that is a container is a veth too, and
+    /// so is Cilium's interface for health probes.
     pub fn leads_to_pod(&self) -> bool {
         let is_for_node = self.name.starts_with("eth") || self.name == "lxc_health";
         self.is_one_of_a_pair() && self.has_peer_outside && !is_for_node

@@ -35,9 +35,10 @@ use servers::Servers;
 
 use super::kernel::layout::{MAX_PODS, PodSerial};
 
-/// For what no event tells of: a folder that appears, a sandbox that starts to run, an error that passes.
+/// How often to rescan for changes that raise no event: a new folder, a sandbox that starts, or an error that clears.
 const RETRY_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
-/// A pod that starts or ends has its veth and its namespace's file at slightly different times.
+/// How long pods may be missing from the folder before that is reported. A pod's veth and its namespace's file come and
+/// go at slightly different times.
 const MAX_MISMATCH: Duration = Duration::from_secs(2);
 
 /// Returns when the server closes `channel`.
@@ -71,7 +72,7 @@ pub fn run(selection: Selection, channel: BorrowedFd<'_>) -> io::Result<()> {
     result
 }
 
-/// What attaching to any pod takes.
+/// The state of the attaching process.
 struct Attaching<'a> {
     selection: Selection,
     program: Program,
@@ -80,9 +81,9 @@ struct Attaching<'a> {
     channel: BorrowedFd<'a>,
     pods: BTreeMap<Identity, Namespace>,
     identities: Identities,
-    /// How many pods there have been.
+    /// Counts the pods seen so far, to make their serials.
     count: u32,
-    /// Since when the node has had pods, and the folder none.
+    /// Since when the node has had pods while the folder of namespaces showed none.
     unseen_since: Option<Instant>,
 }
 
@@ -93,7 +94,7 @@ enum Verdict {
     LeftOut,
     /// The runtime has yet to write the pod's result, if it is a pod at all.
     Starting,
-    /// It runs without a result, and may be in a namespace that is left out.
+    /// The pod runs without a CNI result, so it may be in a Kubernetes namespace that is left out.
     Unidentified,
 }
 
@@ -124,7 +125,7 @@ impl Attaching<'_> {
         }
     }
 
-    /// Fails only if the server is gone, or we cannot return to the node's namespace.
+    /// Fails only if the server is gone, or this process cannot return to the node's namespace.
     fn scan(&mut self) -> io::Result<Scan> {
         let folder = self.selection.netns_dir.clone();
         let mut scan = Scan::default();
@@ -205,7 +206,7 @@ impl Attaching<'_> {
         let Self { selection, identities, channel, home, .. } = self;
         let namespace = self.pods.get_mut(&identity).expect("inserted above");
         let pod = namespace.serial;
-        // A pod's results are removed one by one when it ends, which is no news.
+        // A pod's results are removed one by one when it ends, so an identity that shrinks is ignored.
         let is_news = |new: &&PodIdentity| {
             namespace.pod.as_ref().is_none_or(|old| {
                 new.addresses.len() > old.addresses.len() || new.opts_out && !old.opts_out

@@ -21,11 +21,11 @@ use super::{clsact, tcx};
 use crate::pods::kernel::layout::PodSerial;
 use crate::sys::bpf;
 
-/// A pod that may make interfaces of its own must not use up our descriptors.
+/// Keeps a pod that can create interfaces from using up this process's file descriptors.
 const MAX_INTERFACES: usize = 4;
 const NSFS_MAGIC: u32 = 0x6e73_6673;
 
-/// The kernel uses a namespace's number again, but not while we hold the namespace open.
+/// Identifies a network namespace. The kernel reuses its inode number, but not while the namespace is held open.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Identity {
     device: u64,
@@ -62,9 +62,9 @@ pub struct Namespace {
     pub serial: PodSerial,
     /// Readable when an interface, an address or a filter has changed.
     pub changes: Socket,
-    /// It can only send.
+    /// A send-only socket, with which the server injects packets in the pod.
     pub packet_socket: socket2::Socket,
-    /// It stays when the runtime removes the pod's result.
+    /// The pod's identity, which is kept after the runtime removes the CNI result.
     pub pod: Option<PodIdentity>,
     /// Whether it has an interface that leads out of it.
     pub is_connected: bool,
@@ -73,12 +73,12 @@ pub struct Namespace {
     is_running: bool,
     /// Whether there is nothing to do until a change.
     is_settled: bool,
-    /// Those whose stubs were in the pod at the last look.
+    /// The servers whose stubs were in the pod at the last visit.
     servers: BTreeSet<ServerId>,
     file: File,
     netlink: Netlink,
     stub: Option<OwnedFd>,
-    /// By their indexes.
+    /// The interfaces that have the stub, by interface index.
     attached: BTreeMap<u32, Interface>,
 }
 
@@ -129,7 +129,7 @@ impl Namespace {
     }
 
     pub fn note_change(&mut self) {
-        // A bounded number, so that a pod that makes changes without end does not keep us from the others.
+        // Bounded, so that a pod that makes changes without end cannot starve the others.
         (0..256).take_while(|_| self.changes.recv_from_full().is_ok()).for_each(drop);
         self.is_settled = false;
     }
@@ -170,7 +170,8 @@ impl Namespace {
         links.retain(Link::leads_out);
         self.is_connected = !links.is_empty();
         // gVisor removes an interface's addresses, and reads it by a packet socket. That gets a packet before the
-        // program can drop it, so the pod would see the replies to our retries, and answer them with ICMP errors.
+        // program can drop it, so the pod would see the replies to the server's retries, and answer them with ICMP
+        // errors.
         let addressed = links::with_addresses(&self.netlink)?;
         let in_use = links.iter().filter(|it| it.is_port || addressed.contains(&it.index));
         let labelled = in_use.filter(|_| self.is_taken).map(|link| (link, link.label()));
@@ -214,7 +215,7 @@ impl Namespace {
         Ok(())
     }
 
-    /// `None` if it is too early.
+    /// Attaches the stub to one interface. `None` if clsact is needed and the sandbox has sent no traffic yet.
     fn hook(
         &mut self,
         index: u32,
@@ -265,8 +266,8 @@ fn needing(capability: &str) -> impl FnOnce(io::Error) -> io::Error {
     }
 }
 
-/// Whether the sandbox runs, and uses this kernel's network. Kata adds a qdisc as it starts, and fails if
-/// ours is there first.
+/// Whether the sandbox runs, and uses this kernel's network. Kata adds a qdisc as it starts, and fails if the stub's
+/// clsact qdisc is there first.
 fn has_sent_traffic() -> io::Result<bool> {
     let v4 = fs::read_to_string("/proc/thread-self/net/snmp")?;
     let lines: Vec<_> = v4.lines().map(str::split_whitespace).collect();

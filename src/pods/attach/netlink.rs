@@ -40,7 +40,7 @@ impl Netlink {
             let (bytes, _) = self.0.recv_from_full()?;
             let mut rest = &bytes[..];
             while let Some(length) = rest.first_chunk().copied().map(u32::from_ne_bytes) {
-                // What the crate cannot parse is of a kind that we have no use for.
+                // Messages that the crate cannot parse are of kinds that are not needed here.
                 match NetlinkMessage::deserialize(rest).map(|it| it.payload) {
                     Ok(NetlinkPayload::InnerMessage(reply)) => replies.push(reply),
                     Ok(NetlinkPayload::Error(error)) if error.code.is_some() => {

@@ -16,10 +16,10 @@ use super::channel::{self, Message};
 use super::selection::Selection;
 use crate::pods::kernel::maps::{self, Maps};
 
-/// Each pod's filters take the kernel some milliseconds to remove.
+/// How long to wait for the attaching process to exit. The kernel takes some milliseconds to remove each pod's filters.
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 
-/// The program is in the kernel, and does nothing yet.
+/// The cache program, loaded into the kernel but not yet serving any pod.
 pub struct Loaded {
     pub(in crate::pods) attacher: Attacher,
     pub(in crate::pods) maps: Maps,
@@ -31,7 +31,7 @@ pub struct Attacher {
 }
 
 impl Loaded {
-    /// The new process gets its capabilities from ours, so this comes before we give any up.
+    /// Starts the attaching process. It inherits the server's capabilities, so call this before dropping any.
     pub fn new(selection: &Selection) -> Result<Self, String> {
         let cannot_start =
             |cause| format!("cannot start the process that attaches to pods: {cause}");
@@ -72,7 +72,7 @@ impl Attacher {
         crate::sys::watch_for_input(self.channel.try_clone()?).map(Messages)
     }
 
-    /// Waits until it has left the pods, since the end of our container would kill it.
+    /// Stops the process and waits for it to detach from the pods, since the container's exit would kill it midway.
     pub async fn stop(mut self) {
         let _ = shutdown(&self.channel, Shutdown::Write);
         let ended = tokio::task::spawn_blocking(move || self.process.wait());
@@ -87,7 +87,7 @@ impl Attacher {
 pub struct Messages(AsyncFd<OwnedFd>);
 
 impl Messages {
-    /// With the packet socket that comes with [`Message::Attached`]. `None` once the process has ended.
+    /// The next message, with the packet socket if it is [`Message::Attached`]. `None` once the process has ended.
     pub async fn next(&self) -> Option<(Message, Option<OwnedFd>)> {
         let received = self.0.async_io(Interest::READABLE, |socket| channel::receive(socket));
         received.await.ok().map(|(message, mut sockets)| (message, sockets.pop()))

@@ -27,7 +27,7 @@ pub struct Program {
     ebpf: Ebpf,
     pub id: ServerId,
     filter: &'static Filter,
-    /// With the maps' descriptors in place, but not yet a pod's serial.
+    /// The stub's instructions, with the maps' descriptors filled in but not yet a pod's serial.
     stub: Vec<bpf_insn>,
 }
 
@@ -48,7 +48,7 @@ impl Program {
         let filter: &Filter = bpf::map_shared(map(&ebpf, FILTER_MAP))?;
         filter.server.store(id.0.into(), Relaxed);
 
-        // aya loads a program only once, and as it is.
+        // aya loads a program only once and unmodified, but each pod needs a patched copy of the stub.
         let mut parsed = Object::parse(object)?;
         let maps = std::mem::take(&mut parsed.maps);
         let places = maps.iter().map(|(name, it)| (&**name, map(&ebpf, name).as_raw_fd(), it));
@@ -70,7 +70,7 @@ impl Program {
         Time(self.filter.gated_until_ns[pod.slot()].load(Relaxed)) > Time::now()
     }
 
-    /// As the end of the process does, but at once.
+    /// Removes the cache program from the tail-call map, as the process's exit does, but at once.
     #[cfg(test)]
     pub fn unload(mut self) {
         let entrance = self.ebpf.map_mut("entrance").unwrap();

@@ -1,4 +1,5 @@
-//! The servers whose stubs are in pods. A stub outlives its server, for its gates, so a later server removes it.
+//! The servers whose stubs are in pods. A stub outlives its server to keep its gates working, so a later server removes
+//! it.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +14,7 @@ use crate::sys::bpf;
 pub const FILTER_MAP: &str = "sidecar_filter";
 const STUB_PREFIX: &str = "sdns_";
 
-/// The kernel's number for a server's cache program.
+/// Identifies a server by the BPF program ID of its cache program.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ServerId(pub u32);
 
@@ -27,7 +28,7 @@ impl ServerId {
     }
 }
 
-/// Remembers its verdicts, so it is for one pass over the pods.
+/// Tells which servers are done. It caches its verdicts, so make a new one for each pass over the pods.
 #[derive(Default)]
 pub struct Servers(BTreeMap<ServerId, bool>);
 

@@ -1,4 +1,4 @@
-//! Attaches by TCX, from Linux 6.6 on. It uses no link, since a link would take the stub away when we are killed.
+//! Attaches by TCX, from Linux 6.6 on. It uses no BPF link, since that would detach the stub if the process is killed.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -10,11 +10,11 @@ use socket2::{Domain, Type};
 use super::servers::{ServerId, Servers};
 use crate::sys::bpf::{self, Direction};
 
-/// Ingress first, so that no query is noted whose reply we would miss.
+/// Ingress first, so that no query is reported before its reply can be seen.
 const HOOKS: [(Direction, TcAttachType); 2] =
     [(Direction::Ingress, TcAttachType::Ingress), (Direction::Egress, TcAttachType::Egress)];
 
-/// In the pod's namespace. A kernel without TCX gives `InvalidInput`.
+/// Call this in the pod's namespace. A kernel without TCX gives `InvalidInput`.
 pub fn attach(index: u32, stub: BorrowedFd<'_>) -> io::Result<()> {
     let attach = |(direction, _)| match bpf::attach_tcx(stub, index, direction) {
         Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(()),
@@ -23,13 +23,14 @@ pub fn attach(index: u32, stub: BorrowedFd<'_>) -> io::Result<()> {
     HOOKS.into_iter().try_for_each(attach).inspect_err(|_| _ = detach(index, stub))
 }
 
-/// In the pod's namespace.
+/// Call this in the pod's namespace.
 pub fn detach(index: u32, stub: BorrowedFd<'_>) -> io::Result<()> {
     let [ingress, egress] = HOOKS.map(|(direction, _)| direction);
     bpf::detach_tcx(stub, index, egress).and(bpf::detach_tcx(stub, index, ingress))
 }
 
-/// In the pod's namespace. Removes the stubs that have no more use, and gives the servers of those that stay.
+/// Removes the stubs of servers that are done, and returns the servers whose stubs stay. Call this in the pod's
+/// namespace.
 pub fn remove_leftovers(index: u32, servers: &mut Servers) -> io::Result<Vec<ServerId>> {
     let name =
         netdevice::index_to_name(socket2::Socket::new(Domain::UNIX, Type::DGRAM, None)?, index)?;

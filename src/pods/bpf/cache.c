@@ -12,7 +12,7 @@
 #define NXDOMAIN 3
 // One kind of event from one pod may fill the ring up to this fraction of what is still free.
 #define SHARE_OF_RING 4
-// This many bytes of them do not wait for the server to poll.
+// Once a pod's unread events of one kind reach this many bytes, the server is woken without waiting for its next poll.
 #define BACKLOG 8192
 
 char SECTION("license") program_license[] = "Apache-2.0";
@@ -63,7 +63,8 @@ INLINE int turn_to_ingress(struct __sk_buff *skb, __u32 signature) {
     return (int)redirect(skb->ifindex, BPF_F_INGRESS);
 }
 
-// The pod's own query has left before, if this one is the server's.
+// Counts the query and lets it leave. An ASK_EXPIRED query is dropped instead, since the pod's original has left
+// already.
 INLINE int leave_unanswered(const struct scratch *it, struct pod *pod) {
     if (it->event.is_asked_by_server) {
         return TC_ACT_SHOT;
@@ -87,7 +88,8 @@ INLINE int let_pass(struct __sk_buff *skb, struct scratch *it, struct shared *al
     return leave_unanswered(it, pod);
 }
 
-// The server resets the count each second, so it sees about one such query a second.
+// Handles a query to an unknown name server. Only the first is reported until the server resets the count, which it
+// does each second.
 INLINE int leave_for_other_server(struct __sk_buff *skb, struct scratch *it, struct shared *all, struct pod *pod) {
     if (it->event.is_asked_by_server) {
         return TC_ACT_SHOT;
@@ -113,7 +115,7 @@ INLINE int send_reply(struct __sk_buff *skb, struct scratch *it, struct shared *
     if (!it->event.is_asked_by_server) {
         count(pod, IN_KERNEL);
     }
-    // Only an entry has a serial.
+    // A reply without a serial was made from a parent's denial, not from an entry.
     if (!it->entry.serial) {
         __sync_fetch_and_add(&all->denials, 1);
         report(skb, it, all, DENIED, false);
@@ -132,7 +134,7 @@ INLINE bool find_view(struct scratch *it, const struct address *address, __be16 
     return view;
 }
 
-// From our own packet socket: a reply for the pod, a query that we send on, or a retry.
+// Handles a packet from the server's packet socket: a reply for the pod, a query that is sent on, or a retry.
 INLINE int leave_from_server(struct __sk_buff *skb, const struct headers *headers, struct pod *pod, __u32 signature) {
     if (is_reply(headers)) {
         return turn_to_ingress(skb, signature);
@@ -176,7 +178,7 @@ INLINE int hand_over(struct __sk_buff *skb, struct scratch *it, struct shared *a
     return (int)redirect(0, 0);
 }
 
-// What is to become of a query. For REPLAYED and DENIED, the reply is then in the scratch space.
+// Decides what to do with a query. For REPLAYED and DENIED, the reply is then in the scratch space.
 INLINE enum kind choose(struct __sk_buff *skb, struct scratch *it, const struct shared *all, const struct pod *pod) {
     if (it->is_name_valid && !it->event.is_claimed && reply_from_entry(skb, it, all, pod)) {
         it->event.slot = it->entry.slot;
@@ -189,8 +191,8 @@ INLINE enum kind choose(struct __sk_buff *skb, struct scratch *it, const struct 
     return it->is_name_valid && !it->event.is_claimed && reply_with_denial(skb, it, all, pod) ? DENIED : PASSED;
 }
 
-// Two servers overlap in an upgrade. The first program to report a query claims it, so that only one server retries
-// it. The second still takes its own names, which the first may not know yet.
+// Two servers overlap in an upgrade. The first program to report a query claims it, so that only one server retries it.
+// The second still hands over its server's local names, which the first may not know yet.
 INLINE int leave(struct __sk_buff *skb, struct scratch *it, struct shared *all, struct pod *pod) {
     const struct headers *headers = &it->headers;
     if (skb->mark == all->mark) {

@@ -36,7 +36,7 @@ enum way { IN_KERNEL, TO_SOCKET, TO_CLUSTER, ELSEWHERE, AVOIDABLE, WAYS };
 
 enum dependency { ON_SERVICES = 1, ON_POLICIES = 2 };
 
-// In the IP header of the packets that we make. A reply also has its signature in `tc_index`.
+// Marks the IP header of a packet that the server or the program makes. A reply also has its signature in `tc_index`.
 enum signature { SOLE_REPLY = 0xd5d4, RACING_REPLY = 0xd5d5, RETRY = 0xd5d6, ASK_EXPIRED = 0xd5d7 };
 
 // In a query's `tc_index`, for the programs of other servers that run after this one. The tag leaves the pod with the

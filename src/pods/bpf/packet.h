@@ -48,7 +48,7 @@ HELPER(long, redirect, __u32 interface, __u64 flags);
 #define DONT_FRAGMENT 0x4000
 #define MORE_FRAGMENTS 0x2000
 #define FRAGMENT_OFFSET 0x1fff
-// The bits of an IPv6 flow label above our signature.
+// The bits of an IPv6 flow label above the signature.
 #define FLOW_LABEL_PREFIX 0xd0000
 // The most that one call of csum_diff takes on older kernels.
 #define SUM_CHUNK 512
@@ -56,7 +56,7 @@ HELPER(long, redirect, __u32 interface, __u64 flags);
 // What a pod's stub tells the cache program, in `skb->cb`.
 enum note { NOTE_POD, NOTE_UDP_OFFSET, NOTE_IS_DROPPED };
 
-// The verifier cannot follow an offset that was read from a map or a packet.
+// Masks an offset into range, since the verifier knows no bound for one that was read from a map or a packet.
 INLINE __u64 below(__u64 power_of_two, __u64 offset) {
     OPAQUE(offset);
     return offset & (power_of_two - 1);
@@ -66,7 +66,7 @@ INLINE bool is_arriving(const struct __sk_buff *skb) {
     return skb->ingress_ifindex == skb->ifindex;
 }
 
-// Whether any server like us has sent the packet, and its own program has yet to see it.
+// Whether a sidecar-dns server, this one or another, sent the packet, and that server's program has yet to see it.
 INLINE bool has_server_mark(const struct __sk_buff *skb) {
     return skb->mark >> 24 == MARK_FAMILY;
 }
@@ -76,7 +76,7 @@ union ip {
     struct ipv6hdr v6;
 };
 
-// Where we put a signature: the IPv4 ID, or the end of the IPv6 flow label. An ICMP error quotes both.
+// Reads the signature from the IPv4 ID, or from the low bits of the IPv6 flow label. An ICMP error quotes both.
 INLINE __u32 signature_of(const union ip *ip, bool is_v6) {
     return is_v6 ? (be32(*(__be32 *)ip) & 0xfffff) ^ FLOW_LABEL_PREFIX : be16(ip->v4.id);
 }
@@ -112,7 +112,7 @@ INLINE __u16 pseudo_header_sum(const struct headers *it) {
     return it->is_v6 ? sum(&it->ip.v6.saddr, 32, rest) : sum(&it->ip.v4.saddr, 8, rest);
 }
 
-// Takes no IP options, and of fragments only the first.
+// Fails for a packet with IP options, and for any fragment but the first.
 INLINE bool read_headers(struct __sk_buff *skb, struct headers *it, __u32 udp_offset) {
     it->udp_offset = udp_offset;
     it->is_v6 = skb->protocol == be16(ETH_P_IPV6);
@@ -125,7 +125,7 @@ INLINE bool read_headers(struct __sk_buff *skb, struct headers *it, __u32 udp_of
         }
         __builtin_memcpy(&it->source, &it->ip.v6.saddr, sizeof it->source);
         __builtin_memcpy(&it->destination, &it->ip.v6.daddr, sizeof it->destination);
-        // Such an address could pass for IPv4.
+        // An address that starts with 32 zero bits could be mistaken for an IPv4-mapped one.
         return it->ip.v6.version == 6 && it->source.words[0] && it->destination.words[0];
     }
     if (skb_load_bytes(skb, ETH_HLEN, &it->ip.v4, sizeof it->ip.v4)) {
@@ -154,7 +154,7 @@ INLINE bool has_right_checksum(const struct headers *it, const void *after_id, _
         return !it->is_v6;
     }
     __u16 pseudo = pseudo_header_sum(it);
-    // A sender on this machine leaves the rest of the sum to a network card.
+    // With checksum offload, a local sender fills in only the pseudo-header's sum.
     return it->udp.check == pseudo ||
            sum(after_id, size, sum(&it->udp, sizeof it->udp, pseudo) + it->id) == 0xffff;
 }
@@ -163,7 +163,7 @@ INLINE bool turn_ip_around(struct __sk_buff *skb, struct headers *it) {
     if (it->is_v6) {
         __builtin_memcpy(&it->ip.v6.saddr, &it->destination, sizeof it->destination);
         __builtin_memcpy(&it->ip.v6.daddr, &it->source, sizeof it->source);
-        // The version and our flow label, with no traffic class.
+        // The version and the signature's flow label, with no traffic class.
         *(__be32 *)&it->ip.v6 = be32(6 << 28 | FLOW_LABEL_PREFIX | SOLE_REPLY);
         it->ip.v6.payload_len = it->udp.len;
         it->ip.v6.hop_limit = HOP_LIMIT;
@@ -201,7 +201,7 @@ INLINE bool write_reply(struct __sk_buff *skb, struct headers *it, const __u8 *r
     }
     __u32 check = it->udp_offset + __builtin_offsetof(struct udphdr, check);
     __u64 add = BPF_F_MARK_MANGLED_0 | BPF_F_MARK_ENFORCE;
-    // In two steps, because the kernel skips the second if the packet's sum is left to a network card.
+    // The checksum is added in two steps, because the kernel skips the second under checksum offload.
     return turn_ethernet_around(skb) && turn_ip_around(skb, it) &&
            !skb_store_bytes(skb, it->udp_offset, &it->udp, sizeof it->udp, BPF_F_RECOMPUTE_CSUM) &&
            !skb_store_bytes(skb, dns_offset(it), reply, size, BPF_F_RECOMPUTE_CSUM) &&

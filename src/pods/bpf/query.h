@@ -14,7 +14,7 @@
 // The power of two above MAX_REPLY.
 #define REPLY_MASK 2048
 
-// Too large for the stack. Buffers are as long as a masked offset can reach.
+// Per-CPU working memory, too large for the BPF stack. Each buffer is as long as a masked offset can reach.
 //
 // Sizes pass from one step to the next through this memory. The verifier then checks each step once, and not once for
 // each size.
@@ -25,10 +25,10 @@ struct scratch {
     // What follows the ID, with the name in lower case and the cookie zeroed.
     __u8 query[MAX_QUERY + 2 * MAX_COOKIE];
     volatile __u32 query_size;
-    // Without the root.
+    // The name's length in bytes, without the root label.
     volatile __u32 name_size;
     volatile __u32 is_name_valid;
-    // Zero if the query has none.
+    // Zero if the query has no cookie.
     volatile __u32 cookie_offset;
     volatile __u32 cookie_size;
     struct entry_header entry;
@@ -127,7 +127,7 @@ INLINE const void *find_name(struct map *trie, struct name_key *key, __u8 view, 
     return map_lookup_elem(trie, key);
 }
 
-// The server has the last word, so a wrong guess only costs time.
+// Whether to hand the query over. The server checks the name again, so a false match only costs time.
 INLINE bool is_for_server(struct scratch *it) {
     const __u8 *zone = find_name(&names, &it->backward, it->view.id, false, it->name_size);
     if (zone && *zone) {

@@ -23,7 +23,7 @@ INLINE bool is_watching(const struct scratch *it, const struct shared *all) {
     return is_alive(it, all) && it->event.time_ns >= all->watched_from_ns;
 }
 
-// Rounded up, so that no client keeps a record past its first TTL.
+// Rounds an age up, so that no client keeps a record past its original TTL.
 INLINE __u32 whole_seconds(__u64 age_ns) {
     return (age_ns + SECONDS - 1) / SECONDS;
 }
@@ -97,7 +97,8 @@ INLINE void rotate_addresses(struct scratch *it) {
     BARRIER();
 }
 
-// The first real answer ends an outage, and only a living server can tell that one goes on.
+// The first real answer ends an outage. Expired entries also need the heartbeat, since only a running server can tell
+// that the outage continues.
 INLINE bool gets_expired_entries(const struct scratch *it, const struct shared *all, const struct pod *pod) {
     bool has_other_server =
         pod->asked_elsewhere_ns && it->event.time_ns < pod->asked_elsewhere_ns + (__u64)ASKED_ELSEWHERE_SECONDS * SECONDS;
@@ -135,7 +136,7 @@ INLINE bool reply_from_entry(struct __sk_buff *skb, struct scratch *it, const st
     return true;
 }
 
-// Whether it asks for an address, with nothing that the cluster's DNS would do more with than echo.
+// Whether this is an A or AAAA query, with no flag or EDNS option that the cluster's DNS would do more than echo.
 INLINE bool is_plain_address_query(const struct scratch *it) {
     const __u8 *header = it->query;
     const __u8 *type = it->query + question_end(it) - TYPE_AND_CLASS;
@@ -147,7 +148,7 @@ INLINE bool is_plain_address_query(const struct scratch *it) {
     if (*(__be16 *)(header + 8) != be16(1)) {
         return *(__be16 *)(header + 8) == 0 && rest == 0;
     }
-    // A client that sets DO needs a proof for its own name.
+    // A client that sets DO needs a DNSSEC proof for the exact name, which a parent's denial cannot give.
     const __u8 *opt = type + TYPE_AND_CLASS;
     __u64 options = it->cookie_size ? OPTION_HEADER + it->cookie_size : 0;
     return !(opt[0] | opt[1] | opt[5] | opt[6] | opt[7] | opt[8] | opt[9]) && opt[2] == TYPE_OPT && opt[10] == options &&
@@ -167,7 +168,8 @@ INLINE bool reply_with_denial(struct __sk_buff *skb, struct scratch *it, const s
     __u32 age = whole_seconds(it->event.time_ns - denial->starts_ns), ttl = denial->ttl - age;
     if (age >= denial->ttl || denial->starts_ns < all->services_since_ns || !is_watching(it, all) ||
         it->event.time_ns >= pod->answered_ns + (__u64)ANSWERED_LATELY_SECONDS * SECONDS) {
-        // Without it, a search list would fail before it came to the name that the pod has an expired entry for.
+        // In an outage the denial is served stale. Otherwise the search list would fail before it reached the name that
+        // the pod has an expired entry for.
         if (!gets_expired_entries(it, all, pod)) {
             return false;
         }

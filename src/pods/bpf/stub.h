@@ -1,7 +1,7 @@
 // The stub: a small program of which each pod has its own copy. It picks out DNS packets and calls the cache program.
 //
-// It also keeps a pod from seeing anything of our retries. That must go on after the server is killed, while their
-// replies are still on their way. So the stub stays attached, and needs nothing from the server but its gates.
+// It also hides the server's retries from the pod. That must go on after the server is killed, while replies to retries
+// are still on their way. So the stub stays attached, and needs nothing from the server but its gates.
 #pragma once
 
 #include "packet.h"
@@ -35,8 +35,8 @@ INLINE bool may_be_server_port(const struct filter *all, __be16 port) {
     return all->port_mask >> (be16(port) % 64) & 1;
 }
 
-// Whether an ICMP error is about a packet that we made: a retry that was refused, or a reply that found its socket
-// closed.
+// Whether an ICMP error is about a packet that the server or the program made: a retry that was refused, or a reply
+// that found its socket closed.
 INLINE bool is_about_our_packet(struct __sk_buff *skb, const struct filter *all, __u32 offset) {
     bool is_v6 = skb->protocol == be16(ETH_P_IPV6);
     __u8 type;
@@ -114,7 +114,7 @@ INLINE bool is_stopped_by_gate(struct __sk_buff *skb, __u32 pod, __u32 udp_offse
     key.server_port = be16(arrives ? headers.udp.source : headers.udp.dest);
     key.question = hash_question(skb, dns_offset(&headers) + DNS_HEADER);
     if (!has_gate(&key, now_ns)) {
-        // The gate of a query of ours names no server.
+        // The gate of a retry or a probe matches a reply from any address.
         key.server = (struct address){0};
         key.server_port = 0;
         if (!has_gate(&key, now_ns)) {

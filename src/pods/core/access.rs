@@ -1,6 +1,7 @@
 //! Whether a pod can reach the cluster's DNS. Only then may it use a block that forwards elsewhere, or edits queries.
 //!
-//! A pod counts as able to once the cluster's DNS has replied to it. When it has had no reply lately, we ask in its name.
+//! A reply from the cluster's DNS proves that it can. If the pod has had none lately, the server probes from the pod's
+//! address.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -14,15 +15,15 @@ use super::origin::{Origin, Owner};
 use crate::pods::kernel::Time;
 use crate::pods::kernel::layout::PodSerial;
 
-/// After this, the next query starts a check.
+/// Once a verdict is this old, the next query starts a new check.
 const RECHECK_ALLOWED: Duration = Duration::from_secs(5);
 const RECHECK_DENIED: Duration = Duration::from_secs(1);
-/// After this, the next query also waits for the check.
+/// Once a verdict is this old, the next query also waits for the check.
 const MAX_AGE: Duration = Duration::from_secs(30);
-/// Each from a port of its own, so that one dead replica does not look like a policy.
+/// Probes for one check. Each has its own source port, so that one dead replica does not look like a network policy.
 const ATTEMPTS: u32 = 3;
 const ATTEMPT_WAIT: Duration = Duration::from_millis(60);
-/// A pod can make up addresses.
+/// Bounds the verdicts and checks for one pod, which can forge source addresses.
 const MAX_ADDRESSES: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -110,7 +111,7 @@ impl AccessChecks {
         out.extend(checks.map(|(owner, _)| Action::AccessSettled(owner)));
     }
 
-    /// Gives the pods to ask as. `last_served` is when the latest query that was answered left.
+    /// Returns the origins to send a probe from. `last_served` is when the latest query that was answered left.
     pub fn tick(&mut self, last_served: Time, now: Time, out: &mut Vec<Action>) -> Vec<Origin> {
         let (mut askers, mut failed) = (Vec::new(), Vec::new());
         for (&owner, check) in &mut self.checks {
@@ -122,13 +123,14 @@ impl AccessChecks {
             }
             check.attempts += 1;
             askers.push(check.origin);
-            // A pod loses its access only if someone else is answered, and there may be nobody else to ask.
+            // A pod loses its access only if another client is answered meanwhile. All may be idle, so the node probes
+            // too.
             if check.attempts == 2 && check.was_allowed {
                 out.push(Action::Probe(check.origin.server.address));
             }
         }
         for (owner, started) in failed {
-            // An outage is no policy, so silence counts only if someone else was answered.
+            // Silence may be an outage and not a network policy, so it counts only if another client was answered.
             let was_allowed = self.verdict(owner).is_some_and(|it| it.is_allowed);
             self.settle(owner, was_allowed && last_served < started, now, out);
         }

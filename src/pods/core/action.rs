@@ -9,7 +9,7 @@ use crate::wire::{StoredAnswer, Written};
 
 pub enum Action {
     Kernel(Change),
-    /// The slot is free once its remaining hits have been counted for this record.
+    /// An entry was removed. Its slot's remaining hits must be counted for this record before the slot is reused.
     Vacated(u16, Record),
     Answered(Box<Answered>),
     /// A query that left has had no reply for as long as a client waits.
@@ -29,7 +29,7 @@ pub enum Action {
 pub struct Answered {
     pub origin: Origin,
     pub query: Box<[u8]>,
-    /// A retry's may differ from the one that the pod asked.
+    /// The address that replied. After a retry, it may differ from the one that the pod asked.
     pub server: SocketAddr,
     /// Whether the reply is a retry's.
     pub is_rescued: bool,

@@ -8,7 +8,7 @@ use crate::pods::kernel::Time;
 pub struct Bucket {
     capacity: f32,
     time_per_token: Duration,
-    /// It goes below zero when a token that was given back proves to have been spent after all.
+    /// Negative if a refunded token is charged again while the bucket is empty.
     tokens: f32,
     updated: Time,
 }

@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct ClusterDns {
-    /// Those that pods are told to ask.
+    /// The addresses that pods are told to ask.
     pub addresses: Vec<SocketAddr>,
     /// For each replica, others that the network could have chosen for this node in its place.
     pub alternatives: BTreeMap<SocketAddr, Vec<SocketAddr>>,
-    /// Only if the API server says so.
+    /// Set only if the API server has confirmed it.
     pub has_no_ready_endpoint: bool,
-    /// The Service's, if it is known.
+    /// The Service's namespace, if it is known.
     pub namespace: Option<String>,
 }
 

@@ -1,7 +1,7 @@
 //! The server's records of the entries in the kernel, and each pod's share of the room.
 //!
-//! A pod may hold as much as is still free. Past that it replaces its own entries, so a flood costs no other
-//! pod one. An expired entry stays for an outage, but only in room that is to spare.
+//! A pod may hold as much as is still free. Past that it replaces its own entries, so a flood costs no other pod one.
+//! An expired entry is kept in case of an outage, but only while there is spare room.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -23,7 +23,7 @@ use crate::wire::{Flags, NameRef, Query, Rcode, with_compression};
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Freshness {
     Live,
-    /// It may be given in an outage.
+    /// Past its TTL, but it may be served stale in an outage.
     Expired,
     Ended,
 }
@@ -32,16 +32,16 @@ pub enum Freshness {
 struct Share {
     /// Older entries have ended, and the reply to an older query is not kept.
     since: Time,
-    /// By the hash of their keys.
+    /// The slots of the pod's entries, by the hash of their keys.
     slots: IndexMap<u64, u16, RandomState>,
     weight: usize,
-    /// Where the search for an unused entry goes on.
+    /// The hand of the clock algorithm that picks an entry to evict.
     hand: usize,
 }
 
 #[derive(Default)]
 pub struct Entries {
-    /// In small entries.
+    /// The total weight allowed, where a small entry weighs 1.
     capacity: usize,
     watches_policies: bool,
     weight: usize,
@@ -52,13 +52,14 @@ pub struct Entries {
     serial: u64,
     generation: u32,
     services_since: Time,
-    /// While room is short, expired entries that are older than this go. It is half the oldest of the last sweep.
+    /// While room is short, entries that expired this long ago are removed. It is half of the last sweep's
+    /// `oldest_stale`.
     stale_limit: Duration,
     oldest_stale: Duration,
 }
 
 impl Entries {
-    /// Nothing that was learned under the old Corefile holds.
+    /// Ends all entries, since they were made under the old Corefile.
     pub fn reload(
         &mut self,
         capacity: usize,
@@ -80,12 +81,12 @@ impl Entries {
         self.shares.entry(pod).or_default();
     }
 
-    /// A sweep removes its entries.
+    /// The pod's entries stay until the next sweep.
     pub fn remove_pod(&mut self, pod: PodSerial) {
         self.shares.remove(&pod);
     }
 
-    /// One write ends them all in the kernel. A sweep removes them.
+    /// Ends the pod's entries from before `time`, with one write to the kernel. A sweep removes them later.
     pub fn end_before(&mut self, pod: PodSerial, time: Time, out: &mut Vec<Action>) {
         if let Some(share) = self.shares.get_mut(&pod) {
             share.since = share.since.max(time);
@@ -128,7 +129,7 @@ impl Entries {
         }
     }
 
-    /// Even a reply that cannot be kept outdates the one before it.
+    /// Removes the entry for this query. Any new reply outdates it, even one that cannot be cached.
     pub fn forget(&mut self, owner: Owner, query: &Query<'_>, out: &mut Vec<Action>) -> Option<()> {
         let hash = self.hasher.hash_one(key(owner, &normalize(query))?);
         self.remove(*self.shares.get(&owner.pod)?.slots.get(&hash)?, out);
@@ -208,7 +209,7 @@ impl Entries {
         self.weight + weight <= self.capacity
     }
 
-    /// The clock algorithm.
+    /// Picks one of the pod's entries to evict, by the clock (second chance) algorithm.
     fn find_unused(&mut self, pod: PodSerial) -> Option<u16> {
         let share = self.shares.get_mut(&pod)?;
         for _ in 0..share.slots.len() {
@@ -234,7 +235,8 @@ impl Entries {
         out.push(Action::Vacated(slot, record));
     }
 
-    /// Once half of the room is taken, a pod with more than its part of that loses its oldest expired entries too.
+    /// Removes ended and outdated entries. Once the cache is half full, a pod with more than an equal share of that
+    /// half also loses its oldest expired entries.
     pub fn sweep(
         &mut self,
         slots: Range<usize>,

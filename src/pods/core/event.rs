@@ -43,7 +43,7 @@ pub enum Event<'a> {
         query: &'a [u8],
         reason: SendOn,
     },
-    /// Our own reply to a query that was handed over.
+    /// The server's reply to a query that was handed over.
     OwnReply {
         origin: Origin,
         reply: Vec<u8>,
@@ -56,7 +56,8 @@ pub enum Event<'a> {
         query: &'a [u8],
     },
 
-    /// What the Corefile says of a conclusive reply. Without an entry, it only outdates the one before.
+    /// A NOERROR or NXDOMAIN reply has come. `entry` is `None` if it may not be cached, and then only the old entry is
+    /// removed.
     Learned {
         origin: Origin,
         query: &'a Query<'a>,
@@ -75,7 +76,7 @@ pub enum Event<'a> {
         capacity: usize,
         watches_policies: bool,
     },
-    /// Our own data is in this generation now.
+    /// The local names have changed, and this is their new generation.
     OwnDataChanged(u32),
     ClusterChanged(ClusterDns),
     PolicyChanged(PolicyChange),
@@ -110,11 +111,11 @@ pub struct Tick {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SendOn {
-    /// The Corefile has nothing to say of the name, so the reply may be kept.
+    /// The name is not local, so the cluster's reply may be cached.
     NotOurs,
-    /// The Corefile would have answered otherwise, so the reply is for this once.
+    /// The Corefile would have answered otherwise, so the cluster's reply is not cached.
     GivenUp,
-    /// The same, but our own reply may still come first.
+    /// Like `GivenUp`, but the server's own reply may still come first.
     Racing,
 }
 
@@ -123,9 +124,9 @@ pub struct Arrived<'a> {
     pub flow: Flow,
     pub time: Time,
     pub missed_replies: u32,
-    /// If not, it is from a server like us.
+    /// If not, a sidecar-dns server on this node made the reply.
     pub is_from_network: bool,
-    /// Less than `size` of a first fragment, or of a frame that was too long to copy.
+    /// Shorter than `size` for a first fragment, or for a frame that was too long to copy.
     pub payload: &'a [u8],
     pub size: usize,
 }

@@ -1,7 +1,7 @@
 //! The gates in pods' stubs, which keep a pod from getting a reply that it has not asked for.
 //!
 //! A reply gets through a gate only by taking the gate's ticket. The gate of a pod's query has one ticket, so the pod
-//! gets the first reply and no other. The gate of a query of ours has none.
+//! gets the first reply and no other. The gate of a retry or a probe has none.
 
 use std::time::Duration;
 
@@ -14,10 +14,11 @@ use super::quota::Quota;
 use crate::pods::kernel::layout::{FIRST_OWN_PORT, Flow, ID_SIZE, MAX_GATES, Signature};
 use crate::pods::kernel::{Change, Time};
 
-/// After this, conntrack has forgotten an unanswered query, so no reply can come back from the Service's address.
+/// How long a gate lasts. By then conntrack has forgotten an unanswered query, so no reply can come back from the
+/// Service's address.
 const LIFE: Duration = Duration::from_secs(30);
 const AFTER_ANSWER: Duration = Duration::from_secs(5);
-/// For a packet of ours to reach the stub before its gate ends.
+/// The time allowed for a packet from the server to reach the stub before its gate ends.
 const MARGIN: Duration = Duration::from_secs(1);
 /// So that removing many does not hold up a query.
 const REMOVALS_PER_TICK: usize = 256;
@@ -26,9 +27,9 @@ const REMOVALS_PER_TICK: usize = 256;
 pub enum Purpose {
     /// A pod's query. `is_rescued` is set once the pod has been given a retry's answer.
     Query { is_answered_by_us: bool, is_rescued: bool },
-    /// A copy of a pod's query, or with no `original`, a query that only looks for a sign of life.
+    /// A retry of the query `original`, or without one, a probe that the server sends from the pod's address.
     Ours { sent: Origin, original: Option<Flow> },
-    /// The same, once it has had its reply.
+    /// A retry or a probe that has had its reply.
     Answered,
 }
 
@@ -36,7 +37,8 @@ struct Gate {
     since: Time,
     until: Time,
     purpose: Box<Purpose>,
-    /// Set for a query of ours. Once kube-proxy has forgotten a replica, its late reply comes from its own address.
+    /// Set for a retry or a probe. Once kube-proxy has dropped a replica, a late reply comes from the replica's own
+    /// address.
     is_for_any_server: bool,
 }
 
@@ -62,26 +64,28 @@ impl Gates {
         self.all.get_mut(flow).map(|gate| &mut *gate.purpose)
     }
 
-    /// Whether every reply since `time` has met the gate, and one that we send now will too.
+    /// Whether the gate has been in place since `time`, and will still be there for a reply that is sent now.
     pub fn guards(&self, flow: &Flow, time: Time, now: Time) -> bool {
         self.all.get(flow).is_some_and(|gate| gate.since <= time && now + MARGIN < gate.until)
     }
 
-    /// We are about to answer a query that has left, so its gate must stay for the reply from the network.
+    /// The server is about to answer a query that has left, so the gate must stay to drop the reply from the network.
     pub fn keep_after_reply(&mut self, flow: &Flow, is_rescued: bool) {
         if let Some(purpose) = self.purpose(flow) {
             *purpose = Purpose::Query { is_answered_by_us: true, is_rescued };
         }
     }
 
-    /// A query of ours has had its reply. The gate stays a little, for a duplicate or for the help of an older server.
+    /// A retry or a probe has had its reply. The gate stays briefly, to drop a duplicate or a reply from an older
+    /// server.
     pub fn note_answered(&mut self, flow: &Flow, now: Time) {
         if let Some(gate) = self.all.get_mut(flow) {
             (*gate.purpose, gate.until) = (Purpose::Answered, gate.until.min(now + AFTER_ANSWER));
         }
     }
 
-    /// Sees to it that a pod's query, which left at `sent`, gets one reply. Gives whether there was room.
+    /// Adds or extends a gate so that the pod's query, which left at `sent`, gets only one reply. Returns whether there
+    /// was room.
     pub fn guard_query(
         &mut self,
         flow: Flow,
@@ -110,7 +114,8 @@ impl Gates {
         true
     }
 
-    /// Sends a query in a pod's name, with a new ID, from the port in `sent`. Gives whether there was room.
+    /// Sends a retry or a probe with a new ID, from the pod's address and the port in `sent`. Returns whether there was
+    /// room.
     pub fn send_ours(
         &mut self,
         sent: Origin,

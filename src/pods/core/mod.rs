@@ -1,5 +1,5 @@
-//! Every decision of the pods' cache, with no I/O, clock or lock. [`Core::on`] takes an event and the time, and gives
-//! actions. Each part below owns its data, and this file only passes news between them.
+//! Every decision of the transparent cache, with no I/O, clock or lock. [`Core::on`] takes an event and the time, and
+//! gives actions. Each part below owns its data, and this file only passes news between them.
 
 mod access;
 mod action;
@@ -38,9 +38,9 @@ use crate::cluster::PolicyChange;
 
 /// For this long after a heartbeat, the program hands queries to a server that may have hung.
 const HEARTBEAT_LIFE: Duration = Duration::from_millis(200);
-/// After a pause, for the watches to deliver what has changed meanwhile.
+/// After the server was paused, how long its watches get to deliver what changed meanwhile.
 const CATCH_UP: Duration = Duration::from_secs(1);
-/// For a network plugin to put a new policy into force.
+/// How long a network plugin may take to enforce a new policy.
 const POLICY_SETTLES: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +52,7 @@ enum Phase {
 
 pub struct Core {
     phase: Phase,
-    /// Each pod's, if it is known.
+    /// Each pod's Kubernetes namespace, if it is known.
     namespaces: BTreeMap<PodSerial, Option<String>>,
     /// Changes of policies, each with the time by which it is in force.
     unsettled: Vec<(PolicyChange, Time)>,
@@ -61,7 +61,7 @@ pub struct Core {
     queries: Queries,
 }
 
-/// An unknown namespace may be any.
+/// Whether a change of policy may affect this namespace. An unknown namespace counts as affected.
 fn bears_on(change: &PolicyChange, namespace: Option<&String>) -> bool {
     match (change, namespace) {
         (PolicyChange::Namespace(changed), Some(known)) => changed == known,
@@ -133,7 +133,7 @@ impl Core {
                 queries.send_own_reply(origin, reply, was_sent_on, now, out);
             }
             Event::Arrived(reply) => queries.note_arrival(&reply, now, out),
-            // Once the heartbeat has ended, the reply to a query of ours would not be reported.
+            // Once the heartbeat has ended, the reply to a probe would not be reported.
             Event::GaveExpired { .. } | Event::CheckAccess(_) | Event::AskAsPods
                 if self.phase == Phase::Stopping || queries.help() == Help::Nothing => {}
             Event::GaveExpired { origin, query } => {
@@ -188,7 +188,7 @@ impl Core {
             Phase::Running { heartbeat_until, watched_from } if now < heartbeat_until => {
                 watched_from
             }
-            // We have been paused or starved, so our silence was no evidence and our watches are behind.
+            // The server was paused or starved, so the lack of replies proves no outage, and its watches are behind.
             Phase::Running { .. } => {
                 self.queries.outage.start_over(now, out);
                 now + CATCH_UP
@@ -199,7 +199,8 @@ impl Core {
         if let Some(&server) = self.queries.cluster.addresses.first() {
             self.parents.tick(server, now, out);
         }
-        // Last, since it vouches for all that the program has been told. It lapses if we fall behind with the reports.
+        // The heartbeat goes last, since it vouches for all earlier changes. It lapses if the driver falls behind with
+        // the reports.
         let until = tick.seen_until + HEARTBEAT_LIFE;
         self.phase = Phase::Running { heartbeat_until: until, watched_from };
         out.push(Action::Kernel(Change::Heartbeat { until, watched_from }));

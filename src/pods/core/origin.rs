@@ -15,12 +15,12 @@ pub struct Origin {
     pub client: Host,
     pub server: Host,
     pub time: Time,
-    /// The program's counts at that time.
+    /// The program's generation and its count of missed replies, as the query left.
     pub generation: u32,
     pub missed_replies: u32,
-    /// Another server like us waits for the reply too, and retries the query.
+    /// Another sidecar-dns server, as in an upgrade, waits for the reply too and does the retrying.
     pub is_claimed: bool,
-    /// The query has left only because the cache just observes.
+    /// The query would have been answered on the node, but for `--observe-only`.
     pub is_avoidable: bool,
 }
 
@@ -63,7 +63,7 @@ impl Origin {
         self
     }
 
-    /// It leaves the pod as the pod's own packets do, so the pod's policy applies.
+    /// A query from the pod's address. It leaves as the pod's own packets do, so the pod's network policy applies.
     pub(super) fn query(&self, signature: Option<Signature>, payload: Vec<u8>) -> Packet {
         let Self { pod, interface, client, server, .. } = *self;
         Packet { pod, interface, from: client, to: server, signature, payload }

@@ -1,7 +1,7 @@
 //! Whether the cluster's DNS is wholly down, and which pods then get their expired answers.
 //!
-//! Silence alone may be a policy, a slow name, or our own pause. So an outage takes all of these, for two seconds in
-//! which the server has been running:
+//! Silence alone may be a network policy, a slow name, or a pause of the server. So an outage takes all of these, for
+//! two seconds in which the server has been running:
 //!
 //! - Pods have asked, and none has had NOERROR or NXDOMAIN.
 //! - The node's own probe has had none either.
@@ -19,16 +19,16 @@ use crate::pods::kernel::layout::PodSerial;
 use crate::pods::kernel::{Change, Time};
 
 const EVIDENCE: Duration = Duration::from_secs(2);
-/// Also the silence before the first probe.
+/// The time between probes, and also how long a silence lasts before the first probe.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// So that slow names, or a pod that is denied, do not keep the node probing.
 const PAUSE_AFTER_ANSWER: Duration = Duration::from_secs(2);
-/// Between probes while none has been answered. It doubles.
+/// The pause between probes until one is answered. It doubles each time.
 const FIRST_BASELINE_PAUSE: Duration = Duration::from_secs(1);
 const LAST_BASELINE_PAUSE: Duration = Duration::from_secs(64);
-/// Between the queries that are sent although an expired entry has answered them.
+/// In an outage, how often a query that got an expired answer is still sent, to detect recovery.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
-/// A pod is taken to be denied if a query that left this much later than its unanswered one was answered.
+/// A pod counts as blocked by a network policy if a query that left this long after its unanswered one was answered.
 const DENIED_AFTER: Duration = Duration::from_millis(400);
 
 /// How the cluster's DNS has treated one pod.
@@ -73,7 +73,8 @@ impl Outage {
         self.last_served
     }
 
-    /// The program still gives none to a pod that has asked another name server.
+    /// Whether the pod may get expired answers. The program still gives none to a pod that has asked another name
+    /// server.
     pub fn gives_expired(&self, pod: PodSerial) -> bool {
         self.pods.get(&pod).is_some_and(|it| it.gets_expired)
     }
@@ -139,7 +140,8 @@ impl Outage {
         }
     }
 
-    /// A new policy, which holds by `settled`, may keep the node from the cluster's DNS.
+    /// Discards earlier probe results, since a new policy, in force by `settled`, may block the node from the cluster's
+    /// DNS.
     pub fn doubt_probe(&mut self, settled: Time) {
         (self.is_probe_answered, self.baseline_pause) = (false, Duration::ZERO);
         (self.probes_count_from, self.next_probe) = (settled, settled);
@@ -180,8 +182,8 @@ impl Outage {
         for (&pod, contact) in self.pods.iter_mut().filter(|it| !it.1.gets_expired) {
             let is_denied =
                 contact.unanswered_since.is_some_and(|it| it + DENIED_AFTER <= self.last_served);
-            // Unless the API server confirms the outage, a pod must have met it. So no neighbour's policy can cost a
-            // pod a fresh answer.
+            // Unless the API server confirms the outage, one of the pod's own queries must have failed. So a policy
+            // that blocks a neighbour cannot cost this pod a fresh answer.
             if !is_denied && (cluster.has_no_ready_endpoint || contact.last_failure >= *since) {
                 contact.gets_expired = true;
                 out.push(Action::Kernel(Change::OutageSince(pod, *since)));

@@ -17,9 +17,9 @@ use crate::pods::kernel::{Change, Time};
 
 /// Bounds the queries for parents that nobody uses again, as under a flood of random names.
 const BUCKET: Bucket = Bucket::full(100.0, Duration::from_secs(2));
-/// For the new denial to be there before the old one ends.
+/// How long before a denial expires it is refreshed, so that there is no gap.
 const REFRESH_AHEAD: Duration = Duration::from_millis(300);
-/// CoreDNS's cache counts a TTL down, so to ask again at once would gain nothing.
+/// CoreDNS's cache counts a TTL down, so asking again at once would gain nothing.
 const PAUSE_FOR_DENIED: Duration = Duration::from_secs(1);
 const PAUSE_FOR_EXISTING: Duration = Duration::from_secs(60);
 const PAUSE_FOR_UNKNOWN: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ const PAUSE_FOR_UNKNOWN: Duration = Duration::from_secs(5);
 const REMOVALS_PER_TICK: usize = 64;
 
 struct Denied {
-    /// After this, it is given only in an outage.
+    /// After this time, the denial is served only in an outage.
     expires: Time,
     generation: u32,
     subjects: Subjects,
@@ -38,11 +38,11 @@ struct Denied {
 #[derive(Default)]
 struct State {
     denied: Option<Denied>,
-    /// Where the node is asking now.
+    /// The address that the node is asking about this parent, while a query is in flight.
     asking: Option<SocketAddr>,
     ask_from: Time,
     exists: bool,
-    /// Those to ask for next, if this one exists.
+    /// The parents to ask for next, if this one exists.
     below: Vec<Parent>,
 }
 
@@ -111,7 +111,7 @@ impl Parents {
         }
     }
 
-    /// Each use has spared the cluster's DNS a query, so it pays for one of ours.
+    /// Each use has spared the cluster's DNS a query, so it adds a token to the bucket.
     pub fn note_use(&mut self, parents: &[Parent], now: Time) {
         self.bucket.add(1.0, now);
         for parent in parents.iter().rev() {
@@ -145,7 +145,8 @@ impl Parents {
                 // The age is rounded up, so the last second would show a TTL of 0.
                 let lasts = if starts < self.services_since { 0 } else { ttl.saturating_sub(1) };
                 let expires = starts + Duration::from_secs(lasts.into());
-                // CoreDNS's cache may have given the old denial's last seconds, which show no use. So ask once more.
+                // CoreDNS's cache may have returned only the rest of the old TTL, too short to see a use in. So the
+                // denial stays marked as used for one more refresh.
                 let is_used = state.denied.as_ref().is_some_and(|old| {
                     old.is_used && !old.is_remainder && expires <= old.expires + PAUSE_FOR_DENIED
                 });
@@ -190,7 +191,7 @@ impl Parents {
     }
 
     pub fn tick(&mut self, server: SocketAddr, now: Time, out: &mut Vec<Action>) {
-        // An expired denial stays for an outage, but only in room that is to spare.
+        // An expired denial is kept in case of an outage, but only while there is spare room.
         let stale_life = if self.all.len() < MAX_PARENTS / 2 { MAX_STALE } else { Duration::ZERO };
         let mut removals = 0;
         self.all.retain(|parent, state| {

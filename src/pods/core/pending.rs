@@ -12,10 +12,10 @@ use crate::pods::kernel::layout::Flow;
 
 const FOR_POD: usize = 256;
 const FOR_NODE: usize = 16384;
-/// CoreDNS answers names in the cluster's domain from memory.
+/// When a query in the cluster's domain is overdue. That is soon, since CoreDNS answers such names from memory.
 const WAIT_IN_CLUSTER: Duration = Duration::from_millis(100);
 const WAIT_OUTSIDE: Duration = Duration::from_millis(400);
-/// glibc's wait for a reply. A later one finds the client gone.
+/// glibc's default timeout. After it, the client no longer waits for the reply.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Pending {
@@ -68,7 +68,7 @@ impl Default for PendingQueries {
 }
 
 impl PendingQueries {
-    /// Past the quota, the query just goes its way.
+    /// Past the quota, the query is not tracked, so it gets no retry and its reply is not cached.
     pub fn add(&mut self, flow: Flow, pending: Pending) {
         if let Some(first) = self.all.get_mut(&flow) {
             first.is_resent = true;

@@ -1,4 +1,4 @@
-//! The way of a query that leaves a pod: from the pod to its reply, by a retry or an expired entry if need be.
+//! Tracks each query that leaves a pod until it has a reply, which may come from a retry or an expired entry.
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -21,7 +21,7 @@ use crate::wire::{
     Form, Lookup, Name, Query, Question, Rcode, ReplyError, StoredAnswer, Written, parse_reply,
 };
 
-/// For `Event::AskAsPods`. A policy may deny some.
+/// How many pods `Event::AskAsPods` probes from, since a network policy may block some.
 const MAX_ASKERS: usize = 4;
 
 pub struct Settings {
@@ -51,7 +51,7 @@ pub struct Counts {
 
 struct Pod {
     missed_replies: u32,
-    /// Shows how to send a query in its name.
+    /// The pod's latest query, which has the addresses needed to send a probe from the pod.
     last_query: Option<Origin>,
 }
 
@@ -100,7 +100,7 @@ impl Queries {
         self.gates.guards(flow, now, now)
     }
 
-    /// Whether there is anybody to ask as, for `Event::AskAsPods`.
+    /// Whether any pod has sent a query, without which `Event::AskAsPods` has no address to probe from.
     pub fn has_seen_query(&self) -> bool {
         self.pods.values().any(|pod| pod.last_query.is_some())
     }
@@ -137,8 +137,8 @@ impl Queries {
         self.cluster = cluster;
     }
 
-    /// Whether `count`, from a report of this pod's, is the program's latest count of replies that we did not see. When
-    /// it grows, any of the pod's queries may have had its reply, so all are forgotten.
+    /// Whether `count`, from a report of this pod's, is the program's latest count of replies that went unreported.
+    /// When it grows, any of the pod's queries may have had its reply, so all are forgotten.
     pub(super) fn has_seen_all_replies(&mut self, serial: PodSerial, count: u32) -> bool {
         let Some(pod) = self.pods.get_mut(&serial) else { return false };
         if count.wrapping_sub(pod.missed_replies).cast_signed() > 0 {
@@ -300,7 +300,8 @@ impl Queries {
         }
         let original = original?;
         let pending = self.pending.get_mut(&original)?;
-        // An error is not given, since the pod's own query may do better. Fragments never reach us whole.
+        // An error is not relayed, since the pod's own query may do better. Nor is a fragmented reply, of which the
+        // server sees only the start.
         pending.retries_left = 0;
         let answer =
             check(&pending.query, reply).ok().filter(|it| it.view().rcode.is_conclusive())?;
@@ -394,7 +395,7 @@ impl Queries {
         }
     }
 
-    /// For a query that left before its pod was given expired answers.
+    /// Asks the program for an expired answer to a query that left before its pod was allowed such answers.
     fn ask_for_expired(&mut self, flow: Flow, seen_until: Time, now: Time, out: &mut Vec<Action>) {
         let is_due = |it: &&mut Pending| it.may_get_expired && self.outage.gives_expired(flow.pod);
         let Some(pending) = self.pending.get_mut(&flow).filter(is_due) else { return };
@@ -459,7 +460,7 @@ impl Queries {
         let mut askers = Vec::from_iter(self.pods.values().filter_map(|pod| pod.last_query));
         askers.sort_by_key(|it| (self.access(it.owner(), now) == Access::Allowed, it.time));
         for mut origin in askers.into_iter().rev().take(MAX_ASKERS) {
-            // The pod may have asked our own address, whose fallback is the Service's.
+            // The pod may have asked the server's address, whose fallback is the Service's address.
             let asked = origin.server.address;
             let service =
                 self.cluster.address_like(asked).filter(|_| !self.cluster.is_replica(asked));

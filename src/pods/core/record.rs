@@ -10,7 +10,7 @@ use crate::pods::kernel::entry::{EntrySize, Life};
 use crate::pods::kernel::layout::{Denial, EntryKey, ViewId};
 use crate::wire::{Name, Question, RecordType, Written};
 
-/// How long an expired reply stays for an outage. It is an hour, as is usual for `serve_stale`.
+/// How long an expired reply is kept in case of an outage. An hour is also usual for `serve_stale`.
 pub const MAX_STALE: Duration = Duration::from_secs(3600);
 
 /// A reply that the Corefile lets a pod keep.
@@ -18,9 +18,9 @@ pub struct Learned<'a> {
     pub message: &'a [u8],
     pub time: Time,
     pub life: Life,
-    /// If not, our own pipeline made the reply.
+    /// If not, the server's pipeline made the reply.
     pub is_from_cluster: bool,
-    /// Whether a change of our own data must end it.
+    /// Whether a change of the local names must end the entry.
     pub depends_on_our_data: bool,
     pub subjects: Subjects,
     pub summary: Summary,
@@ -33,16 +33,16 @@ pub struct Learned<'a> {
 pub struct Summary {
     pub written: Written,
     pub plugin: Plugin,
-    /// Set unless the reply is from our own data.
+    /// Whether it counts as a cached success or denial. `None` for a local name.
     pub cached: Option<Kind>,
-    /// The place of the name's block among those of its view.
+    /// The index of the name's `RoutePlan` in its view.
     pub plan: u16,
 }
 
 /// The server's record of an entry.
 pub struct Record {
     pub owner: Owner,
-    /// As the program looks it up.
+    /// The query in the normalized form that the program looks up.
     pub query: Box<[u8]>,
     pub summary: Summary,
     pub subjects: Subjects,
@@ -85,7 +85,7 @@ impl Parent {
 pub enum ParentReply {
     Denied(Box<Denial>, Subjects),
     Exists,
-    /// It is denied, but the Corefile or a recent change forbids keeping that.
+    /// The parent does not exist, but the Corefile or a recent change forbids caching that.
     NotKept,
     Failed,
 }

@@ -1,7 +1,7 @@
 //! Whether a query that seems lost may be sent again, and which way.
 //!
-//! The throttle is gRPC's. A retry costs a token, and one that rescues its query gets that back with a tenth more. So
-//! retries go on for as long as nine in ten are useful, as beside a dead replica, and stop under an overload.
+//! The throttle is a token bucket, as in gRPC. A retry costs a token, and one that rescues its query earns 1.1 back. So
+//! retries go on while nine in ten are useful, as with one dead replica, and stop under an overload.
 //!
 //! A bucket empties too slowly for a CoreDNS that is only just keeping up, where a few dozen retries make a queue that
 //! lasts for seconds. So retries also pause as soon as a late reply shows that queries are waiting, and not lost.
@@ -31,10 +31,11 @@ const OWN_TOKENS: f32 = 4.0;
 /// Outside names are often just slow, so they leave a pod's last tokens to names in the cluster's domain.
 const KEPT_FOR_CLUSTER: f32 = 4.0;
 const PAUSE_WHEN_SLOW: Duration = Duration::from_secs(3);
-/// Less than the life of a conntrack entry.
+/// How long a path that worked is reused. It is less than the life of a conntrack entry.
 const PATH_LIFE: Duration = Duration::from_secs(20);
 
-/// Behind a Service's address, the same port leads to the same replica.
+/// A retry's source port and destination. Behind a Service's address, conntrack takes the same port to the same
+/// replica.
 #[derive(Clone, Copy)]
 pub struct Path {
     pub port: u16,
@@ -44,7 +45,7 @@ pub struct Path {
 struct Pod {
     bucket: Bucket,
     paused_until: Time,
-    /// The last one that led to a living replica, and when it did.
+    /// The last path that led to a live replica, and when it did.
     path: Option<(Path, Time)>,
 }
 
@@ -96,8 +97,8 @@ impl Retries {
         now >= pod.paused_until && left >= kept && (left >= POD_TOKENS - OWN_TOKENS || node_allows)
     }
 
-    /// A retry goes to the address that the pod asked, so that the network chooses the replica. Only if the pod asked
-    /// a replica itself do we choose another.
+    /// A retry goes to the address that the pod asked, so that the network chooses the replica. Only if the pod asked a
+    /// replica itself does the server choose another.
     pub fn path(
         &mut self,
         query: &Pending,
@@ -109,7 +110,7 @@ impl Retries {
         let others = cluster.alternatives.get(&asked[0]).filter(|it| !it.is_empty());
         let servers = others.map_or(&asked[..], Vec::as_slice);
         let known = &mut self.pod(query.origin.pod).path;
-        // It has not worked since this query's last retry, which may have gone by it.
+        // Forget a path that is old, or that has not worked since this query's last retry, which may have used it.
         let is_repeat = query.retries_left < MAX_RETRIES;
         known.take_if(|(_, worked)| {
             now.since(*worked) > PATH_LIFE || is_repeat && *worked <= query.last_sent

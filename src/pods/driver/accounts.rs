@@ -1,4 +1,4 @@
-//! Puts each pod's queries on the accounts that `status` and the metrics show.
+//! Adds each pod's queries to the figures that `status` and the metrics show.
 
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,7 +20,7 @@ impl Driver {
         }
     }
 
-    /// The program counts a query also when it cannot report it.
+    /// Takes and resets the program's counters for a pod. They include the queries that it could not report.
     pub(super) fn take_program_s_counts(&mut self, pod: PodSerial) {
         let counters = &self.kernel.shared().pods[pod.slot()].queries;
         let [kernel, server, cluster, elsewhere, avoidable] = counters
@@ -54,8 +54,9 @@ impl Driver {
         self.count(origin.pod, QueryCounts { server: (!was_sent_on).into(), ..Default::default() });
     }
 
-    /// The program shows us about one such query a second for each pod. CoreDNS, and any pod with `dnsPolicy: Default`,
-    /// rightly asks the node's resolver. Only a name of the cluster shows that a server stands in for the cluster's DNS.
+    /// Notes a query to an unknown name server, of which the program reports about one a second for each pod. CoreDNS,
+    /// and any pod with `dnsPolicy: Default`, rightly asks the node's resolver. Only a name of the cluster shows that a
+    /// server stands in for the cluster's DNS.
     pub(super) fn note_other_server(&mut self, origin: &Origin, query: &[u8]) {
         let is_for_cluster = |it: Query<'_>| it.name().is_within(cluster_domain().view());
         if Query::parse(query).is_some_and(is_for_cluster)

@@ -36,14 +36,14 @@ pub enum Command {
     FindPod(PodAddresses, SyncSender<Option<Holders>>),
     /// Is answered with the first of these parents that is denied, and for how much longer.
     FindDenial(Vec<Parent>, SyncSender<Option<(Name, Duration)>>),
-    /// Is answered with whether any pod has shown how to ask in its name.
+    /// Probes the cluster's DNS from a few pods. Is answered with whether any pod's addresses are known from a query.
     AskAsPods(oneshot::Sender<bool>),
     /// Ends the heartbeat. Is answered once every query that was handed over has been taken up.
     StopTaking(oneshot::Sender<()>),
     /// Is answered when the driver has ended.
     End(oneshot::Sender<()>),
 
-    /// Our upstreams have had this query for too long.
+    /// The server's upstreams have not answered this query in time.
     Slow(Waiting),
     Resolved {
         waiting: Waiting,

@@ -17,7 +17,8 @@ impl Driver {
         self.core.queries().help() == Help::Nothing
     }
 
-    /// For a query that the program would have answered or handed over. It has counted those that it would have answered.
+    /// Handles a query that the program would have answered or handed over. The program has counted the first kind
+    /// already.
     pub(super) fn forecast(
         &mut self,
         report: &Report,
@@ -43,7 +44,7 @@ impl Driver {
     }
 }
 
-/// Whether our own data, or another upstream, would answer in place of the cluster's DNS.
+/// Whether local data, or another upstream, would answer in place of the cluster's DNS.
 fn would_serve(view: &View, origin: &Origin, query: &Query<'_>) -> bool {
     let (lookup, arrival, run) =
         (Lookup::of(query), observe::arrival(origin, origin.time), DryRun::default());

@@ -73,7 +73,7 @@ impl Job {
         }
     }
 
-    /// Whoever asked may have given up.
+    /// Sends the job's result, unless the caller has stopped waiting.
     pub fn finish(self) {
         match self {
             Self::Refresh(reply) => _ = reply.try_send(()),

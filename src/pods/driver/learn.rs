@@ -19,7 +19,8 @@ use crate::wire::{
     Written,
 };
 
-/// Bounds how long the kernel gives our own answers for a server that hangs, and how long an unused one takes room.
+/// The life of an entry for a local name. It bounds how long the kernel answers for a hung server, and how long an
+/// unused entry takes room.
 const MAX_LOCAL_LIFE: Duration = Duration::from_secs(30);
 
 /// Who made a reply.
@@ -27,9 +28,9 @@ const MAX_LOCAL_LIFE: Duration = Duration::from_secs(30);
 pub enum Author {
     /// The intercepted server.
     Cluster,
-    /// This directive, from our own data.
+    /// This directive, from local data.
     Local(Plugin),
-    /// Our pipeline, from what an upstream said.
+    /// The server's pipeline, from an upstream's answer.
     Relayed,
 }
 
@@ -100,12 +101,12 @@ impl Driver {
 }
 
 impl<'a> Candidate<'a> {
-    /// `None` if the reply is for this once.
+    /// Decides how the reply is cached. `None` if it may not be.
     pub fn judge(&self, plan: &RoutePlan) -> Option<Learned<'a>> {
         let Self { origin, query, message, answer, author, time } = *self;
         let (lookup, written) = (Lookup::of(query), Written::of(message)?);
         let is_ours = !matches!(author, Author::Cluster);
-        // The next reply must have another subset of the addresses.
+        // A reply with only some of the addresses is not cached, since the next one must have another subset.
         let is_subset = written.answers < answer.counts.answer && !written.flags.has(Flags::TC);
         if !answer.rcode.is_conclusive()
             || is_subset
@@ -114,7 +115,7 @@ impl<'a> Candidate<'a> {
         {
             return None;
         }
-        // The cluster's DNS most likely shuffles, and we cannot tell.
+        // The cluster's DNS most likely shuffles addresses, though one reply cannot show that.
         let mut life =
             Life { lasts: MAX_LOCAL_LIFE, ttl: None, rotates: !is_ours || plan.shuffles() };
         let (summary, subjects) = if let Author::Local(plugin) = author {
@@ -154,8 +155,8 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// A reply does not say whether all of it is from our own data, so the pipeline is asked. `None` if that says
-/// something else, as after a change, or when the query fell back to the cluster's DNS.
+/// Finds out by a dry run whether a reply is all from local data. `None` if the run gives another answer, as after a
+/// change, or when the query fell back to the cluster's DNS.
 pub fn author_of(
     view: &View,
     plan: &RoutePlan,

@@ -1,5 +1,5 @@
 //! The one task that owns the core and the kernel's maps. It reads the program's reports, takes commands, and carries
-//! out the core's actions. It also gives the heartbeat, so that stops if the task is stuck.
+//! out the core's actions. It also renews the heartbeat, which therefore stops if the task is stuck.
 
 mod accounts;
 mod attached;

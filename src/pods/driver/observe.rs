@@ -17,7 +17,7 @@ use crate::wire::{
     parse_reply,
 };
 
-/// Observers take a query's duration from its arrival, so that is set back by the time until `ended`.
+/// An `Arrival` that is backdated by the time from the query to `ended`, since observers measure durations from it.
 pub fn arrival(origin: &Origin, ended: Time) -> Arrival {
     arrival_at(origin.client.address, origin.server.address, ended.since(origin.time))
 }
@@ -26,7 +26,7 @@ fn arrival_at(client: SocketAddr, server: SocketAddr, took: Duration) -> Arrival
     Arrival { client, local: server.ip(), protocol: Protocol::Udp, time: Instant::now() - took }
 }
 
-/// A query has gone on its way. One to a socket of ours is counted when it gets there.
+/// Counts a query that has left its pod. A query to one of the server's sockets is counted there instead.
 pub fn passed(view: &View, origin: &Origin, query: &Query<'_>) {
     if let Some(route) = view.router.routes.find(&Lookup::of(query)).filter(|_| view.is_intercepted)
     {
@@ -77,7 +77,7 @@ pub fn is_logged(route: &Route, query: &Query<'_>, arrival: &Arrival, summary: &
     route.chain.observers.iter().any(|observer| observer.needs_each(&exchange))
 }
 
-/// One reply from an entry.
+/// Shows the observers one reply that the program made from an entry.
 pub fn replayed(
     views: &Views,
     record: &Record,
@@ -107,7 +107,7 @@ pub fn denied(
     answered_in_kernel(route, &exchange, report, Some(Kind::Denial), message);
 }
 
-/// Such a denial repeats its query's question and OPT record, so the query can be had from it.
+/// Rebuilds the query from a denial that the program made, which repeats its question and OPT record.
 pub fn query_of_denial(reply: &[u8]) -> Option<Vec<u8>> {
     let (soa, flags) = (Layout::first_record(reply)?, Written::of(reply)?.flags);
     let mut query = [&reply[..soa.start], &reply[soa.end..]].concat();
@@ -139,7 +139,7 @@ fn answered_in_kernel(
     }
 }
 
-/// Replies from an entry of which only the number is known.
+/// Counts hits on an entry that were not reported one by one.
 pub fn replayed_in_bulk(views: &Views, record: &Record, times: u64) {
     with_exchange(
         views,

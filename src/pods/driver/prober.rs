@@ -1,5 +1,5 @@
-//! All that the node asks the cluster's DNS for the pods' cache: whether it is alive, whether a parent name exists,
-//! and how each replica does. The last only names a bad replica in `status` and the metrics.
+//! All that the node asks the cluster's DNS for the transparent cache: whether it is alive, whether a parent name
+//! exists, and how each replica does. The last only names a bad replica in `status` and the metrics.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -24,7 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const REPLICA_PATIENCE: Duration = Duration::from_secs(2);
 /// A replica that takes longer is worth asking again soon.
 const SLOW: Duration = Duration::from_millis(250);
-/// Slow names call for surveys too, so the pause grows while no replica does worse than another.
+/// The pause between surveys of the replicas. Slow names trigger surveys too, so it grows while no replica does worse
+/// than another.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(16);
 /// For this long after a retry has rescued a query, pods count as losing queries.
@@ -34,7 +35,7 @@ pub struct Prober {
     /// How many queries it has sent.
     pub sent: u64,
     commands: UnboundedSender<Command>,
-    /// It gives whether some replicas did well and others did not.
+    /// The running survey. Its result is whether some replicas did well and others did not.
     survey: Option<JoinHandle<bool>>,
     last_survey: Time,
     pause: Duration,

@@ -65,7 +65,7 @@ impl Driver {
         }
     }
 
-    /// It completes the sentence "the kernel cache ...".
+    /// The cache's current problem, worded to complete the sentence "the kernel cache ...".
     fn trouble(&self) -> Option<String> {
         let Figures { names_trouble, servers_trouble, cluster, has_seen_reply, .. } = &self.figures;
         let is_bypassed = || {

@@ -28,7 +28,7 @@ impl Driver {
                 }
             }
             (ReportKind::HandedOver, view) => self.serve(view, origin(from, to), payload),
-            // The pod's kernel drops one with a wrong checksum.
+            // A reply with a wrong checksum is ignored, since the pod's kernel drops it.
             (ReportKind::Arrived, _) if !datagram.is_whole() || datagram.has_right_checksum() => {
                 self.figures.has_seen_reply = true;
                 self.on(Event::Arrived(Arrived {

@@ -35,7 +35,7 @@ impl Resolvers {
         self.pods.entry(pod).or_default().other = Some(address);
     }
 
-    /// A pod may have asked one of these before the program knew it.
+    /// Stops counting these addresses as other servers. A pod may have asked one before the program knew it.
     pub fn note_known_servers(&mut self, known: impl Iterator<Item = SocketAddr> + Clone) {
         for pod in self.pods.values_mut() {
             pod.other.take_if(|other| known.clone().any(|it| it.ip() == *other));
@@ -46,7 +46,7 @@ impl Resolvers {
         self.pods.remove(&pod);
     }
 
-    /// Those that pods ask in place of the servers that the program knows, the most used first.
+    /// The name servers that pods ask in place of those that the program knows, the most used first.
     pub fn other_servers(&self) -> Vec<OtherServer> {
         let mut pods = BTreeMap::new();
         for (other, _) in self.bypassing() {
@@ -58,13 +58,13 @@ impl Resolvers {
         servers
     }
 
-    /// Each with the pod's number of queries.
+    /// For each pod that asks only another server: that server, and the pod's number of queries.
     fn bypassing(&self) -> impl Iterator<Item = (IpAddr, u64)> {
         let pods = self.pods.values().filter(|it| !it.has_asked_known_server);
         pods.filter_map(|it| Some((it.other?, it.queries_elsewhere)))
     }
 
-    /// The most used of those servers, if most pods ask one.
+    /// The most used other server, if most pods bypass the known ones.
     pub fn preferred_other(&self) -> Option<IpAddr> {
         let served = self.pods.values().filter(|it| it.has_asked_known_server).count();
         let queries: u64 = self.bypassing().map(|(_, queries)| queries).sum();

@@ -22,13 +22,13 @@ use crate::pods::routing::{Addresses, Views};
 
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
-/// With this many reports between two ticks, replies no longer wake us.
+/// With this many reports between two ticks, the driver polls, and replies no longer wake it.
 const BUSY_REPORTS: usize = 6;
-/// Reports or commands between two ticks, and before other tasks get a turn.
+/// The most reports or commands that are handled before the tick and other tasks get a turn.
 const BATCH: usize = 128;
-/// For a query that the program was handing over just as the heartbeat ended.
+/// How long a stop waits for a query that the program was handing over just as the heartbeat ended.
 const HANDOVER_GRACE: Duration = Duration::from_millis(20);
-/// Room for our own answers, where no block has a `cache`.
+/// Leaves room for the entries of local names, even if no block has a `cache`.
 const MIN_CAPACITY: usize = 4096;
 
 impl Driver {
@@ -57,7 +57,7 @@ impl Driver {
 
             let shared = self.kernel.shared();
             let was_asleep = shared.is_asleep.swap((!is_busy).into(), Relaxed) != 0;
-            // A reply that came just before we fell asleep has not woken us.
+            // A reply that came just before `is_asleep` was set woke nobody, so the first pause is a short one.
             let is_idle = !is_busy
                 && was_asleep
                 && !self.core.queries().is_waiting()
@@ -75,12 +75,12 @@ impl Driver {
         }
     }
 
-    /// A bug that one packet sets off must not take the others down. The panic hook reports it.
+    /// Catches a panic, so that a bug that one packet triggers does not stop the driver. The panic hook reports it.
     fn guarded(&mut self, work: impl FnOnce(&mut Self)) {
         let _ = catch_unwind(AssertUnwindSafe(|| work(self)));
     }
 
-    /// Gives how many there were, up to a batch.
+    /// Handles up to a batch of reports, and returns how many there were.
     fn read_reports(&mut self) -> usize {
         let (mut frame, mut count) = (std::mem::take(&mut self.frame), 0);
         while count < BATCH {
@@ -126,7 +126,7 @@ impl Driver {
 
     fn release_waiters(&mut self) {
         for (_, waiter) in self.waiters.extract_if(.., |(time, _)| *time <= self.seen_until) {
-            // It may have given up.
+            // The waiter may have timed out.
             match waiter {
                 Waiter::Thread(sender) => _ = sender.try_send(()),
                 Waiter::Task(sender) => _ = sender.send(()),
@@ -137,7 +137,7 @@ impl Driver {
     pub(super) fn on(&mut self, event: Event<'_>) {
         let mut actions = std::mem::take(&mut self.actions);
         self.core.on(event, Time::now(), &mut actions);
-        // The kernel's first, since what the others set off may depend on them.
+        // Changes to the kernel go first, since what the other actions set off may depend on them.
         let mut others = Vec::new();
         for action in actions.drain(..) {
             match action {
@@ -221,13 +221,13 @@ impl Driver {
                 .caches()
                 .map(|it| it.settings.success.capacity + it.settings.denial.capacity);
             self.on(Event::Reloaded {
-                // Pods hold copies of the same answers, and one of them may fill only half.
+                // Doubled, since pods hold copies of the same answers, and one pod may fill only half of the room.
                 capacity: MIN_CAPACITY.max(2 * rooms.max().unwrap_or(0)),
                 watches_policies: views.pipeline.service_watch().is_some(),
             });
             self.figures.names_trouble = self.kernel.set_names(views.names.clone()).err();
             let old = std::mem::replace(&mut self.views, views);
-            // It may be the last to hold the old configuration's tables.
+            // Dropping the old views may free the old configuration's tables, which is slow.
             tokio::task::spawn_blocking(move || drop(old));
         }
         self.set_cluster_metrics(&cluster.addresses);

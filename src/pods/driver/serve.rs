@@ -19,7 +19,7 @@ use crate::pods::status::{GiveUp, QueryCounts};
 use crate::traffic;
 use crate::wire::{Lookup, NameRef, Query, Rcode, Sections};
 
-/// How long a query waits for our upstreams, before it goes to the cluster's DNS as well.
+/// How long a query waits for the server's upstreams before it goes to the cluster's DNS as well.
 const MAX_HOLD: Duration = Duration::from_millis(200);
 
 impl Driver {
@@ -51,7 +51,7 @@ impl Driver {
         let does_more = plan.does_more(lookup.name);
         let mut access = does_more.then(|| self.check_access(origin));
         if access != Some(Access::Allowed) {
-            // Any pod gets our own names, since they leave no node.
+            // Any pod gets local names, since those queries never leave the node.
             let run = DryRun { is_counted: true, ..DryRun::default() };
             let chain = chain::Driver::new(&view.router.routes, &plan.route, &arrival);
             match chain.without_cache().dry(&run).next(&lookup) {
@@ -84,7 +84,7 @@ impl Driver {
         self.handed_over.quota.take(waiting.origin.pod).then_some(()).ok_or(GiveUp::TooManyWaiting)
     }
 
-    /// Goes on with the parked queries of these owners.
+    /// Resumes the parked queries of the owners whose access checks have ended.
     pub(super) fn resume(&mut self, is_settled: impl Fn(Owner) -> bool) {
         let settled = self.handed_over.parked.extract_if(.., |it| is_settled(it.origin.owner()));
         for waiting in Vec::from_iter(settled) {
@@ -98,7 +98,8 @@ impl Driver {
         }
     }
 
-    /// Runs the whole block, shared cache and all. Only a query that must wait for an upstream takes a place.
+    /// Runs the whole block, including the shared cache. Only a query that waits for an upstream counts against the
+    /// quota.
     fn resolve(&mut self, waiting: Waiting) -> Result<(), GiveUp> {
         let Waiting { view, origin, .. } = &waiting;
         let (query, arrival) = (waiting.query(), observe::arrival(origin, Time::now()));
@@ -180,7 +181,7 @@ impl Driver {
         let mut message = Vec::new();
         view.router.send_uncut(route, query, &arrival, &reply, &mut message);
         let answer = reply.answer();
-        // First, so that a pod that asks again at once finds the entry.
+        // The entry is stored before the reply is sent, so that a pod that asks again at once finds it.
         if !reply.is_stale
             && self.views.get(origin.view.id).is_some_and(|now| Arc::ptr_eq(now, view))
             && let Some(author) = author_of(view, plan, query, &arrival, answer)
@@ -195,8 +196,8 @@ impl Driver {
     }
 }
 
-/// Whether the denial comes from one who cannot know: an upstream that lacks the cluster's domain, or a file
-/// that was given all of it, or the root.
+/// Whether an NXDOMAIN comes from something that cannot know the cluster's names: an upstream that lacks the cluster's
+/// domain, or a file whose zone is that domain or one above it.
 fn is_unfounded_denial(plan: &RoutePlan, name: NameRef<'_>, reply: &Reply) -> bool {
     if reply.rcode != Rcode::NXDOMAIN {
         return false;

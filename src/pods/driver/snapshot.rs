@@ -15,7 +15,7 @@ pub struct Snapshot {
     pub totals: BTreeMap<String, Totals>,
     /// The folder of namespaces has been read.
     pub has_found_pods: bool,
-    /// The program has had its tables.
+    /// The program's tables of servers and names have been written.
     pub is_routed: bool,
 }
 
@@ -26,7 +26,7 @@ pub struct Figures {
     pub cluster: ClusterDns,
     pub is_routed: bool,
     pub is_outage: bool,
-    /// Whether the program has shown us any reply on its way into a pod.
+    /// Whether the program has reported any reply on its way into a pod.
     pub has_seen_reply: bool,
     pub names_trouble: Option<String>,
     pub servers_trouble: Option<String>,

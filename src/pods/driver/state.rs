@@ -35,12 +35,12 @@ pub struct Driver {
     pub(super) kernel: Kernel,
     pub(super) views: Arc<Views>,
     pub(super) environment: Arc<Environment>,
-    /// For the tasks that it starts.
+    /// Lets the tasks that the driver spawns send their results back.
     pub(super) commands: UnboundedSender<Command>,
     pub(super) snapshot: Arc<ArcSwap<Snapshot>>,
     pub(super) figures: Figures,
     pub(super) interfaces: BTreeMap<PodSerial, Vec<String>>,
-    /// Also of pods that are left out.
+    /// Includes the pods that are left out.
     pub(super) identities: BTreeMap<PodSerial, PodIdentity>,
     pub(super) usage: Usage,
     pub(super) resolvers: Resolvers,

@@ -16,7 +16,7 @@ use crate::pods::status::PodAddresses;
 use crate::wire::Query;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// To remove this many takes under a millisecond.
+/// Slots for each step. Removing this many entries takes under a millisecond.
 const STEP: usize = 256;
 
 impl Driver {
@@ -102,7 +102,8 @@ impl Driver {
         }
     }
 
-    /// A cache's hits include the kernel's, so its entries must too.
+    /// Tells each `cache` how many entries pods hold for it. Its metrics count the kernel's hits, so they count those
+    /// entries too.
     fn tell_caches(&self, pass: &Pass) {
         for cache in self.views.pipeline.caches() {
             let is_its = |&(view, plan): &(_, _)| {

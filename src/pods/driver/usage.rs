@@ -10,7 +10,7 @@ use crate::pods::kernel::Time;
 use crate::pods::kernel::layout::PodSerial;
 use crate::pods::status::{NamespaceQueries, PodQueries, QueryCounts};
 
-/// Each has about 25 series. Later namespaces share one label.
+/// Bounds the metrics' cardinality, since each namespace has about 25 series. Further namespaces share one label.
 const MAX_NAMESPACES: usize = 64;
 /// No namespace can have these names.
 const UNKNOWN: &str = "_unknown";
@@ -18,12 +18,12 @@ const OTHER: &str = "_other";
 /// A namespace keeps its series for this long without a pod, as between the runs of a CronJob.
 const MAX_IDLE: Duration = Duration::from_secs(3600);
 const WINDOW: Duration = Duration::from_secs(60);
-/// The last minute is shorter by up to this much.
+/// The granularity of the sliding window, which may therefore be this much shorter than a minute.
 const SLOT: Duration = Duration::from_secs(1);
-/// As in the alert `SidecarDNSUpstreamSlow`.
+/// A wait is slow above this, as in the alert `SidecarDNSUpstreamSlow`.
 const SLOW: Duration = Duration::from_millis(512);
 
-/// Since the server started, for the metrics.
+/// A namespace's figures since the server started, for the metrics.
 #[derive(Default, Clone)]
 pub struct Totals {
     pub counts: QueryCounts,
@@ -36,7 +36,7 @@ pub struct Totals {
 #[derive(Default)]
 struct Period {
     counts: QueryCounts,
-    /// Of those that the kernel did not answer.
+    /// How many waits were measured. Replies from the kernel have none.
     waits: u64,
     slow_waits: u64,
     waited: Duration,
@@ -92,7 +92,7 @@ fn sum<'a>(periods: impl Iterator<Item = &'a Period>) -> PodQueries {
 }
 
 impl Usage {
-    /// Also for a pod that is there already, once its namespace is known.
+    /// Adds a pod, or moves it to its namespace once that is known.
     pub fn add_pod(&mut self, pod: PodSerial, namespace: Option<&str>, now: Time) {
         self.remove_pod(pod, now);
         self.namespaces.retain(|_, it| it.pods > 0 || now.since(it.last_pod_left) < MAX_IDLE);
@@ -144,7 +144,7 @@ impl Usage {
         sum(self.namespaces.values().flat_map(|it| it.last_minute(now)))
     }
 
-    /// Of the namespaces that have had queries.
+    /// Leaves out the namespaces that had no queries.
     pub fn last_minute_by_namespace(&self, now: Time) -> Vec<NamespaceQueries> {
         let used = self.namespaces.iter().filter(|(_, it)| it.last_minute(now).next().is_some());
         let row = |(name, it): (&String, &Namespace)| NamespaceQueries {

@@ -11,7 +11,7 @@ const WAITING_FOR_NODE: usize = 6144;
 
 pub struct HandedOver {
     pub quota: Quota,
-    /// Those that wait to learn whether their pod can reach the cluster's DNS.
+    /// The queries that wait to learn whether their pod can reach the cluster's DNS.
     pub parked: Vec<Waiting>,
     pub is_stopping: bool,
 }

@@ -18,7 +18,7 @@ use crate::wire::{
 const OPTION_HEADER: usize = 4;
 const MIN_COOKIE: usize = 8;
 
-/// Each has a map of its own.
+/// The size class of an entry. Each class has a map of its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EntrySize {
     Small,
@@ -32,7 +32,7 @@ impl EntrySize {
         512 * self.weight()
     }
 
-    /// The memory that an entry takes, in small ones.
+    /// The memory that an entry takes, in multiples of a small entry.
     pub fn weight(self) -> usize {
         1 << self as usize
     }
@@ -55,7 +55,7 @@ pub struct KernelEntry {
 
 impl KernelEntry {
     /// Fills in the parts of the header that describe the reply. `None` if the reply is too large, or holds something
-    /// that is meant for one query only. It must have been checked, or be our own.
+    /// that is meant for one query only. The reply must have been validated, or be the server's own.
     pub fn new(query: &Query<'_>, reply: &[u8], starts: Time, life: Life) -> Option<Self> {
         let mut data = reply.to_vec();
         let cookie_offset = echo_cookie(query, &mut data)?;
@@ -109,7 +109,7 @@ impl KernelEntry {
         }
     }
 
-    /// From a map's value.
+    /// Decodes an entry from a map's value.
     pub fn read(value: &[u8]) -> Option<Self> {
         let (header, data) = EntryHeader::try_read_from_prefix(value).ok()?;
         Some(Self { header, data: data.into() })
@@ -162,7 +162,7 @@ fn echo_cookie(query: &Query<'_>, reply: &mut Vec<u8>) -> Option<usize> {
 }
 
 impl Denial {
-    /// `None` unless `answer` proves that `parent` does not exist. With an alias, the code is about its target.
+    /// `None` unless `answer` proves that `parent` does not exist. After a CNAME, NXDOMAIN is about the target.
     pub fn new(parent: NameRef<'_>, answer: Answer<'_>, starts: Time, ttl: u32) -> Option<Self> {
         let sections = Sections::decode(parent, answer)?;
         let soa = sections.authority.iter().find(|it| it.record_type == RecordType::SOA)?;

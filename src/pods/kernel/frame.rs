@@ -23,7 +23,7 @@ pub struct Host {
 pub struct Datagram<'a> {
     pub from: Host,
     pub to: Host,
-    /// Less than `size` of a first fragment, or of a frame that was too long to copy.
+    /// Shorter than `size` for a first fragment, or for a frame that was too long to copy.
     pub payload: &'a [u8],
     pub size: usize,
     header: UdpHeader,
@@ -57,7 +57,7 @@ impl<'a> Datagram<'a> {
         self.payload.len() == self.size
     }
 
-    /// Whether the pod's kernel will take it. It must be whole.
+    /// Whether the pod's kernel will accept the checksum. The datagram must be whole.
     pub fn has_right_checksum(&self) -> bool {
         let add = |mut sum: Sum16BitWords, host: Host| match host.address.ip() {
             IpAddr::V4(address) => sum.add_4bytes(address.octets()),
@@ -68,7 +68,7 @@ impl<'a> Datagram<'a> {
             .add_2bytes(self.header.length.to_be_bytes());
         match self.header.checksum {
             0 => self.from.address.is_ipv4(),
-            // A sender on this machine leaves the rest of the sum to a network card.
+            // With checksum offload, a local sender fills in only the pseudo-header's sum.
             partial if partial == !pseudo.ones_complement().to_be() => true,
             _ => {
                 pseudo.add_8bytes(self.header.to_bytes()).add_slice(self.payload).ones_complement()
@@ -78,7 +78,7 @@ impl<'a> Datagram<'a> {
     }
 }
 
-/// The hosts are of one family, and the payload fits in a datagram.
+/// Builds a frame. The hosts must be of one address family, and the payload must fit in a datagram.
 pub fn build(from: Host, to: Host, signature: Option<Signature>, payload: &[u8]) -> Vec<u8> {
     let ip = match (from.address.ip(), to.address.ip()) {
         (IpAddr::V4(from), IpAddr::V4(to)) => {

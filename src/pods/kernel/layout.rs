@@ -25,7 +25,7 @@ pub const MAX_COOKIE: usize = 40;
 pub const SMALL_DATA: usize = 224;
 pub const MEDIUM_DATA: usize = 728;
 pub const LARGE_DATA: usize = MAX_REPLY + 2 * MAX_RECORDS;
-/// Above the ports that Linux gives to clients by default.
+/// The lowest source port of retries and probes. It is above Linux's default range of ephemeral ports.
 pub const FIRST_OWN_PORT: u16 = 61000;
 /// The top byte of the mark on a server's own packets. The rest tells servers apart.
 pub const MARK_FAMILY: u32 = 0xd5;
@@ -64,7 +64,7 @@ impl PodSerial {
     }
 }
 
-/// A DNS server as pods see it, at whichever of its addresses. Its place in the list of views.
+/// A DNS server as pods see it, at whichever of its addresses. The number is its index in the list of views.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, FromBytes, IntoBytes, Immutable,
 )]
@@ -76,11 +76,11 @@ pub struct ViewId(pub u8);
 #[repr(C)]
 pub struct ServerView {
     pub id: ViewId,
-    /// If not, it is one of our own sockets.
+    /// If not, the address is one of this server's own sockets.
     pub is_intercepted: bool,
 }
 
-/// In the IP header of a packet that we make. The stub drops the ICMP errors that quote one.
+/// Marks the IP header of a packet that the server or the program makes. The stub drops the ICMP errors that quote one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u16)]
 pub enum Signature {
@@ -88,7 +88,7 @@ pub enum Signature {
     SoleReply = 0xd5d4,
     /// A reply that may not be the first, so a gate decides whether the pod gets it.
     RacingReply = 0xd5d5,
-    /// A query of ours in the pod's name.
+    /// A retry or a probe, which the server sends from the pod's address.
     Retry = 0xd5d6,
     /// A pod's query that left before an outage was known. The program answers it if it can, and else drops it.
     AskExpired = 0xd5d7,
@@ -98,7 +98,7 @@ pub enum Signature {
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct Filter {
-    /// The kernel's number for the cache program, by which a later server finds this map.
+    /// The cache program's BPF ID, by which a later server finds this map.
     pub server: AtomicU64,
     /// A bit for each server's port, modulo 64, so that most other UDP goes on without a lookup.
     pub port_mask: AtomicU64,
@@ -117,7 +117,7 @@ pub struct Shared {
     /// Older entries that are about Services have expired, since a change may have been missed.
     pub services_since_ns: AtomicU64,
     pub mark: AtomicU32,
-    /// Grows when our own data changes. It is never zero.
+    /// Grows when the local names change. It is never zero.
     pub generation: AtomicU32,
     /// Whether a reply must wake the server, since it has stopped polling.
     pub is_asleep: AtomicU32,
@@ -126,13 +126,13 @@ pub struct Shared {
     pub only_observes: AtomicU32,
     /// Events that found their pod's share of the ring used up.
     pub unreported: AtomicU32,
-    /// The sum of all pods' counts.
+    /// The sum of all pods' [`SharedPod::missed_replies`].
     pub missed_replies: AtomicU32,
     /// Replies that the program made from the denial of a parent name.
     pub denials: AtomicU32,
     pub given_up_without_heartbeat: AtomicU32,
     pub given_up_with_full_ring: AtomicU32,
-    /// The latest of all pods' times.
+    /// The latest of all pods' [`SharedPod::answered_ns`].
     pub answered_ns: AtomicU64,
     pub pods: [SharedPod; MAX_PODS],
     /// For each entry's slot, the replies that were not reported one by one.
@@ -142,7 +142,7 @@ pub struct Shared {
 #[derive(FromBytes)]
 #[repr(C)]
 pub struct SharedPod {
-    /// The pod's older entries have ended.
+    /// The pod's entries from before this time have ended.
     pub entries_since_ns: AtomicU64,
     /// The pod gets its expired entries, unless some pod has been answered since this time.
     pub outage_since_ns: AtomicU64,
@@ -150,13 +150,13 @@ pub struct SharedPod {
     pub answered_ns: AtomicU64,
     /// When the pod last asked another name server than the cluster's.
     pub asked_elsewhere_ns: AtomicU64,
-    /// The program leaves alone all packets of a pod that has another.
+    /// The pod that has this slot. The program ignores packets from a stub with any other serial.
     pub serial: AtomicU32,
     /// Replies that reached the pod and were not reported.
     pub missed_replies: AtomicU32,
-    /// Since the server last took them, in the order of `enum way`.
+    /// Counts of queries since the server last reset them, in the order of `enum way`.
     pub queries: [AtomicU32; WAYS],
-    /// For each [`ReportKind`].
+    /// The bytes that the pod has put in the ring, for each [`ReportKind`].
     bytes_sent: [AtomicU32; KINDS],
     pub bytes_read: [AtomicU32; KINDS],
 }
@@ -175,7 +175,7 @@ pub enum ReportKind {
     Replayed,
     /// A reply from the denial of a parent name.
     Denied,
-    /// A sample of the queries to port 53 of an address that is no server's.
+    /// A sample of the queries to port 53 of an address that the program does not know.
     AskedElsewhere,
 }
 
@@ -188,13 +188,13 @@ pub struct Report {
     pub interface: u32,
     pub generation: u32,
     pub missed_replies: u32,
-    /// The entry's, for a replayed reply.
+    /// For a replayed reply: the entry's slot.
     pub slot: u16,
     pub kind: ReportKind,
     pub view: ViewId,
-    /// For a query: another server like us waits for its reply too.
+    /// For a query: another sidecar-dns server waits for its reply too.
     pub is_claimed: bool,
-    /// For a reply: it is not from a server like us.
+    /// For a reply: no sidecar-dns server on this node made it.
     pub is_from_network: bool,
     /// For a replayed reply: its entry has expired.
     pub is_stale: bool,
@@ -278,12 +278,12 @@ fn hash_question(question: &[u8]) -> Option<u32> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct NameKey {
-    /// How much of what follows counts.
+    /// The prefix length in bits, over the fields that follow.
     pub bits: u32,
     view: ViewId,
     is_prefix: bool,
     padding: [u8; 2],
-    /// Each label after a zero. A zone's bytes are reversed.
+    /// The labels, each with a zero in place of its length. A zone's bytes are reversed.
     name: [u8; MAX_NAME],
 }
 
@@ -333,7 +333,8 @@ impl EntryKey {
     }
 }
 
-/// The reply follows, padded to a multiple of four, and then the offset of each TTL that counts down.
+/// The start of an entry. The reply follows, padded to a multiple of four, and then the offset of each TTL that counts
+/// down.
 #[derive(Default, Clone, Copy, TryFromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct EntryHeader {
@@ -342,7 +343,7 @@ pub struct EntryHeader {
     /// TTLs count down from here.
     pub starts: Time,
     pub lasts_ms: u32,
-    /// The entry ends with this generation. Zero if none of our own data bears on it.
+    /// The entry ends when [`Shared::generation`] moves past this. Zero if no local data bears on it.
     pub generation: u32,
     pub slot: u16,
     pub size: u16,
@@ -367,12 +368,12 @@ pub struct Denial {
     /// The TTL counts down from here.
     pub starts: Time,
     pub ttl: u32,
-    /// The denial ends with this generation.
+    /// The denial ends when [`Shared::generation`] moves past this.
     pub generation: u32,
-    /// The header's, without those that a reply takes from its query.
+    /// The header's flags, without those that a reply copies from its query.
     pub flags: [u8; 2],
     pub soa_size: u16,
-    /// Within `soa`.
+    /// The offset of the TTL within `soa`.
     pub ttl_offset: u32,
     /// The whole record, without compression.
     pub soa: [u8; MAX_SOA],

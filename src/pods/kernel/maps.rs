@@ -13,7 +13,7 @@ use super::layout::{
 };
 use crate::sys::bpf;
 
-/// In the order in which their descriptors are handed over.
+/// The maps' names, in the order in which their descriptors are handed over.
 pub const NAMES: [&str; 10] = [
     "shared",
     "sidecar_filter",

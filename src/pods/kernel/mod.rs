@@ -31,7 +31,7 @@ pub struct Kernel {
     maps: Maps,
     tables: Tables,
     sockets: HashMap<PodSerial, OwnedFd>,
-    /// The kernel had no memory for a gate that would have lasted until then.
+    /// When the last gate that could not be added would have ended. Until then, no packet that needs a gate is sent.
     lacks_gate_until: Time,
 }
 
@@ -60,7 +60,7 @@ impl Kernel {
         Some(report)
     }
 
-    /// From now on the program serves the pod. Gives its count of missed replies, which goes on from its slot's last
+    /// Makes the program serve the pod. Returns its count of missed replies, which continues from the slot's previous
     /// pod.
     pub fn add_pod(&mut self, serial: PodSerial, socket: OwnedFd) -> u32 {
         self.sockets.insert(serial, socket);
@@ -82,12 +82,13 @@ impl Kernel {
         self.sockets.remove(&serial)
     }
 
-    /// The error says what the table lacks.
+    /// Sets the addresses of the name servers that the program knows. The error says what could not be added.
     pub fn set_servers(&mut self, wanted: BTreeMap<SocketAddr, ServerView>) -> Result<(), String> {
         self.tables.set_servers(&mut self.maps, wanted)
     }
 
-    /// Each with whether its names are handed over. The error says what the table lacks.
+    /// Sets the zones and prefixes, each with whether its names are handed over. The error says what could not be
+    /// added.
     pub fn set_names(&mut self, wanted: BTreeMap<NameKey, bool>) -> Result<(), String> {
         self.tables.set_names(&mut self.maps, wanted)
     }

@@ -52,7 +52,7 @@ impl Tables {
         wanted: BTreeMap<NameKey, bool>,
     ) -> Result<(), String> {
         let (old, mut result) = (&self.names, Ok(()));
-        // New ones first, so that no name of ours goes to the cluster's DNS meanwhile.
+        // New ones first, so that no local name goes to the cluster's DNS meanwhile.
         for (key, &is_taken) in wanted.iter().filter(|&(key, it)| old.get(key) != Some(it)) {
             if let Err(error) = maps.names.insert(&trie_key(key), u8::from(is_taken), 0) {
                 result =

@@ -12,7 +12,7 @@ use crate::upstream::Forwarder;
 /// A retry chooses among this many other replicas at most.
 const MAX_ALTERNATIVES: usize = 8;
 
-/// One server at all of its addresses. Without `--intercept` it has none.
+/// The cluster's DNS at all of its addresses. Empty without `--intercept`.
 #[derive(Clone, Default)]
 pub struct Intercepted {
     pub given: Vec<IpAddr>,
@@ -28,7 +28,7 @@ impl Intercepted {
         self.service.as_deref().map(ServiceWatch::name)
     }
 
-    /// Those that pods are told to ask.
+    /// The addresses that pods are told to ask.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         let mut all: Vec<_> = self.given.iter().map(|&ip| SocketAddr::new(ip, DNS_PORT)).collect();
         all.extend(self.service.iter().flat_map(|it| it.current().addresses));
@@ -37,7 +37,7 @@ impl Intercepted {
         all
     }
 
-    /// An intercepted address gets no socket.
+    /// The routers that need a socket, which are those that are not on an intercepted address.
     pub fn with_sockets(&self, pipeline: &Pipeline) -> Vec<Arc<Router>> {
         let addresses = self.addresses();
         let is_ours =
@@ -51,7 +51,7 @@ impl Intercepted {
         let view = service.current();
         for asked in view.endpoints.iter().map(|it| it.address) {
             let mut others = view.alternatives(asked);
-            // Those after it come first, so that a dead replica's load does not always go to the same few.
+            // Start after the asked replica, so that dead replicas' load does not always go to the same few.
             others.sort_by_key(|it| (*it < asked, *it));
             others.truncate(MAX_ALTERNATIVES);
             cluster.alternatives.insert(asked, others);
@@ -62,8 +62,8 @@ impl Intercepted {
         cluster
     }
 
-    /// Whether `forwarder` asks this server and no other. A Service is taken to be this server until it is known to be
-    /// another, since pods are then no worse off than without us.
+    /// Whether `forwarder` asks only the cluster's DNS. A Service counts as that until it is known to be another, since
+    /// pods are then no worse off than without the cache.
     pub fn is_all_of(&self, forwarder: &Forwarder) -> bool {
         if let Some(service) = &forwarder.service {
             let mut ips = service.current().ips();

@@ -26,7 +26,7 @@ pub struct Views {
     all: Vec<Arc<View>>,
     /// For each forwarder, whether it asks only the intercepted server.
     is_for_cluster: Vec<bool>,
-    /// Each with whether its names are handed to the server.
+    /// The zones and prefixes, each with whether its names are handed to the server.
     pub names: BTreeMap<NameKey, bool>,
 }
 
@@ -68,12 +68,12 @@ impl Views {
         self.all.get(usize::from(id.0))
     }
 
-    /// One that asks the intercepted server. Its upstreams show the replicas in `status` and the metrics.
+    /// A forwarder that asks the intercepted server. Its upstreams show the replicas in `status` and the metrics.
     pub fn cluster_forwarder(&self) -> Option<&Arc<Forwarder>> {
         self.pipeline.forwarders().zip(&self.is_for_cluster).find(|it| *it.1).map(|it| it.0)
     }
 
-    /// `fallen_back` are our own addresses whose queries the packet rules send to the intercepted server for now.
+    /// `fallen_back` are this server's addresses whose queries the packet rules send to the intercepted server for now.
     pub fn addresses(
         &self,
         intercepted: &Intercepted,

@@ -1,4 +1,4 @@
-//! What the Corefile says about pods' queries to one server: which of them pass, and which are ours to handle.
+//! What the Corefile says about pods' queries to one name server: which of them go on, and which are handed over.
 
 use std::sync::Arc;
 
@@ -15,7 +15,8 @@ use crate::zone::ZonePattern;
 
 pub struct View {
     pub router: Arc<Router>,
-    /// If not, it is one of our sockets, which counts and logs what reaches it. All queries pass then.
+    /// If not, the view is of one of this server's sockets, which counts and logs what reaches it. Nothing is handed
+    /// over then.
     pub is_intercepted: bool,
     plans: Vec<RoutePlan>,
 }
@@ -27,7 +28,7 @@ pub struct RoutePlan {
     pub cache: Option<Arc<Cache>>,
     shortcut: Option<Arc<Shortcut>>,
     roles: Vec<(Plugin, Role)>,
-    /// Those that ask another server than the intercepted one.
+    /// The forwarders that ask a server other than the intercepted one.
     other_forwarders: Vec<Arc<Forwarder>>,
     forwarders: Vec<Arc<Forwarder>>,
 }
@@ -72,7 +73,7 @@ impl View {
         self.plans.iter().find(|plan| Arc::ptr_eq(&plan.route, route))
     }
 
-    /// Each with whether its names are handed to the server. The longest zone decides.
+    /// The zones and prefixes, each with whether its names are handed to the server. The longest zone decides.
     pub fn patterns(&self) -> impl Iterator<Item = (ZonePattern, bool)> {
         self.plans.iter().filter(|_| self.is_intercepted).flat_map(|plan| {
             let zone = &plan.route.zone;
@@ -105,7 +106,7 @@ impl RoutePlan {
         patterns
     }
 
-    /// Whether our own data or rules may answer.
+    /// Whether a source or a rule of the block may answer.
     pub fn may_answer(&self, name: NameRef<'_>) -> bool {
         self.roles.iter().any(|(_, role)| match role {
             Role::Serves(patterns) => patterns.iter().any(|it| it.matches(name)),
@@ -115,7 +116,7 @@ impl RoutePlan {
         })
     }
 
-    /// Whether the block would say something else than the intercepted server does, for a name that is not ours.
+    /// Whether the block may answer a name that is not local differently from the intercepted server.
     pub fn does_more(&self, name: NameRef<'_>) -> bool {
         self.edits() || self.forwards_elsewhere(name)
     }
@@ -146,8 +147,8 @@ impl RoutePlan {
         self.roles.iter().any(|(it, role)| *it == plugin && matches!(role, Role::Decides(_)))
     }
 
-    /// Whether the cluster's DNS should not be asked in place of a slow upstream. It would say the same as a
-    /// resolver for all names, but it may not know a private zone or a rewritten name.
+    /// Whether to wait for a slow upstream without asking the cluster's DNS too. That would answer as a general
+    /// resolver does, but may not know a private zone or a rewritten name.
     pub fn is_worth_waiting_for(&self, name: NameRef<'_>) -> bool {
         let is_general = |it: &Forwarder| {
             self.route.zone.view().is_root()
