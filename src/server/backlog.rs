@@ -1,4 +1,4 @@
-//! The replies on one connection that the kernel has yet to take.
+//! The replies on one TCP connection that do not fit in the socket's send buffer yet.
 
 use std::collections::VecDeque;
 use std::io;

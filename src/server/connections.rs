@@ -1,5 +1,5 @@
-//! What TCP clients share: a number of connections, and a budget for replies that they have not read.
-//! Past either, a connection is closed, and the clients that hold the most lose theirs first.
+//! The limits that TCP clients share: the number of connections, and the bytes of replies that they have not read. When
+//! either is exceeded, a connection is evicted, starting with the clients that hold the most.
 
 use std::cmp::Reverse;
 use std::net::IpAddr;
@@ -25,7 +25,7 @@ type Open = HashMap<u64, Arc<ConnectionState>>;
 
 pub struct Connections {
     limit: usize,
-    /// Counts up at every connection and every batch of queries, and so orders them in time.
+    /// A logical clock, which advances at every connection and every batch of queries.
     clock: AtomicU64,
     /// The size of all backlogs.
     unread: AtomicUsize,
@@ -38,7 +38,7 @@ pub(super) struct ConnectionState {
     last_query: AtomicU64,
     /// Its queries that wait for an upstream.
     pub forwarded: AtomicUsize,
-    /// Here and not in the connection's task, so that an eviction frees it at once.
+    /// Kept here and not in the connection's task, so that an eviction frees it at once.
     backlog: Mutex<Backlog>,
     evicted: Notify,
 }
@@ -90,7 +90,7 @@ impl Connections {
         self.evict_least_needed(&mut self.open.lock());
     }
 
-    /// Changes a connection's backlog, and then holds all of them to the budget.
+    /// Changes a connection's backlog, and then evicts connections until all backlogs are within the budget.
     pub(super) fn edit_backlog<T>(
         &self,
         state: &ConnectionState,
@@ -117,7 +117,8 @@ impl Connections {
         result
     }
 
-    /// Idle ones go first, then those of the client that has the most, then the longest without a query.
+    /// Evicts one connection. It prefers idle ones, then those of the client with the most, then the least recently
+    /// used.
     fn evict_least_needed(&self, open: &mut Open) {
         let counts = sum_by_client(open, |_| 1);
         let most = counts.values().copied().max().unwrap_or(0);
@@ -165,7 +166,7 @@ fn sum_by_client(
 }
 
 impl ConnectionSlot<'_> {
-    /// Only whole queries count, so that dribbling bytes does not keep a slot.
+    /// Marks the connection as used. Only whole queries count, so that dribbling bytes does not keep a slot.
     pub fn note_query(&self) {
         self.state.last_query.store(self.connections.clock.fetch_add(1, Relaxed), Relaxed);
     }

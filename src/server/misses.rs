@@ -1,7 +1,7 @@
 //! The queries of one UDP worker that wait for an upstream.
 //!
-//! Each is a task whose first step the worker can take itself. That sends the upstream's query, and the runtime
-//! sleeps on until the reply comes. A task of tokio's would have to wake it first.
+//! Each miss is a task that the worker can poll once itself. That poll sends the upstream query, so the runtime stays
+//! asleep until the reply comes. `tokio::spawn` would have to wake the runtime first.
 
 use std::net::UdpSocket;
 use std::panic::AssertUnwindSafe;
@@ -16,11 +16,11 @@ use super::{Environment, sockets};
 use crate::pipeline::Miss;
 use crate::sys::{BATCH, Ends};
 
-/// With more in one batch the worker is busy, and leaves them to the runtime.
+/// With more misses than this in one batch, the worker is busy and leaves them all to the runtime.
 const MAX_STARTED_BY_WORKER: usize = 2;
 
 pub(super) struct Misses {
-    /// It is bounded by the permits that misses hold. To send fails only once the runtime is gone.
+    /// The permits that misses hold bound this queue. Sending fails only once the runtime is gone.
     jobs: UnboundedSender<Job>,
     runtime: Handle,
 }
@@ -57,7 +57,7 @@ impl Misses {
     }
 }
 
-/// Sends the replies that are ready together. It ends after the worker and its last miss.
+/// Resumes woken misses, and sends their replies in batches. It ends once the worker and its last miss are gone.
 async fn run(mut queue: UnboundedReceiver<Job>, socket: Arc<UdpSocket>) {
     let (mut jobs, mut replies) = (Vec::new(), Vec::new());
     while queue.recv_many(&mut jobs, BATCH).await > 0 {

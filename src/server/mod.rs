@@ -23,7 +23,7 @@ use udp::{Progress, Worker};
 
 use crate::pipeline::Router;
 
-/// For packets and handshakes that the kernel had chosen our socket for before it began to close.
+/// The grace period for packets and handshakes that the kernel assigned to a socket before it began to close.
 const STRAGGLERS: Duration = Duration::from_millis(50);
 
 /// What all listeners share.
@@ -83,7 +83,7 @@ impl Drop for LivenessGuard {
     }
 }
 
-/// One address. When dropped it takes no more queries, and finishes those that it has.
+/// The UDP workers and TCP listener of one address. When dropped, it takes no more queries and drains the rest.
 pub struct Listener {
     router: Arc<ArcSwap<Router>>,
     workers: Vec<Worker>,

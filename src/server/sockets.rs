@@ -19,7 +19,7 @@ const BACKLOG: i32 = 1024;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
     Required,
-    /// We can do without it, as when its queries fall back to the cluster's DNS.
+    /// The address may be missing (IP_FREEBIND), as when its queries fall back to the cluster's DNS.
     Optional,
 }
 
@@ -41,7 +41,7 @@ pub fn tcp(address: SocketAddr, presence: Presence) -> io::Result<TcpListener> {
     Ok(socket.into())
 }
 
-/// Fails if anything holds the address, even a socket that would share it and so take a part of our queries.
+/// Fails if anything holds the address, even an SO_REUSEPORT socket, which would take a share of the queries.
 pub fn ensure_free(address: SocketAddr, also_udp: bool) -> io::Result<()> {
     if also_udp {
         bind(address, Type::DGRAM, false, Presence::Optional)?;
@@ -49,9 +49,9 @@ pub fn ensure_free(address: SocketAddr, also_udp: bool) -> io::Result<()> {
     bind(address, Type::STREAM, false, Presence::Optional).map(drop)
 }
 
-/// Fails if the address is held by a server that will not share it with us.
+/// Fails if the address is held by a socket that cannot be shared through SO_REUSEPORT.
 pub fn ensure_shareable(address: SocketAddr) -> io::Result<()> {
-    // A UDP socket would take queries at once. This one never listens.
+    // Tested with a TCP socket that never listens, since a bound UDP socket would take queries at once.
     bind(address, Type::STREAM, true, Presence::Optional).map(drop)
 }
 
@@ -93,7 +93,7 @@ fn bind(address: SocketAddr, kind: Type, shared: bool, presence: Presence) -> io
     Ok(socket)
 }
 
-/// For an address that cannot be bound: an interface has it, but is still checking for a duplicate.
+/// Whether a bind failed only because IPv6 duplicate address detection is still running for the address.
 fn is_tentative(address: SocketAddr) -> bool {
     address.is_ipv6() && node::interface_with(address.ip()).is_some()
 }

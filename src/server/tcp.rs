@@ -35,7 +35,8 @@ const MAX_WAITING: usize = 128;
 const READ_SIZE: usize = 2048;
 const MIN_READ_SIZE: usize = 512;
 const FLUSH_SIZE: usize = 8192;
-/// Left alone, the kernel would queue megabytes, charged to us, for each client that does not read.
+/// TCP_NOTSENT_LOWAT. Without it the kernel would queue megabytes, charged to the server, for each client that does not
+/// read.
 const MAX_UNSENT: u32 = 16 << 10;
 
 struct Acceptor {
@@ -62,7 +63,7 @@ impl Acceptor {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let guard = self.environment.liveness_guard();
         self.closing.run_until_cancelled(self.keep_accepting(&listener)).await;
-        // Closing resets the handshakes that are under way, so let those be a successor's.
+        // Closing resets the handshakes that are under way, so first steer new ones to the successor's listener.
         // Sandboxes that lack the option must do without.
         let _ = sys::prefer_second_listener(&listener);
         let _ = timeout(STRAGGLERS, self.keep_accepting(&listener)).await;
@@ -86,7 +87,7 @@ impl Acceptor {
                     drop(self.environment.in_flight.spawn(self.clone().serve(stream, client)))
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                // Most likely we are out of descriptors. The connection stays queued, so make room for it.
+                // Most likely the process is out of descriptors. The connection stays queued, so make room for it.
                 Err(error) => {
                     warn!("cannot accept a TCP connection: {error}");
                     self.environment.connections.make_room();
@@ -120,7 +121,7 @@ impl Acceptor {
             () = slot.evicted() => {}
         }
         if connection.is_blocked {
-            // A reset, or else the kernel would go on holding what the client does not read.
+            // Close with a reset, or the kernel would go on holding the replies that the client does not read.
             let _ = SockRef::from(&connection.stream).set_linger(Some(Duration::ZERO));
         }
     }
@@ -136,7 +137,7 @@ struct Connection<'a> {
     local: IpAddr,
     input: Vec<u8>,
     output: Vec<u8>,
-    /// Tasks of their own, so that a client who does not read cannot hold places among the queries in flight.
+    /// Misses run as separate tasks, so that a client that does not read cannot hold `max_concurrent` permits.
     waiting: FuturesUnordered<JoinHandle<()>>,
 }
 
@@ -148,7 +149,7 @@ impl Connection<'_> {
         let mut is_reading = true;
         // Small until the client shows that it pipelines.
         let mut read_size = MIN_READ_SIZE;
-        // The timer is moved only when it fires, since to move it for each query would cost more.
+        // The timer is reset only when it fires, which is cheaper than resetting it for each query.
         let mut deadline = Instant::now() + IDLE_TIMEOUT;
         tasks::keep_ticking();
         let mut timer = pin!(sleep_until(deadline));
@@ -185,7 +186,7 @@ impl Connection<'_> {
             self.flush().await?;
         }
         if is_closing {
-            // To close with unread data sends a reset, which can destroy replies that are on their way.
+            // Closing with unread data sends a reset, which can destroy replies that are on their way.
             self.stream.shutdown().await?;
             let _ =
                 timeout(LAST_CALL, tokio::io::copy(&mut self.stream, &mut tokio::io::sink())).await;
@@ -193,7 +194,7 @@ impl Connection<'_> {
         Ok(())
     }
 
-    /// Handles the whole queries that have been read, until the output is due. Returns whether there were any.
+    /// Handles the complete queries in the input, until the output needs a flush. Returns whether there were any.
     fn answer_input(&mut self, now: Instant) -> io::Result<bool> {
         let mut used = 0;
         while self.output.len() < FLUSH_SIZE

@@ -1,4 +1,4 @@
-//! A UDP worker: one thread and one socket, in batches.
+//! A UDP worker: one thread that receives and answers batches of queries on one socket.
 
 use std::io;
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, UdpSocket};
@@ -30,11 +30,11 @@ pub(super) struct Worker {
     _progress: Arc<Progress>,
 }
 
-/// Shows from outside whether a worker takes its queries.
+/// Lets another thread see whether a worker is still reading its socket.
 pub(super) struct Progress {
     socket: Arc<UdpSocket>,
     batches: Arc<AtomicU64>,
-    /// Their number at the last look, if a query was waiting then.
+    /// The value of `batches` at the last check, if a query was waiting then.
     waited_at: Mutex<Option<u64>>,
 }
 
@@ -72,8 +72,8 @@ impl Worker {
 }
 
 impl Drop for Worker {
-    /// To close the socket would lose its queue. But the kernel gives a connected socket only what its peer
-    /// sends, so connecting it to itself sends all new queries to the rest of the SO_REUSEPORT group.
+    /// Closing the socket would lose its queue. But a connected socket receives only from its peer, so connecting it to
+    /// itself makes the kernel send all new queries to the rest of the SO_REUSEPORT group.
     fn drop(&mut self) {
         if let Err(error) =
             self.socket.local_addr().and_then(|address| self.socket.connect(reachable(address)))
@@ -134,7 +134,7 @@ fn serve(socket: &UdpSocket, router: &ArcSwap<Router>, waiting: &Misses, batches
         }
         send(socket, replies.drain(..).map(|(range, ends)| (&out[range], ends)));
         out.clear();
-        // Only now, so that they do not delay the replies that were ready.
+        // Misses start last, so that they do not delay the replies that were ready.
         waiting.add(&mut misses);
     }
 }
