@@ -1,4 +1,4 @@
-//! What lies under kube's client: logging in for each request, and keeping or dropping connections.
+//! The layer under kube's client, which authenticates each request and decides when to keep or drop a connection.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,7 +23,7 @@ use super::names::cluster_in;
 use super::url;
 use crate::wire::{Name, NameRef};
 
-/// A hosts file gives no port. These are kOps's and kubeadm's.
+/// The API server's ports under kOps and kubeadm. They are guessed because a hosts file gives no port.
 const USUAL_PORTS: [u16; 2] = [443, 6443];
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
@@ -65,7 +65,7 @@ impl ApiError {
         }
     }
 
-    /// Whether the server knows us, is at leisure, and still does not give what was asked for.
+    /// Whether a retry is unlikely to help: the failure is not about authentication, load or the connection.
     pub fn is_final(&self) -> bool {
         match self {
             Self::Login(_) => false,
@@ -75,9 +75,9 @@ impl ApiError {
     }
 }
 
-/// Looks up the names that pass a test in the tables that this server serves, so that reaching the API server never
-/// takes a DNS query to ourselves. It should give every source's addresses, not only the winner's:
-/// when all the endpoints that we remember are gone, the hosts file is the way back.
+/// Returns the addresses of the local names that pass a test, so that reaching the API server never takes a DNS query
+/// to this server. It should return every source's addresses, not only those of the source that wins: when all
+/// remembered endpoints are gone, the hosts file is the way back.
 pub type LocalNames = Arc<dyn Fn(&dyn Fn(NameRef<'_>) -> bool) -> Vec<IpAddr> + Send + Sync>;
 
 /// A source that watches the API server's own endpoints.
@@ -86,17 +86,17 @@ pub trait KnownEndpoints: Send + Sync {
     fn addresses(&self) -> Vec<SocketAddr>;
 }
 
-/// Shared by all watches of a cluster, so that over HTTP/2 they share one connection.
+/// The client of one cluster. All its watches share it, so that over HTTP/2 they share one connection.
 pub struct ApiServer {
     login: Login,
     local_names: LocalNames,
     known: Mutex<Vec<Weak<dyn KnownEndpoints>>>,
     session: tokio::sync::Mutex<Option<Arc<Session>>>,
-    /// An address that accepted our connection and then failed a request.
+    /// An address that accepted a connection and then failed a request.
     suspect: Mutex<Option<SocketAddr>>,
 }
 
-/// Serves new requests until one fails, or the server, its CA or our certificate changes.
+/// An HTTP client that takes new requests until one fails, or the URL, the CA or the client certificate changes.
 struct Session {
     access: Access,
     dialer: Arc<Dialer>,
@@ -111,7 +111,7 @@ impl ApiServer {
         Self { login: Login::new(kubeconfig), local_names, known, session, suspect }
     }
 
-    /// Its addresses are tried when the configured one fails.
+    /// Registers a source whose endpoints are tried when the configured address fails.
     pub fn learn_from(&self, source: Weak<dyn KnownEndpoints>) {
         let mut known = self.known.lock();
         known.retain(|it| it.strong_count() > 0);
@@ -137,12 +137,12 @@ impl ApiServer {
         Ok(current.insert(session.into()).clone())
     }
 
-    /// Reads every local record, so it may block.
+    /// Collects the addresses to dial. It scans every local record, so it may block.
     fn hints(&self, url: &Uri) -> Hints {
         let host = url::host(url).parse::<Name>().ok();
         let local = (self.local_names)(&|name| host.as_ref().is_some_and(|it| it.view() == name));
 
-        // While the cluster's name is unknown any cluster's will do: the certificate tells.
+        // While the cluster's name is unknown, try any `api.internal` name: TLS verification rejects a wrong one.
         let known: Vec<_> = self.known.lock().iter().filter_map(Weak::upgrade).collect();
         let names: Vec<_> = known.iter().flat_map(|it| it.names()).collect();
         let mut named = (self.local_names)(&|name| match &names[..] {
@@ -167,7 +167,7 @@ pub(super) enum Verb {
 /// One task's requests, made one after another.
 pub struct Caller {
     server: Arc<ApiServer>,
-    /// A refusal then says nothing of the connection, which other watches share.
+    /// If set, a 403 or 404 is expected, and does not end the connection that other watches share.
     is_optional: bool,
     latest: Mutex<Call>,
 }
@@ -195,7 +195,7 @@ impl Caller {
         Arc::new(Self { server, is_optional: false, latest: Mutex::default() })
     }
 
-    /// For a kind that the cluster may lack, or that we may have no right to read.
+    /// A caller for a kind that the cluster may lack, or that RBAC may forbid.
     pub(super) fn optional(server: Arc<ApiServer>) -> Arc<Self> {
         Arc::new(Self { server, is_optional: true, latest: Mutex::default() })
     }
@@ -230,7 +230,7 @@ impl Caller {
         }
     }
 
-    /// kube reads a body of any size, for any time.
+    /// Makes a kube client with limits, since kube itself reads a body of any size and with no deadline.
     fn client(self: &Arc<Self>, verb: Verb, action: String) -> Client {
         let (caller, action) = (self.clone(), Arc::<str>::from(action));
         let send = move |request| {
@@ -256,7 +256,7 @@ impl Caller {
         http::read_json(response.into_body()).await.map_err(|cause| self.broken(cause))
     }
 
-    /// A successful response. `action` is what RBAC must allow.
+    /// Sends a request, and turns any status but success into an error. `action` is what RBAC must allow.
     async fn send(
         &self,
         request: Request<Body>,
@@ -297,7 +297,7 @@ impl Caller {
         Err(self.refused(status.with_code(code.as_u16()), retry_after))
     }
 
-    /// Finds our own error inside kube's, or else describes kube's without quoting a reply.
+    /// Unwraps this module's error from kube's, or else describes kube's error without quoting a reply.
     pub(super) fn explain(&self, error: kube::Error) -> ApiError {
         match error {
             kube::Error::Api(status) => self.refused(*status, None),
@@ -319,7 +319,7 @@ impl Caller {
 
     /// The error for a request that got no usable answer.
     fn broken(&self, cause: HttpError) -> ApiError {
-        // Load balancers and restarts end sound connections all the time.
+        // Load balancers and restarts often end healthy connections, so that alone does not blame the address.
         let is_lost = matches!(cause, HttpError::Lost(_));
         self.end_session(|session| !(is_lost && session.has_answered.load(Relaxed)));
         ApiError::Broken { server: self.latest.lock().origin.clone(), cause }

@@ -1,4 +1,4 @@
-//! Pauses between attempts.
+//! Exponential backoff with jitter.
 
 use std::time::Duration;
 
@@ -6,11 +6,11 @@ use tokio::time::Instant;
 
 const FIRST: Duration = Duration::from_millis(250);
 const LONGEST: Duration = Duration::from_secs(16);
-/// For a refusal that may be for good. It then costs the API server as much as an idle watch.
+/// The cap for a refusal that may be permanent. At this rate, retries cost the API server as much as an idle watch.
 const LONGEST_IF_LASTING: Duration = Duration::from_secs(600);
-/// A success that does not last, such as a list before a forbidden watch, must not shorten the pause.
+/// How long a success must last to reset the backoff. A list before a forbidden watch must not reset it.
 const STEADY: Duration = Duration::from_secs(10);
-/// What ends one node's steady watch ends every node's, so they return over this long.
+/// Whatever ends one node's steady watch ends every node's, so they spread their reconnects over this long.
 const SPREAD: Duration = Duration::from_secs(8);
 
 pub struct Backoff {
@@ -25,7 +25,7 @@ impl Default for Backoff {
 }
 
 impl Backoff {
-    /// The attempt works for now.
+    /// Notes that the current attempt has succeeded so far.
     pub fn working(&mut self) {
         self.working_since.get_or_insert_with(Instant::now);
     }

@@ -1,4 +1,4 @@
-//! Hears of every Service that changes, for `service_watch`. It reads only metadata, and lists nothing.
+//! Watches all Services for changes, for `service_watch`. It reads only metadata, and needs no full list.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -22,14 +22,15 @@ use super::policies::{PolicyChange, PolicyWatch};
 use crate::cache::{Changes, Subject};
 use crate::tasks::unblock;
 
-/// Only a headless Service's name leads to its endpoints. A hand-made slice may not say whether its Service is.
+/// Label selectors for the slices of headless Services, the only ones whose names resolve to endpoints. The second is
+/// for hand-made slices, which may lack the headless label.
 const SLICES: [&str; 2] = [
     "service.kubernetes.io/headless",
     "!service.kubernetes.io/headless,endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io",
 ];
-/// Between two passes over the caches.
+/// The least time between two sweeps of the caches.
 const BATCH_TIME: Duration = Duration::from_millis(150);
-/// To renew a watch takes less, and loses no event.
+/// A gap this short does not count as an outage: renewing a watch takes less, and loses no event.
 pub const HARMLESS_GAP: Duration = Duration::from_millis(200);
 const IDLE_PAUSE: Duration = Duration::from_secs(10);
 
@@ -50,7 +51,7 @@ struct Shared {
 struct Progress {
     closed_since: Option<Instant>,
     trouble: Option<String>,
-    /// It has begun anew, as after a 410.
+    /// Whether the watch has restarted from a list, as after 410 Gone, and so may have missed events.
     has_skipped: bool,
 }
 
@@ -92,7 +93,7 @@ impl ChangeWatch {
         &self.shared.changes
     }
 
-    /// Why changes go unseen.
+    /// The reason that changes are not being seen, if there is one.
     pub fn trouble(&self) -> Option<String> {
         let cause = self.shared.watches.lock().iter().find_map(|it| it.trouble.clone());
         cause

@@ -51,10 +51,10 @@ impl fmt::Display for ConfigMapName {
 
 #[derive(Default, Clone)]
 pub struct CorefileView {
-    /// Absent if the ConfigMap is, or if it has no key `Corefile`.
+    /// `None` if the ConfigMap does not exist, or has no key `Corefile`.
     pub corefile: Option<Arc<Revision>>,
     pub has_listed: bool,
-    /// No watch has been open since then.
+    /// When the last watch closed, if none is open now.
     pub closed_since: Option<Instant>,
     pub trouble: Option<String>,
 }
@@ -62,7 +62,7 @@ pub struct CorefileView {
 /// The Corefile between two edits.
 pub struct Revision {
     pub text: String,
-    /// By the API server's clock.
+    /// When it was last written, by the API server's clock.
     written: Option<Timestamp>,
     seen: Instant,
     age_when_seen: Duration,
@@ -125,7 +125,7 @@ impl CorefileView {
             old.text == text && (is_event || written.is_some() && written == old.written)
         };
         if !self.corefile.as_ref().is_some_and(is_unchanged) {
-            // Comparing two machines' clocks is the last resort, for an edit that was made before we started.
+            // Comparing two machines' clocks is the last resort, for an edit that was made before the watch started.
             let age =
                 written.filter(|_| is_first).and_then(|it| SystemTime::from(it).elapsed().ok());
             let (seen, age_when_seen) = (Instant::now(), age.unwrap_or_default());
@@ -140,7 +140,7 @@ impl CorefileView {
 struct CorefileMap {
     metadata: ObjectMeta,
     text: Option<String>,
-    /// The last write by any manager of the key.
+    /// The latest time in `managedFields` of any manager that owns the key `Corefile`.
     written: Option<Timestamp>,
 }
 

@@ -30,20 +30,20 @@ use super::proxy::{self, Connector, Socket};
 use super::url::{host, origin, port};
 use crate::crypto::{self, ClientIdentity, TlsError, Trust};
 
-/// For a name lookup, or for one address's TCP and TLS handshakes.
+/// The timeout for a name lookup, or for one address's TCP and TLS handshakes.
 const DEADLINE: Duration = Duration::from_secs(10);
-/// How long an attempt has to itself before the next one starts beside it (RFC 8305 section 5).
+/// The Happy Eyeballs delay: how long an attempt runs alone before the next one starts (RFC 8305 section 5).
 const HEAD_START: Duration = Duration::from_secs(1);
 
 pub type Stream = MaybeHttpsStream<Socket>;
 
 #[derive(Default)]
 pub struct Hints {
-    /// What our own tables say of the server's name.
+    /// The addresses that the local sources have for the API server's name.
     pub local: Vec<IpAddr>,
     /// Where else the API server may be.
     pub fallbacks: Vec<SocketAddr>,
-    /// To be tried last.
+    /// An address that failed a request, and so is tried last.
     pub suspect: Option<SocketAddr>,
 }
 
@@ -76,7 +76,7 @@ pub struct Dialer {
     tls: Arc<ClientConfig>,
     connector: Connector,
     hints: Hints,
-    /// Of the latest connection. Unknown behind a proxy.
+    /// The address of the latest connection. It is unknown behind a proxy.
     peer: Mutex<Option<SocketAddr>>,
 }
 
@@ -91,7 +91,7 @@ impl Dialer {
         let name = config.tls_server_name.as_deref().unwrap_or(host(&url)).to_owned();
         let name = name.clone().try_into().map_err(|_| format!("{name:?} is not a host name"))?;
         let uses_tls = |url: &Uri| url.scheme_str() == Some("https");
-        // An old address may be someone else's by now, and only a certificate would tell.
+        // An old address may belong to another host by now, and only a verified certificate would show that.
         if config.accept_invalid_certs || !uses_tls(&url) {
             hints.fallbacks.clear();
         }
@@ -109,7 +109,7 @@ impl Dialer {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        // These find a vanished host sooner than its silence does.
+        // TCP keepalives detect a vanished host sooner than the read timeout does.
         tcp.set_keepalive(Some(Duration::from_secs(10)));
         tcp.set_keepalive_interval(Some(Duration::from_secs(3)));
         tcp.set_keepalive_retries(Some(3));
@@ -198,7 +198,7 @@ impl Dialer {
     }
 }
 
-/// The system's resolver may well be this process, so it comes last for a name that we serve.
+/// Orders the attempts. The system's resolver may well be this process, so for a local name it comes last.
 fn plan(host: &str, port: u16, hints: &Hints) -> VecDeque<Attempt> {
     let dial = |address: IpAddr| Attempt::Dial((address, port).into());
     let fallbacks = hints.fallbacks.iter().copied().map(Attempt::Fallback);

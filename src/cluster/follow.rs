@@ -21,18 +21,18 @@ use super::backoff::Backoff;
 const WATCH_SECONDS: RangeInclusive<u32> = 300..=600;
 /// HTTP/1 has no pings, so only renewals show that the connection is alive.
 const HTTP1_WATCH_SECONDS: RangeInclusive<u32> = 30..=40;
-/// For the end of a watch to reach us.
+/// Extra time for the API server's end of a watch to arrive.
 const GRACE: Duration = Duration::from_secs(5);
 const PAGE_SIZE: u32 = 500;
 /// For all the pages of a list.
 const LIST_DEADLINE: Duration = Duration::from_secs(120);
-/// A cluster that was restored from a backup accepts our resource version and then stays silent.
-/// So a watch that resumes after the server was away is checked by a list, this much later.
+/// A cluster that was restored from a backup accepts the old resource version and then stays silent. So a watch that
+/// resumes after the API server was unreachable is checked by a new list, this much later.
 const RECHECK_SECONDS: RangeInclusive<u64> = 30..=120;
 
 #[derive(Default)]
 pub struct Selector {
-    /// Absent for all.
+    /// `None` means all namespaces.
     pub namespace: Option<String>,
     pub labels: Option<String>,
     pub fields: Option<String>,
@@ -53,7 +53,7 @@ pub enum WatchState {
     Failing(String),
 }
 
-/// Takes what a watch finds. The watch waits meanwhile.
+/// Receives a watch's events. The watch is paused until each call returns.
 pub trait Subscriber: Send + Sync + 'static {
     type Object: Resource<DynamicType = (), Scope = NamespaceResourceScope>
         + DeserializeOwned
@@ -63,13 +63,14 @@ pub trait Subscriber: Send + Sync + 'static {
     /// Each object is cut down to this as it comes, so that a long list stays small.
     type Kept: From<Self::Object> + Send;
 
-    /// If not, a list is empty, and only gives the resource version to watch from.
+    /// Whether every existing object is needed. If not, a list is empty and only gives the resource version to watch
+    /// from.
     const NEEDS_ALL: bool = true;
 
-    /// Whether the cluster may lack the kind, or deny it to us, for good. We then ask ever more rarely.
+    /// Whether the kind may be missing or forbidden for good. If it is, retries back off much further.
     const IS_OPTIONAL: bool = false;
 
-    /// The cluster lacks an optional kind.
+    /// Called when the cluster lacks an optional kind.
     fn note_absence(&self) {}
 
     /// No watch is open from now until the state is set to `Watching`.
@@ -102,7 +103,7 @@ struct ListWatch<S: Subscriber> {
 enum End {
     OnTime,
     Early,
-    /// The kubeconfig now names another cluster, where our resource version means nothing.
+    /// The kubeconfig now names another cluster, where the resource version means nothing.
     OtherCluster,
     NotOpened(ApiError),
     Broken(ApiError),
@@ -142,7 +143,7 @@ impl<S: Subscriber> ListWatch<S> {
                 }
                 Some(End::NotOpened(error) | End::Broken(error)) => error,
             };
-            // Resuming has had its pause already.
+            // List again at once: any backoff was applied before the watch resumed.
             if error.status() == Some(StatusCode::GONE) && resumptions > 0 {
                 return;
             }
@@ -153,7 +154,7 @@ impl<S: Subscriber> ListWatch<S> {
         }
     }
 
-    /// Gives the resource version.
+    /// Lists the objects for the subscriber, and returns the list's resource version.
     async fn list(&self) -> Result<String, ApiError> {
         let Selector { labels, fields, .. } = &self.selector;
         let (label_selector, field_selector) = (labels.clone(), fields.clone());
@@ -211,7 +212,7 @@ impl<S: Subscriber> ListWatch<S> {
         }
     }
 
-    /// Gives the event's resource version.
+    /// Passes an event to the subscriber, and returns its resource version.
     async fn take(&self, event: WatchEvent<S::Object>) -> Result<String, ApiError> {
         let (object, change): (_, fn(_) -> _) = match event {
             WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, Change::Applied),
@@ -232,7 +233,7 @@ impl<S: Subscriber> ListWatch<S> {
 
     async fn pause_after(&mut self, error: &ApiError) {
         match error.status() {
-            // It only says that our resource version has aged.
+            // 410 Gone only means that the resource version is too old.
             Some(StatusCode::GONE) => {}
             Some(StatusCode::NOT_FOUND) if S::IS_OPTIONAL => self.subscriber.note_absence(),
             _ => self.subscriber.set_state(WatchState::Failing(error.to_string())).await,

@@ -1,4 +1,4 @@
-//! hyper's client over our dialer, with a limit on every wait and every size.
+//! hyper's client over [`Dialer`], with a limit on every wait and every size.
 
 use std::error::Error;
 use std::io::ErrorKind;
@@ -21,7 +21,7 @@ use tower::{BoxError, service_fn};
 
 use super::dial::{Dialer, Stream, io_kind, root_cause};
 
-/// For a response's head, and again for a body that is not a stream.
+/// The timeout for a response's headers, and again for a body that is not a stream.
 const DEADLINE: Duration = Duration::from_secs(15);
 /// An HTTP/2 connection that has been quiet for this long gets a ping.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -30,7 +30,7 @@ const SILENCE: Duration = Duration::from_secs(45);
 const SIZE_LIMIT: usize = 32 << 20;
 const AGENT: &str = concat!("sidecar-dns/", env!("CARGO_PKG_VERSION"));
 
-/// None has a `source`: kube would look there for a broken connection, and keep quiet about it.
+/// Why a request failed. No variant has a `source`, since kube would find a broken connection there and hide it.
 #[derive(Debug, thiserror::Error)]
 pub enum HttpError {
     /// What went wrong at each address.

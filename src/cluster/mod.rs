@@ -1,7 +1,7 @@
 //! The Kubernetes client that every watch shares, and the watches of Services and network policies.
 //!
-//! `follow` lists and watches through kube's `Api`. Under that lies `api`, which asks `login` who we are, and
-//! `http` and `dial` for a connection.
+//! `follow` lists and watches through kube's `Api`. Under that lies `api`, which gets credentials from `login`, and a
+//! connection from `http` and `dial`.
 
 mod api;
 mod backoff;

@@ -27,10 +27,11 @@ pub enum ServiceNameError {
 }
 
 impl ServiceName {
-    /// What stands before one in a Corefile.
+    /// The prefix of a Service's name in a Corefile.
     pub const SCHEME: &str = "service://";
 
-    /// The cluster IP as the environment has it, which needs no API server. The kubelet sets the second variable.
+    /// The cluster IP from the environment, which needs no API server: `$CLUSTER_DNS` for kube-dns, or else the
+    /// kubelet's `$NAME_SERVICE_HOST`.
     pub fn address_in_environment(&self) -> Option<IpAddr> {
         let is_usual = (&*self.namespace, &*self.name) == ("kube-system", "kube-dns");
         let link = format!("{}_SERVICE_HOST", self.name.to_uppercase().replace('-', "_"));
@@ -39,7 +40,7 @@ impl ServiceName {
     }
 }
 
-/// These go into URLs and selectors, so they must be what Kubernetes allows (an RFC 1123 label).
+/// Checks that a name is an RFC 1123 label, as Kubernetes requires, since it goes into URLs and selectors.
 pub fn object_name(text: &str) -> Result<String, ServiceNameError> {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     let is_label = (1..=63).contains(&text.len())

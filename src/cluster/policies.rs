@@ -1,4 +1,4 @@
-//! Hears of every network policy that changes. A policy can need to see a pod's next lookup, as Cilium's `toFQDNs` does.
+//! Watches network policies for changes. A policy can need to see a pod's next lookup, as Cilium's `toFQDNs` does.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -50,7 +50,7 @@ impl PolicyWatch {
         Self { shared, _tasks: tasks }
     }
 
-    /// Why changes go unseen.
+    /// The reason that changes are not being seen, if there is one.
     pub fn trouble(&self) -> Option<String> {
         let states = self.shared.states.lock();
         let is_starting = states.contains(&WatchState::Starting);
@@ -144,7 +144,7 @@ impl Known {
         Some(policy.namespace.map_or(PolicyChange::All, PolicyChange::Namespace))
     }
 
-    /// Pods go on caching meanwhile, so whatever a later list finds is news.
+    /// Pods go on caching while the watch fails, so whatever a later list finds counts as a change.
     fn note_failure(&mut self) {
         if self.history == History::Nothing {
             self.history = History::Unwatched;
@@ -206,7 +206,7 @@ struct CiliumPolicy<const IS_CLUSTERWIDE: bool>(ObjectMeta);
 
 impl<const IS_CLUSTERWIDE: bool> Resource for CiliumPolicy<IS_CLUSTERWIDE> {
     type DynamicType = ();
-    /// The path for all namespaces is also the path of a kind that has none.
+    /// A cluster-scoped kind has the same URL path as a namespaced kind in all namespaces, so this suits both.
     type Scope = NamespaceResourceScope;
 
     fn kind(_: &()) -> Cow<'_, str> {

@@ -2,7 +2,7 @@
 
 use hyper::Uri;
 
-/// Without the brackets of an IPv6 address.
+/// The URL's host, without the brackets of an IPv6 address.
 pub fn host(url: &Uri) -> &str {
     url.host().unwrap_or_default().trim_matches(['[', ']'])
 }

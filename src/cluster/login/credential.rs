@@ -24,7 +24,7 @@ pub struct Credential {
     pub rejected: AtomicBool,
 }
 
-/// Both as PEM.
+/// A client certificate chain and its key, both as PEM.
 #[derive(Clone, PartialEq, Eq)]
 pub struct ClientCertificate {
     pub chain: Vec<u8>,
@@ -32,7 +32,7 @@ pub struct ClientCertificate {
 }
 
 impl ClientCertificate {
-    /// The parser's own message would quote the key.
+    /// Parses the PEM. The parser's own error is dropped, since it would quote the key.
     pub fn parse(&self) -> Result<ClientIdentity, &'static str> {
         let chain = CertificateDer::pem_slice_iter(&self.chain).collect::<Result<Vec<_>, _>>();
         match (chain, PrivateKeyDer::from_pem_slice(&self.key)) {
@@ -53,7 +53,7 @@ impl Credential {
     }
 }
 
-/// What a JSON Web Token says of itself. Checking it is the server's job.
+/// The unverified claims of a JSON Web Token. Verifying them is the API server's job.
 #[derive(Deserialize)]
 pub struct Claims {
     pub sub: Option<String>,

@@ -1,6 +1,6 @@
 //! The `gcp` auth provider: a stored token, a command such as gcloud, or a credentials file.
 //!
-//! Google's libraries go on to ask the metadata server. We do not: that would log in as the node.
+//! Google's libraries fall back to the metadata server. This provider does not, since that would log in as the node.
 
 use std::collections::HashMap;
 use std::env;

@@ -19,7 +19,7 @@ use crate::files;
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 pub struct Loaded {
-    /// With the token inline.
+    /// The settings, with any token file already read into them.
     pub config: Config,
     pub certificate: Option<ClientCertificate>,
     /// Whose settings these are, for messages.
@@ -136,7 +136,7 @@ fn normalize(value: &mut Value, folder: &Path) {
     let Some(fields) = value.as_object_mut() else { return };
     fields.retain(|_, value| !(value.is_null() || value == ""));
     for (key, value) in fields {
-        // The content of these two is a plugin's business.
+        // These two fields are opaque, since their content is for a plugin.
         if key != "env" && key != "extensions" {
             normalize(value, folder);
         }
@@ -161,14 +161,14 @@ fn normalize(value: &mut Value, folder: &Path) {
     }
 }
 
-/// kube's types need this field, and kubectl's do not.
+/// Adds an empty field if it is missing. kube's types require it, and kubectl's do not.
 fn require(object: &mut Value, key: &str) {
     if let Some(fields) = object.as_object_mut() {
         fields.entry(key).or_insert("".into());
     }
 }
 
-/// The parser's own message shows the lines around the fault, tokens included.
+/// Reports only the position. The parser's own message shows the lines around the fault, tokens included.
 fn syntax_error(text: &str) -> String {
     let place = match Document::from_yaml(text) {
         Err(KubeconfigError::Parse(error)) => error.location(),

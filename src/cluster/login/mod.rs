@@ -1,4 +1,4 @@
-//! Where the API server is and who we are to it.
+//! The API server's address, and the credentials for it.
 //!
 //! Files are read again for every call, so a new token, certificate or CA needs no signal. kube
 //! reads the kubeconfig, but plugins and providers are run here: kube would run them with no
@@ -56,13 +56,13 @@ pub enum LoginError {
     Provider { name: String, cause: String },
 }
 
-/// All that one call needs.
+/// The settings and credentials for one API call.
 #[derive(Clone)]
 pub struct Access {
     /// Its `headers` hold the token.
     pub config: Config,
     certificate: Option<ClientCertificate>,
-    /// Who we claim to be, for messages.
+    /// The user that the credentials claim to be, for messages.
     pub identity: String,
     issued: Option<Arc<Credential>>,
 }
@@ -85,7 +85,7 @@ impl Access {
             && self.certificate == other.certificate
     }
 
-    /// `hints` may block.
+    /// Makes a dialer on the blocking pool, so `hints` may block.
     pub async fn dialer(
         &self,
         hints: impl FnOnce() -> Hints + Send + 'static,

@@ -51,7 +51,7 @@ struct Refusal {
     error: String,
 }
 
-/// Trusts the system's CAs unless one is given.
+/// An OAuth client, which trusts the system's CAs unless one is given.
 #[derive(Default, Clone)]
 pub struct Client {
     pub authority_file: Option<String>,
@@ -128,7 +128,7 @@ impl Client {
         exchange.await.map_err(|cause| OAuthError::Broken { server, cause })?
     }
 
-    /// Blocks.
+    /// Makes a dialer. It reads files, so it blocks.
     fn dialer(self, url: Uri) -> Result<Dialer, LoginError> {
         let bundle = match (self.authority_data, self.authority_file) {
             (Some(data), _) => Some(BASE64_STANDARD.decode(data).unwrap_or_default()),

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tracing::warn;
 
 const DEADLINE: Duration = Duration::from_secs(30);
-/// After this long, the log says what we are waiting for.
+/// After this long, a warning names the plugin that is still running.
 const SLOW: Duration = Duration::from_secs(5);
 const OUTPUT_LIMIT: u64 = 1 << 20;
 
@@ -31,7 +31,7 @@ pub enum ProgramError {
     Garbage,
 }
 
-/// Plugins are often scripts, so a hung one is killed with all that it started.
+/// A child's process group, killed on drop. Plugins are often scripts, so a hung one may have children too.
 struct Group(Child);
 
 impl Drop for Group {

@@ -35,7 +35,7 @@ pub fn save(user: &UserEntry, id_token: &str, refresh_token: &str) -> Result<(),
 struct Lock(PathBuf);
 
 impl Lock {
-    /// Gives none if the folder is read-only, as it may be around a mount of the file.
+    /// Returns `None` if the folder is read-only, as it may be when only the file is mounted.
     fn take(kubeconfig: &Path) -> io::Result<Option<Self>> {
         let (path, start) = (kubeconfig.with_added_extension("lock"), Instant::now());
         loop {
@@ -55,7 +55,7 @@ impl Drop for Lock {
     }
 }
 
-/// Edits the text, so that comments and unknown fields stay. The parser judges which edit is right.
+/// Edits the text, so that comments and unknown fields stay. Each candidate edit is checked by parsing the result.
 fn with_setting(text: &str, user: &str, key: &str, value: &str) -> Option<String> {
     let entries = |key: &str| {
         let scalar = r#""(?:[^"\\]|\\.)*"|'[^']*'|[^\s,}#]*"#;

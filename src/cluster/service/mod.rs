@@ -20,12 +20,12 @@ use super::api::ApiServer;
 use super::follow::{Change, Selector, Subscriber, WatchState, follow};
 use super::names::{SERVICE_LABEL, ServiceName};
 
-/// What is known of a Service. Addresses and endpoints stay while the API server is away.
+/// What is known of a Service. Addresses and endpoints are kept while the API server is unreachable.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct ServiceView {
     /// The cluster IPs with the UDP port for DNS, the primary family's first.
     pub addresses: Vec<SocketAddr>,
-    /// Sorted, with each address once. Those that start or terminate are among them.
+    /// The endpoints, sorted and without duplicates. Starting and terminating ones are included.
     pub endpoints: Vec<ServiceEndpoint>,
     pub routing: Routing,
     pub state: ServiceState,
@@ -33,7 +33,7 @@ pub struct ServiceView {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ServiceEndpoint {
-    /// With the target port.
+    /// The endpoint's IP address and target port.
     pub address: SocketAddr,
     pub is_ready: bool,
 }
@@ -105,7 +105,7 @@ impl ServiceWatch {
         self.shared.view.borrow().clone()
     }
 
-    /// Wakes only for a view that differs. It does not keep the watch running.
+    /// A receiver that wakes only when the view changes. It does not keep the watch running.
     pub fn subscribe(&self) -> Receiver<ServiceView> {
         self.shared.view.subscribe()
     }

@@ -1,4 +1,4 @@
-//! The little that we keep of a Service and its slices, and the view that it gives.
+//! The fields that are kept of a Service and its slices, and the view that is built from them.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::ServiceView;
 
-/// What limits the choice. By default, nothing does.
+/// The Service's settings that limit the choice of endpoint. By default, none does.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Routing {
     /// `internalTrafficPolicy: Local`.
@@ -15,7 +15,7 @@ pub struct Routing {
     pub placements: BTreeMap<SocketAddr, Placement>,
 }
 
-/// Where an endpoint runs, and whom its hints say that it serves.
+/// Where an endpoint runs, and the nodes and zones in its topology hints.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Placement {
     pub node: Option<String>,
