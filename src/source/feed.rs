@@ -17,7 +17,7 @@ pub struct Snapshot {
     /// The source has been read whole at least once, so a name that it lacks is absent.
     pub complete: bool,
     /// Names that an incomplete source is sure to be asked for. They get SERVFAIL even where they
-    /// would otherwise be forwarded, so that nobody caches an upstream's denial.
+    /// would otherwise be forwarded, so that nobody caches an upstream's negative answer.
     pub expected: Vec<Name>,
     /// Entries or objects left out as invalid.
     pub skipped: usize,
@@ -97,7 +97,7 @@ impl Feed {
         subscribers.push(subscriber);
     }
 
-    /// Serves `snapshot` from now on. The tables are rebuilt on the caller's thread, if it differs.
+    /// Serves `snapshot` from now on. If it differs from the last one, the tables are rebuilt on the caller's thread.
     pub fn publish(&self, snapshot: Snapshot) {
         self.publish_as_of(snapshot, SystemTime::now());
     }
@@ -123,12 +123,12 @@ impl Feed {
         condition.version += 1;
     }
 
-    /// The records are current. Returns whether that is news.
+    /// Marks the records as current. Returns whether they were out of sync before.
     pub fn set_synced(&self) -> bool {
         self.condition.lock().trouble.take().is_some()
     }
 
-    /// The records may be out of date. Returns whether the cause is news, and so worth a log line.
+    /// Marks the records as possibly out of date. Returns whether the cause is new, and so worth a log line.
     pub fn set_trouble(&self, cause: &str) -> bool {
         self.replace_trouble(cause, false)
     }

@@ -14,10 +14,10 @@ use crate::cluster::{ApiServer, Backoff, Caller, cluster_in};
 use crate::wire::Name;
 
 const PATH: &str = "/.well-known/openid-configuration";
-/// The kubeconfig may come to mean another cluster.
+/// How often the name is checked again, since the kubeconfig may come to point at another cluster.
 const RECHECK_SECONDS: RangeInclusive<u64> = 480..=720;
-/// An API server that is starting forbids everything until it has read its roles. A refusal is
-/// believed only when it lasts this long while a watch is let in.
+/// An API server that is starting forbids everything until it has read its roles. So a refusal is believed only once it
+/// has lasted this long while a watch is working.
 const REFUSAL_GRACE: Duration = Duration::from_secs(3);
 
 /// For this long after a refusal, somebody may be about to grant the permission.
@@ -57,7 +57,7 @@ pub async fn follow(server: Arc<ApiServer>, publisher: Arc<Publisher>) {
                 sleep(Duration::from_secs(rand::random_range(RECHECK_SECONDS))).await;
             }
             Err(error) => {
-                // The watches report a server that cannot be reached or does not know us.
+                // An unreachable API server or a failed login is not reported here, since the watches report it.
                 refused_since = (error.is_final() && publisher.is_watching())
                     .then(|| refused_since.unwrap_or_else(Instant::now));
                 let has_lasted =
@@ -66,7 +66,7 @@ pub async fn follow(server: Arc<ApiServer>, publisher: Arc<Publisher>) {
                     warn_once(error.to_string());
                     publisher.send(Update::Cluster(None)).await;
                 }
-                // Each refusal costs a new connection, so one that has become the rule is asked about rarely.
+                // Each refusal costs a new connection, so retry less often the longer it has lasted.
                 let age = refused_since.map_or(Duration::ZERO, |since| since.elapsed());
                 let rest = age
                     .min(Duration::from_secs(*RECHECK_SECONDS.start()))

@@ -10,7 +10,7 @@ pub enum LabelError {
     Outside(Name),
 }
 
-/// `<prefix>.<cluster>`, for a prefix of our own.
+/// Makes `<prefix>.<cluster>`, where the prefix is a constant and not input.
 pub fn under_cluster(prefix: &str, cluster: &Name) -> Result<Name, NameError> {
     prefix.parse::<Name>()?.under(cluster.view())
 }

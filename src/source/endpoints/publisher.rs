@@ -25,7 +25,7 @@ use crate::wire::Name;
 /// With this many updates waiting, the watches wait too.
 const QUEUE_LENGTH: usize = 4096;
 
-/// A watch's state goes through the same queue as slices, so that "in sync" never comes before the records.
+/// An event from a watch. States share the queue with slices, so that "in sync" never comes before the records.
 pub enum Update {
     Slices(Arc<WatchScope>, Change<Slice>),
     Watch(Arc<WatchScope>, WatchState),
@@ -71,7 +71,7 @@ impl KnownEndpoints for Publisher {
 }
 
 impl Publisher {
-    /// Also gives the task that applies the updates.
+    /// Returns the publisher, and the task that applies its updates.
     pub fn new(
         settings: &ClusterWatch,
         feed: Arc<Feed>,
@@ -122,7 +122,7 @@ impl Publisher {
     }
 
     pub async fn send(&self, update: Update) {
-        // The receiver goes only when the whole source does.
+        // The receiver is dropped only when the whole source is.
         let _ = self.queue.send(update).await;
     }
 

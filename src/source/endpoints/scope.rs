@@ -1,4 +1,4 @@
-//! Which slices to ask for. The API server does the filtering, so other Services cost us nothing.
+//! Which slices to ask for. The API server does the filtering, so other Services cost nothing here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -47,7 +47,7 @@ impl WatchScope {
             && matches!(&self.select, Selection::Services(services) if services.contains(service))
     }
 
-    /// The same watch, perhaps for more or fewer Services.
+    /// Whether both are the same watch, apart from which Services they name.
     pub fn is_like(&self, other: &Self) -> bool {
         self.namespace == other.namespace
             && (self.select == Selection::Labelled) == (other.select == Selection::Labelled)

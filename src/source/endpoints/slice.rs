@@ -1,4 +1,4 @@
-//! The little that we keep of an EndpointSlice.
+//! The fields that are kept of an EndpointSlice.
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -1,4 +1,4 @@
-//! The state file: what we knew last, for a start while the API server is down.
+//! The state file: the last known slices, for a start while the API server is down.
 //!
 //! It holds records as the slices that they came from, so the settings of the next start decide
 //! which names they get and which namespaces are still trusted.
@@ -125,8 +125,8 @@ fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
     fs::create_dir_all(folder)?;
     let folder = File::open(folder)?;
-    // During an upgrade two processes write. Taking turns lets them share one staging name, so
-    // that crashes leave no trail of files. A file system without locks must do without.
+    // During an upgrade two processes write. The lock lets them share one temporary name, so that crashes leave no
+    // trail of files. A file system without locks must do without.
     if let Err(TryLockError::WouldBlock) = folder.try_lock() {
         folder.lock()?;
     }

@@ -1,6 +1,6 @@
 //! Keeps a copy of the node's hosts file, for a server that must not see the rest of the node's `/etc`.
 //!
-//! A mount of one file never shows a file that is renamed over it, so this side mounts the whole folder.
+//! A bind mount of one file never shows a file that is renamed over it, so the copier mounts the whole folder.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -50,7 +50,7 @@ impl HostsCopy {
         let mut path = self.etc.join("hosts");
         for _ in 0..MAX_LINKS {
             let Ok(target) = path.read_link() else { break };
-            // Only so that we hear when the link is replaced.
+            // Read only to put the link on the watch list, so that replacing it is noticed.
             let _ = files.read(&path, MAX_FILE_SIZE);
             path = match target.strip_prefix("/etc") {
                 Ok(within) => self.etc.join(within),

@@ -1,8 +1,8 @@
 //! Keeps removed entries for a moment.
 //!
-//! kOps truncates the file and writes it again, so we may read it empty or in part. To deny a name then
-//! would be cached by others. So what appears or changes is served at once, but what is merely absent
-//! must stay absent for a while before we believe it.
+//! kOps truncates the file and writes it again, so a read may find it empty or partial. A negative answer given then
+//! would be cached by others. So new and changed entries are served at once, but a missing entry is removed only once
+//! it has stayed missing for a while.
 
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,7 @@ pub(super) struct Lingering {
 }
 
 impl Lingering {
-    /// What to serve, now that the file has `read` in it.
+    /// Returns the records to serve: `read`, which the file has now, and then those that linger.
     pub fn merge(&mut self, served: &Records, mut read: Records, now: Instant) -> Records {
         // Most edits touch a few lines, so only what lies between the unchanged ends needs comparing.
         let in_file = served.len() - self.expiries.len();

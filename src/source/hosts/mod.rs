@@ -53,7 +53,7 @@ impl HostsSource {
     }
 }
 
-/// At a start there are no earlier records to linger, so a file that was just emptied gets a moment.
+/// Waits briefly for a file that was just truncated, since at a start there are no earlier records to linger.
 fn wait_for_writer(path: &Path) {
     let was_just_emptied = |meta: std::fs::Metadata| {
         let age = meta.modified().ok().and_then(|time| time.elapsed().ok());

@@ -1,4 +1,4 @@
-//! Slices to records. Nothing here waits, logs or does I/O.
+//! Turns EndpointSlices into records. Nothing here waits, logs or does I/O.
 
 #[cfg(test)]
 mod tests;
@@ -49,7 +49,7 @@ impl Inventory {
         }
     }
 
-    /// Takes from `state` what today's settings still ask for.
+    /// Restores the parts of `state` that the current settings still ask for.
     pub fn restore(&mut self, state: State) {
         self.set_cluster(self.cluster.clone().or(state.cluster));
         for (scope, held) in &mut self.scopes {
@@ -63,7 +63,7 @@ impl Inventory {
         self.stand_ins.retain(|slice| self.settings.namespaces.contains(&slice.namespace));
     }
 
-    /// `None` while it is too early to say anything that a later start could use.
+    /// The state to save, or `None` while too little is known to help a later start.
     pub fn state(&self) -> Option<State> {
         let listings = self.scopes.iter().filter(|(_, held)| held.is_whole).map(|(scope, held)| {
             Listing { scope: scope.clone(), slices: held.slices.values().cloned().collect() }
@@ -86,7 +86,7 @@ impl Inventory {
         self.cluster.as_ref()
     }
 
-    /// `None` says that the name cannot be learnt, so there is no more to wait for.
+    /// Sets the cluster's name. `None` means that it cannot be learnt, and ends the wait for it.
     pub fn set_cluster(&mut self, cluster: Option<Name>) {
         self.cluster = cluster;
         self.awaits_cluster = false;
@@ -103,7 +103,7 @@ impl Inventory {
             Change::Applied(new) => [held.slices.insert(new.name.clone(), new.clone()), Some(new)],
             Change::Deleted(gone) => [held.slices.remove(&gone.name), None],
         };
-        // Remembering reads every slice, which an event about some other slice must not cost.
+        // `remember_apiserver` scans every slice, so skip it for events about unrelated slices.
         let names = self.apiserver_names();
         if touched.iter().flatten().any(|slice| {
             slice.service.as_deref() == Some(APISERVER_SERVICE)
@@ -113,7 +113,8 @@ impl Inventory {
         }
     }
 
-    /// The last API server to stop empties its slice, and that is when its name is needed most.
+    /// Keeps the API server's last addresses. The last one to stop empties its slice, just when its name is needed
+    /// most.
     fn remember_apiserver(&mut self) {
         let current: Vec<_> = self
             .of_service(APISERVER_NAMESPACE, APISERVER_SERVICE)
