@@ -1,4 +1,4 @@
-//! The control socket: one JSON request a connection, and one JSON reply, or a line for each of many.
+//! The control socket. A connection carries one JSON request, and then one JSON reply, or one a line for a watch.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, BufRead, Read, Write};
@@ -30,7 +30,7 @@ const MAX_REQUEST_SIZE: u64 = 4096;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Asks for a reload, and is where its result goes.
+/// A request for a reload, in the form of the channel that gets its result.
 pub type ReloadRequest = oneshot::Sender<Result<Reloaded, String>>;
 
 /// What the socket's sessions share.
@@ -45,7 +45,7 @@ fn user() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
-/// It depends on the user alone, so that a service and a login shell agree on it.
+/// The default socket path. It depends on the user alone, so that a service and a login shell agree on it.
 pub fn default_path() -> PathBuf {
     format!("/tmp/sidecar-dns-{}/control.sock", user()).into()
 }
@@ -83,13 +83,14 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         if fs::metadata(&self.path).is_ok_and(|meta| meta.ino() == self.inode) {
-            // The next server would remove it too.
+            // A failure is harmless, since the next server removes a stale socket.
             let _ = fs::remove_file(&self.path);
         }
     }
 }
 
-/// Binds at once if it can. If not, the future keeps trying: in an upgrade the old server soon lets go.
+/// Serves the control socket. If it cannot bind at once, the future keeps trying, since in an upgrade the old server
+/// soon releases the path.
 pub fn serve(
     path: PathBuf,
     instance: Arc<Instance>,
@@ -99,7 +100,7 @@ pub fn serve(
     let control = Arc::new(Control { instance, reloads, served_counts, watchers });
     let mut bound = Socket::bind(&path);
     async move {
-        // Only here, since a server that cannot start has a better error to give.
+        // Warn only once the future runs, since a server that cannot start has a better error to give.
         if let Err(error) = &bound {
             warn!(
                 "cannot open the control socket {}: {error}. DNS is served without it; see --control",
@@ -117,7 +118,7 @@ pub fn serve(
         let mut sessions = Sessions::default();
         loop {
             match socket.listener.accept().await {
-                // The file's mode is set only after binding, so it is not enough.
+                // Check the peer's user too, since the file's mode is set only after binding.
                 Ok((stream, _))
                     if stream.peer_cred().is_ok_and(|peer| [0, user()].contains(&peer.uid())) =>
                 {
@@ -182,7 +183,8 @@ impl Control {
         }
     }
 
-    /// The kernel cache, if any. It fails if the server sees no pod's query, as it has neither that nor a socket.
+    /// The transparent cache, if it runs. Fails if it could not start and there is no DNS socket either, since the
+    /// server then sees no pod's queries.
     fn for_pods(&self) -> Result<Option<&Arc<PodCache>>, String> {
         match self.instance.kernel_cache.get() {
             Some(Err(cause)) if self.instance.sockets.lock().is_empty() => Err(format!(
@@ -200,7 +202,7 @@ impl Control {
             )?;
             return Ok(Flushed { flushed: kernel_cache.flush(zone, pod)? });
         }
-        // First, so that no pod's entry is made again from the shared cache.
+        // Flush the shared caches first, so that no pod's entry is made again from them.
         let pipeline = self.instance.pipeline.load_full();
         let shared: usize = pipeline.caches().map(|cache| cache.flush(zone.view())).sum();
         let in_pods = kernel_cache.map_or(Ok(0), |it| it.flush(zone, None))?;
@@ -213,7 +215,7 @@ fn encode(reply: Result<impl Serialize, String>) -> serde_json::Result<Vec<u8>> 
     serde_json::to_vec_pretty(&reply)
 }
 
-/// The client's side. An `Err` within is the server's refusal.
+/// Sends a request to a server and reads the reply. The inner `Err` is the server's refusal.
 pub fn ask<T: DeserializeOwned>(path: &Path, request: &Request) -> io::Result<Result<T, String>> {
     let mut stream = send(path, request)?;
     stream.set_read_timeout(Some(TIME_LIMIT))?;
@@ -222,7 +224,7 @@ pub fn ask<T: DeserializeOwned>(path: &Path, request: &Request) -> io::Result<Re
     Ok(serde_json::from_slice(&reply)?)
 }
 
-/// The replies, as they come.
+/// Starts a watch on a server, and yields the replies as they come.
 pub fn watch<T: DeserializeOwned>(
     path: &Path,
     watch: Watch,
@@ -240,7 +242,7 @@ pub fn watch<T: DeserializeOwned>(
 
 fn send(path: &Path, request: &Request) -> io::Result<std::os::unix::net::UnixStream> {
     let mut stream = std::os::unix::net::UnixStream::connect(path)?;
-    // Anyone can make a folder in /tmp before we do.
+    // Another user could have made the folder in /tmp before the server did.
     if path == default_path()
         && rustix::net::sockopt::socket_peercred(&stream)?.uid.as_raw() != user()
     {

@@ -99,7 +99,7 @@ pub(super) fn explain_for_pod(instance: &Instance, asked: &PodQuery) -> Result<P
     Ok(PodStep { name, source, reason, rcode, answer, entries, live })
 }
 
-/// Without the kernel cache, only a query to one of our sockets is ours.
+/// Without the transparent cache, the server sees a pod's query only if it goes to one of the server's sockets.
 fn at_socket(instance: &Instance, nameserver: Option<IpAddr>) -> Option<PodQuestion> {
     let takes = |it: IpAddr| it.is_unspecified() || nameserver.is_none_or(|asked| asked == it);
     let address = *instance.sockets.lock().iter().find(|it| takes(it.ip()))?;
@@ -108,7 +108,7 @@ fn at_socket(instance: &Instance, nameserver: Option<IpAddr>) -> Option<PodQuest
 }
 
 impl Explanation {
-    /// As far as the server goes, without the kernel cache.
+    /// Explains what the server's pipeline does, leaving out the transparent cache.
     fn new(router: &Router, query: &Query<'_>, client: IpAddr, live: Option<&Handle>) -> Self {
         let route = router.routes.find(&Lookup::of(query));
         let mut explanation = Self {
@@ -191,7 +191,7 @@ fn lines(query: &Query<'_>, reply: &Reply) -> Vec<String> {
     reply.sections(query.name()).answer.iter().map(record_text).collect()
 }
 
-/// Past the cache, which stays as it is. It blocks.
+/// Asks the upstream now, without reading or filling the cache. It blocks.
 fn ask(
     runtime: &Handle,
     router: &Router,

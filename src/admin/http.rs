@@ -56,7 +56,7 @@ impl HttpServer {
     }
 }
 
-/// The requests under way on one socket. At the cap the oldest goes, so idle clients cannot lock a probe out.
+/// The requests under way on one socket. At the cap the oldest is aborted, so idle clients cannot lock a probe out.
 #[derive(Default)]
 pub(super) struct Sessions(VecDeque<AbortOnDropHandle<()>>);
 
@@ -99,7 +99,7 @@ async fn serve(stream: TcpStream, routes: Arc<Vec<HttpRoute>>, instance: Arc<Ins
     });
     let mut builder = http1::Builder::new();
     builder.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_SIZE);
-    // hyper has answered a bad request itself, and a slow client is owed nothing.
+    // Errors are ignored: hyper has answered a bad request itself, and a slow client is just disconnected.
     let _ = timeout(TIME_LIMIT, builder.serve_connection(TokioIo::new(stream), service)).await;
 }
 

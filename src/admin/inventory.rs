@@ -21,7 +21,7 @@ use crate::wire::NameRef;
 
 pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Status {
     let pipeline = instance.pipeline.load_full();
-    // First, since it adds its replies to the caches' hits.
+    // Refresh the transparent cache first, since that adds its replies to the caches' hits.
     instance.running_kernel_cache().inspect(|it| it.refresh());
     let kernel_cache = instance.kernel_cache_status();
     let continuously = pipeline
@@ -62,7 +62,8 @@ pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Stat
     let resolvers = pipeline.blocks.iter().filter_map(|block| block.engines.resolver.as_ref());
     let mut upstreams: Vec<_> = resolvers.flat_map(|resolver| resolver.statuses(None)).collect();
     if instance.intercepts {
-        // Where queries pass, one `forward` surveys the replicas for all, and the others know nothing.
+        // Queries that go on to CoreDNS use no `forward`. Only one `forward` surveys the replicas, so the others' idle
+        // rows for the same address are left out.
         let is_idle = |it: &UpstreamStatus| {
             it.last_minute.queries == 0
                 && matches!(it.state, Condition::Healthy | Condition::Silent)
@@ -101,7 +102,7 @@ pub(super) fn status(instance: &Instance, counted: &Mutex<ServedCounts>) -> Stat
 #[derive(Default)]
 pub(super) struct ServedCounts {
     pipeline: Weak<Pipeline>,
-    /// Of each feed, read before its records were.
+    /// Each feed's version, read before its records were.
     versions: Vec<u64>,
     counts: Vec<usize>,
 }
@@ -165,7 +166,7 @@ pub(super) fn served_records(pipeline: &Pipeline, zone: NameRef<'_>) -> Vec<Reco
         let RecordReport { name, overridden, address, origin, ttl, .. } = record;
         (name.to_string(), *overridden, *address, origin.clone(), *ttl)
     });
-    // A second may end between two blocks.
+    // Ages are ignored, since the clock may have ticked between reading two blocks.
     list.dedup_by(|later, first| {
         RecordReport { age_seconds: first.age_seconds, ..later.clone() } == *first
     });

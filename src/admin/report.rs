@@ -44,7 +44,7 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PodQuery {
     pub pod: PodAddresses,
-    /// Absent for the one that the kubelet gives to pods.
+    /// The pod's name server. Absent for the one that the kubelet gives to pods.
     pub nameserver: Option<IpAddr>,
     pub name: Name,
     pub record_type: u16,
@@ -114,9 +114,9 @@ pub struct Status {
     pub ready: bool,
     pub unready: Vec<String>,
     pub listening: Vec<SocketAddr>,
-    /// Addresses that we listen on, but that no interface has.
+    /// Addresses that the server listens on, but that no interface has.
     pub missing_addresses: Vec<IpAddr>,
-    /// Why pods' queries to our own addresses go to the cluster's DNS for now.
+    /// Why pods' queries to the server's addresses go to the cluster's DNS for now.
     pub fallback: Option<String>,
     /// The first error of the Corefile, if a reload rejected it.
     pub reload_error: Option<ProblemReport>,
@@ -133,12 +133,12 @@ pub struct Status {
 pub struct SourceStatus {
     pub kind: SourceKind,
     pub source: String,
-    /// For a zone file, which is read once for each zone that it is served as.
+    /// The zone, for a zone file. Such a file is read once for each zone that it is served as.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<Name>,
-    /// As many as `records` lists.
+    /// How many records the `records` command lists for this source.
     pub records: usize,
-    /// All that the source has, within its directives' zones or not.
+    /// How many records the source has, within its directives' zones or not.
     pub held: usize,
     pub skipped: usize,
     pub age_seconds: u64,
@@ -164,17 +164,17 @@ pub struct Explanation {
     pub listening: Vec<SocketAddr>,
     pub outcome: Resolution,
     pub reason: String,
-    /// Absent if it takes an upstream to know.
+    /// Absent if only an upstream could tell.
     pub rcode: Option<String>,
     pub answer: Vec<String>,
     pub records: Vec<RecordReport>,
     pub upstreams: Vec<UpstreamStatus>,
     pub notes: Vec<String>,
-    /// What pods have in the kernel cache.
+    /// What pods have in the transparent cache.
     pub held: Vec<HeldAnswer>,
-    /// Those of the client, if it is a pod.
+    /// The client's entries, if it is a pod.
     pub entries: Vec<PodEntry>,
-    /// With `--live`, for a name that takes an upstream.
+    /// The upstream's answer, with `--live`, for a name that is forwarded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live: Option<LiveAnswer>,
 }
@@ -185,7 +185,7 @@ pub struct PodStep {
     pub name: Name,
     pub source: StepSource,
     pub reason: String,
-    /// Absent if it takes an upstream or the cluster's DNS to know.
+    /// Absent if only an upstream or the cluster's DNS could tell.
     pub rcode: Option<String>,
     pub answer: Vec<String>,
     pub entries: Vec<PodEntry>,

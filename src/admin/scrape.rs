@@ -76,7 +76,7 @@ fn kernel_cache(page: &mut Page, instance: &Instance) {
     }
 }
 
-/// The label is not `namespace`, because Prometheus puts our own pod's namespace there.
+/// The label is not `namespace`, because Prometheus puts the sidecar-dns pod's namespace there.
 fn namespace(page: &mut Page, name: &str, Totals { counts, waits, waited }: &Totals) {
     let label = ("client_namespace", name);
     for (way, count) in [
@@ -115,7 +115,7 @@ fn seconds(from: SystemTime, to: SystemTime) -> f64 {
 fn sources(page: &mut Page, pipeline: &Pipeline) {
     let now = SystemTime::now();
     let mut hosts_changed = None;
-    // Feeds may have the same labels, as a zone file's do for two zones. The last one written stands.
+    // Feeds may share labels, as one zone file does for two zones. The last write wins, so those with trouble go last.
     let (troubled, synced): (Vec<_>, Vec<_>) =
         pipeline.feeds().into_iter().partition(|feed| feed.condition().trouble.is_some());
     for feed in synced.into_iter().chain(troubled) {
@@ -147,7 +147,7 @@ fn sources(page: &mut Page, pipeline: &Pipeline) {
 fn upstreams(page: &mut Page, pipeline: &Pipeline) {
     let in_flight: usize = pipeline.forwarders().map(|forwarder| forwarder.in_flight()).sum();
     page.gauge("sidecar_dns_forwards_in_flight", &[], in_flight as f64);
-    // Where several directives share an upstream, the worst view stands.
+    // Where several directives share an upstream, the worst state is reported.
     let mut worst = BTreeMap::new();
     for upstream in pipeline.forwarders().flat_map(|forwarder| forwarder.upstreams().to_vec()) {
         let (state, is_failing, is_slow) =

@@ -19,7 +19,8 @@ use crate::traffic::{Filter, QUEUE_LENGTH, Seen, Subscription, Summary};
 pub const MAX_WATCHERS: usize = 8;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// At the cap the oldest goes: a broken `kubectl exec` leaves its process running, and must lock nobody out.
+/// The running watchers. At the cap the oldest is closed, since a broken `kubectl exec` leaves its process running, and
+/// that must lock nobody out.
 #[derive(Default)]
 pub(super) struct Watchers(Mutex<VecDeque<Weak<UnixStream>>>);
 
@@ -80,7 +81,7 @@ fn serve(
     out.flush()
 }
 
-/// `None` tells the end of the span from a lost connection.
+/// Writes one line. `None` marks the end of the span, so that the client can tell it from a lost connection.
 fn send(out: &mut impl Write, message: Option<impl Serialize>) -> io::Result<()> {
     out.write_all(&serde_json::to_vec(&Ok::<_, ()>(message))?)?;
     out.write_all(b"\n")
