@@ -1,6 +1,6 @@
 //! Whether a configuration would serve an address's clients at least as well as another server does.
 //!
-//! It is asked through its own pipeline, so it forwards just as it would for a client.
+//! The configuration is probed through its own pipeline, so it forwards just as it would for a client.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -27,14 +27,14 @@ const OUTSIDE: &str = "arpa";
 #[derive(Clone, PartialEq)]
 pub struct Probe {
     zone: Name,
-    /// No reply is better than this.
+    /// The best reply that can be expected for this zone.
     best: ProbeReply,
-    /// Absent if no `forward` of ours takes the zone.
+    /// Names the upstreams, for messages. Absent if no `forward` takes the zone.
     pub upstreams: Option<String>,
     at: Location,
 }
 
-/// A probe that we did not answer as well as could be.
+/// A probe for which this server's reply was worse than the best one.
 pub struct Shortfall {
     pub probe: Probe,
     address: SocketAddr,
@@ -117,7 +117,7 @@ fn probes(pipeline: &Pipeline, router: &Router) -> Vec<Probe> {
     let probe = |zone: Name| {
         let forwarder = forwarder_for(pipeline, router, &zone);
         let at = forwarder.map_or(&blocks.first()?.config.at, |it| &it.at).clone();
-        // An upstream need not know a zone of our own sources.
+        // An upstream need not know a zone of local names.
         let is_ours =
             zone != cluster_domain() && pipeline.bindings().any(|it| it.scope.covers(zone.view()));
         let best =
@@ -159,7 +159,7 @@ async fn ask(router: Arc<Router>, zone: Name, limit: Duration) -> ProbeReply {
         {
             rank(&reply)
         }
-        // The Corefile says so, as with `acl` or `template`.
+        // A reply or a drop that the Corefile asks for, as with `acl` or `template`, counts as a success.
         Step::Reply(_) | Step::Drop => ProbeReply::Success,
     }
 }

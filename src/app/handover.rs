@@ -1,6 +1,7 @@
-//! When to start listening, if another server has our addresses: our predecessor, or NodeLocal DNSCache.
+//! When to start listening, if another server has the same addresses: a predecessor, or NodeLocal DNSCache.
 //!
-//! A share of the queries comes as soon as we bind, so we must not bind while we would fail some that it answers.
+//! A socket gets a share of the queries as soon as it is bound, so this server must not bind while it would fail
+//! queries that the other answers.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -21,13 +22,13 @@ use crate::pipeline::{Pipeline, Router};
 use crate::pods::Intercepted;
 use crate::server::sockets;
 
-/// For conditions that a system call can check.
+/// How often to check conditions that take only a system call.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// For conditions that take DNS queries to check, the interval grows to this.
 const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(2);
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
 
-/// Returns once our addresses are free, or we can do what the server that shares them does.
+/// Returns once the addresses are free, or this server can answer as well as the one that shares them.
 pub async fn wait(instance: Arc<Instance>, intercepted: Intercepted, http: Vec<SocketAddr>) {
     let pipeline = instance.pipeline.load_full();
     let routers = intercepted.with_sockets(&pipeline);
@@ -90,7 +91,7 @@ async fn reasons_to_wait(
     without_repeats(causes)
 }
 
-/// An upstream at our own address seems to work only because the predecessor still answers there.
+/// An upstream at this server's own address seems to work only because the predecessor still answers there.
 fn forwards_to_itself(pipeline: &Pipeline, router: &Router) -> Option<String> {
     let forwarder = forwarder_for(pipeline, router, &cluster_domain())?;
     let upstreams = forwarder.upstreams();
@@ -100,7 +101,7 @@ fn forwards_to_itself(pipeline: &Pipeline, router: &Router) -> Option<String> {
     comes_back.then(|| problem.to_string())
 }
 
-/// Refuses a Corefile for which we would have to let go of the addresses that we hold.
+/// Refuses a Corefile under which the server would have to release the lease that it holds.
 pub async fn check_reload(
     instance: &Instance,
     new: &Pipeline,
@@ -117,7 +118,7 @@ pub async fn check_reload(
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 
-/// For the log and for `status`.
+/// Says why the server waits, in the log and in `status`.
 fn report(instance: &Instance, holder: &str, causes: &[String]) {
     let line = format!("leaving the queries to {holder} for now: {}", causes.join("; "));
     let phase = Phase::Waiting(line.clone());

@@ -30,15 +30,15 @@ pub enum Phase {
     Draining,
 }
 
-/// Whether pods' queries to our own addresses come to us, where those have a fallback.
+/// Whether pods' queries to the server's addresses reach it, or fall back to the cluster's DNS.
 #[derive(Clone, Default, PartialEq)]
 pub enum LeaseState {
-    /// They have none, or we have no such address.
+    /// The server has no address with a fallback.
     #[default]
     Needless,
     Undecided,
     Held,
-    /// With the cause.
+    /// The queries fall back, for this reason.
     Released(String),
 }
 
@@ -60,7 +60,7 @@ pub struct Instance {
     pub intercepts: bool,
     /// The listeners' addresses, without the intercepted ones.
     pub sockets: Mutex<Vec<SocketAddr>>,
-    /// Empty unless it was asked for. The error is why it is off.
+    /// The transparent cache. Unset unless it was asked for. The error is why it is off.
     pub kernel_cache: OnceLock<Result<Arc<PodCache>, String>>,
     pub started: Instant,
 }
@@ -81,7 +81,7 @@ impl Instance {
         })
     }
 
-    /// Depends on nothing outside the process: a restart would not cure that.
+    /// The liveness check. It depends on nothing outside the process, since a restart would not cure an outside fault.
     pub fn is_alive(&self) -> bool {
         !self.environment.has_lost_worker.load(Ordering::Relaxed)
     }
@@ -108,7 +108,7 @@ impl Instance {
         })
     }
 
-    /// What keeps us from being ready. With `in_sync`, that includes a source whose records may be out of date.
+    /// What keeps the server from being ready. With `in_sync`, that includes a source whose records may be out of date.
     pub fn unready(&self, in_sync: bool) -> Vec<String> {
         let mut causes = match &*self.phase.lock() {
             Phase::Waiting(cause) => return vec![cause.clone()],

@@ -12,7 +12,8 @@ use crate::pipeline::Pipeline;
 use crate::pods::Intercepted;
 use crate::source::Pool;
 
-/// The cluster's DNS. With both, the addresses serve until the Service has been read, and must be its.
+/// The cluster's DNS, by address, by Service or both. With both, the addresses are used until the Service has been
+/// read, and must belong to it.
 #[derive(Default)]
 pub struct Intercept {
     pub addresses: Vec<IpAddr>,
@@ -47,7 +48,8 @@ impl Intercept {
         loaded
     }
 
-    /// To forward to an intercepted address that we also bind is no loop, since we have no socket there.
+    /// Whether the flag clears this problem. Forwarding to an intercepted address that a block also binds is no loop,
+    /// since the server has no socket there.
     fn settles(&self, problem: &Problem) -> bool {
         problem
             .loops_at

@@ -1,7 +1,7 @@
-//! Holds our own addresses only while that serves their clients at least as well as the fallback would.
+//! Holds the server's addresses only while that serves their clients at least as well as the fallback would.
 //!
-//! The packet rules send a query to the cluster's DNS unless a lease was renewed just now. So whatever stops
-//! this task, a kill or a hang, lets go too.
+//! The packet rules send a query to the cluster's DNS unless a lease was renewed just now. So whatever stops this task,
+//! such as a kill or a hang, also releases the addresses.
 
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
@@ -23,16 +23,16 @@ use crate::pipeline::{Pipeline, Router};
 use crate::pods::{Intercepted, Reach};
 
 const TICK: Duration = Duration::from_millis(50);
-/// For our pipeline and then for the fallback. With the ticks that show a stall, and the lease, they make less
-/// than a second.
+/// The time limits for probing the server's pipeline and then the fallback. With the ticks that detect a stall and the
+/// lease's life, they add up to less than a second.
 const LIMITS_WHILE_HELD: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(120)];
 /// The fallback gets three tries, so that a lost packet or a dead replica does not pass for an outage.
 const LIMITS_WHILE_RELEASED: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(1700)];
 const PAUSE_WHILE_HELD: Duration = Duration::from_millis(150);
 const PAUSE_WHILE_RELEASED: Duration = Duration::from_millis(500);
-/// After this, only a restart will help.
+/// A worker that is stuck for this many ticks fails the health probe, since only a restart will help.
 const MAX_STUCK_TICKS: u32 = 100;
-/// For the node's addresses, which may come and go.
+/// How often to list the node's addresses, which may come and go.
 const TICKS_PER_LOOK: u32 = 10;
 
 pub struct Lease {
@@ -40,7 +40,7 @@ pub struct Lease {
     instance: Arc<Instance>,
 }
 
-/// Whose queries we serve at least as well as the fallback would. The others get a cause.
+/// Whose queries the server answers at least as well as the fallback would. A string says why the rest fall back.
 #[derive(Clone, Default, PartialEq)]
 enum Verdict {
     #[default]
@@ -73,7 +73,7 @@ impl Verdict {
 #[derive(Clone, Default)]
 struct SharedVerdict {
     found: watch::Sender<Verdict>,
-    /// The packet rules and the kernel cache have been told of this one.
+    /// The packet rules and the transparent cache have been told of this one.
     applied: watch::Sender<Verdict>,
 }
 
@@ -83,7 +83,7 @@ impl Lease {
             *instance.lease.lock() = LeaseState::Undecided;
         }
         let (runtime, verdict) = (&instance.environment.runtime, SharedVerdict::default());
-        // On the runtime that forwards, so that it cannot vouch for one that is stuck.
+        // These run on the runtime that forwards, so that the lease lapses if that runtime is stuck.
         let tasks = [
             runtime.spawn(renew(instance.clone(), intercepted.clone(), verdict.clone())),
             runtime.spawn(judge(instance.clone(), intercepted.clone(), verdict)),
@@ -91,7 +91,7 @@ impl Lease {
         Self { tasks, instance: instance.clone() }
     }
 
-    /// Returns once no more queries come by our lease.
+    /// Stops renewing the lease, and returns once it has expired.
     pub async fn give_up(self) {
         self.tasks.iter().for_each(JoinHandle::abort);
         if *self.instance.lease.lock() != LeaseState::Needless {
@@ -100,7 +100,7 @@ impl Lease {
     }
 }
 
-/// Those at addresses that `setup-node` may have given a fallback.
+/// The routers at addresses that `setup-node` may have given a fallback.
 pub fn leased_routers(pipeline: &Pipeline, intercepted: &Intercepted) -> Vec<Arc<Router>> {
     let mut routers = intercepted.with_sockets(pipeline);
     routers.retain(|it| it.address.port() == DNS_PORT && !it.address.ip().is_loopback());
@@ -185,7 +185,8 @@ async fn check(
     let cluster = found.iter().find(|it| it.is_for_cluster());
 
     let compared = join_all(found.iter().map(|it| it.compare(fallback, their_limit)));
-    // Our own names must resolve while CoreDNS is down, if only those of some sources.
+    // Unread sources release the lease only if CoreDNS is up. While it is down, the other sources' names must still
+    // resolve.
     let domain = cluster_domain();
     let is_up = (!unread.is_empty())
         .then(|| tokio::time::timeout(their_limit, probe::ask(fallback, domain.view())));
@@ -201,7 +202,8 @@ async fn check(
     if !causes.is_empty() {
         return Verdict::Release(without_repeats(causes).join("; "));
     }
-    // While no pod has asked, one that does gets our own names from the kernel cache.
+    // If no pod has asked yet, a released lease stays released. A pod that does ask gets local names from the
+    // transparent cache.
     let serves_pods = reach == Some(Reach::Answered) || reach == Some(Reach::Unknown) && !is_held;
     let problem = cluster.filter(|_| serves_pods).map(|it| it.problem().to_string());
     problem.map_or(Verdict::HoldForAll, Verdict::HoldForNode)
@@ -227,7 +229,7 @@ fn announce(instance: &Instance, routers: &[Arc<Router>], cause: Option<&str>) {
 /// Notices that clients' forwarded queries fail, or have stopped being answered.
 #[derive(Default)]
 struct Stall {
-    /// For each route, at the last two looks.
+    /// Each route's counts at the last two checks.
     history: Vec<[MissCounts; 2]>,
 }
 

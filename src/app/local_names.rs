@@ -1,4 +1,4 @@
-//! Lets the Kubernetes source find the API server in our own tables.
+//! Lets the Kubernetes source find the API server among the local names.
 
 use std::sync::Arc;
 
