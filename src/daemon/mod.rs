@@ -45,13 +45,13 @@ pub struct Options {
     pub corefile: Option<PathBuf>,
     pub default_port: u16,
     pub control: PathBuf,
-    /// What an HTTP port without an address listens on. If it is empty, that is every address.
+    /// The addresses for HTTP ports that name none. If it is empty, they listen on every address.
     pub http_ips: Vec<IpAddr>,
     pub pidfile: Option<PathBuf>,
     pub quiet: bool,
     pub intercept: Intercept,
     pub help: Help,
-    /// Absent unless it was asked for. The error is why it is off.
+    /// The transparent cache's program. Absent unless it was asked for. The error is why it is off.
     pub kernel_cache: Option<Result<Loaded, String>>,
 }
 
@@ -77,7 +77,7 @@ fn cpu_count() -> usize {
 /// Serves until a signal says to stop.
 pub fn run(config: Config, options: Options) -> Result<(), StartError> {
     let most_files = getrlimit(Resource::Nofile).maximum;
-    // If this is refused, the connection cap adapts to the limit that we have.
+    // If this is refused, the connection cap adapts to the current limit.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
 
     // Two runtimes, so that neither a relist nor a scrape can delay a query, nor a flood of queries a probe.
@@ -94,13 +94,13 @@ pub fn run(config: Config, options: Options) -> Result<(), StartError> {
     control.spawn(return_free_memory());
     let result =
         control.block_on(Box::pin(async { Daemon::start(config, options, instance)?.run().await }));
-    // Whatever still runs, such as a credential plugin that hangs, must not keep us.
+    // Whatever still runs, such as a credential plugin that hangs, must not delay the exit.
     control.shutdown_background();
     data.shutdown_background();
     result
 }
 
-/// Without this, the process would stay as large as its worst flood made it.
+/// Returns free heap to the system. Otherwise the process would stay as large as its worst flood made it.
 async fn return_free_memory() {
     loop {
         sleep(TRIM_INTERVAL).await;
@@ -111,9 +111,9 @@ async fn return_free_memory() {
 /// Whether the daemon has its ports, with the tasks that go with that.
 enum Listening {
     No,
-    /// The task ends when we would serve as well as the server that has the queries.
+    /// The task ends when this server would serve as well as the one that has the queries.
     AfterHandover(JoinHandle<()>),
-    /// With `--intercept`, it holds its own addresses by a lease.
+    /// The ports are open. With `--intercept`, the server holds its own addresses by a lease.
     Yes(Option<Lease>),
 }
 
@@ -128,9 +128,9 @@ impl Listening {
 
 struct Daemon {
     options: Options,
-    /// As it is written.
+    /// The configuration as it is written.
     config: Config,
-    /// With the addresses of the intercepted Service.
+    /// The configuration with the intercepted Service's addresses filled in.
     bound: Config,
     intercepted: Intercepted,
     instance: Arc<Instance>,
@@ -173,7 +173,8 @@ impl Daemon {
                 .map_err(StartError::Directives)?;
         instance.pipeline.store(Arc::new(pipeline));
         let (reload_sender, reloads) = mpsc::channel(1);
-        // First, so that a script that has seen an answer, the banner or the pid file can ask.
+        // The control socket opens before the ports, so that a script that has seen an answer, the banner or the pid
+        // file can use it.
         let control = control::serve(options.control.clone(), instance.clone(), reload_sender);
         Ok(Self {
             ports: Ports::new(options.http_ips.clone()),
@@ -218,7 +219,7 @@ impl Daemon {
             self.listen()?;
         }
         let mut service_changes = self.intercepted.service.as_ref().map(|it| it.subscribe());
-        // It may have been read already.
+        // The Service may have been read before this subscription.
         service_changes.iter_mut().for_each(|changes| changes.mark_changed());
         loop {
             let is_requested = tokio::select! {
@@ -235,7 +236,7 @@ impl Daemon {
                     Action::Reload => true,
                 },
                 Some(request) = self.reloads.recv() => {
-                    // The command may have been interrupted meanwhile.
+                    // The `reload` command may have been interrupted meanwhile.
                     let _ = request.send(self.reload(true).await);
                     continue;
                 }
@@ -304,7 +305,7 @@ impl Daemon {
         Ok(())
     }
 
-    /// Tells the log, the kernel cache, the loop guards and the address monitor that a configuration is listening.
+    /// Tells the log, the transparent cache, the loop guards and the address monitor that a configuration is listening.
     fn announce(&self) {
         logging::set_debug(self.config.blocks.iter().any(|block| block.has::<Debug>()));
         let pipeline = self.instance.pipeline.load_full();
@@ -349,7 +350,7 @@ impl Daemon {
             }
         }
         let before = self.instance.rejected_reload.lock().replace(problems.clone());
-        // A poll does not say the same again.
+        // A poll does not log the same problems again.
         if before.is_none_or(|before| is_requested || before != problems) {
             GLOBAL.failed_reloads.inc();
             logging::problems(&problems);
@@ -386,7 +387,7 @@ impl Daemon {
         Ok(())
     }
 
-    /// A second signal cuts a step short.
+    /// Serves out the lameduck, and then closes. A second signal cuts the current step short.
     async fn drain(&mut self) {
         *self.instance.phase.lock() = Phase::Draining;
         self.reloads.close();

@@ -16,7 +16,7 @@ use crate::pods::Intercepted;
 use crate::server::Listener;
 use crate::server::sockets::{self, Presence};
 
-/// Without `multisocket N`. One worker answers some hundred thousand queries a second.
+/// The most UDP workers for an address without `multisocket N`. One answers some hundred thousand queries a second.
 const MAX_DEFAULT_WORKERS: usize = 8;
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Ports {
         wanted_routes(config, &self.http_ips).into_keys().collect()
     }
 
-    /// All or nothing: on an error, every address serves as it did.
+    /// Opens and closes sockets to match the configuration. On an error, every address serves as it did.
     pub fn open(
         &mut self,
         config: &Config,
@@ -115,7 +115,7 @@ impl Ports {
     }
 }
 
-/// A number is absent unless some block's `multisocket` gives one.
+/// The number of UDP workers for each address. It is absent unless some block's `multisocket` gives one.
 fn wanted_workers(config: &Config) -> Wanted<Option<usize>> {
     let mut wanted = Wanted::new();
     for block in &config.blocks {
