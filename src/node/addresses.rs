@@ -1,4 +1,4 @@
-//! Our addresses: on a dummy interface, or on `lo` where the kernel has no dummies.
+//! The server's addresses: on a dummy interface, or on `lo` where the kernel has no dummies.
 
 use std::io;
 use std::net::IpAddr;
@@ -17,7 +17,8 @@ const INTERFACE: &str = "sidecar-dns";
 
 pub struct Addresses {
     netlink: Handle,
-    /// Remembered, because each request for a dummy makes such a kernel look for a module.
+    /// Set if the kernel has no dummy driver. It is remembered, because each request would make the kernel look for the
+    /// module.
     lacks_dummies: bool,
 }
 
@@ -26,7 +27,7 @@ impl Addresses {
         Self { netlink, lacks_dummies: false }
     }
 
-    /// The name of the interface for our addresses. It is created if need be.
+    /// The name of the interface for the server's addresses. It is created if need be.
     pub async fn interface(&mut self) -> Result<&'static str, Error> {
         if !self.lacks_dummies && find_link(INTERFACE).is_err() {
             match self.create_link(INTERFACE, InfoKind::Dummy).await {
@@ -47,7 +48,7 @@ impl Addresses {
         self.netlink.link().add(link.build()).execute().await.map_err(to_io)
     }
 
-    /// Whether the address was missing.
+    /// Adds the address, and returns whether it was missing.
     pub async fn add(&self, interface: &str, address: IpAddr) -> Result<bool, Error> {
         let adding = async {
             let link = find_link(interface)?;
@@ -75,14 +76,14 @@ impl Addresses {
         let prefix_length = 8 * Family::of(address).address_bytes();
         let mut request = self.netlink.address().add(link, address, prefix_length);
         let header = &mut request.message_mut().header;
-        // Duplicate detection would keep an IPv6 address from being used for a second or two.
+        // Duplicate address detection would keep an IPv6 address from being used for a second or two.
         header.flags = AddressHeaderFlags::Nodad;
-        // With a narrower one, Cilium's masquerading drops the replies.
+        // With a narrower scope, Cilium's masquerading drops the replies.
         header.scope = AddressScope::Universe;
         request
     }
 
-    /// The interfaces that the address was taken off.
+    /// Removes the address, and returns the interfaces that had it.
     pub async fn remove(&self, address: IpAddr) -> Result<Vec<&'static str>, Error> {
         let mut holders = Vec::new();
         for interface in [INTERFACE, LOOPBACK] {

@@ -28,7 +28,7 @@ pub struct Attachment {
 
 #[derive(Deserialize)]
 struct Capabilities {
-    /// libcni keeps them even if no plugin asks for them.
+    /// libcni keeps the annotations even if no plugin asks for them.
     #[serde(rename = "io.kubernetes.cri.pod-annotations")]
     annotations: Option<BTreeMap<String, String>>,
     /// containerd passes it, and CRI-O does not.
@@ -52,7 +52,7 @@ struct PluginResult {
 
 #[derive(Deserialize)]
 struct Interface {
-    /// Absent for the node's end.
+    /// The path of the interface's network namespace. Absent for the node's end.
     sandbox: Option<String>,
 }
 
@@ -73,7 +73,7 @@ impl Attachment {
         argument("K8S_POD_NAMESPACE").zip(argument("K8S_POD_NAME"))
     }
 
-    /// As it was when the pod started.
+    /// An annotation of the pod, as it was when the pod started.
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.capabilities.as_ref()?.annotations.as_ref()?.get(key).map(String::as_str)
     }
@@ -82,14 +82,14 @@ impl Attachment {
         self.capabilities.as_ref()?.dns.as_ref().filter(|it| it.servers.is_some())
     }
 
-    /// Without loopback, for which a pod may have a file too.
+    /// The pod's addresses, without loopback, for which a pod may have a file too.
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         let all = self.result.iter().flat_map(|it| it.ips.iter().flatten());
         let ips = all.filter_map(|it| it.address.parse::<IpNet>().ok()).map(|it| it.addr());
         ips.filter(|ip| !ip.is_loopback())
     }
 
-    /// The file name of the pod's network namespace. Its folder may be mounted elsewhere in our container.
+    /// The file name of the pod's network namespace. Its folder may be mounted elsewhere in the server's container.
     pub fn netns_name(&self) -> Option<&OsStr> {
         let interfaces = self.result.iter().flat_map(|it| it.interfaces.iter().flatten());
         let mut paths = self.netns.iter().chain(interfaces.flat_map(|it| &it.sandbox));

@@ -37,7 +37,7 @@ pub(super) fn cannot(action: impl Into<String>) -> impl FnOnce(io::Error) -> Err
     }
 }
 
-/// Whether a request changed anything. The kernel says that it did not with one of `unchanged`.
+/// Whether a request changed anything. An error in `unchanged` means that there was nothing to do.
 pub(super) fn changed(result: io::Result<()>, unchanged: &[Errno]) -> io::Result<bool> {
     match result {
         Err(error) if Errno::from_io_error(&error).is_some_and(|e| unchanged.contains(&e)) => {

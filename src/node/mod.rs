@@ -1,4 +1,4 @@
-//! The node's network: our addresses, and the rules by which they fall back to the cluster's DNS.
+//! The node's network: the server's addresses, and the rules by which they fall back to the cluster's DNS.
 
 mod addresses;
 pub mod cni;
@@ -61,7 +61,7 @@ pub fn reachable_by_pods(bound: SocketAddr) -> Vec<SocketAddr> {
         ip if !ip.is_unspecified() => vec![ip],
         _ => if_addrs::get_if_addrs().unwrap_or_default().iter().map(|each| each.ip()).collect(),
     };
-    // A link-local IPv6 address is ours on one interface only.
+    // A link-local IPv6 address is valid on one interface only.
     let is_routed = |ip: &IpAddr| {
         !ip.is_loopback() && !matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local())
     };

@@ -1,5 +1,5 @@
-//! Notices when an address that we listen on leaves its interface. The socket stays bound, and
-//! nothing else would tell that it gets no more queries.
+//! Notices when an address that the server listens on leaves its interface. The socket stays bound, and nothing else
+//! would tell that it gets no more queries.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -41,9 +41,9 @@ pub fn check_kernel(table: &Ruleset) -> Result<(), Error> {
     })
 }
 
-/// The rules send the queries for our local addresses to `cluster_dns`, and replace the rules for
-/// the `earlier` one. If a server answers on any of those, `cluster_dns` must be as good.
-/// Otherwise there is nothing to lose, and at boot CoreDNS may be waiting for us.
+/// Checks that `cluster_dns` is a safe fallback. The new rules send it the queries for the local addresses, and replace
+/// the rules for the `earlier` fallback. If a server answers on any of those, `cluster_dns` must answer as well.
+/// Otherwise there is nothing to lose, and at boot CoreDNS may be waiting for sidecar-dns.
 pub async fn check_cluster_dns(plan: &Interception, earlier: Option<IpAddr>) -> Result<(), Error> {
     let cluster_dns = plan.cluster_dns;
     if earlier == Some(cluster_dns) {
@@ -67,7 +67,7 @@ pub async fn check_cluster_dns(plan: &Interception, earlier: Option<IpAddr>) -> 
     Ok(())
 }
 
-/// Only a warning, since the firewall may well have a rule for us.
+/// Only a warning, since the firewall may well have a rule that lets DNS in.
 pub fn firewall_warning(plan: &Interception) -> Option<String> {
     nftables::input_is_dropped_by_default(plan.family()).unwrap_or(false).then(|| {
         format!(

@@ -12,10 +12,10 @@ use crate::wire::{
     Form, MIN_DATAGRAM, NameRef, Question, Rcode, ReplyError, StoredAnswer, Written, parse_reply,
 };
 
-/// Silence has consequences, so one lost packet must not pass for it.
+/// Callers act on silence, so one lost packet must not look like it.
 const ATTEMPTS: usize = 3;
 const TIMEOUT: Duration = Duration::from_millis(700);
-/// In the first byte of the flags.
+/// The STATUS opcode, as it sits in the first byte of the flags.
 const STATUS_OPCODE: u8 = 2 << 3;
 
 /// What a server says to a query for a zone's SOA record, from the worst to the best.
@@ -41,8 +41,8 @@ impl From<Rcode> for ProbeReply {
 
 /// What a cluster's DNS says of the cluster's domain. It is silent only if the server is.
 pub async fn ask_cluster_dns(server: SocketAddr) -> ProbeReply {
-    // If we have the domain wrong, the server may wait for its own upstream. It rejects a STATUS
-    // query by itself, so that shows whether it is alive.
+    // If the cluster's domain is set wrong, the server may wait for its own upstream. It rejects a STATUS query by
+    // itself, so that shows whether it is alive.
     let domain = cluster_domain();
     let status = ask_with(server, domain.view(), STATUS_OPCODE);
     let (reply, sign_of_life) = tokio::join!(ask(server, domain.view()), status);

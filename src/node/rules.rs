@@ -1,4 +1,4 @@
-//! The packet rules. They never change: a query to one of our addresses is ours while the server renews its
+//! The packet rules. They are static: a query to one of the server's addresses reaches it only while it renews its
 //! lease. So a server that dies or hangs leaves nothing to clean up, and the next query goes to CoreDNS.
 
 use std::io;
@@ -15,9 +15,9 @@ use super::nftables::{self, Attachment, InetHookNumber, Key, Rule, RuleChain, Ru
 use super::{DNS_PORT, Family};
 use crate::wire::Protocol::{Tcp, Udp};
 
-/// For this long after the server last vouched for itself, it gets the queries.
+/// How long a lease lasts after its last renewal.
 pub const LEASE_TIME: Duration = Duration::from_millis(300);
-/// The discard port. A datagram from the node to it renews a lease, which so takes no capability.
+/// The discard port. A datagram from the node to it renews a lease, so renewing takes no capability.
 const LEASE_PORT: u16 = 9;
 const MAX_LEASES: u32 = 1024;
 /// Ahead of iptables' raw table, where NodeLocal DNSCache has its rules.
@@ -35,7 +35,7 @@ const NODE_QUERIES: &str = "node-queries";
 const NODE_TAKE: &str = "node-take";
 const OUTPUT: &str = "output";
 
-/// Each has a lease of its own, since CoreDNS may accept only pods.
+/// The two kinds of client. Each has a lease of its own, since CoreDNS may accept only pods.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Clients {
     Node,
@@ -45,7 +45,7 @@ pub enum Clients {
 impl Clients {
     pub const ALL: [Self; 2] = [Self::Node, Self::Pods];
 
-    /// Its size says whose lease a datagram renews.
+    /// The payload of a renewal. Its size says whose lease it renews.
     fn renewal(self) -> &'static [u8] {
         match self {
             Self::Node => &[],
@@ -60,7 +60,7 @@ impl Clients {
 
     /// `socket` is bound to the address whose lease is renewed.
     pub fn renew_lease(self, socket: &UdpSocket) {
-        // The rules drop it, which shows as an error.
+        // The rules drop the datagram, so the send reports an error.
         let _ = socket
             .local_addr()
             .and_then(|it| socket.send_to(self.renewal(), (it.ip(), LEASE_PORT)));
@@ -69,9 +69,9 @@ impl Clients {
 
 /// The addresses of one family.
 pub struct Interception {
-    /// The `kube-dns` Service's address, which we put on no interface.
+    /// The `kube-dns` Service's address, which is put on no interface.
     pub cluster_dns: IpAddr,
-    /// Our own addresses, which fall back to it.
+    /// The server's own addresses, which fall back to `cluster_dns`.
     pub local: Vec<IpAddr>,
 }
 
@@ -102,7 +102,7 @@ impl Interception {
         self.table_with(take)
     }
 
-    /// It redirects nothing new, but lets replies and connections that are under way finish.
+    /// A table that redirects nothing new, but lets replies and connections that are under way finish.
     pub fn draining_table(&self) -> Ruleset {
         self.table_with(take_nothing_new)
     }
@@ -124,7 +124,7 @@ impl Interception {
         let chains = vec![
             filter("prerouting", InetHookNumber::PreRouting, BEFORE_RAW, to_port_53.into()),
             plain(QUERIES, self.queries()),
-            // Only a packet that arrives can be matched to a socket, which tells of a kill at once.
+            // The socket match notices a killed server at once, but works only for packets that arrive.
             plain(TAKE, take(proxied, pods, vec![has_socket()])),
             filter(OUTPUT, InetHookNumber::LocalOut, BEFORE_RAW, self.output()),
             plain(NODE_QUERIES, self.take_or_fall_back(NODE_TAKE)),
@@ -148,9 +148,10 @@ impl Interception {
 
     fn queries(&self) -> Vec<Rule> {
         let mut rules = vec![
-            // The output chain has seen to these.
+            // The output chain has handled the node's own queries.
             vec![from_this_node(), accept()],
-            // kube-proxy ignores untracked packets, which NodeLocal DNSCache's rules would make of these.
+            // Force conntrack, since NodeLocal DNSCache's rules would mark these `notrack`, and kube-proxy ignores
+            // untracked packets.
             vec![address(Destination, self.cluster_dns), track(), accept()],
         ];
         rules.extend(self.take_or_fall_back(TAKE));
@@ -175,7 +176,7 @@ impl Interception {
         let mut rules = Vec::new();
         for protocol in [Udp, Tcp] {
             let dns = |side, ip| [address(side, ip), port(protocol, side, DNS_PORT)].concat();
-            // Our own queries must reach CoreDNS, even past the rules and address that NodeLocal DNSCache left.
+            // The server's queries must reach CoreDNS, even past the rules and address that NodeLocal DNSCache left.
             rules.push(vec![dns(Destination, self.cluster_dns), track()]);
             for &local in &self.local {
                 rules.push(vec![dns(Source, local), notrack()]);
@@ -196,7 +197,8 @@ impl Interception {
         rules
     }
 
-    /// The node asks an address of its own from that address, which means nothing on CoreDNS's node.
+    /// The node's query to a local address has that address as its source too, to which CoreDNS on another node could
+    /// not reply.
     fn masquerading(&self) -> Vec<Rule> {
         let rule = |(local, zone)| vec![address(Source, local), original_zone(zone), masquerade()];
         // NodeLocal DNSCache may have put the `kube-dns` address on the node.
@@ -222,14 +224,14 @@ impl Interception {
     }
 }
 
-/// Accepts a packet that is for our socket, and returns the others. `is_open` must hold besides the lease.
+/// Accepts a packet that is for the server's socket, and returns the others. `is_open` must hold besides the lease.
 ///
-/// A TCP connection stays where it began. Our listener would reset a connection to CoreDNS, so those are
+/// A TCP connection stays where it began. The server's listener would reset a connection to CoreDNS, so those are
 /// remembered in `proxied`.
 fn take(proxied: Set, leases: Set, is_open: Rule) -> Vec<Rule> {
     let is_open = is_open.concat();
     vec![
-        // The client uses the same port again, for a connection that is ours.
+        // The client reuses a port for a new connection, which goes to the server.
         vec![tcp_syn(true), leases.contains(), is_open.clone(), proxied.delete()],
         vec![proxied.contains(), proxied.update(), return_to_caller()],
         vec![leases.contains(), is_open.clone(), notrack(), accept()],
@@ -238,7 +240,7 @@ fn take(proxied: Set, leases: Set, is_open: Rule) -> Vec<Rule> {
     ]
 }
 
-/// In place of [`take`]. What it accepts goes where it would without our table.
+/// Replaces [`take`] while draining. What it accepts goes where it would without this table.
 fn take_nothing_new(proxied: Set, _: Set, _: Rule) -> Vec<Rule> {
     vec![
         vec![tcp_syn(true), proxied.delete()],

@@ -1,4 +1,4 @@
-//! Puts our addresses and rules on the node, puts back what goes missing, or takes them off.
+//! Puts the server's addresses and rules on the node, puts back what goes missing, or takes them off.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use super::{Error, Family, netlink, preflight};
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Each step may be repeated, because every new pod runs it beside the old one. Each tells
+/// The work of `setup-node`. Each step is idempotent, because every new pod runs it beside the old one. Each tells
 /// `report` what it has done.
 pub struct Setup {
     local: Vec<IpAddr>,
@@ -27,7 +27,7 @@ pub struct Setup {
 
 struct InstalledTable {
     plan: Interception,
-    /// As they were when the table was last known to be whole.
+    /// The rules' handles when the table was last known to be whole.
     rules: Vec<RuleHandle>,
 }
 
@@ -135,7 +135,7 @@ impl Setup {
         Ok(())
     }
 
-    /// Without the table, a reply to a query that fell back would come from the wrong address.
+    /// Waits for the queries that fell back, since without the table their replies would come from the wrong address.
     async fn drain(&self) -> Result<(), Error> {
         // If the rules cannot be listed, deleting them says why.
         let installed =
@@ -207,7 +207,7 @@ impl InstalledTable {
         Ok(())
     }
 
-    /// Whether a rule was missing.
+    /// Rewrites the table if a rule is missing, and returns whether it did.
     fn repair(&mut self) -> Result<bool, Error> {
         let current = self.current_rules()?;
         let kept = self.rules.iter().filter(|rule| current.contains(rule)).count();

@@ -1,4 +1,4 @@
-//! Our nftables table. It is written by netlink, because the image has no `nft`.
+//! The sidecar-dns nftables table. It is written by netlink, because the image has no `nft`.
 
 mod socket;
 pub mod statement;
@@ -28,7 +28,7 @@ pub struct Ruleset {
     pub chains: Vec<RuleChain>,
 }
 
-/// Rules add its elements, and each ends after a time.
+/// A dynamic set: rules add its elements, and each expires after `timeout`.
 #[derive(Clone, Copy)]
 pub struct Set {
     pub name: &'static str,
@@ -89,7 +89,8 @@ impl Ruleset {
 
 impl Set {
     fn create(&self, id: u32) -> NfTablesMessage {
-        // The type is only for `nft list`, which numbers its types so, and gives six bits to each part.
+        // The key's type matters only to `nft list`. These are nft's type numbers, with six bits for each part of a
+        // key.
         let (address, port) = (if self.family == Family::V4 { 7 } else { 8 }, 13);
         let address_length = u32::from(self.family.address_bytes());
         let (key_type, key_length) = match self.key {
@@ -133,14 +134,14 @@ impl RuleChain {
     }
 }
 
-/// Whether there was a table.
+/// Deletes the table, and returns whether there was one.
 pub fn delete_table(family: Family) -> io::Result<bool> {
     let deletion = vec![NfTablesMessage::DeleteTable(our_table())];
     let result = socket::transact(family.into(), deletion, Ending::Commit);
     changed(result, &[Errno::NOENT, Errno::OPNOTSUPP, Errno::PROTONOSUPPORT])
 }
 
-/// The rules that our table has now.
+/// The rules that the sidecar-dns table has now.
 pub fn rule_handles(family: Family) -> io::Result<Vec<RuleHandle>> {
     let attributes = list_rules(family, our_rules())?;
     let handles = attributes.filter_map(|attribute| match attribute {

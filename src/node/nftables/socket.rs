@@ -23,7 +23,7 @@ pub enum Ending {
     Abort,
 }
 
-/// All or nothing.
+/// Sends the changes as one atomic batch.
 pub fn transact(
     family: NetfilterProtoFamily,
     changes: Vec<NfTablesMessage>,

@@ -109,7 +109,7 @@ pub fn from_this_node() -> Statement {
     vec![load_meta(MetaKey::Iif), equals(&LOOPBACK_INDEX.to_ne_bytes())]
 }
 
-/// `fib daddr type local`, or `!= local`: whether an interface has the destination.
+/// `fib daddr type local`: whether an interface has the destination.
 pub fn destination_is_local() -> Statement {
     let lookup = [
         number(NFTA_FIB_DREG, REGISTER),
