@@ -15,7 +15,8 @@ use crate::zone::ZonePattern;
 pub(super) const DEFAULT_PORT: u16 = 1053;
 const OWNED_ZONE: &str = "k8s.local";
 const DEFAULT_ZONES: [&str; 3] = [OWNED_ZONE, "api.internal.*", "kops-controller.internal.*"];
-/// What problems call the Corefile that the flags stand for. `sidecar-dns config` prints it.
+/// The file name that messages use for the Corefile that the flags stand for. `sidecar-dns config` prints that
+/// Corefile.
 const NAME: &str = "<flags>";
 
 #[derive(Args, Default, PartialEq)]
@@ -51,7 +52,7 @@ fn listen(text: &str) -> Result<SocketAddr, String> {
     text.parse().map(|ip| SocketAddr::new(ip, DEFAULT_PORT)).or_else(|_| listen_address(text))
 }
 
-/// A host name would pass for a mistyped file, and needs the options of a Corefile.
+/// Rejects a host name, which could be a mistyped file name, and needs the options of a Corefile.
 fn upstream(text: &str) -> Result<String, String> {
     match text.parse()? {
         Target::Address(_) | Target::ResolvConf(_) => word(text),
@@ -97,8 +98,8 @@ impl Flags {
         blocks.collect()
     }
 
-    /// `internal.<cluster>`, unless a default zone has it or the user chose the zones. Real DNS may
-    /// have names there too, so we answer only for those that a source holds.
+    /// `internal.<cluster>`, unless a default zone has it or the user chose the zones. Real DNS may have names there
+    /// too, so the server answers only for those that a source holds.
     fn shared_zone(&self) -> Option<String> {
         let cluster = self.cluster.as_ref().filter(|_| self.zone.is_empty())?.view();
         let owned: Name = OWNED_ZONE.parse().ok()?;

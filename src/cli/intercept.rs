@@ -21,7 +21,7 @@ pub(super) fn parse(text: &str) -> Result<ClusterDns, String> {
     }
 }
 
-/// They all name one server.
+/// Merges the values of `--intercept`, which all name one DNS server.
 pub(super) fn combine(values: Vec<ClusterDns>) -> Result<Intercept, String> {
     let mut intercept = Intercept::default();
     for value in values {

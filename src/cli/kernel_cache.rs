@@ -1,4 +1,4 @@
-//! Divides the kernel cache's privileges between the server and the process that attaches to pods.
+//! Divides the transparent cache's privileges between the server and the process that attaches to pods.
 
 use std::io::{self, stdin};
 use std::os::fd::AsFd;
@@ -16,7 +16,8 @@ const FOR_ATTACHING: CapabilitySet = CapabilitySet::SYS_ADMIN
     .union(CapabilitySet::NET_RAW)
     .union(CapabilitySet::BPF);
 
-/// In the server. Capabilities belong to threads, so this must come before a second one starts.
+/// Starts the attaching process, and drops the capabilities that only it needs. Capabilities belong to threads, so this
+/// must run before a second thread starts.
 pub(super) fn load(selection: &Selection) -> io::Result<Result<Loaded, String>> {
     privilege::raise(CapabilitySet::BPF);
     let loaded = Loaded::new(selection);
@@ -27,13 +28,13 @@ pub(super) fn load(selection: &Selection) -> io::Result<Result<Loaded, String>> 
     } else {
         privilege::give_up(CapabilitySet::BPF)?;
     }
-    // Or it could get them back by running its own binary.
+    // Otherwise the server could regain the capabilities by running its own binary.
     rustix::thread::set_no_new_privs(true)?;
     let unusable = || "this kernel lets only a process with the capability BPF use maps".to_owned();
     Ok(loaded.and_then(|it| if it.is_usable() { Ok(it) } else { Err(unusable()) }))
 }
 
-/// The other process. Its standard input leads to the server.
+/// Runs the attaching process. Its standard input is the channel to the server.
 pub(super) fn attach(selection: Selection) -> Result<Output, Error> {
     sys::ignore_signals();
     rustix::thread::set_name(c"sidecar-attach")?;

@@ -150,7 +150,7 @@ pub fn main() -> ExitCode {
     if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Gives whether there still is a reader. One such as `head` may leave early.
+/// Prints the text, and returns whether there still is a reader. One such as `head` may exit early.
 fn print(text: &str) -> Result<bool, Error> {
     // After serving there is nothing to print, and the query log may be stuck with the lock on the stream.
     if text.is_empty() {

@@ -139,7 +139,7 @@ impl PodNames {
         self.names.is_empty()
     }
 
-    /// `NAMESPACE/NAME`.
+    /// The pod at this address, as `NAMESPACE/NAME`.
     pub fn of(&mut self, client: IpAddr) -> Option<String> {
         if self.read.elapsed() > MAX_AGE {
             (self.names, self.read) = (read(&self.folder).unwrap_or_default(), Instant::now());
@@ -148,7 +148,7 @@ impl PodNames {
     }
 }
 
-/// A file may outlast its pod, so the newest for an address counts.
+/// Maps addresses to pods' names. A file may outlast its pod, so the newest for an address wins.
 fn read(folder: &Path) -> io::Result<HashMap<IpAddr, String>> {
     let mut names = HashMap::new();
     for attachment in attachments(folder)? {
@@ -158,7 +158,7 @@ fn read(folder: &Path) -> io::Result<HashMap<IpAddr, String>> {
     Ok(names)
 }
 
-/// The oldest is first.
+/// Reads all CNI results, the oldest first.
 fn attachments(folder: &Path) -> io::Result<Vec<Attachment>> {
     // Only root may read the files.
     privilege::raise(CapabilitySet::DAC_OVERRIDE);

@@ -1,8 +1,8 @@
 //! Capabilities for a process that is not root.
 //!
-//! Kubernetes gives such a process a capability only if its binary is marked with it. The image marks
-//! ours as permitted but not effective: with the effective bit, the kernel would refuse to start the
-//! binary in any container that drops them. So each subcommand switches on the one that it uses.
+//! Kubernetes gives such a process a capability only if its binary has it as a file capability. The image marks them as
+//! permitted but not effective: with the effective bit, the kernel would refuse to start the binary in any container
+//! that drops them. So each subcommand raises the ones that it uses.
 
 use std::io;
 

@@ -1,4 +1,4 @@
-//! How subcommands ask a running server, and `records`, `flush` and `reload`.
+//! How subcommands ask a running server, and the subcommands `records` and `reload`.
 
 use std::io;
 use std::net::SocketAddr;

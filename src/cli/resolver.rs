@@ -14,10 +14,10 @@ use crate::wire::Name;
 
 /// What the kubelet gives to a pod that asks the cluster's DNS.
 const CLUSTER_NDOTS: u8 = 5;
-/// Those of glibc and musl.
+/// The default and the cap of `ndots` in glibc and musl.
 const DEFAULT_NDOTS: u8 = 1;
 const MAX_NDOTS: u8 = 15;
-/// Our pod has `dnsPolicy: Default`, so this is the node's as the kubelet reads it.
+/// The sidecar-dns pod has `dnsPolicy: Default`, so this file is the node's as the kubelet reads it.
 const NODE_RESOLV_CONF: &str = "/etc/resolv.conf";
 const MAX_FILE_SIZE: usize = 1 << 16;
 
@@ -61,7 +61,7 @@ fn parse_config(text: &str) -> serde_json::Result<DnsConfig> {
 
 #[derive(Debug, PartialEq, Serialize)]
 pub(super) struct Resolver {
-    /// The first one. It is absent if only the kubelet knows it.
+    /// The first name server. It is absent if only the kubelet knows it.
     pub nameserver: Option<IpAddr>,
     pub search: Vec<Name>,
     pub ndots: u8,
@@ -120,7 +120,7 @@ fn parse_ndots(text: &str) -> Option<u8> {
     Some(text.parse::<u32>().ok()?.min(MAX_NDOTS.into()) as u8)
 }
 
-/// Without repeats, as the kubelet leaves them.
+/// Parses a search list, and drops repeats as the kubelet does.
 fn domains(texts: &[String]) -> Vec<Name> {
     distinct(texts.iter().filter_map(|it| it.parse().ok()))
 }
@@ -141,7 +141,7 @@ impl Resolver {
         }
     }
 
-    /// In the order of glibc and Go. musl does not search for a name that has `ndots` dots.
+    /// The names to try, in the order of glibc and Go. musl skips the search list for a name that has `ndots` dots.
     pub fn candidates(&self, name: &Name, is_absolute: bool) -> Vec<Name> {
         let search = self.search.iter().filter(|_| !is_absolute);
         let mut names: Vec<_> = search.filter_map(|it| name.under(it.view()).ok()).collect();

@@ -99,7 +99,8 @@ impl Serve {
         }
 
         privilege::raise(CapabilitySet::NET_BIND_SERVICE);
-        // It is for reading pods' names, which other processes do. Root may need it for other users' files.
+        // DAC_OVERRIDE is for reading pods' names, which the server leaves to other processes. Root may need it for
+        // other users' files.
         let is_root = rustix::process::geteuid().is_root();
         let unused = if is_root { CapabilitySet::empty() } else { CapabilitySet::DAC_OVERRIDE };
         privilege::lower(unused)?;
@@ -109,11 +110,11 @@ impl Serve {
             Some(path) => Config::from_file(path, &Context::of_process(default_port)),
             None => self.flags.load(),
         };
-        // A start would have read the files, and found their problems too.
+        // With errors there will be no start to read the files, so check them here to report their problems too.
         let loaded = if loaded.config.is_some() { loaded } else { loaded.with_files_checked() };
         let intercept = intercept::combine(self.intercept)?;
         let loaded = intercept.review(loaded);
-        // So that a manifest can switch it off with an empty variable.
+        // Empty patterns are dropped, so that a manifest can switch the flag off with an empty variable.
         self.kernel_cache.retain(|pattern| !pattern.as_str().is_empty());
         let is_wanted =
             !(intercept.is_empty() && self.kernel_cache.is_empty()) && loaded.config.is_some();
@@ -125,7 +126,7 @@ impl Serve {
             namespaces: self.namespaces,
         };
         let kernel_cache = is_wanted.then(|| kernel_cache::load(&selection)).transpose()?;
-        // Only now, since the attaching process can have no capability that we lack.
+        // Only now, since the attaching process can have no capability that the server lacks.
         privilege::give_up(unused)?;
         logging::start(self.log_format);
         logging::problems(&loaded.problems);

@@ -128,7 +128,7 @@ fn show_kernel_cache(status: &KernelCacheStatus) -> String {
     ])
 }
 
-/// Whose queries are in none of the kernel cache's figures.
+/// Lists the pods whose queries are in none of the transparent cache's figures.
 fn show_unserved(status: &KernelCacheStatus) -> String {
     let left_out = [
         (status.left_out_pods, "left out by namespace or annotation"),

@@ -8,7 +8,7 @@ use super::{Error, Output};
 use crate::upstream::{Target, UpstreamAddress};
 use crate::wire::Name;
 
-/// A block on other addresses than its neighbours gets none of their queries, and nothing would say so.
+/// A block that binds other addresses than its neighbours gets none of their queries, and nothing would report that.
 const DEFAULT_BIND: &str = "    \
     # Bind what the other blocks bind: give --nodelocal-address once for each address.
     # The upstream manifest binds the kube-dns address too. kOps on IPv6 binds fd00:90de:d95::1.

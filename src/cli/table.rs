@@ -10,7 +10,7 @@ pub(super) fn table<const N: usize>(
     align(&heads, &mut rows.into_iter().map(Vec::from))
 }
 
-/// Apart from `table`, so that the binary has one copy of it.
+/// Separate from the generic `table`, so that the binary has one copy of it.
 fn align(heads: &[&str], rows: &mut dyn Iterator<Item = Vec<String>>) -> String {
     let escaped = rows.map(|row| row.iter().map(|cell| Escaped(cell).to_string()).collect());
     let heads = Vec::from_iter(heads.iter().map(ToString::to_string));
@@ -36,7 +36,7 @@ pub(super) fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// In one unit, as kubectl shows ages.
+/// Formats an age in one unit, as kubectl does.
 pub(super) fn age(seconds: u64) -> String {
     match seconds {
         0..120 => format!("{seconds}s"),

@@ -59,7 +59,7 @@ impl Top {
     }
 }
 
-/// For each table, beside its head and a blank line.
+/// How many rows of each table fit on the terminal, after its heading and a blank line.
 fn rows_that_fit(report: &TopReport) -> usize {
     match rustix::termios::tcgetwinsize(io::stdout()).map(|size| usize::from(size.ws_row)) {
         Ok(height @ 1..) => {

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{Error, Output};
 
-/// It runs within the server's memory limit.
+/// Bounds one server's reply, since `merge` runs within the memory limit of a sidecar-dns pod.
 const MAX_LINE: u64 = 1 << 20;
 
 /// Standard input has a line for each server: its node, its pod, and its JSON or else why there is none, with spaces

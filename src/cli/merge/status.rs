@@ -130,7 +130,7 @@ pub(super) fn merge(
         has_kernel_cache |= !server.at("/kernel_cache").is_null();
         (all, ready) = (all + 1, ready + usize::from(server.is_ready()));
     }
-    // Trouble comes last, where a long list leaves it on the screen.
+    // Servers with trouble sort last, so that they stay on the screen after a long list.
     rows.sort();
     let troubled = rows.iter().filter(|(has_trouble, _)| *has_trouble).count();
     let heads = [

@@ -18,7 +18,7 @@ type Score = fn(&Figures) -> [u64; 2];
 const BY_QUERIES: Score = |it| [it.queries, 0];
 const BY_FAILURES: Score = |it| [it.errors, it.nxdomain];
 const BY_TIME: Score = |it| [(it.max_ms * 1000.0) as u64, it.queries];
-/// Of each kind, so that thousands of nodes' rows fit in the server's memory limit.
+/// The most rows of each kind, so that thousands of nodes' rows fit in the server's memory limit.
 const MAX_ROWS: usize = 8192;
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ fn add(sum: &mut Figures, row: &Figures) {
 }
 
 impl Rows {
-    /// Takes one server's rows, of which several lists may have the same. Gives the queries in them.
+    /// Adds one server's rows, counting a row once if it is in several lists. Returns the number of queries in them.
     fn add(&mut self, rows: impl IntoIterator<Item = Figures>) -> u64 {
         let distinct = BTreeMap::from_iter(rows.into_iter().map(|it| (key(&it), it)));
         let queries = distinct.values().map(|it| it.queries).sum();
@@ -51,7 +51,7 @@ impl Rows {
         queries
     }
 
-    /// Keeps the best rows by each order if there are too many. Gives the queries in the others.
+    /// If there are too many rows, keeps the best by each order. Returns the number of queries in the dropped rows.
     fn prune(&mut self) -> u64 {
         if self.0.len() <= MAX_ROWS {
             return 0;
