@@ -45,13 +45,13 @@ impl Binding {
         matches!(self.loopback, Loopback::Replace { always: false, .. })
     }
 
-    /// Whether the first records are there. With inline entries or `fallthrough`, a file may never be meant to exist.
+    /// Whether the first records have loaded. With inline entries or `fallthrough`, a hosts file need not ever exist.
     pub fn has_started(&self) -> bool {
         let is_optional = !self.inline.is_empty() || self.scope.always_falls_through();
         self.feed().is_served() || self.feed().kind == SourceKind::Hosts && is_optional
     }
 
-    /// `snapshot` is one of this binding's feed.
+    /// The inputs for a table: the records of `snapshot`, which must be from this binding's feed, and the inline ones.
     pub fn inputs<'a>(&'a self, snapshot: &'a Snapshot) -> [Input<'a>; 2] {
         [&snapshot.records, &self.inline].map(|records| Input {
             records,
@@ -133,12 +133,12 @@ impl Sources {
         Self { authority: Authority::new(scopes), layers }
     }
 
-    /// In their order of precedence.
+    /// The bindings, in their order of precedence.
     pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
         self.layers.iter().flatten().flat_map(|layer| &layer.bindings)
     }
 
-    /// Takes no lock and writes nothing that another thread reads on its own queries.
+    /// Loads the current tables. It takes no lock, and writes no memory that other threads' queries read.
     #[inline(always)]
     pub fn tables(&self) -> Tables<'_> {
         let load = |layer: &Option<Arc<LiveLayer>>| layer.as_ref().map(|layer| layer.table.load());
@@ -150,7 +150,7 @@ impl Sources {
     }
 }
 
-/// A block's tables, held still for one query.
+/// A snapshot of a block's tables, for one query.
 pub struct Tables<'a> {
     authority: &'a Authority,
     endpoints: Option<Guard<Arc<Layer>>>,

@@ -1,4 +1,4 @@
-//! Where our records come from: watchers that publish snapshots, and the tables kept in step with them.
+//! The sources of local names: watchers that publish snapshots, and the tables kept in step with them.
 
 pub mod endpoints;
 mod feed;

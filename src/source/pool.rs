@@ -30,7 +30,7 @@ enum SourceKey {
     Cluster(ClusterWatch),
 }
 
-/// Holds no watcher itself: one stops when the last block that uses it is gone.
+/// The running watchers, held by weak references: a watcher stops when the last block that uses it is gone.
 pub struct Pool {
     watchers: Vec<(SourceKey, Weak<Watcher>)>,
     zone_files: Vec<Weak<ZoneFile>>,

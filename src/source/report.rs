@@ -27,7 +27,7 @@ pub struct RecordReport {
     pub kind: SourceKind,
     /// `FILE:LINE`, or the EndpointSlice.
     pub origin: String,
-    /// Since the source last changed.
+    /// The time since the source last changed.
     pub age_seconds: u64,
     /// A source that comes first has the same name, so this record is not served.
     pub overridden: bool,

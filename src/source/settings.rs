@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::cluster::Kubeconfig;
 use crate::wire::Name;
 
-/// Directives with equal settings share one watcher, and a reload keeps it.
+/// A file to watch. Directives with equal settings share one watcher, and a reload keeps it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct WatchedFile {
     pub path: PathBuf,
@@ -14,7 +14,7 @@ pub struct WatchedFile {
     pub reload: Option<Duration>,
 }
 
-/// Blocks with equal settings share one watch, and a reload keeps it.
+/// The settings of an EndpointSlice watch. Blocks with equal settings share one watch, and a reload keeps it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClusterWatch {
     /// Learnt from the API server's OIDC issuer when absent.

@@ -29,13 +29,13 @@ fn read(path: &Path, origin: &Name, files: &mut Files) -> Contents {
 }
 
 impl ZoneFile {
-    /// What a start would say of the file.
+    /// The problems that a start would report for the file.
     pub fn check(path: &Path, origin: &Name) -> Problems {
         read(path, origin, &mut Files::default()).problems
     }
 
-    /// The file is read before this returns. One with errors is refused, unless a `predecessor` still serves
-    /// its last good version. One that is missing is waited for, if it is watched.
+    /// Reads the file before it returns. A file with errors is refused, unless a `predecessor` still serves its last
+    /// good version. A missing file is waited for, if it is watched.
     pub fn start(
         file: &WatchedFile,
         origin: &Name,
@@ -110,7 +110,7 @@ impl Publisher {
 
     fn accept(&mut self, Contents { zone, problems }: Contents, files: &Files) {
         let (path, served) = (&self.feed.label, self.zone.load_full());
-        // Further edits must not keep what an earlier one has removed.
+        // Keep the earlier deadline, so that further edits cannot prolong records that an earlier edit removed.
         let deadline = self.removal.take().map_or_else(|| Instant::now() + LINGER, |(it, _)| it);
         let Some(zone) = zone.map(Arc::new) else {
             let first = problems.iter().find(|it| it.severity == Severity::Error);
@@ -125,7 +125,7 @@ impl Publisher {
         self.refused = None;
         logging::problems(&problems);
         let count = zone.record_count;
-        // What the file has lost is served a moment longer, since it may be half written.
+        // Removed records are served a moment longer, since the file may be half written.
         let watched = served.filter(|_| self.file.reload.is_some());
         match watched.and_then(|old| zone.with_sets_lost_from(&old)) {
             None => self.publish(zone),
