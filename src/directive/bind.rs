@@ -48,7 +48,8 @@ impl Directive for Bind {
     }
 }
 
-/// The addresses have port 0. They are socket addresses because a link-local one needs its interface.
+/// Parses addresses, interfaces and Services. An address is a `SocketAddr` with port 0, since a link-local one needs
+/// its scope ID.
 fn places(node: &Node, usage: &str) -> Result<(Vec<SocketAddr>, Vec<ServiceName>), Problem> {
     let (mut addresses, mut services) = (Vec::new(), Vec::new());
     for word in node.at_least_one(usage)? {

@@ -25,13 +25,14 @@ pub struct BlockKey {
 pub struct BlockSettings {
     pub at: Location,
     pub keys: Vec<BlockKey>,
-    /// Those of `keys`, each once.
+    /// The zones of `keys`, without duplicates.
     pub zones: Zones,
-    /// In the table's order. Each holds its own settings; the fields below are what others need of them.
+    /// The directives, in the table's order. Each holds its own settings; the fields below are what others need of
+    /// them.
     pub directives: Vec<Arc<dyn Parsed>>,
-    /// With port 0. Empty for every address, unless `bind_services` has any.
+    /// The addresses to listen on, with port 0. If both this and `bind_services` are empty, it listens on all.
     pub bind: Vec<Located<SocketAddr>>,
-    /// Their cluster IPs join `bind` once they are known.
+    /// The Services whose cluster IPs are added to `bind` once they are known.
     pub bind_services: Vec<Located<ServiceName>>,
     pub bufsize: Option<u16>,
     pub cache: Option<CacheSettings>,

@@ -1,4 +1,5 @@
-//! `cancel`: gives CoreDNS's plugins a deadline. Ours have their own.
+//! `cancel`: accepted, but has no effect. It gives CoreDNS's plugins a deadline, and the directives here have their
+//! own.
 
 use super::{BlockSettings, Directive};
 use crate::corefile::{Node, Problem, Problems};

@@ -14,14 +14,14 @@ const OPTIONS: &[&str] = &["prefix", "translate_all", "allow_ipv4"];
 /// RFC 6052 section 2.1.
 const WELL_KNOWN_PREFIX: Ipv6Net =
     Ipv6Net::new_assert(Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0), 96);
-/// For when the denial of AAAA has no SOA (RFC 6147 section 5.1.7).
+/// The TTL cap when the negative answer for AAAA has no SOA (RFC 6147 section 5.1.7).
 const DEFAULT_MAX_TTL: u32 = 600;
 const TRANSLATED: &str = "coredns_dns64_requests_translated_total";
 
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 pub struct Dns64 {
     prefix: Option<Ipv6Net>,
-    /// Even for names that have IPv6 addresses.
+    /// Whether to synthesize AAAA records even for names that have real ones.
     translate_all: bool,
     allow_ipv4: bool,
 }
@@ -79,7 +79,7 @@ fn places(prefix: Ipv6Net) -> impl Iterator<Item = usize> {
     (usize::from(prefix.prefix_len() / 8)..).filter(|place| *place != 8)
 }
 
-/// The IPv4 address within the one whose reverse name this is.
+/// The IPv4 address that is embedded in the IPv6 address whose reverse name is `name`.
 fn embedded(prefix: Ipv6Net, name: NameRef<'_>) -> Option<Ipv4Addr> {
     let digits: Vec<_> = name.labels().take(32).flatten().map(|&digit| char::from(digit)).collect();
     let bytes =
@@ -89,7 +89,8 @@ fn embedded(prefix: Ipv6Net, name: NameRef<'_>) -> Option<Ipv4Addr> {
     (Name::reverse(embed(prefix, address).into()).view() == name).then_some(address)
 }
 
-/// RFC 6147 section 5.3.1. An address without a name gets no alias, and goes on as it was asked for.
+/// Answers a PTR query with a CNAME to the IPv4 reverse name (RFC 6147 section 5.3.1). If that name has no PTR record,
+/// the original lookup goes on unchanged.
 fn alias_to_reverse_name(address: Ipv4Addr, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
     let target = Name::reverse(address.into());
     let step = driver.ask(&Lookup { name: target.view(), ..*lookup });
@@ -130,7 +131,7 @@ struct Translator {
 
 impl Handler for Translator {
     fn handle(&self, lookup: &Lookup<'_>, driver: &Driver<'_>) -> Step {
-        // A client that validates for itself would take our records for forged (RFC 6147 section 5.5).
+        // A validating client would reject synthesized records as forged (RFC 6147 section 5.5).
         let validates = lookup.dnssec_ok() && lookup.flags.has(Flags::CD);
         if validates || !matches!(lookup.record_type, RecordType::AAAA | RecordType::PTR) {
             return driver.next(lookup);
@@ -185,7 +186,8 @@ impl Handler for Translator {
     }
 }
 
-/// An error counts as no addresses (RFC 6147 section 5.1.2). But if no upstream replied, none would now.
+/// An upstream's error counts as no AAAA records (RFC 6147 section 5.1.2). But if no upstream replied at all, an A
+/// query would fail too.
 fn needs_translation(reply: &Reply, translate_all: bool) -> bool {
     let answer = reply.answer();
     let is_own_error = !reply.is_relayed && answer.rcode == Rcode::SERVFAIL;
@@ -193,10 +195,10 @@ fn needs_translation(reply: &Reply, translate_all: bool) -> bool {
     !is_final && (translate_all || !answer.has_type(RecordType::AAAA))
 }
 
-/// `reply` is that of the lookup for IPv4 addresses. Its errors stay errors (RFC 6147 section 5.1.6).
+/// Turns the reply for A into one for AAAA. Errors stay errors (RFC 6147 section 5.1.6).
 fn translate(mut reply: Reply, name: NameRef<'_>, prefix: Ipv6Net, max_ttl: u32) -> Reply {
     let mut sections = reply.sections(name);
-    // They would not fit the records any more.
+    // The signatures would no longer match the records.
     sections.answer.retain(|record| record.record_type != RecordType::RRSIG);
     for record in &mut sections.answer {
         if let Some(IpAddr::V4(address)) = record.address() {
@@ -204,7 +206,7 @@ fn translate(mut reply: Reply, name: NameRef<'_>, prefix: Ipv6Net, max_ttl: u32)
             *record = ResourceRecord::for_address(record.owner.view(), ttl, address);
         }
     }
-    // The name was not denied for AAAA, and clients may extend a denial to every type.
+    // The AAAA query did not get NXDOMAIN, and clients may apply an NXDOMAIN to every type.
     if reply.rcode == Rcode::NXDOMAIN {
         reply.rcode = Rcode::NOERROR;
     }

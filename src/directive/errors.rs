@@ -81,7 +81,7 @@ struct Group {
     count: AtomicU64,
 }
 
-/// The lines have CoreDNS's form, for the filters that people have written for it. The 2 is SERVFAIL.
+/// Logs an error in CoreDNS's format, so that existing log filters still match. The 2 is the rcode SERVFAIL.
 fn report(
     groups: &[Arc<Group>],
     runtime: &Handle,

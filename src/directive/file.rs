@@ -22,7 +22,7 @@ const OPTIONS: &[&str] = &["reload", "reload_by_mtime", "fallthrough", "upstream
 pub struct File {
     file: WatchedFile,
     zones: Zones,
-    /// Where a name without records goes on.
+    /// The zones in which a name without records goes on to the next directive.
     fallthrough: Option<Zones>,
 }
 
@@ -42,7 +42,7 @@ impl Directive for File {
             match option.name() {
                 "reload" => reload = option.duration_unless_zero()?,
                 "fallthrough" => fallthrough = Some(Zones::of_option(option)?),
-                // Any change is served, and aliases are always followed.
+                // Accepted and ignored: any change is served, and CNAMEs are always followed.
                 "reload_by_mtime" | "upstream" => {}
                 _ => return Err(node.unknown_option(option, OPTIONS)),
             }

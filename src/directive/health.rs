@@ -8,7 +8,7 @@ use crate::corefile::{Located, Node, Problem, Problems};
 
 const DEFAULT_PORT: u16 = 8080;
 
-/// A later line changes only what it names, as in CoreDNS.
+/// One `health` line. A later line overrides only what it names, as in CoreDNS.
 #[derive(Debug, PartialEq)]
 pub struct Health {
     address: Option<SocketAddr>,

@@ -40,7 +40,7 @@ impl Directive for Loadbalance {
 }
 
 struct Shuffle {
-    /// Absent if empty, so that a plain hit counts no reference.
+    /// `None` if empty, so that a plain hit does not touch a shared reference count.
     prefer: Option<Arc<[IpNet]>>,
 }
 
@@ -64,7 +64,7 @@ impl Handler for Shuffle {
         Role::Shuffles
     }
 
-    /// The kernel only rotates addresses.
+    /// The BPF program can only rotate addresses, so it cannot apply `prefer` or shuffle MX records.
     fn is_repeatable(&self, lookup: &Lookup<'_>) -> bool {
         self.prefer.is_none() && !matches!(lookup.record_type, RecordType::MX | RecordType::ANY)
     }
@@ -113,7 +113,7 @@ fn reorder(reply: Reply, name: NameRef<'_>, prefer: &[IpNet]) -> Reply {
 enum Rank {
     Alias,
     Other,
-    /// With the place of its network among the preferred ones.
+    /// Holds the index of the first `prefer` network that contains the address.
     Address(Option<usize>),
     Mail,
 }

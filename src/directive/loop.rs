@@ -1,4 +1,4 @@
-//! `loop`: has each `forward` look for upstreams that send our queries back.
+//! `loop`: makes each `forward` probe for forwarding loops.
 
 use super::{BlockSettings, Directive};
 use crate::corefile::{Located, Node, Problem, Problems};

@@ -1,4 +1,4 @@
-//! `metadata`: turns on CoreDNS's metadata, such as `{/forward/upstream}` in `log`. Ours is always on.
+//! `metadata`: accepted for CoreDNS's sake. Metadata such as `{/forward/upstream}` in `log` is always available here.
 
 use super::{BlockSettings, Directive};
 use crate::corefile::{Node, Problem, Problems};

@@ -60,8 +60,8 @@ pub use unsupported::unknown_directive;
 use crate::chain::Plugin;
 use crate::corefile::{Located, Node, Problem, Problems};
 
-/// Directives are parsed and started in this order, and a query meets them in it. It is CoreDNS's order,
-/// except that `cache` follows our own sources, so that a stored denial cannot hide a name which appears.
+/// Directives are parsed and started in this order, and a query meets them in it. It is CoreDNS's order, except that
+/// `cache` follows the sources, so that a cached negative answer cannot hide a new local name.
 pub const TABLE: &[Row] = &[
     Row::of::<root::Root>(),
     Row::of::<metadata::Metadata>(),
@@ -98,7 +98,7 @@ pub const TABLE: &[Row] = &[
     Row::of::<whoami::Whoami>(),
 ];
 
-/// In alphabetical order.
+/// The names of all directives, in alphabetical order.
 pub fn names() -> Vec<&'static str> {
     let mut names: Vec<_> = TABLE.iter().filter_map(Row::name).collect();
     names.sort_unstable();
@@ -115,7 +115,7 @@ pub(crate) fn plugin_named(name: &str) -> Plugin {
     index.map_or(Plugin::NONE, |index| Plugin(index as u8 + 1))
 }
 
-/// Empty if no directive made the reply.
+/// The directive's name, or an empty string for [`Plugin::NONE`].
 pub(crate) fn plugin_name(plugin: Plugin) -> &'static str {
     usize::from(plugin.0).checked_sub(1).and_then(|index| TABLE[index].name()).unwrap_or_default()
 }
@@ -123,13 +123,13 @@ pub(crate) fn plugin_name(plugin: Plugin) -> &'static str {
 /// A directive's settings, as one line of a Corefile gives them. A reload compares them with the old ones.
 pub trait Directive: std::fmt::Debug + PartialEq + Sized + Send + Sync + 'static {
     const NAME: &'static str;
-    /// Whether it may stand several times in a block.
+    /// Whether it may appear more than once in a block.
     const REPEATS: bool = false;
     /// Whether a block with only this directive can answer queries.
     const ANSWERS: bool = false;
 
     /// Directives are parsed in the table's order, so `block` has what the earlier ones put there.
-    /// Errors that leave something to return go to `problems`, so that one run finds them all.
+    /// Recoverable errors go to `problems`, so that one run reports them all.
     fn parse(
         node: &Node,
         block: &mut BlockSettings,

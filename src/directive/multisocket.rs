@@ -1,11 +1,11 @@
-//! `multisocket`: sets the number of UDP workers, and lets another process share our ports.
+//! `multisocket`: sets the number of UDP workers, and lets another process share the server's ports.
 
 use super::{BlockSettings, Directive};
 use crate::corefile::{Node, Problem, Problems};
 
 const MAX_SOCKETS: usize = 64;
 
-/// The number is absent for one socket a CPU.
+/// The number of sockets. `None` means one for each CPU.
 #[derive(Debug, PartialEq)]
 pub struct Multisocket(pub Option<usize>);
 

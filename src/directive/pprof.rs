@@ -1,4 +1,4 @@
-//! `pprof`: serves Go's profiler.
+//! `pprof`: accepted, but has no effect. In CoreDNS it serves Go's profiler.
 
 use super::{BlockSettings, Directive};
 use crate::corefile::{Node, Problem, Problems};

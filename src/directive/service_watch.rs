@@ -1,4 +1,4 @@
-//! `service_watch`: ends what the block's cache holds for a Service when that changes.
+//! `service_watch`: invalidates the block's cached answers about a Service when the Service changes.
 
 use std::sync::Arc;
 

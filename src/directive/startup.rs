@@ -16,7 +16,7 @@ use crate::metrics::RouteLabels;
 use crate::source::{Binding, Pool, Sources, ZoneFile};
 use crate::upstream::Resolver;
 
-/// What a block's directives have started. A reload takes them over, and operators look into them.
+/// What a block's directives have started. A reload reuses these, and commands such as `status` inspect them.
 #[derive(Default)]
 pub struct Engines {
     pub sources: Option<Arc<Sources>>,
@@ -110,7 +110,7 @@ impl<'a> Startup<'a> {
         PerRoute(routes.iter().map(make).collect())
     }
 
-    /// The same, for counters that all the zones of an address share.
+    /// Like [`Self::counters`], for counters that all the zones of an address share.
     pub(super) fn server_counters<T: Clone>(&self, make: impl Fn(&str) -> T) -> PerRoute<T> {
         let mut made = HashMap::new();
         self.counters(|route| {

@@ -1,4 +1,4 @@
-//! What to say about a directive that we do not have.
+//! The error message for a directive that this server does not have.
 
 use crate::corefile::{Node, Problem, suggestion};
 

@@ -47,12 +47,12 @@ impl Handler for Cached {
         Step::Reply(reply_from(cache, &hit, counters, driver.plugin))
     }
 
-    /// A client subnet is part of the query, and so of the key.
+    /// An ECS option is part of the query, and so of the cache key.
     fn depends_on_client(&self) -> bool {
         false
     }
 
-    /// With `keepttl`, a reply does not show how much of its life is left.
+    /// With `keepttl`, a reply's TTL does not show how long the entry has left.
     fn is_repeatable(&self, _: &Lookup<'_>) -> bool {
         !self.cache.settings.keep_ttl
     }
@@ -83,7 +83,7 @@ impl Cached {
         }
     }
 
-    /// Fetches an entry again, with nobody waiting.
+    /// Refreshes an entry in the background.
     #[cold]
     fn refresh(&self, lookup: &Lookup<'_>, driver: &Driver<'_>, hit: &Hit) {
         let Step::Wait(reply) = driver.with_cache(&self.cache).next(lookup) else { return };
@@ -93,7 +93,7 @@ impl Cached {
         }
     }
 
-    /// Passes the lookup on. If that fails, the client gets whatever can still be served.
+    /// Passes the lookup on. If that fails, the client gets a stale answer if one can still be served.
     fn fetch(&self, lookup: &Lookup<'_>, driver: &Driver<'_>, stale: Option<&Hit>) -> Step {
         let (counters, plugin) = (driver.counters(&self.counters), driver.plugin);
         if !driver.is_dry() {
@@ -114,7 +114,7 @@ impl Cached {
         };
         let (cache, counters, lookup) = (self.cache.clone(), counters.cloned(), lookup.to_stored());
         Step::Wait(reply).map(move |reply| {
-            // `forward` sets the TTL of what it has stored.
+            // `forward` overrides the TTL only of a reply that it has cached.
             let was_stored = reply.ttl != Ttl::Keep;
             if !was_stored
                 && let Some(hit) = cache.lookup(&lookup.view(), Instant::now())
@@ -158,7 +158,7 @@ fn mark_stale(mut reply: Reply, counters: Option<&Arc<Counters>>) -> Reply {
     reply
 }
 
-/// Caps the TTLs of answers that are never stored.
+/// Caps the TTLs of local answers, which are never cached.
 pub(super) struct TtlCap(pub CacheSettings);
 
 impl Handler for TtlCap {

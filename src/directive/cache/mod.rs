@@ -1,4 +1,4 @@
-//! `cache`: answers with what upstreams said before, and caps the TTLs of our own answers.
+//! `cache`: serves stored upstream answers, and caps the TTLs of local answers.
 
 mod handler;
 mod metrics;
@@ -41,7 +41,7 @@ impl Directive for Cache {
     }
 }
 
-/// The cache from before a reload, unless it has other settings or holds what other upstreams said.
+/// The cache from before a reload, unless its settings or the block's upstreams have changed.
 fn still_valid(old: Predecessor<'_>, block: &BlockSettings) -> Option<Arc<cache::Cache>> {
     let (before, now) = (&old.settings.forwards, &block.forwards);
     let asks_the_same =
@@ -51,7 +51,7 @@ fn still_valid(old: Predecessor<'_>, block: &BlockSettings) -> Option<Arc<cache:
     old.engines.cache.clone().filter(|_| asks_the_same && keeps_alike)
 }
 
-/// Stands where CoreDNS has its cache, before the directives that answer for themselves.
+/// Adds [`TtlCap`] at the place where CoreDNS has its cache: before the directives that answer from local data.
 pub(super) fn cap_local_ttls(startup: &mut Startup<'_>) {
     let has_local_answers = startup.block.answering().any(|it| !matches!(it, "acl" | "forward"));
     if let Some(settings) = startup.block.cache.as_ref().filter(|_| has_local_answers) {

@@ -17,7 +17,7 @@ const OPTIONS: &[&str] = &[
     "keepttl",
 ];
 const MAX_CAPACITY: usize = 1_000_000;
-/// What CoreDNS makes of a capacity of 0.
+/// The capacity that CoreDNS uses when it is given 0.
 const ZERO_CAPACITY: usize = 1024;
 /// RFC 2308 section 7.1, and RFC 8767 section 5.
 const MAX_FAILURE_MEMORY: Duration = Duration::from_secs(300);
@@ -108,7 +108,7 @@ fn resize(store: &mut StoreSettings, option: &Node) -> Result<(), Problem> {
     Ok(())
 }
 
-/// An amount of 0 turns it off.
+/// Parses `prefetch`. An amount of 0 turns it off.
 fn prefetch(option: &Node) -> Result<Option<Prefetch>, Problem> {
     let usage = || option.usage("AMOUNT [DURATION [PERCENT%]]");
     let (amount, gap, percent) = match option.arguments()[..] {

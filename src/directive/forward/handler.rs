@@ -10,7 +10,7 @@ use crate::wire::{Flags, Form, Lookup, MAX_DATAGRAM, Protocol, Question, Rcode, 
 
 /// CoreDNS waits a second for the reply to its health check.
 const PROBE_DEADLINE: Duration = Duration::from_millis(700);
-/// A waiting query keeps copies of its EDNS options, so large ones take more places.
+/// A waiting query keeps copies of its EDNS options, so large ones take more places under `max_concurrent`.
 const OPTION_BYTES_PER_PLACE: usize = 256;
 
 pub(super) struct Forwarding(pub Arc<Resolver>);
@@ -35,7 +35,7 @@ impl Handler for Forwarding {
         let reply = Box::pin(async move {
             reply_to(resolver.resolve(&request, admitted).await, request.protocol, plugin)
         });
-        // If CoreDNS's probe goes unanswered, it stops sending us our own names too.
+        // This is CoreDNS's health check. If it times out, CoreDNS stops sending queries here, even for local names.
         if lookup.record_type == RecordType::NS && lookup.name.is_root() && lookup.edns.is_none() {
             return Step::Wait(Box::pin(within(
                 driver.arrival.time + PROBE_DEADLINE,
@@ -83,7 +83,7 @@ fn request_for(lookup: &Lookup<'_>, driver: &Driver<'_>) -> UpstreamRequest {
 fn reply_to(result: Result<Resolved, ForwardError>, client: Protocol, plugin: Plugin) -> Reply {
     let failed = || Reply::empty(Rcode::SERVFAIL, plugin);
     let (mut reply, upstream) = match result {
-        // A client on TCP has no other transport to try, and would take an empty reply for a denial.
+        // A TCP client has no other transport to try, and would read an empty truncated reply as NODATA.
         Ok(it) if client == Protocol::Tcp && it.response.answer.view().is_cut() => {
             (failed(), it.response.from)
         }

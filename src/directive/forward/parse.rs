@@ -10,7 +10,7 @@ use crate::upstream::{HealthCheck, Selection, Settings, Target, Tls, Transport};
 use crate::wire::{Name, Rcode};
 
 const MAX_COUNT: usize = 1_000_000;
-/// What an interval of 0 between health checks stands for.
+/// The interval that is used for `health_check 0`.
 const SHORTEST_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_UPSTREAMS: usize = 15;
 const OPTIONS: &[&str] = &[

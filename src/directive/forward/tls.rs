@@ -36,7 +36,7 @@ pub(super) fn read_files(tls: &mut Tls, option: &Node, root: &Path) -> Result<()
     Ok(())
 }
 
-/// Never empty.
+/// Reads the items of a PEM file. It fails if there are none.
 fn read_pem<T: PemObject>(option: &Node, path: &Path, what: &str) -> Result<Vec<T>, Problem> {
     let shown = path.display();
     let bytes = files::read_regular(path, MAX_PEM_SIZE)

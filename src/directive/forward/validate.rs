@@ -1,4 +1,4 @@
-//! What is valid in a `forward`, but cannot do what it seems to.
+//! Warnings for a `forward` that is valid, but cannot do what it seems to.
 
 use std::net::SocketAddr;
 
@@ -7,7 +7,7 @@ use crate::corefile::{Located, Problem, Problems, Zones, reaches};
 use crate::directive::BlockSettings;
 use crate::upstream::{Settings, Target};
 
-/// Why no query can come to it, if that is so.
+/// The reason that no query can reach this `forward`, if there is one.
 pub(super) fn unreachable(
     forward: &Settings,
     earlier: &[Located<Forward>],
@@ -47,7 +47,7 @@ pub(super) fn warn_of_targets(
                 let text = format!("{target} is this block's own address, so queries would loop");
                 Problem { loops_at: Some(address.socket), ..at.warning(text) }
             }
-            // It is set in the pod, which is not where `check` runs.
+            // Only a warning, since the variable is set in the pod and `check` runs elsewhere.
             Target::UnsetClusterDns => at.warning(UNSET_CLUSTER_DNS),
             _ => continue,
         });

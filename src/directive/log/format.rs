@@ -52,7 +52,7 @@ fn pod(exchange: &Exchange<'_>, part: fn(PodName) -> String) -> Value {
     json!(pod_names::of(exchange.arrival.client_ip()).map_or("-".into(), part))
 }
 
-/// Braces around anything but a placeholder's kind of word are text, so that a format can be JSON.
+/// Parses a format. Braces around anything that does not look like a placeholder are text, so a format can be JSON.
 pub(super) fn parse(node: &Node, format: &str, problems: &mut Problems) -> Vec<LogPart> {
     let format =
         format.replace("{combined}", r#"{common} "{>opcode}""#).replace("{common}", COMMON);

@@ -60,7 +60,7 @@ impl Directive for Log {
 struct QueryLog(Vec<Log>);
 
 impl QueryLog {
-    /// One line at most, by the first rule that takes the query.
+    /// The first rule that matches the query, so that it is logged at most once.
     fn rule_for(&self, exchange: &Exchange<'_>) -> Option<&Log> {
         let class = match exchange.written.rcode {
             Rcode::NOERROR if exchange.written.answers > 0 => LogClass::Success,

@@ -59,7 +59,7 @@ impl Observer for Counting {
     fn repeated(&self, route: &Route, exchange: &Exchange<'_>, times: u64) {
         if let Some(metrics) = self.0.get(route) {
             metrics.count_query(exchange.query, exchange.arrival, times);
-            // The kernel takes less time than it would take to measure it.
+            // The BPF program's latency is not measured: that would take longer than the reply itself.
             metrics.count_reply(exchange, Duration::ZERO, times);
         }
     }

@@ -19,10 +19,10 @@ const SIZE_BOUNDS: [usize; 14] =
 const PROTOCOLS: [Protocol; 2] = [Protocol::Udp, Protocol::Tcp];
 /// The `family` label of IPv4 and of IPv6.
 const FAMILIES: [&str; 2] = ["1", "2"];
-/// Each row of the table, and no directive.
+/// One slot for each row of the table, and one for replies that no directive made.
 const PLUGINS: usize = TABLE.len() + 1;
 
-/// Entries stay, so that counts survive a reload.
+/// The metrics of every route. Entries are never removed, so that counts survive a reload.
 static ROUTES: Mutex<BTreeMap<RouteLabels, Arc<QueryMetrics>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Default)]

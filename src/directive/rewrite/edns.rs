@@ -26,7 +26,7 @@ pub(super) struct OptionRule {
     code: OptionCode,
     action: Action,
     value: Value,
-    /// Whether the reply's option becomes what the client sent.
+    /// Whether the option in the reply is restored to what the client sent.
     reverts: bool,
 }
 
@@ -41,7 +41,7 @@ enum Action {
 #[derive(Debug, Clone, PartialEq)]
 enum Value {
     Constant(Vec<u8>),
-    /// With the lengths of the prefix.
+    /// An ECS option for the client's address, with these prefix lengths.
     Subnet {
         ipv4: u8,
         ipv6: u8,

@@ -69,10 +69,10 @@ struct Running {
 
 /// A lookup as the rules so far have left it.
 struct Rewritten {
-    /// With its last dot, and its odd bytes escaped.
+    /// The name as text, with its trailing dot and with special bytes escaped.
     name: String,
     record_type: RecordType,
-    /// Absent until a rule has changed them.
+    /// The encoded EDNS options, or `None` until a rule has changed them.
     options: Option<Vec<u8>>,
     edits: Vec<Edit>,
 }
@@ -145,7 +145,7 @@ impl Rewriter {
             }
             has_matched = true;
             on_match(rewrite, &new);
-            // A name that has grown too long cannot come back.
+            // Stop at a name that is too long to be valid, so that later rules cannot grow it further.
             if rewrite.stops || new.name.len() > names::MAX_TEXT {
                 break;
             }
@@ -182,7 +182,7 @@ impl Handler for Rewriter {
         if new.options.as_ref().is_some_and(|options| options.len() > MAX_DATAGRAM) {
             return driver.fail(lookup, &"the EDNS options are too long after rewrite");
         }
-        // They are a part of the cache's key, so an answer for one subnet is never given for another.
+        // The options are part of the cache key, so an answer for one subnet is never given for another.
         let with_options =
             |options| Edns { udp_size: DEFAULT_DATAGRAM, dnssec_ok: lookup.dnssec_ok(), options };
         let edns = new.options.as_deref().map(with_options).or(lookup.edns);
@@ -203,9 +203,9 @@ impl Handler for Rewriter {
         Role::Edits
     }
 
-    /// A TTL that is rewritten does not count down as the kernel would have it.
+    /// A rewritten TTL does not count down, as the TTLs of the BPF program's entries do.
     fn is_repeatable(&self, lookup: &Lookup<'_>) -> bool {
-        // A rule for options may or may not be the last.
+        // Whether an `edns0` rule matches can depend on the client, so assume that none does and ends the search.
         let new = self.rewrite(lookup, |_, _| false, |_, _| {});
         !new.is_some_and(|new| new.edits.iter().any(|edit| matches!(edit, Edit::Ttl(_))))
             && !self.option_rules().any(OptionRule::differs_for_each_query)

@@ -10,7 +10,7 @@ pub(super) const MAX_TEXT: usize = 4 * MAX_NAME;
 pub(super) enum Matcher {
     Exact(String),
     Prefix(String),
-    /// It ignores the borders of labels.
+    /// Matches the text, even from the middle of a label.
     Suffix(String),
     Substring(String),
     Regex(Pattern),
@@ -79,7 +79,7 @@ impl Replacement {
         }
     }
 
-    /// The name itself if it does not match, and nothing if the result is not a name.
+    /// Returns the name unchanged if it does not match, and `None` if the result is not a valid name.
     pub fn rename(&self, name: &Name) -> Option<Name> {
         match self.apply(&name.view().fqdn()) {
             Some(text) => Name::from_zone_text(&text, NameRef::ROOT).ok(),
@@ -87,7 +87,7 @@ impl Replacement {
         }
     }
 
-    /// The way back, now that this has turned `old` into `new`.
+    /// The inverse replacement for the reply, given that this one turned `old` into `new`.
     pub fn reversed(&self, old: &str, new: &str) -> Self {
         match &self.from {
             Matcher::Suffix(from) => {

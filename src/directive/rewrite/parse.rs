@@ -65,7 +65,7 @@ pub(super) fn rewrite(node: &Node) -> Result<Rewrite, Problem> {
     Ok(Rewrite { stops, rule })
 }
 
-/// In lower case, and with a last dot. A whole name is written as the names of queries are.
+/// The text in lower case and with a trailing dot. A whole name is escaped as the names of queries are.
 fn normalized(text: &str) -> String {
     match Name::from_zone_text(text, NameRef::ROOT) {
         Ok(name) if !text.contains(['{', '@']) => name.view().fqdn(),
@@ -108,7 +108,7 @@ fn replacement(node: &Node, from: Matcher, to: &str) -> Result<Arc<Replacement>,
     Ok(Arc::new(Replacement { from, to: normalized(to) }))
 }
 
-/// Unlike that of a `name` rule, a prefix or a substring may end within a label.
+/// Parses a `cname` rule. Unlike in a `name` rule, a prefix or a substring may end within a label.
 fn alias_rule(node: &Node, from: &[&str], to: &str) -> Result<Arc<Replacement>, Problem> {
     let mut rule = replacement(node, matcher(node, from)?, to)?;
     if let Replacement { from: Matcher::Prefix(text) | Matcher::Substring(text), to: new } =

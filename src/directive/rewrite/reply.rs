@@ -9,7 +9,7 @@ use crate::wire::{Flags, Lookup, Name, NameRef, OptionCode, Rcode, RecordType, S
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Edit {
     Owners(Arc<Replacement>),
-    /// The name in the data of the types of [`HAVE_VALUES`].
+    /// Rewrites the name in the RDATA of the types in [`HAVE_VALUES`].
     Values(Arc<Replacement>),
     /// Gives an alias another target, which is then looked up.
     Alias(Arc<Replacement>),
@@ -18,7 +18,7 @@ pub(super) enum Edit {
         from: Rcode,
         to: Rcode,
     },
-    /// Puts the client's own data in an option, or takes out one that it did not send.
+    /// Restores an EDNS option to what the client sent, or removes it if the client sent none.
     Option {
         code: OptionCode,
         sent: Option<Vec<u8>>,
@@ -30,7 +30,7 @@ const HAVE_VALUES: [RecordType; 8] = {
     [Type::CNAME, Type::DNAME, Type::MX, Type::NAPTR, Type::NS, Type::PTR, Type::SOA, Type::SRV]
 };
 
-/// Applies the first [`Edit::Alias`] that fits, to the first alias that it fits.
+/// Retargets the first CNAME that an [`Edit::Alias`] matches, by the first such edit, and follows the new target.
 pub(super) fn redirect(
     mut reply: Reply,
     edits: &[Edit],
@@ -102,7 +102,8 @@ pub(super) fn restore(
     reply
 }
 
-/// A resolver rejects a denial whose SOA record is not that of a zone which holds the name (RFC 2308 section 2).
+/// Renames the SOA record of a negative answer, which a resolver rejects unless the SOA's zone holds the name (RFC 2308
+/// section 2).
 fn move_denial(sections: &mut Sections, question: NameRef<'_>) {
     let denied = sections.last_name(question);
     let soa = sections.authority.iter().find(|record| record.record_type == RecordType::SOA);
@@ -116,9 +117,9 @@ fn move_denial(sections: &mut Sections, question: NameRef<'_>) {
 }
 
 impl Edit {
-    /// Gives nothing if it makes a name that is not valid.
+    /// Applies this edit to the records' names. Returns `None` if that makes an invalid name.
     fn rename(&self, sections: &mut Sections) -> Option<()> {
-        // Records in a row mostly have one owner, which is then renamed once.
+        // Consecutive records mostly share an owner, which is then renamed only once.
         let mut last: Option<(Name, Name)> = None;
         for record in sections.all_mut() {
             match self {
@@ -132,7 +133,7 @@ impl Edit {
                 Self::Values(rule) if HAVE_VALUES.contains(&record.record_type) => {
                     let old = record.target()?;
                     let new = rule.rename(&old)?;
-                    // One that stays keeps its letter case.
+                    // An unchanged name keeps its letter case.
                     if new != old {
                         record.set_target(new.view());
                     }

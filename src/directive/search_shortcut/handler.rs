@@ -1,4 +1,4 @@
-//! Denies names for the clients of our own sockets, by what the cache holds for their parents.
+//! Answers NXDOMAIN for a name whose parent has a cached NXDOMAIN. It serves the clients of the server's own sockets.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,22 +14,22 @@ use crate::wire::{Class, Flags, Lookup, Name, NameRef, Rcode, RecordType, Ttl};
 
 pub(super) struct Denier {
     pub shortcut: Arc<Shortcut>,
-    /// Where names start to go to other upstreams.
+    /// The zones of the block's `forward` lines. A parent in another zone may have other upstreams, and proves nothing.
     pub forward_zones: Zones,
     pub counters: PerRoute<Counter>,
     pub runtime: Handle,
 }
 
-/// One form for all clients, so that they share the entry.
+/// The lookup for a parent. It is the same for all clients, so that they share the cache entry.
 fn probe(name: NameRef<'_>) -> Lookup<'_> {
     Lookup { name, record_type: RecordType::A, class: Class::IN, flags: Flags::RD, edns: None }
 }
 
-/// For how many more seconds `hit` proves that its name does not exist, if it ever did.
-/// The cache's least TTL does not extend that.
+/// For how many more seconds `hit` proves that its name does not exist, or `None` if it is no such proof. The cache's
+/// `min_ttl` does not extend that time.
 fn denied_for(hit: &Hit) -> Option<u32> {
     let answer = hit.entry.answer.view();
-    // With an alias, the code is about its target.
+    // After a CNAME, the rcode is about the target.
     let is_denial = answer.rcode == Rcode::NXDOMAIN && answer.counts.answer == 0;
     let until = u64::from(answer.negative_ttl()?.min(hit.entry.ttl));
     is_denial.then_some(until.saturating_sub(hit.age.as_secs()) as u32)
@@ -40,7 +40,7 @@ impl Handler for Arc<Denier> {
         // A client that validates needs a proof for its own name.
         let applies = self.shortcut.zones().contains(lookup.name) && !lookup.dnssec_ok();
         let Some(cache) = driver.cache.filter(|_| applies) else { return driver.next(lookup) };
-        // Only a reply from an upstream can replace what is stored.
+        // A cached answer that the name exists can only be replaced by an upstream's reply.
         let own = cache.lookup(lookup, driver.arrival.time);
         if own.as_ref().is_some_and(|hit| hit.entry.answer.view().rcode != Rcode::NXDOMAIN) {
             return driver.next(lookup);
@@ -80,7 +80,7 @@ impl Handler for Arc<Denier> {
         }
         let denier = self.clone();
         driver.then(lookup, driver.next(lookup), move |reply, lookup, driver| {
-            // If this denial could not be stored, a parent's could not be either.
+            // If this NXDOMAIN could not be cached, a parent's could not be either.
             if reply.rcode == Rcode::NXDOMAIN && reply.ttl != Ttl::Keep {
                 unknown.iter().for_each(|parent| denier.fetch(parent.view(), driver));
             }
@@ -100,14 +100,15 @@ impl Handler for Arc<Denier> {
 }
 
 impl Denier {
-    /// Has the cache store a parent's answer, with nobody waiting.
+    /// Fetches a parent's answer into the cache, in the background.
     fn fetch(&self, parent: NameRef<'_>, driver: &Driver<'_>) {
         if let Step::Wait(reply) = driver.next(&probe(parent)) {
             self.runtime.spawn(reply);
         }
     }
 
-    /// The upstreams have failed for `lookup`, so the parent's other names need not wait for them.
+    /// Answers from the parent's stale NXDOMAIN after the upstreams have failed, and marks that entry as failing so
+    /// that other names below it need not wait.
     fn fall_back(&self, lookup: &Lookup<'_>, parent: &Name, driver: &Driver<'_>) -> Option<Reply> {
         let (cache, now) = (driver.cache?, Instant::now());
         let hit =

@@ -1,4 +1,4 @@
-//! `search_shortcut`: denies the names of a pod's search list without asking the cluster's DNS.
+//! `search_shortcut`: answers NXDOMAIN for a pod's search-list expansions without asking the cluster's DNS.
 //!
 //! Below a name that does not exist, nothing does (RFC 8020). CoreDNS's `kubernetes` plugin keeps that rule for
 //! `LABEL.ZONE`, `LABEL.svc.ZONE` and `LABEL.NAMESPACE.svc.ZONE`, and for no deeper name.
@@ -28,7 +28,7 @@ const SETTLE: Duration = Duration::from_secs(120);
 #[derive(Debug, Clone, PartialEq)]
 pub struct SearchShortcut {
     zones: Zones,
-    /// Without it, the shortcut is always on.
+    /// The ConfigMap whose Corefile decides whether the shortcut is on. Without one, it is always on.
     corefile: Option<CorefileSettings>,
 }
 
@@ -48,7 +48,7 @@ impl Directive for SearchShortcut {
         problems: &mut Problems,
     ) -> Result<Self, Problem> {
         let mut zones = Zones::parse(node, &node.arguments(), &block.zones)?;
-        // The plugin denies every ancestor of an address's reverse name.
+        // CoreDNS's `kubernetes` plugin gives NXDOMAIN for every ancestor of an existing reverse name.
         let is_reverse = |zone: &Name| zone.view().labels().last() == Some(b"arpa");
         if node.arguments().is_empty() {
             zones = zones.iter().filter(|zone| !is_reverse(zone)).cloned().collect();
@@ -126,7 +126,7 @@ impl SearchShortcut {
         forwards.flat_map(|it| &it.targets).collect()
     }
 
-    /// A reload must not forget which Corefiles the replicas may still run.
+    /// Takes over the shortcut from before a reload, so as not to forget which Corefiles the replicas may still run.
     fn inherit(&self, startup: &Startup<'_>) -> Option<Arc<Shortcut>> {
         let (old, new) = (startup.predecessor?, startup.block);
         let is_same = old.settings.all::<Self>().first().is_some_and(|it| it.value == *self)
@@ -163,14 +163,14 @@ impl Shortcut {
         &self.zones
     }
 
-    /// Whether names below a denied parent may be denied now. [`crate::changes::announce`] follows each turn to off,
-    /// except when CoreDNS has lost its last ready replica.
+    /// Whether names below a parent with NXDOMAIN may get NXDOMAIN now. [`crate::changes::announce`] is called whenever
+    /// the shortcut turns off, unless the cause is that CoreDNS has lost its last ready replica.
     pub fn is_on(&self) -> bool {
         self.switch.as_ref().is_none_or(Switch::is_on)
     }
 
-    /// Whether a parent's expired denial may stand in for the names below it while CoreDNS answers nothing.
-    /// They have no expired answers of their own. A lost watch or replica does not end this, but an edit of the Corefile does.
+    /// Whether a parent's stale NXDOMAIN may be served for the names below it while CoreDNS is down, since they have no
+    /// stale entries of their own. An edit of the Corefile ends this, but a lost watch or replica does not.
     pub fn holds_in_outage(&self) -> bool {
         self.switch.as_ref().is_none_or(Switch::holds_in_outage)
     }
@@ -192,7 +192,7 @@ fn deciding_ancestors<'a>(name: NameRef<'a>, zone: NameRef<'_>) -> Vec<NameRef<'
     below.reverse();
     match below.first().and_then(|top| top.labels().next()) {
         Some(b"svc") => below.into_iter().skip(1).take(2).collect(),
-        // The plugin denies `dns.ZONE`, but has `ns.dns.ZONE`.
+        // CoreDNS's `kubernetes` plugin gives NXDOMAIN for `dns.ZONE`, though `ns.dns.ZONE` exists.
         Some(b"dns") | None => Vec::new(),
         Some(_) => vec![below[0]],
     }

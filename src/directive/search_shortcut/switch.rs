@@ -22,14 +22,14 @@ use crate::cluster::{
 use crate::corefile::Zones;
 use crate::tasks::unblock;
 
-/// The node's addresses are polled, and the pauses in a verdict end with no event.
+/// The task polls because no event comes when the node's addresses change, or when a verdict's waiting time ends.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The server that the block forwards the zones to.
 pub(super) enum Upstream {
     Service(Arc<ServiceWatch>),
     Address(SocketAddr),
-    /// Several, a host name or a resolv.conf. One Corefile cannot speak for those.
+    /// Several upstreams, a host name or a resolv.conf, which one Corefile cannot vouch for.
     Unknown,
 }
 
@@ -114,7 +114,7 @@ impl Switch {
     }
 }
 
-/// It holds no answers, but this is how it hears that `service_watch` is lost.
+/// The switch holds no answers. It registers as a holder only to hear when `service_watch` loses its watch.
 impl Holder for State {
     fn forget(&self, outdated: &Outdated) {
         if matches!(outdated, Outdated::All) {
@@ -129,7 +129,7 @@ struct Task {
     config_map: watch::Receiver<CorefileView>,
     services: Option<Arc<ChangeWatch>>,
     upstream: Upstream,
-    /// Whether the kernel may have denials of parents, which we have not ended.
+    /// Whether the kernel may still hold NXDOMAIN entries for parents that have not been invalidated.
     may_hold_parents: bool,
 }
 
@@ -173,14 +173,14 @@ impl Task {
         if is_on || self.judge.has_met_edit {
             self.state.holds_in_outage.store(is_on, SeqCst);
         }
-        // Stored denials may stem from the shortcut, or from a Corefile that was not plain.
+        // After an edit, cached negative answers may stem from the shortcut, or from a Corefile that was not plain.
         let outdated = changes.filter(|_| self.judge.has_met_edit);
         if is_on {
             outdated.inspect(|it| it.expire_all());
             (self.judge.has_met_edit, self.may_hold_parents) = (false, true);
         }
         self.state.is_on.store(is_on, SeqCst);
-        // In an outage, pods need the parents that CoreDNS denied before, to get to the end of their search lists.
+        // In an outage the parents' entries stay, since pods need them to get to the end of their search lists.
         if off.as_ref().is_some_and(|it| !it.is_outage)
             && std::mem::take(&mut self.may_hold_parents)
         {

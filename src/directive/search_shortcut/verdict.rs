@@ -13,7 +13,7 @@ use crate::corefile::{Problem, Zones};
 
 /// kube-proxy puts every Service's address on this interface, and nothing listens there.
 const IPVS_INTERFACE: &str = "kube-ipvs0";
-/// In characters, for what is quoted from the ConfigMap.
+/// The most characters that are quoted from the ConfigMap.
 const MAX_QUOTE: usize = 300;
 
 /// Why the shortcut is off.
@@ -61,7 +61,7 @@ pub(super) struct Judge {
     latest: Option<(Arc<Revision>, Reading)>,
     /// The slowest `reload` among the Corefiles that a replica may be running.
     reload: Duration,
-    /// Those that were running while the Corefile had no `reload`.
+    /// The replicas that were running while the Corefile had no `reload`, and so may never load a newer one.
     stuck_replicas: Vec<SocketAddr>,
     /// Whether the shortcut has been off for an edit since it was last on.
     pub has_met_edit: bool,
@@ -73,7 +73,7 @@ impl Judge {
         Self { zones, settings, latest, reload, stuck_replicas, has_met_edit }
     }
 
-    /// If the shortcut is on: how long CoreDNS caches a denial.
+    /// Returns how long CoreDNS caches a negative answer if the shortcut is on, or else why it is off.
     pub fn decide(&mut self, facts: &Facts) -> Result<Duration, Off> {
         self.take_note(facts);
         let (name, config_map) = (&self.settings.config_map, &facts.config_map);
@@ -113,7 +113,8 @@ impl Judge {
         check_upstream(facts)?;
         match facts.watched_since {
             None => Err(Off::because("`service_watch` is not in sync")),
-            // A replica may still deny the parent of a Service that was made before the watch began.
+            // A replica may still have a cached NXDOMAIN for the parent of a Service that was made before the watch
+            // began.
             Some(since) if since.elapsed() < plain.denials_last => Err(Off::because(format!(
                 "`service_watch` has been in sync for less than the {} s that CoreDNS keeps a denial",
                 plain.denials_last.as_secs()
@@ -140,7 +141,7 @@ impl Judge {
     }
 }
 
-/// The Corefile says nothing about another resolver that answers on CoreDNS's address.
+/// Checks that CoreDNS itself answers at the upstream's address, since its Corefile says nothing of another resolver.
 fn check_upstream(Facts { upstream, local_addresses, .. }: &Facts) -> Result<(), Off> {
     if upstream.state != ServiceState::Synced {
         return Err(Off::because(format!("the DNS Service: {}", upstream.state)));

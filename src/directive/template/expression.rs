@@ -1,4 +1,4 @@
-//! What may stand between `{{` and `}}`: the part of Go's templates that CoreDNS's own fields need.
+//! The expressions between `{{` and `}}`: the subset of Go's templates that CoreDNS's own fields need.
 
 use std::iter::Peekable;
 

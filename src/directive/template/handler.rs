@@ -39,7 +39,7 @@ struct Matched<'a> {
     lookup: &'a Lookup<'a>,
     zone: NameRef<'a>,
     regex: Option<&'a Pattern>,
-    /// The query's, unless that is ANY.
+    /// The query's class and type, or the template's where the query has ANY.
     class: Class,
     record_type: RecordType,
     counters: Option<&'a Counters>,
@@ -66,7 +66,7 @@ impl Templates {
     }
 }
 
-/// An alias has none, since its target must be looked up.
+/// Encodes the answer ahead of time if it is the same for every name. A CNAME never is: its target must be looked up.
 fn constant_answer(template: &Template) -> Option<StoredAnswer> {
     let (mut counts, mut records, mut all) = (Counts::NONE, Vec::new(), Sections::default());
     for Located { value: (section, text), .. } in &template.records {
@@ -93,7 +93,7 @@ fn constant_answer(template: &Template) -> Option<StoredAnswer> {
     all.tidy();
     let answer =
         Answer { flags: Flags::AA, counts, records: &records, ..Answer::empty(template.rcode) };
-    // Larger ones are better compressed.
+    // A larger answer is rendered for each query, so that its names are compressed.
     (records.len() <= 256 && all == written).then(|| StoredAnswer::new(answer))
 }
 
@@ -241,7 +241,7 @@ impl Running {
     }
 }
 
-/// Puts the records in `reply`. For an address, the target of the last alias is looked up too.
+/// Puts the records in `reply`. For an A or AAAA query, the target of a final CNAME is looked up too.
 fn complete(
     reply: Reply,
     mut sections: Sections,

@@ -11,7 +11,7 @@ const MATCHES: &str = "coredns_template_matches_total";
 const EXPRESSION_FAILURES: &str = "coredns_template_template_failures_total";
 const RECORD_FAILURES: &str = "coredns_template_rr_failures_total";
 
-/// Those of one zone of one template, at one address.
+/// The counters of one zone of one template, at one address.
 pub(super) struct Counters {
     server: String,
     zone: String,

@@ -29,7 +29,7 @@ pub struct Template {
     rcode: Rcode,
     /// The data of the EDNS option.
     extended_error: Option<Vec<u8>>,
-    /// Where a name that no pattern matches goes on, and does not get SERVFAIL.
+    /// The zones in which a name that no pattern matches goes on to the next directive, instead of getting SERVFAIL.
     fallthrough: Zones,
 }
 
@@ -120,7 +120,7 @@ impl Template {
             "rcode" => self.rcode = option.value(option.single("CODE")?, "a response code")?,
             "ederror" => self.extended_error = Some(extended_error(option)?),
             "fallthrough" => self.fallthrough = Zones::of_option(option)?,
-            // Aliases are always followed.
+            // Accepted and ignored: CNAMEs are always followed.
             "upstream" => {}
             "var" | "expr" => {
                 return Err(option.error("expressions are not supported; use `match`"));

@@ -77,7 +77,7 @@ impl RecordTemplate {
         self.words[1..].iter().flat_map(|word| self.expressions_in(word))
     }
 
-    /// Checks what no value can mend: the TTL, class and type, and the number of words.
+    /// Checks the parts that no expression can change: the TTL, class and type, and the number of words.
     pub fn check_shape(&self) -> Result<(), String> {
         let words = &self.words[1..];
         let constant =
@@ -117,7 +117,7 @@ impl RecordTemplate {
                 continue;
             };
             let value = self.expressions[index].evaluate(value)?;
-            // Half an escape would take in what follows it.
+            // A partial `\DDD` escape would swallow the text that follows it.
             if !is_escaped_text(&value) {
                 return Err(format!("the group `{value}` ends within an escaped byte"));
             }

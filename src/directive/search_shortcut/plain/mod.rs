@@ -1,7 +1,8 @@
 //! Reads CoreDNS's Corefile, to tell whether a zone is plain.
 //!
 //! In a plain zone, CoreDNS's `kubernetes` plugin gives every answer, the same to each client, and a name appears only
-//! with an event that `service_watch` sees. The lists below follow CoreDNS 1.13. Whatever they lack makes a zone not plain.
+//! with an event that `service_watch` sees. The allowlists below follow CoreDNS 1.13. Any plugin or option that they do
+//! not list makes a zone not plain.
 
 use std::time::Duration;
 
@@ -10,9 +11,9 @@ use crate::corefile::{
 };
 use crate::wire::{Name, NameRef};
 
-/// Real ones have less than 2 KiB.
+/// The largest Corefile that is read. Real ones are under 2 KiB.
 const MAX_SIZE: usize = 64 << 10;
-/// These change no denial. `forward` and `grpc` come after `kubernetes`, which passes on none of its names.
+/// Plugins that change no NXDOMAIN. `forward` and `grpc` run after `kubernetes`, which passes on none of its names.
 const HARMLESS: &[&str] = &[
     "bind",
     "bufsize",
@@ -54,7 +55,7 @@ pub(super) struct Reading {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Plain {
-    /// How long a replica's own cache may repeat a denial.
+    /// How long a replica's own cache may keep a negative answer.
     pub denials_last: Duration,
 }
 
@@ -85,13 +86,13 @@ pub(super) fn read(text: &str, file: &str, zones: &Zones) -> Reading {
     Reading { reload, verdict: judge() }
 }
 
-/// The jitter adds less than half of the interval.
+/// The longest time between two of `reload`'s checks: the interval, plus jitter of up to half of it.
 fn reload_time(node: &Node) -> Option<Duration> {
     let interval = node.words.get(1).map_or(Some(RELOAD_INTERVAL), |it| go_duration(it))?;
     Some(interval * 3 / 2)
 }
 
-/// Refuses the text that CoreDNS would split in another way than we do.
+/// Refuses text that CoreDNS would tokenize differently from this parser.
 fn check_syntax(text: &str, nodes: &[Node], whole: &Location) -> Result<(), Problem> {
     fn check_braces(node: &Node) -> Result<(), Problem> {
         if node.words.iter().any(|it| it == "{" || it == "}") {
@@ -166,7 +167,7 @@ fn overlaps(others: &[Name], zone: NameRef<'_>) -> bool {
     others.iter().any(|it| it.view().is_within(zone) || zone.is_within(it.view()))
 }
 
-/// Gives the seconds for which a replica may repeat a denial.
+/// Checks that the zone is plain, and returns the seconds for which a replica may cache a negative answer.
 fn judge_zone(blocks: &[Block<'_>], zone: NameRef<'_>, whole: &Location) -> Result<u32, Problem> {
     let mut takers = Vec::new();
     for block in blocks {
@@ -234,9 +235,9 @@ fn rewrites_another_name(rule: &[&str], zone: NameRef<'_>) -> bool {
     !from.contains('{') && from.parse::<Name>().is_ok_and(|it| !it.view().is_within(zone))
 }
 
-/// Gives the TTL of its denials.
+/// Checks the options of `kubernetes`, and returns the TTL of its negative answers.
 fn judge_kubernetes(block: &Block<'_>, node: &Node, zone: NameRef<'_>) -> Result<u32, Problem> {
-    // It reads a name's labels from the longest of its zones.
+    // The plugin parses a name relative to its longest matching zone, so that must be exactly this one.
     let zones = block.zones(node, &node.arguments())?;
     let mut within = zones.iter().map(Name::view).filter(|it| it.is_within(zone)).peekable();
     if within.peek().is_none() || within.any(|it| it != zone) {
@@ -257,7 +258,7 @@ fn judge_kubernetes(block: &Block<'_>, node: &Node, zone: NameRef<'_>) -> Result
     Ok(ttl)
 }
 
-/// If it keeps the zone's denials: the least time for which it does.
+/// Checks the options of `cache`. If it caches the zone's negative answers, returns their minimum TTL.
 fn judge_cache(node: &Node, zone: NameRef<'_>) -> Result<Option<u32>, Problem> {
     let (mut least, mut is_disabled) = (LEAST_CACHE_TTL, false);
     for option in node.children() {
