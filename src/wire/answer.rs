@@ -32,14 +32,14 @@ impl Counts {
     }
 }
 
-/// A reply, less all that depends on who asks.
+/// A reply without the parts that depend on the client.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Answer<'a> {
     pub rcode: Rcode,
     /// Any of AA, TC, RA and AD.
     pub flags: Flags,
     pub counts: Counts,
-    /// Encoded to follow a header and the question, which compression pointers may point into. No OPT.
+    /// The records, without OPT. They are encoded to follow a header and the question, which pointers may point into.
     pub records: &'a [u8],
     /// Encoded EDNS options, for clients that speak EDNS.
     pub options: &'a [u8],
@@ -60,7 +60,7 @@ impl<'a> Answer<'a> {
         Self { rcode, flags: Flags::AA, counts, records: soa, options: &[] }
     }
 
-    /// Whether the answer section holds what was asked for, and not just a chain of aliases.
+    /// Whether the answer section has a record of the type asked for, and not just a CNAME chain.
     pub fn has_type(self, asked: RecordType) -> bool {
         self.types().any(|found| found == asked || asked == RecordType::ANY)
     }
@@ -70,12 +70,12 @@ impl<'a> Answer<'a> {
         spans(self.records, 0).take(self.counts.answer.into()).map(|span| span.record_type)
     }
 
-    /// Truncated, with no record left to use.
+    /// Whether it is truncated, with an empty answer section.
     pub fn is_cut(self) -> bool {
         self.flags.has(Flags::TC) && self.counts.answer == 0
     }
 
-    /// Whether it says nothing about the name.
+    /// Whether it is an error or an empty truncated reply, and so says nothing about the name.
     pub fn is_failure(self) -> bool {
         self.is_cut() || !self.rcode.is_conclusive()
     }
@@ -84,7 +84,7 @@ impl<'a> Answer<'a> {
         spans(self.records, 0).map(|span| span.ttl(self.records)).min()
     }
 
-    /// How long absence may be remembered, if the authority section says (RFC 2308 section 5).
+    /// The TTL for negative caching, if the authority section has an SOA record (RFC 2308 section 5).
     pub fn negative_ttl(self) -> Option<u32> {
         let authorities = spans(self.records, 0).skip(self.counts.answer.into());
         let soa = authorities

@@ -84,7 +84,7 @@ impl Rcode {
         Self::NAMES.get(bucket).unwrap_or(&"other")
     }
 
-    /// The name's records, or proof of their absence, as opposed to an error.
+    /// Whether it is NOERROR or NXDOMAIN, which answer the question, as opposed to an error.
     pub fn is_conclusive(self) -> bool {
         matches!(self, Self::NOERROR | Self::NXDOMAIN)
     }

@@ -1,6 +1,6 @@
 //! Compresses the names of a reply that came without compression (RFC 1035 section 4.1.4).
 //!
-//! CoreDNS sends such replies whenever they fit, and over TCP all do. Our client may have less room.
+//! CoreDNS sends such replies whenever they fit, and over TCP they always do. The client may have less room.
 
 use foldhash::HashMap;
 
@@ -11,8 +11,8 @@ const MAX_TARGET: usize = 0x3fff;
 /// The labels of two or three names, so that the table seldom has to grow.
 const USUAL_SUFFIXES: usize = 14;
 
-/// A reply that has passed [`super::parse_reply`], compressed unless its sender did that. `None` if it was cut within
-/// a record.
+/// Compresses a reply that has passed [`super::parse_reply`], unless its sender already has. Returns `None` if the
+/// reply was truncated within a record.
 pub fn with_compression(reply: &[u8]) -> Option<Vec<u8>> {
     let start = name_tail(reply, HEADER_SIZE)?.end + 4;
     let count: Option<usize> =
@@ -31,7 +31,7 @@ pub fn with_compression(reply: &[u8]) -> Option<Vec<u8>> {
     if records.iter().all(is_plain) { compress(reply, start) } else { Some(reply.into()) }
 }
 
-/// `message` is checked, has no pointers, and ends with its last record. The first begins at `start`.
+/// `message` must be valid, have no pointers, and end with its last record. Its first record begins at `start`.
 pub(super) fn compress(message: &[u8], start: usize) -> Option<Vec<u8>> {
     let suffixes = HashMap::with_capacity_and_hasher(USUAL_SUFFIXES, Default::default());
     let mut compressor = Compressor { message, out: Vec::with_capacity(message.len()), suffixes };

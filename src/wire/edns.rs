@@ -2,7 +2,7 @@
 
 use super::{MIN_DATAGRAM, Rcode, RecordType, read_u16};
 
-/// An OPT record without options.
+/// The size of an OPT record without options.
 pub(super) const OPT_SIZE: usize = 11;
 const VERSION_AT: usize = 6;
 const DNSSEC_OK: u16 = 0x8000;
@@ -52,7 +52,7 @@ impl OptionCode {
 pub struct Edns<'a> {
     pub udp_size: u16,
     pub dnssec_ok: bool,
-    /// Encoded, with lengths that are known to add up.
+    /// The encoded options, whose lengths have been checked.
     pub options: &'a [u8],
 }
 

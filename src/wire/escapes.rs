@@ -1,4 +1,4 @@
-//! Bytes as the text of zone files has them (RFC 1035 section 5.1).
+//! The escapes of zone-file text, such as `\DDD` (RFC 1035 section 5.1).
 
 use std::fmt;
 

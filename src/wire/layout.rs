@@ -1,4 +1,4 @@
-//! Where a written reply has the parts that differ from one time to the next.
+//! The offsets in a written reply of the parts that change each time it is served, such as TTLs and address order.
 
 use std::ops::Range;
 
@@ -6,9 +6,9 @@ use super::query::plain_name_length;
 use super::record::{Span, same_owner, spans};
 use super::{Class, HEADER_SIZE, RecordType, read_u16};
 
-/// Neighbouring addresses of one name, whose data can change places. Any other record is a run of one.
+/// Consecutive address records of one name, whose data can be shuffled in place. Any other record is a run of one.
 pub struct AddressRun {
-    /// The data of the first.
+    /// The RDATA of the first record.
     pub first: Range<usize>,
     pub stride: usize,
     pub count: usize,
@@ -46,7 +46,7 @@ pub struct Layout {
     pub ttl_offsets: Vec<usize>,
     /// The OPT record's data.
     pub options: Range<usize>,
-    /// Those of the answer section that have more than one address.
+    /// The runs in the answer section that have more than one address.
     pub address_runs: Vec<AddressRun>,
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Class, Edns, Flags, Name, NameRef, Query, RecordType};
 
-/// Directives, the cache and upstreams see this. To edit one, make a copy with other fields.
+/// The query as directives, the cache and upstreams see it. To edit one, make a copy with other fields.
 #[derive(Debug, Clone, Copy)]
 pub struct Lookup<'a> {
     pub name: NameRef<'a>,

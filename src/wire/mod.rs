@@ -33,7 +33,7 @@ pub use writer::{Style, Ttl, Written, write_reply};
 pub use zone_writer::{Section, ZoneWriter};
 
 pub const HEADER_SIZE: usize = 12;
-/// The largest query that we read and the largest reply that we send over UDP.
+/// The largest query that the server reads, and the largest reply that it sends over UDP.
 pub const MAX_DATAGRAM: usize = 4096;
 /// What every client can take (RFC 1035 section 2.3.4).
 pub const MIN_DATAGRAM: u16 = 512;

@@ -72,7 +72,7 @@ impl Name {
         NameRef(&self.0)
     }
 
-    /// As [`FromStr`], but also takes the odd bytes of any name that we have written.
+    /// Like [`FromStr`], but also accepts the escapes that `Display` writes.
     pub fn from_escaped(text: &str) -> Result<Self, NameError> {
         if text.contains(['\\', '*']) {
             Self::from_zone_text(text, NameRef::ROOT)
@@ -88,7 +88,8 @@ impl Name {
         Ok(Self(wire.into()))
     }
 
-    /// The same in wire format, with its letter case. `origin` has that form too.
+    /// Like [`Self::from_zone_text`], but returns wire format and keeps the letter case. `origin` is in wire format
+    /// too.
     pub fn spelled(text: &str, origin: &[u8]) -> Result<Vec<u8>, NameError> {
         let mut wire = Vec::with_capacity(text.len().min(MAX_NAME) + 1 + origin.len());
         let mut origin = origin;

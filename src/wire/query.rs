@@ -34,7 +34,7 @@ pub struct Query<'a> {
     pub class: u16,
     pub edns: Option<Edns<'a>>,
     name_length: usize,
-    /// A copy is made only of a name with capitals, which few clients send.
+    /// A lower-case copy of the name, made only if it has capitals, which few clients send.
     lower_name: Option<[u8; MAX_NAME]>,
 }
 

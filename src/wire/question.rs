@@ -1,4 +1,4 @@
-//! What we ask an upstream.
+//! The question that is sent to an upstream.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::LazyLock;
@@ -25,7 +25,7 @@ pub struct Question {
 /// The parts of a query that change how an answer comes, but not what it says.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Form {
-    /// Without it the query has no OPT record.
+    /// The advertised UDP size, or `None` for a query without an OPT record.
     pub edns_size: Option<u16>,
     pub asks_ad: bool,
 }
@@ -35,7 +35,7 @@ impl Form {
 }
 
 impl Question {
-    /// A query of our own, such as a health check.
+    /// A query that the server itself makes, such as a health check.
     pub fn probe(name: Name, record_type: RecordType, recursive: bool) -> Self {
         let flags = if recursive { Flags::RD } else { Flags::NONE };
         Self { hash: 0, name, record_type, flags, dnssec_ok: false, options: Box::default() }

@@ -60,7 +60,7 @@ impl NameLayout {
     }
 }
 
-/// The bytes before the names that we may compress in a type's data, and their number (RFC 3597 section 4).
+/// The number of bytes before the compressible names in a type's data, and the number of names (RFC 3597 section 4).
 #[inline]
 pub(super) fn compressible_names(record_type: RecordType) -> (usize, usize) {
     match record_type {
