@@ -24,7 +24,7 @@ pub struct ResourceRecord {
     pub record_type: RecordType,
     pub class: Class,
     pub ttl: u32,
-    /// Without compression.
+    /// The RDATA, with its names uncompressed.
     pub data: Vec<u8>,
 }
 
@@ -108,7 +108,7 @@ pub fn set_name(record_type: RecordType, data: &mut Vec<u8>, index: usize, wire:
     }
 }
 
-/// With its names in lower case, since their case does not make another record.
+/// The data with its names in lower case, since records that differ only in that case are duplicates.
 pub fn comparable_data(record_type: RecordType, data: &[u8]) -> Vec<u8> {
     let mut lower = data.to_vec();
     (0..)
@@ -119,7 +119,7 @@ pub fn comparable_data(record_type: RecordType, data: &[u8]) -> Vec<u8> {
 
 fn name_range(record_type: RecordType, data: &[u8], index: usize) -> Option<Range<usize>> {
     let NameLayout { before, count, .. } = match record_type {
-        // These never have pointers (RFC 9460 section 2.2), so a reply's check passes them by.
+        // These never have pointers (RFC 9460 section 2.2), so `NameLayout` does not list them.
         RecordType::SVCB | RecordType::HTTPS => NameLayout { before: 2, count: 1, after: None },
         other => NameLayout::of(other, data)?,
     };
@@ -168,7 +168,7 @@ impl Sections {
         self.answer.iter_mut().chain(&mut self.authority).chain(&mut self.additional)
     }
 
-    /// Gives each set of records one TTL, and no record twice (RFC 2181 section 5).
+    /// Gives each RRset one TTL, and removes duplicate records (RFC 2181 section 5).
     pub fn tidy(&mut self) {
         for records in [&mut self.answer, &mut self.authority, &mut self.additional] {
             if is_plainly_tidy(records) {
@@ -187,18 +187,19 @@ impl Sections {
         }
     }
 
-    /// Removes the answers of other types than `asked`, except aliases. Strict clients refuse such a reply.
+    /// Removes the answers of types other than `asked`, except CNAME and DNAME. Strict clients refuse a reply with
+    /// them.
     pub fn keep_answers_to(&mut self, asked: RecordType) {
         let before = self.answer.len();
         self.answer.retain(|it| it.record_type.answers(asked));
         if self.answer.len() < before && self.answer.iter().all(|it| it.record_type != asked) {
-            // Name servers without an answer would make it a referral.
+            // NS records without an answer would make it a referral.
             self.authority.retain(|it| it.record_type == RecordType::SOA);
             self.additional.clear();
         }
     }
 
-    /// Where the aliases of the answer lead from `name`.
+    /// The end of the answer's CNAME chain, or `name` if it has no CNAME.
     pub fn last_name(&self, name: NameRef<'_>) -> Name {
         let aliases = self.answer.iter().filter(|it| it.record_type == RecordType::CNAME);
         aliases.filter_map(ResourceRecord::target).next_back().unwrap_or_else(|| name.to_name())

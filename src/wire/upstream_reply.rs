@@ -21,7 +21,7 @@ pub enum ReplyError {
     /// To be ignored: it may be forged (RFC 5452 section 9.1).
     #[error("a reply to another question")]
     Mismatch,
-    /// FORMERR or NOTIMP without an OPT record, which is how servers without EDNS meet it.
+    /// FORMERR or NOTIMP without an OPT record, which is how a server without EDNS replies to a query with it.
     #[error("{0} without EDNS")]
     NoEdns(Rcode),
     #[error("{0} without the question")]
@@ -55,7 +55,7 @@ pub fn parse_reply(
     let head = Answer { flags, counts, ..Answer::empty(rcode) };
     match store(packet, start, asked.name.view(), head) {
         Some(answer) => Ok(answer),
-        // Some servers cut a long reply anywhere. All that counts then is the flag.
+        // Some servers truncate a long reply in the middle of a record. Only the TC flag matters then.
         None if flags.has(Flags::TC) => {
             Ok(StoredAnswer::new(Answer { counts: Counts::NONE, ..head }))
         }
@@ -121,7 +121,7 @@ fn store(
     Some(StoredAnswer::new(Answer { counts, records: &records, ..answer }))
 }
 
-/// One with its top bit set, or other than that of the record before it in its set (RFC 2181 sections 5.2 and 8).
+/// Whether the TTL has its top bit set, or differs from the previous one in its RRset (RFC 2181 sections 5.2 and 8).
 fn has_odd_ttl(packet: &[u8], span: Span, before: Option<Span>) -> bool {
     let differs = |before: Span| {
         before.record_type == span.record_type
@@ -132,7 +132,7 @@ fn has_odd_ttl(packet: &[u8], span: Span, before: Option<Span>) -> bool {
     packet[span.ttl_offset()] >= 0x80 || before.is_some_and(differs)
 }
 
-/// The records after `cut` move up, and so must the pointers to them.
+/// Removes `cut` from the message, and adjusts the compression pointers to the records that move up.
 fn without<'a>(message: &'a [u8], cut: Range<usize>, pointers: &[usize]) -> Option<Cow<'a, [u8]>> {
     if cut.end == message.len() {
         return Some(message[..cut.start].into());
@@ -149,14 +149,14 @@ fn without<'a>(message: &'a [u8], cut: Range<usize>, pointers: &[usize]) -> Opti
     Some(moved.into())
 }
 
-/// What a byte of a message is to a compression pointer.
+/// Whether a compression pointer may point at a byte of a message.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Target {
-    /// Such as a TTL or the inside of a label, which may be something else once the writer has been at it.
+    /// No pointer may lead here. It is a TTL or the inside of a label, say, which the writer may change.
     Forbidden,
     /// The start of a label or a pointer, in a name that has been checked.
     Name,
-    /// Record data that we do not read. It may hold an uncompressed name, such as an NSEC's.
+    /// Record data that is not parsed. It may hold an uncompressed name, such as an NSEC's.
     Opaque,
 }
 
@@ -166,7 +166,7 @@ struct Names<'a> {
     /// One for each byte.
     targets: SmallVec<[Target; 512]>,
     pointers: SmallVec<[usize; 16]>,
-    /// The reply breaks a rule that strict clients hold us to, and that encoding it anew mends.
+    /// Whether the reply breaks a rule that strict clients enforce, and must be encoded again to fix that.
     needs_encoding: bool,
 }
 
@@ -197,7 +197,7 @@ impl<'a> Names<'a> {
         for _ in 0..count {
             at = self.check_name(at, data.end)?;
         }
-        // Such as an SRV record's target (RFC 2782).
+        // Some names must not be compressed, such as an SRV record's target (RFC 2782).
         self.needs_encoding |=
             self.pointers.len() > pointers && compressible_names(span.record_type).1 == 0;
         after.is_none_or(|after| at + after == data.end).then_some(())
@@ -219,7 +219,7 @@ impl<'a> Names<'a> {
         Some(tail.end)
     }
 
-    /// It must have no pointer, since we would not know to move one.
+    /// Whether opaque data has a whole name at `start`. It must have no pointer, since nothing would adjust one there.
     fn is_opaque_name(&self, start: usize) -> bool {
         let tail = name_tail(self.packet, start).filter(|tail| tail.len() == 1);
         tail.is_some_and(|tail| {

@@ -44,7 +44,7 @@ impl Ttl {
 #[derive(Debug, Clone, Copy)]
 pub struct Style {
     pub protocol: Protocol,
-    /// Lowers the client's EDNS size, and is the size that we advertise.
+    /// Caps the client's EDNS size, and is the size that the reply advertises.
     pub bufsize: Option<u16>,
     /// Whether the answers that fit are sent without TC, if any do. They are then a random subset.
     pub allows_partial: bool,
@@ -63,7 +63,7 @@ pub struct Written {
 }
 
 impl Written {
-    /// From a message's header, which has only the lower bits of the code.
+    /// Reads a message's header, which has only the lower four bits of the rcode.
     pub fn of(message: &[u8]) -> Option<Self> {
         let (flags, answers) = (read_u16(message, 2)?, read_u16(message, 6)?);
         Some(Self {
@@ -115,7 +115,7 @@ pub fn write_reply(
     out.extend_from_slice(&header(query.id, flags.0 | answer.rcode.0 & 0xf, counts));
     out.extend_from_slice(question);
     if let Some(random) = style.shuffle {
-        // Before the cut, so that each address has its turn.
+        // Shuffle before truncating, so that every address has a chance to be sent.
         out.extend_from_slice(whole.records);
         shuffle_addresses(&mut out[start..], records_start, whole.counts.answer.into(), random);
         out.truncate(start + records_start + answer.records.len());
@@ -135,7 +135,7 @@ pub fn write_reply(
 /// (RFC 2181 section 9).
 #[cold]
 fn shorten(mut answer: Answer<'_>, room: usize) -> Answer<'_> {
-    // Without its subnet, an answer would pass for one that holds everywhere (RFC 7871 section 7.3).
+    // Keep the ECS option, or the answer would seem to hold for every subnet (RFC 7871 section 7.3).
     let is_subnet =
         |it: &&[u8]| OptionCode::CLIENT_SUBNET.starts(it) && it.len() <= MAX_SUBNET_SIZE;
     answer.options = OptionCode::split(answer.options).find(is_subnet).unwrap_or_default();
@@ -145,9 +145,9 @@ fn shorten(mut answer: Answer<'_>, room: usize) -> Answer<'_> {
     let [answers, authorities] = [answer.counts.answer, answer.counts.authority].map(usize::from);
     let has_only_servers =
         records().skip(answers).take(authorities).all(|span| span.record_type == RecordType::NS);
-    // A referral needs its glue (RFC 9471), and a denial or a signed answer its authority section.
+    // A referral needs its glue (RFC 9471), and a negative or signed answer needs its authority section.
     let is_referral = answers == 0 && authorities > 0 && has_only_servers;
-    // Sections go whole, so that no set of records is left incomplete.
+    // Whole sections are dropped, so that no RRset is left incomplete.
     let kept = match fitting {
         _ if fitting == answer.counts.total() => fitting,
         _ if fitting >= answers + authorities && !is_referral => answers + authorities,
