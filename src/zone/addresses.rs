@@ -9,7 +9,7 @@ const AAAA_SIZE: usize = 28;
 /// More records of one type than any reply could hold.
 const MAX_RECORDS: usize = 5000;
 
-/// Stored as the three counts (2 bytes each), and then the records in that order.
+/// The records of one name, stored as three counts (2 bytes each) and then the records in that order.
 #[derive(Clone, Copy)]
 pub(super) struct AddressRecords<'a> {
     a: u16,

@@ -1,5 +1,5 @@
-//! The records that we make up for a zone. They follow the locally served zones of RFC 6303 section 3:
-//! the zone names itself as its server, and has no mailbox.
+//! The records that are synthesized for a zone. They follow the locally served zones of RFC 6303 section 3: the zone
+//! names itself as its server, and has no mailbox.
 
 use crate::wire::{Answer, NameRef, Rcode, RecordType, append_record};
 
@@ -18,7 +18,7 @@ pub(super) struct Apex {
 }
 
 impl Apex {
-    /// Without a `zone`, each name stands in as its own.
+    /// Without a `zone`, each queried name is treated as the apex of its own zone.
     pub fn new(zone: Option<NameRef<'_>>, ttl: u32) -> Self {
         let negative_ttl = ttl.min(NEGATIVE_TTL);
         let server = zone.unwrap_or(NameRef::ROOT).wire();

@@ -1,4 +1,4 @@
-//! Decides whether a name is ours, and what its answer is.
+//! Decides whether a name is local, and what its answer is.
 
 use std::cmp::Reverse;
 
@@ -11,18 +11,18 @@ use crate::wire::{Answer, MAX_NAME, NameRef, Rcode, RecordType};
 const NOT_READY: Answer<'static> =
     Answer { options: &[0, 15, 0, 2, 0, 14], ..Answer::empty(Rcode::SERVFAIL) };
 
-/// The part of a block's sources that only a reload changes: what they claim.
+/// The zones and prefixes that a block's sources claim. Unlike their records, these change only at a reload.
 pub struct Authority {
     claims: Vec<Claim>,
 }
 
-/// That of one directive.
+/// What one directive claims.
 struct Claim {
     kind: SourceKind,
     scope: Scope,
     /// One for each of the scope's zones.
     apexes: Vec<Apex>,
-    /// For a name whose zone is not ours.
+    /// The apex records for a name that is served though no source owns its zone.
     alone: Apex,
 }
 
@@ -61,7 +61,7 @@ impl Authority {
         Self { claims: sources.into_iter().map(claim).collect() }
     }
 
-    /// `None` sends the query on. `layers` are in their order of precedence.
+    /// Finds the local answer. `None` sends the query on to the next directive. `layers` are in order of precedence.
     #[inline]
     pub fn find<'a>(
         &'a self,
@@ -133,7 +133,7 @@ impl Authority {
         if self.covering(name).any(|claim| claim.scope.passes_on(name, record_type)) {
             return None;
         }
-        // A resolver that sends us only a part of the tree rejects an SOA record from above that part.
+        // A resolver that forwards only a subtree to this server rejects an SOA record from above that subtree.
         let owner = self.owner(name, record_type).filter(|zone| !zone.name.is_root());
         let apex =
             owner.map(|zone| zone.apex).or_else(|| Some(&self.covering(name).next()?.alone))?;
@@ -148,14 +148,14 @@ impl Authority {
         self.claims.iter().filter(move |claim| claim.scope.covers(name))
     }
 
-    /// The closest zone that keeps this name from going on.
+    /// The closest zone that is authoritative for the name: one that is owned, and has no `fallthrough` for it.
     fn owner(&self, name: NameRef<'_>, record_type: RecordType) -> Option<OwnedZone<'_>> {
         let keepers = self.claims.iter().filter(|claim| !claim.scope.fallthrough.contains(name));
         let zones = keepers.filter_map(|claim| {
             let (index, name) = claim.scope.zones.closest(name)?;
             Some(OwnedZone { source: claim.kind, name, apex: &claim.apexes[index] })
         });
-        // To own `.` is not to own every address: as in CoreDNS, a PTR miss goes on.
+        // Owning `.` does not mean owning every reverse name: as in CoreDNS, a PTR miss goes on.
         let asks_address = record_type == RecordType::PTR && name.is_reverse();
         zones
             .filter(|zone| !asks_address || zone.name.is_reverse())

@@ -51,18 +51,18 @@ impl<'a> Input<'a> {
     }
 }
 
-/// Each kind of source has a layer of its own, so that a changed slice never waits for a large hosts file.
+/// The table of one kind of source. Each kind has its own, so a changed slice never waits for a large hosts file.
 #[derive(Default)]
 pub struct Layer {
     names: NameTable,
-    /// The few names that clients elsewhere than on loopback see differently.
+    /// The few names whose addresses differ for clients that are not on loopback.
     for_remote_clients: NameTable,
     pub(super) has_wildcards: bool,
     /// Until the source is complete: the names that it is sure to be asked for.
     pub(super) awaited: Option<Vec<Name>>,
 }
 
-/// One record of one input, with a key that brings its like together when sorted.
+/// One record of one input, with a hash key so that sorting groups equal names or addresses.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Row {
     key: u64,

@@ -1,4 +1,4 @@
-//! The names that we answer for: records, the immutable tables made of them, and the rules of authority.
+//! The local names: their records, the immutable tables made of them, and the rules of authority.
 
 mod addresses;
 mod apex;

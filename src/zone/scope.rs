@@ -10,7 +10,7 @@ use crate::wire::{Name, NameRef, RecordType};
 /// A zone argument of `hosts` or `endpoints`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ZonePattern {
-    /// Owned: its unknown names are denied.
+    /// An owned zone: its unknown names get NXDOMAIN.
     Zone(Name),
     /// `api.internal.*` owns nothing, and answers only the names that a source holds.
     Prefix(Name),
@@ -52,7 +52,7 @@ pub struct Scope {
     pub zones: Zones,
     /// See [`ZonePattern::Prefix`].
     pub prefixes: Vec<Name>,
-    /// Where unknown names go on, although the zone is owned.
+    /// The zones in which unknown names go on to the next directive, although the zone is owned.
     pub fallthrough: Zones,
     /// A known name goes on when it is asked for a type other than A, AAAA and PTR.
     pub fallthrough_unsupported: bool,
@@ -76,7 +76,7 @@ impl Scope {
         }
     }
 
-    /// Whether `fallthrough` leaves it no name to deny.
+    /// Whether `fallthrough` covers all its zones, so that no unknown name gets NXDOMAIN.
     pub fn always_falls_through(&self) -> bool {
         !self.fallthrough.is_empty()
             && self.zones.iter().all(|zone| self.fallthrough.contains(zone.view()))
@@ -87,7 +87,7 @@ impl Scope {
         self.zones.iter().cloned().map(ZonePattern::Zone).chain(prefixes)
     }
 
-    /// Of all names that may be answered. A PTR record is served outside the patterns too.
+    /// The patterns of all names that may be answered, with the reverse zones, since PTR records are served there too.
     pub fn all_patterns(&self) -> impl Iterator<Item = ZonePattern> {
         let reverse =
             [NameRef::IN_ADDR_ARPA, NameRef::IP6_ARPA].into_iter().filter(|_| self.reverse);
@@ -101,7 +101,7 @@ pub enum Loopback {
     #[default]
     Keep,
     Replace {
-        /// Nothing, to drop the address.
+        /// The replacement, or `None` to drop the address.
         with: Option<IpAddr>,
         /// Also for clients that are on loopback themselves.
         always: bool,

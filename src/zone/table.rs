@@ -1,4 +1,4 @@
-//! An immutable map from a name to bytes, which also knows the names that exist only by having descendants.
+//! An immutable map from a name to bytes, which also knows the empty non-terminals: names that only have descendants.
 //!
 //! A name and its bytes lie side by side in one buffer, so a lookup in a table of any size touches the
 //! index and one or two cache lines.
@@ -12,7 +12,7 @@ use super::index::Index;
 use crate::sys;
 use crate::wire::NameRef;
 
-/// On the high side, since room that is never written costs nothing.
+/// A generous estimate for preallocation, since pages that are never written cost nothing.
 const USUAL_NODE_SIZE: usize = 128;
 
 /// A node is the name's length (1 byte), the name, the value's length (4 bytes), and the value.
@@ -21,12 +21,12 @@ pub(super) struct NameTable {
     nodes: Vec<u8>,
     index: Index,
     hasher: RandomState,
-    /// Each once, and sorted from their last bytes on, which puts the names below any name side by side.
-    /// To give every ancestor a node would take memory by the square of a name's length.
+    /// The names' distinct parents, sorted by their reversed bytes so that the names below any name are adjacent. A
+    /// node for every ancestor would take memory quadratic in a name's length.
     parents: Vec<Parent>,
 }
 
-/// The end of some node's name.
+/// A parent name, stored as the tail of some node's name.
 #[derive(Clone, Copy)]
 struct Parent {
     start: u32,
@@ -74,7 +74,7 @@ impl NameTable {
         let first =
             self.parents.partition_point(|it| from_end(self.parent(*it), name.wire()).is_lt());
         let later = self.parents[first..].iter().map(|it| self.parent(*it));
-        // A label's bytes can spell the same end.
+        // A matching byte suffix may start inside a label, so check the label boundaries too.
         later
             .take_while(|wire| wire.ends_with(name.wire()))
             .any(|wire| NameRef::from_canonical(wire).is_within(name))

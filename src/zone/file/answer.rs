@@ -147,7 +147,7 @@ impl FileZone {
         let in_zone = name.ancestry().take_while(|it| it.wire().len() >= origin.wire().len());
         let cut = |owner: NameRef<'n>| {
             let node = self.node(owner)?;
-            // A delegation's DS record is on this side of the cut.
+            // A delegation's DS record is on the parent's side of the zone cut.
             let is_ours = owner == origin || owner == name && asked == RecordType::DS;
             if !is_ours && node.first(RecordType::NS).is_some() {
                 return Some(Position::Delegated { cut: owner, node });
@@ -155,7 +155,7 @@ impl FileZone {
             let dname = node.first(RecordType::DNAME).filter(|_| owner != name)?;
             Some(Position::Redirected { owner, dname })
         };
-        // The highest hides all that is below it.
+        // The highest zone cut or DNAME hides everything below it.
         if let Some(cut) = in_zone.filter(|it| self.may_be_cut(*it)).filter_map(cut).last() {
             return cut;
         }

@@ -15,8 +15,8 @@ use crate::wire::{RecordType, ResourceRecord, escape};
 
 /// How a type's data is written.
 pub(super) enum DataForm {
-    /// hickory-proto reads it. `names` are the words that are names, and from the word `blob` on, spaces mean
-    /// nothing.
+    /// hickory-proto parses it. `names` are the indexes of the words that are names. The words from index `blob` on are
+    /// joined into one field.
     Library {
         names: &'static [usize],
         blob: Option<usize>,
@@ -44,13 +44,13 @@ pub(super) fn form(record_type: RecordType, words: usize) -> Result<DataForm, St
         "SSHFP" => library(None, &[], Some(2)),
         "SMIMEA" | "TLSA" => library(None, &[], Some(3)),
         "CSYNC" => library(None, &[], None),
-        // It takes only UTF-8 in these, and no mnemonics.
+        // hickory-proto accepts only UTF-8 in these types, and no mnemonics.
         "TXT" | "SPF" | "AVC" | "NINFO" | "RESINFO" | "WALLET" | "ISDN" => own(&[Strings]),
         "HINFO" => own(&[String, String]),
         "NAPTR" => own(&[U16, U16, String, String, String, Name]),
         "CAA" => own(&[U8, String, Bytes]),
         "CERT" => own(&[CertificateType, U16, Algorithm, Base64]),
-        // It lacks these.
+        // hickory-proto lacks these types.
         "DNAME" | "MB" | "MD" | "MF" | "MG" | "MR" | "NSAP-PTR" => own(&[Name]),
         "MINFO" | "RP" | "TALINK" => own(&[Name, Name]),
         "AFSDB" | "KX" | "LP" | "RT" => own(&[U16, Name]),
@@ -103,7 +103,7 @@ pub(super) fn parse(
     .map_err(|cause| format!("bad {record_type} data: {cause}"))
 }
 
-/// Most records are addresses, and `template` reads one for each query. These skip the way through hickory-proto.
+/// A fast path that skips hickory-proto: most records are addresses, and `template` parses one for each query.
 fn plain_address(record_type: RecordType, words: &[Word]) -> Option<Vec<u8>> {
     match (record_type, words) {
         (RecordType::A, [word]) => word.text.parse().ok().map(|it: Ipv4Addr| it.octets().into()),
@@ -112,7 +112,7 @@ fn plain_address(record_type: RecordType, words: &[Word]) -> Option<Vec<u8>> {
     }
 }
 
-/// hickory-proto reads the data with the root for each name, and our own names are then put in.
+/// Parses the data with hickory-proto, using `.` for each name, and then puts the real names in.
 fn by_library(
     record_type: RecordType,
     words: &[Word],
@@ -165,7 +165,7 @@ fn service_parameter(Word { text, .. }: &Word) -> Result<String, String> {
     if text.contains(|it: char| !it.is_ascii_graphic() || "\\;()".contains(it)) {
         return Err(format!("`{}` has a byte that needs the form `\\# LENGTH HEX`", excerpt(text)));
     }
-    // It does not know these keys by name (RFC 9461, RFC 9540).
+    // hickory-proto does not know these keys by name (RFC 9461, RFC 9540).
     Ok(match text.strip_prefix("dohpath=") {
         Some(path) => format!("key7={path}"),
         None if text == "ohttp" => "key8".into(),
@@ -205,7 +205,7 @@ pub fn data_text(record: &ResourceRecord) -> String {
         Some(RData::TXT(strings)) => {
             Vec::from_iter(strings.txt_data.iter().map(|it| quoted(it))).join(" ")
         }
-        // It ends each list with a comma.
+        // hickory-proto ends each list with a comma.
         Some(data @ (RData::SVCB(_) | RData::HTTPS(_))) => {
             format!("{data} ").replace(", ", " ").trim_end().into()
         }

@@ -38,9 +38,9 @@ pub(super) enum Field {
     Protocol,
     Ipv4,
     Name,
-    /// With its length before it.
+    /// A character-string, with a length byte before it.
     String,
-    /// Without.
+    /// A string without a length byte.
     Bytes,
     /// Hexadecimal numbers of so many bytes each.
     Groups {
@@ -48,7 +48,7 @@ pub(super) enum Field {
         count: usize,
         bytes: usize,
     },
-    /// Its kind is in the second byte of the data (RFC 4025).
+    /// An IPSECKEY gateway, whose kind is in the second byte of the data (RFC 4025).
     Gateway,
     Strings,
     Hex,

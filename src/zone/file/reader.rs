@@ -14,12 +14,12 @@ use crate::corefile::{Location, Problem, Problems};
 use crate::files;
 use crate::wire::{Class, Name, NameRef, RecordType, ResourceRecord, comparable_data};
 
-/// Of a zone file, all that it includes, and all that `$GENERATE` makes.
+/// The limit on the text of a zone file, all that it includes, and all that `$GENERATE` makes.
 pub const MAX_SIZE: usize = 64 << 20;
-/// Of the records with their whole names.
+/// The limit on the stored size of the records, with their full names.
 const MAX_STORED: usize = 128 << 20;
 const MAX_RECORDS: usize = 1_000_000;
-/// Of the records of one name and type, as they are sent. A message can hold little more.
+/// The limit on one RRset's size on the wire. A message can hold little more.
 const MAX_SET_BYTES: usize = 64_500;
 /// An owner's pointer, the type, the class, the TTL and the length.
 const RECORD_OVERHEAD: usize = 12;
@@ -77,7 +77,7 @@ struct Reader<'a> {
     has_soa: bool,
     size: usize,
     includes: usize,
-    /// After an error that every later line would repeat.
+    /// Set after an error that every later line would repeat.
     must_stop: bool,
 }
 
@@ -129,7 +129,7 @@ impl Reader<'_> {
             if let Err(cause) = self.entry(entry, &mut defaults, &place) {
                 self.findings.problems.add(place.location().error(cause));
             }
-            // Some other kind of file has an error on each line.
+            // Give up on a file that is not a zone file at all, which has an error on each line.
             self.must_stop |= self.findings.problems.left_out() > MAX_RECORDS / 10;
             if self.must_stop {
                 break;
@@ -177,7 +177,7 @@ impl Reader<'_> {
         place: &Place<'_>,
     ) -> Result<(), String> {
         if record::header(words)?.is_some_and(|(it, _)| it.record_type.is_from_signing()) {
-            // Whatever else is wrong, it is no use to mend it.
+            // Drop the other problems: fixing them is no use while the zone is signed.
             (self.must_stop, self.findings) = (true, Findings::default());
             return Err(SIGNED.into());
         }

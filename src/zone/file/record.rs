@@ -1,4 +1,4 @@
-//! The words of one record, to the record.
+//! Parses the words of one record.
 
 use hickory_proto::serialize::txt::parse_ttl;
 
@@ -7,7 +7,7 @@ use super::words::{Word, spelled_name};
 use crate::files::excerpt;
 use crate::wire::{Class, MAX_TTL, Name, RecordType, ResourceRecord};
 
-/// What a record has if nothing says otherwise, as in CoreDNS.
+/// The TTL of a record if nothing sets one, as in CoreDNS.
 pub const DEFAULT_TTL: u32 = 3600;
 /// Leaves room in a message for the longest question and owner.
 const MAX_DATA: usize = 64_000;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::wire::{MAX_NAME, Name, NameRef, RecordType, ResourceRecord};
 use crate::zone::table::NameTable;
 
-/// The type, the TTL, the file, the line and the length of the data.
+/// The size of a stored record's header: the type, the TTL, the file, the line and the length of the data.
 const HEAD: usize = 13;
 
 /// A record without its owner.
@@ -30,7 +30,7 @@ impl<'a> Stored<'a> {
         out.extend(self.data);
     }
 
-    /// Also gives the bytes after it.
+    /// Reads one record, and returns it with the bytes after it.
     #[inline]
     fn read(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let (head, rest) = bytes.split_first_chunk::<HEAD>()?;
@@ -146,7 +146,7 @@ impl Draft {
 pub struct FileZone {
     pub origin: Name,
     pub record_count: usize,
-    /// Records that are valid, but are not served.
+    /// The number of records that are valid, but are not served.
     pub skipped: usize,
     pub files: Vec<Arc<str>>,
     table: NameTable,
@@ -182,8 +182,8 @@ impl FileZone {
             .flat_map(|(owner, node)| NameRecords(node).all().map(move |it| (owner, it)))
     }
 
-    /// This zone and the sets of `old` that it lacks, if there are any. A name that has become an alias, or is
-    /// no longer one, has lost nothing: it has changed.
+    /// This zone plus the RRsets of `old` that it lacks, or `None` if it lacks none. A name that has become a CNAME, or
+    /// is no longer one, counts as changed and keeps no old records.
     pub fn with_sets_lost_from(&self, old: &Self) -> Option<Self> {
         let is_lost = |(owner, record): &(NameRef<'_>, Stored<'_>)| {
             self.node(*owner).is_none_or(|node| {

@@ -7,7 +7,7 @@ use crate::wire::Name;
 
 /// More than the longest record has, in hexadecimal with a space after each byte.
 const MAX_WORDS: usize = 70_000;
-/// An origin is in wire format, and keeps its letter case.
+/// The root name, in the wire format that origins have.
 pub const ROOT: &[u8] = &[0];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,7 +60,7 @@ struct Lexer<'a> {
     line: u32,
 }
 
-/// `Peekable` would hide the text that is left.
+/// The unread text. `Peekable` would not do, since it gives no access to the rest of the string.
 struct Rest<'a>(Chars<'a>);
 
 impl Rest<'_> {
