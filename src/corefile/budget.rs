@@ -25,7 +25,7 @@ impl Budget {
         })
     }
 
-    /// Each is read, held and watched by itself.
+    /// Zones from files have a lower limit, since each is read, held and watched separately.
     pub fn count_file_zones(&self, at: &Location, count: usize) -> Result<(), Problem> {
         spend(at, &self.file_zones, count, MAX_FILE_ZONES, || {
             format!("{MAX_FILE_ZONES} zones from files")

@@ -30,8 +30,8 @@ pub fn expand(
     Expander::new(environment, Files::Ours, problems).run(text, file)
 }
 
-/// The same for another server's Corefile, whose files and environment we do not have.
-/// Variables stay as they are written, and to import a file is an error.
+/// Like [`expand`], for another server's Corefile, whose files and environment are not available. Variables stay as
+/// they are written, and importing a file is an error.
 pub fn expand_foreign(text: &str, file: &str, problems: &mut Problems) -> Vec<Node> {
     Expander::new(&|name| Some(format!("{{${name}}}")), Files::Foreign, problems).run(text, file)
 }
@@ -55,7 +55,7 @@ struct Expander<'a> {
     files: Files,
     problems: &'a mut Problems,
     snippets: HashMap<String, Vec<Node>>,
-    /// What imports may still add. Gone once a limit was passed.
+    /// What imports may still add, or `None` once a limit has been exceeded.
     room: Option<Size>,
     budget: Rc<Budget>,
 }
@@ -163,7 +163,8 @@ impl Size {
     }
 }
 
-/// Relative to the importing file. A glob may match nothing, as with an optional ConfigMap.
+/// The files that match `pattern`, relative to the importing file. A glob may match none, as with an optional
+/// ConfigMap.
 fn matching_files(node: &Node, pattern: &str) -> Result<Vec<PathBuf>, Problem> {
     let folder = Path::new(&*node.at.file).parent().unwrap_or(Path::new(""));
     let path = folder.join(pattern);

@@ -5,7 +5,7 @@ use super::{Location, Problems};
 /// Gives the value of an environment variable.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// Stays in the Corefile if the environment has no address for it.
+/// The placeholder for the cluster's DNS. It stays in the Corefile if the environment has no address for it.
 pub const CLUSTER_DNS_PLACEHOLDER: &str = "__PILLAR__CLUSTER__DNS__";
 
 /// What `word` stands for. An empty result is no word at all.
@@ -23,7 +23,7 @@ pub(super) fn fill(
             .into_iter()
             .find_map(|name| environment(name).filter(|value| !value.is_empty()))
             .unwrap_or(word),
-        // It would pass for a zone, which no query is ever for.
+        // Left in place, it would parse as a zone that no query is ever for.
         _ if word.starts_with("__PILLAR__DNS__DOMAIN__") => {
             problems.add(at.error("replace `__PILLAR__DNS__DOMAIN__` with the cluster's domain"));
             word

@@ -108,7 +108,7 @@ impl Node {
         }
     }
 
-    /// For an option that is on by being there.
+    /// Parses an option that has no arguments, and is on if it is present.
     pub fn flag(&self) -> Result<bool, Problem> {
         if self.words.len() == 1 { Ok(true) } else { Err(self.usage("")) }
     }

@@ -29,7 +29,7 @@ impl Node {
         self.count_pattern_memory(match &pattern {
             // A search takes about as much again for each group.
             Ok(pattern) => pattern.compiled_size() * pattern.group_count(),
-            // So that a Corefile cannot have us compile such patterns without end.
+            // Charged too, so that a Corefile cannot make the server compile oversized patterns without end.
             Err(PatternError::TooLarge) => pattern::MAX_COMPILED_SIZE,
             Err(_) => 0,
         })?;
@@ -112,7 +112,8 @@ pub fn go_duration(text: &str) -> Option<Duration> {
     Some(duration).filter(|duration| *duration <= MAX_DURATION)
 }
 
-/// `IP:PORT`, `localhost:PORT`, or `:PORT` for every address. No other name is looked up: we may be the resolver.
+/// Parses `IP:PORT`, `localhost:PORT`, or `:PORT` for every address. No other name is looked up, since this server may
+/// be the resolver.
 pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let with_port = |ip: IpAddr, port: &str| Some(SocketAddr::new(ip, port.parse().ok()?));
     let address = match text.split_once(':') {

@@ -46,7 +46,7 @@ impl Zones {
         self.closest(name).is_some()
     }
 
-    /// The longest zone that holds `name`, and its place.
+    /// The longest zone that holds `name`, and its index.
     #[inline]
     pub fn closest(&self, name: NameRef<'_>) -> Option<(usize, NameRef<'_>)> {
         if self.0.len() > FEW {
@@ -63,7 +63,7 @@ impl Zones {
         ours.chain(other.iter().filter(|zone| self.contains(zone.view()))).cloned().collect()
     }
 
-    /// Those of an option such as `fallthrough [ZONES...]`, where none means all.
+    /// Parses the zones of an option such as `fallthrough [ZONES...]`, where none means all.
     pub fn of_option(option: &Node) -> Result<Self, Problem> {
         Self::parse(option, &option.arguments(), &Self::everything())
     }
