@@ -39,7 +39,7 @@ pub struct Loaded {
     /// Absent if any problem is an error.
     pub config: Option<Config>,
     pub problems: Problems,
-    /// As much as did parse, in place of a `config`.
+    /// The part that did parse, if there is no `config`.
     rejected: Config,
 }
 
@@ -102,7 +102,7 @@ impl Config {
         config
     }
 
-    /// Whether another process may hold our ports, as in an upgrade.
+    /// Whether another process may hold the same ports, as in an upgrade.
     pub fn shares_ports(&self) -> bool {
         self.blocks.iter().any(BlockSettings::has::<Multisocket>)
     }
@@ -115,7 +115,7 @@ impl Config {
         self.blocks.iter().map(Health::lameduck).max().unwrap_or_default()
     }
 
-    /// Each with its address, and the line that asks for it.
+    /// The HTTP routes, each with its address and the line that asks for it.
     pub fn http_routes(&self) -> Vec<(HttpRoute, SocketAddr, Location)> {
         let mut routes = Vec::new();
         for block in &self.blocks {
