@@ -9,7 +9,7 @@ use std::time::Duration;
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tracing::warn;
 
-/// The longest time between polls while inotify cannot be had.
+/// The longest time between polls while inotify is unavailable.
 pub(super) const UNWATCHED_POLL: Duration = Duration::from_millis(250);
 
 pub(super) struct Inotify {
@@ -42,7 +42,7 @@ impl Inotify {
             return true;
         }
         for path in std::mem::take(&mut self.watched).keys() {
-            // A watch goes by itself with its inode.
+            // This may fail, since the kernel removes a watch when its inode is deleted.
             let _ = self.watcher.as_mut().map(|watcher| watcher.unwatch(path));
         }
         let mut is_armed = true;

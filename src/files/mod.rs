@@ -1,4 +1,4 @@
-//! Reading and watching the files that people give us.
+//! Reading and watching the files that the operator provides.
 
 mod inotify;
 mod versions;

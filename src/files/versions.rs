@@ -1,4 +1,4 @@
-//! Remembers which files were read, and tells when one is other than it was.
+//! Remembers which files were read, and detects when one has changed.
 
 use std::hash::BuildHasher;
 use std::io;
@@ -19,7 +19,7 @@ struct Version {
     limit: usize,
     /// While the file has this stamp, it need not be read.
     stamp: Option<Stamp>,
-    /// Of the content, or of the error.
+    /// The hash of the content, or of the error.
     hash: u64,
     is_orphan: bool,
 }

@@ -20,11 +20,11 @@ const SETTLE: Duration = Duration::from_millis(5);
 
 /// Wakes the thread, once it runs.
 static THREAD: Mutex<Option<SyncSender<()>>> = Mutex::new(None);
-/// Those that the thread has yet to take.
+/// New watches that the thread has not picked up yet.
 static ADDED: Mutex<Vec<Watched>> = Mutex::new(Vec::new());
 
 pub trait Observer: Send + 'static {
-    /// Called whenever a file that it read the last time is other than it was.
+    /// Called whenever a file that the observer read last time has changed.
     fn read(&mut self, files: &mut Files);
 
     /// When [`Self::deadline_passed`] should be called.
@@ -32,7 +32,7 @@ pub trait Observer: Send + 'static {
         None
     }
 
-    /// The files have just been looked at, and any change has been read.
+    /// Called at the deadline, just after the files were checked and any change was read.
     fn deadline_passed(&mut self) {}
 }
 
