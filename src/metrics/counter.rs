@@ -10,7 +10,7 @@ use thread_local::ThreadLocal;
 
 use super::{Label, Page};
 
-/// Entries stay, so that counts survive a reload.
+/// All counters. Entries are never removed, so that counts survive a reload.
 static COUNTERS: Mutex<BTreeMap<Vec<Series>, Counter>> = Mutex::new(BTreeMap::new());
 
 /// A count in a [`PerThread`]. Only its own thread adds to it, so that takes no locked instruction.
@@ -53,7 +53,7 @@ pub struct Series {
 }
 
 impl Series {
-    /// As in CoreDNS, it appears with its first count.
+    /// A series that appears only once it has a count, as in CoreDNS.
     pub fn new(name: &'static str, labels: &[Label<'_>]) -> Self {
         let labels = labels.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
         Self { name, labels, is_shown_at_zero: false }

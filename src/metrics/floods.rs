@@ -1,4 +1,4 @@
-//! Finds the client that asks most for names that no cache has.
+//! Finds the client with the most cache misses.
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 const WINDOW: Duration = Duration::from_secs(5);
-/// A client with more than this part of the queries is always found (Misra and Gries).
+/// The size of the Misra-Gries summary. A client with more than 1/`ROWS` of the queries is always found.
 const ROWS: usize = 16;
 /// In queries a second. Below it, no client is named, so that series stay few.
 const MIN_RATE: f64 = 50.0;
@@ -38,7 +38,7 @@ impl Floods {
         }
     }
 
-    /// With its queries a second.
+    /// The busiest client of the last window, with its queries a second.
     pub fn busiest(&self, now: Instant) -> Option<(IpAddr, f64)> {
         let mut windows = self.0.lock();
         windows.advance(now);

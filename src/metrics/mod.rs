@@ -22,7 +22,7 @@ use prometheus::process_collector::ProcessCollector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
 pub use upstream::{PoolMetrics, UpstreamMetrics};
 
-/// CoreDNS's buckets: from this, doubling.
+/// The first latency bucket. As in CoreDNS, each later one is twice as large.
 pub const FIRST_BUCKET: Duration = Duration::from_micros(250);
 pub const DURATION_BUCKETS: usize = 16;
 

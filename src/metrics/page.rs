@@ -12,7 +12,7 @@ use super::{GLOBAL, Label, help};
 type Labels<'a> = &'a [Label<'a>];
 type Samples = BTreeMap<Vec<(&'static str, String)>, Metric>;
 
-/// It has one sample for each name and labels, since Prometheus would reject a page with two.
+/// The samples of one scrape: one for each name and set of labels, since Prometheus rejects a page with duplicates.
 #[derive(Default)]
 pub struct Page(BTreeMap<&'static str, (MetricType, Samples)>);
 
@@ -29,7 +29,7 @@ impl Page {
         self.sample(name, MetricType::GAUGE, labels).set_gauge(gauge);
     }
 
-    /// Sets a counter that is kept elsewhere, and may be reached more than once.
+    /// Sets a counter to a total that is kept elsewhere, so that reporting it twice does not double it.
     pub fn counter_at(&mut self, name: &'static str, labels: Labels<'_>, value: u64) {
         let mut counter = Counter::default();
         counter.set_value(value as f64);

@@ -1,4 +1,4 @@
-//! The metrics of one upstream. Its series go with it, since a resolv.conf can name ever new ones.
+//! The metrics of one upstream. Its series are removed with it, since a resolv.conf can keep naming new ones.
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
