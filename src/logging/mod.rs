@@ -1,4 +1,4 @@
-//! Logs that never hold up DNS, never flood, and never let text pass for a line of its own.
+//! Logs that never block DNS, are rate-limited, and escape text so that it cannot forge a log line.
 
 mod queue;
 mod throttle;
@@ -57,7 +57,7 @@ pub fn query_line(line: &str) {
     QUERIES.send(line);
 }
 
-/// The list is bounded, and comes once for each reading of a file, so it is not throttled.
+/// Logs a file's problems. They are not throttled, since the list is bounded and comes once for each reading.
 pub fn problems(problems: &Problems) {
     for problem in problems.iter() {
         match problem.severity {
@@ -70,7 +70,7 @@ pub fn problems(problems: &Problems) {
     }
 }
 
-/// Gives the readers a moment to take what is queued. Later lines are lost, so it comes last.
+/// Waits briefly for the queues to drain. Call it last, since later lines are lost.
 pub fn flush() {
     QUERIES.close();
     EVENTS.close();

@@ -57,7 +57,8 @@ impl LogQueue {
     }
 }
 
-/// A short line counts as a longer one, so that the limit in bytes is always the first to be met.
+/// The bytes that a line counts for. Short lines are rounded up, so that the byte limit is reached before the line
+/// limit.
 fn charge(line: &[u8]) -> usize {
     line.len().max(MAX_QUEUED_BYTES / MAX_QUEUED_LINES)
 }

@@ -18,7 +18,7 @@ struct Window {
 }
 
 impl Throttle {
-    /// If the line may be written: how many from this place were left out before it.
+    /// Returns `None` if the line must be dropped, or else how many lines from this place were dropped before it.
     pub fn admit(&self, place: Identifier, now: Instant) -> Option<u32> {
         self.0.lock().entry(place).or_insert(Window { start: now, lines: 0 }).admit(now)
     }
