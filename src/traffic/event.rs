@@ -42,7 +42,7 @@ pub enum Source {
     /// `cache`, with an entry that has expired.
     Stale,
     Kernel,
-    /// The intercepted server, for a query that passed.
+    /// The cluster's DNS, for an intercepted query that went on to it.
     Cluster,
 }
 
@@ -151,7 +151,7 @@ pub struct QueryReport {
     pub source: Option<String>,
     pub upstream: Option<SocketAddr>,
     pub duration_ms: f64,
-    /// `NAMESPACE/NAME`. The command looks it up, since the server may not read that.
+    /// The client's pod as `NAMESPACE/NAME`. The command looks it up, since the server may lack the permission.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -161,7 +161,7 @@ pub struct QueryReport {
 /// A query must meet every condition that is present.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Filter {
-    /// Any of these.
+    /// The query must come from one of these clients.
     pub clients: Option<Vec<IpAddr>>,
     pub zone: Option<Name>,
     pub rcode: Option<u16>,

@@ -50,7 +50,7 @@ pub fn publish(event: &Event, answer: Option<Answer<'_>>) {
     }
 }
 
-/// Counts queries of which nothing is known, so that any filter might have matched them.
+/// Counts queries that were lost unseen. They count as dropped for every watcher, since any filter might match them.
 pub fn note_dropped(count: u64) {
     for queue in QUEUES.read().iter() {
         queue.dropped.fetch_add(count, Relaxed);
@@ -72,12 +72,12 @@ impl Subscription {
         Self { queue, events }
     }
 
-    /// It never waits, since waking a reader would cost each query a system call.
+    /// The queued events. It never waits, since waking a reader would cost each query a system call.
     pub fn queued(&self) -> impl Iterator<Item = Seen> {
         self.events.try_iter().take(QUEUE_LENGTH)
     }
 
-    /// Since the last call.
+    /// The number of events that were dropped since the last call.
     pub fn take_dropped(&self) -> u64 {
         self.queue.dropped.swap(0, Relaxed)
     }

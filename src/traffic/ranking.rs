@@ -13,7 +13,7 @@ use super::Event;
 use crate::wire::Rcode;
 
 const MAX_ROWS: usize = 4096;
-/// By each of the four orders, so that at least half of a full table is freed.
+/// The rows kept for each of the four orders, so that at least half of a full table is freed.
 const KEPT_ROWS: usize = MAX_ROWS / 8;
 
 #[derive(Default, Clone, Copy)]
@@ -37,18 +37,18 @@ impl Totals {
         self.longest = self.longest.max(event.took);
     }
 
-    /// What a row is kept for, beside its time.
+    /// Three of the four orders that rows are kept by. The fourth is the longest time.
     fn scores(&self) -> [u64; 3] {
         [self.queries, self.nxdomain, self.errors]
     }
 }
 
-/// The second number breaks a tie.
+/// A sort key for rows. The second number breaks a tie.
 pub(super) type Score = fn(&Totals) -> [u64; 2];
 
 struct Ranked {
     counts: Totals,
-    /// The most that each score can have lost before the row was made.
+    /// The error bound of lossy counting: the most that each score can have lost before the row was made.
     credit: [u64; 3],
     is_kept: bool,
 }

@@ -36,14 +36,14 @@ pub struct TopReport {
     pub slowest: Vec<Figures>,
     /// Queries that are in none of these figures.
     pub dropped: u64,
-    /// Queries that are in the total, but whose client's row made room for others.
+    /// Queries that are in the total, but whose client's row was evicted.
     pub untracked_by_client: u64,
     pub untracked_by_name: u64,
     /// Which of the node's queries cannot be seen from here, if the server intercepts.
     pub unseen: Option<String>,
 }
 
-/// Of one client, of one name, or of all queries.
+/// The figures of one client, of one name, or of all queries.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Figures {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,7 +92,7 @@ impl Summary {
         }
     }
 
-    /// The longest suffixes that say most: one is left out if those below it have over half of its names.
+    /// The most specific suffixes with many new names. One is left out if those below it have over half of its names.
     fn floods(&self, span: Duration, rows: usize) -> Vec<Figures> {
         let best = self.suffixes.best(rows.saturating_mul(MAX_SUFFIXES), |it| [it.queries, 0]);
         let best: Vec<_> = best
@@ -136,7 +136,7 @@ impl Summary {
             clients: self.clients.best(rows, queries).into_iter().map(client).collect(),
             names: names(queries),
             floods: self.floods(span, rows),
-            // Errors first, since search lists make denials of their own.
+            // Errors first, since search lists cause NXDOMAIN in normal use.
             failing: names(|it| [it.errors, it.nxdomain]),
             slowest: names(|it| [it.longest.as_micros() as u64, it.queries]),
             dropped,
