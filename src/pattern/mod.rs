@@ -72,7 +72,7 @@ impl Pattern {
         self.nfa().memory_usage()
     }
 
-    /// With group 0.
+    /// The number of groups, including group 0.
     pub fn group_count(&self) -> usize {
         self.nfa().group_info().group_len(PatternID::ZERO)
     }
@@ -85,7 +85,7 @@ impl Pattern {
         self.groups(text).is_some()
     }
 
-    /// Those of the leftmost match.
+    /// The groups of the leftmost match.
     pub fn groups<'a>(&self, text: &'a str) -> Option<Groups<'a>> {
         let captures = self.search(&Input::new(text));
         captures.is_match().then_some(Groups { text, captures })
