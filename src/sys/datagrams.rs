@@ -49,7 +49,7 @@ union PacketInfo {
     v6: libc::in6_pktinfo,
 }
 
-/// Room for the one control message that we ever ask for.
+/// Room for the only control message that is used, the packet info.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Control {
@@ -215,8 +215,8 @@ impl Inbox {
     }
 }
 
-/// Spares the kernel a keyed hash for each IPv4 packet's ID. [`send_batch`] undoes it for the first datagram that
-/// needs fragments.
+/// Sets Don't Fragment, which spares the kernel a keyed hash for each IPv4 packet's ID. [`send_batch`] undoes it at the
+/// first datagram that needs fragments.
 pub fn forbid_fragments(socket: &UdpSocket) {
     // A sandbox may lack the option.
     let _ = set_ip_mtu_discover(socket, Ipv4PathMtuDiscovery::DO);

@@ -1,4 +1,4 @@
-//! The system calls that no safe crate offers as we need them. This is the only `unsafe` code.
+//! The system calls that no safe crate offers in the form needed. This is the only `unsafe` code.
 #![allow(unsafe_code)]
 
 pub mod bpf;
