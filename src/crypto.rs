@@ -52,7 +52,7 @@ pub enum TlsError {
     KeyMismatch,
 }
 
-/// Also makes it the process's default.
+/// Returns the crypto provider, and installs it as the process's default.
 pub fn provider() -> &'static Arc<CryptoProvider> {
     // This fails only if a provider is installed already.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small")]
@@ -111,7 +111,7 @@ impl Verifier {
     }
 }
 
-/// webpki gives these errors only after it has found the certificate's dates in order.
+/// Whether the error is only about the chain of trust. webpki gives these only after it has checked the dates.
 fn is_about_the_chain(error: &CertificateError) -> bool {
     match error {
         CertificateError::UnknownIssuer => true,
