@@ -4,10 +4,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// Shorter than the timeouts on a query's way.
+/// Shorter than any timeout on a query's path.
 const TICK: Duration = Duration::from_millis(250);
 
-/// To be called on the runtime that serves queries, before setting a timeout.
+/// Keeps a short timer running. Call it on the runtime that serves queries, before setting a timeout.
 ///
 /// tokio wakes its driver with a system call for each timer that is due before the one that it last slept
 /// for. Where timeouts are nearly always cancelled, it sleeps for none, and so each query pays. A short
