@@ -1,4 +1,4 @@
-//! Tells the kernel cache when the data behind its replies has changed.
+//! Tells the transparent cache when the data behind its replies has changed.
 
 use std::sync::OnceLock;
 
