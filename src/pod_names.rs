@@ -1,4 +1,4 @@
-//! Which pod has an address, for `log` and the metrics. The pods' cache fills the table, so it is empty without that.
+//! Maps addresses to pods, for `log` and the metrics. The table is empty unless the transparent cache is on to fill it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -29,7 +29,7 @@ pub fn add(pod: &PodName, addresses: &[IpAddr]) {
     BY_ADDRESS.write().extend(addresses.iter().map(|&address| (address, pod.clone())));
 }
 
-/// An address that a later pod has been given stays that pod's.
+/// Removes a pod's addresses, except any that a later pod has taken over.
 pub fn remove(pod: &PodName, addresses: &[IpAddr]) {
     BY_ADDRESS.write().retain(|address, name| name != pod || !addresses.contains(address));
 }
