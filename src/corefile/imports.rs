@@ -12,7 +12,7 @@ use super::syntax::{self, Node};
 use super::{Problem, Problems, Variables, lexer};
 use crate::files;
 
-/// For one file, and for all that imports add.
+/// The size limit for one file, and for all that imports add.
 const MAX_SIZE: usize = 1 << 20;
 const MAX_IMPORT_DEPTH: usize = 10;
 
