@@ -6,7 +6,7 @@ use std::time::{Instant, SystemTime};
 use crate::app::Instance;
 use crate::metrics::{FLOODS, Page, duration_bounds};
 use crate::pipeline::{Block, Pipeline};
-use crate::pods::Totals;
+use crate::pods::{Totals, UNKNOWN_NAMESPACE};
 use crate::source::SourceKind;
 use crate::upstream::HealthState;
 use crate::{directive, pod_names, traffic};
@@ -71,7 +71,12 @@ fn kernel_cache(page: &mut Page, instance: &Instance) {
     page.gauge("sidecar_dns_kernel_cache_left_out_pods", &[], left_out as f64);
     page.gauge("sidecar_dns_kernel_cache_observe_only", &[], status.observe_only.into());
     page.counter_at("sidecar_dns_kernel_cache_own_queries_total", &[], status.own_queries);
-    for (name, totals) in instance.running_kernel_cache().iter().flat_map(|it| it.totals()) {
+    let mut totals = instance.running_kernel_cache().map(|it| it.totals()).unwrap_or_default();
+    // So that these metrics exist on a node that has had no pod yet.
+    if totals.is_empty() {
+        totals.insert(UNKNOWN_NAMESPACE.into(), Totals::default());
+    }
+    for (name, totals) in totals {
         namespace(page, &name, &totals);
     }
 }

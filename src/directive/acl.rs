@@ -83,9 +83,11 @@ impl Policy {
         let keyword = |word| ["type", "net"].into_iter().find(|it| it.eq_ignore_ascii_case(word));
         let words: Vec<_> =
             option.arguments().into_iter().map(|it| keyword(it).unwrap_or(it)).collect();
+        let (mut has_any_type, mut has_any_network) = (false, false);
         for section in words.chunk_by(|_, next| !matches!(*next, "type" | "net")) {
             match section {
-                ["type" | "net", values @ ..] if values.contains(&"*") => {}
+                ["type", types @ ..] if types.contains(&"*") => has_any_type = true,
+                ["net", networks @ ..] if networks.contains(&"*") => has_any_network = true,
                 ["type", types @ ..] if !types.is_empty() => {
                     policy
                         .types
@@ -103,6 +105,8 @@ impl Policy {
                 _ => return Err(option.usage("[type TYPE...] [net CIDR...]")),
             }
         }
+        policy.types.take_if(|_| has_any_type);
+        policy.networks.take_if(|_| has_any_network);
         Ok(policy)
     }
 }
@@ -166,6 +170,14 @@ fn counters(route: &RouteLabels) -> [Counter; 4] {
 mod tests {
     use super::*;
     use crate::testing::*;
+
+    #[test]
+    fn a_star_in_any_section_matches_everything() {
+        let block = block("acl {\nblock type A type * net * net 192.0.2.1\n}");
+        assert!(
+            block.all::<Acl>()[0].policies[0].matches(RecordType::AAAA, "::1".parse().unwrap())
+        );
+    }
 
     #[test]
     fn options() {

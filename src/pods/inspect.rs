@@ -247,9 +247,9 @@ impl Holdings {
                     "the server answers pods from its own data, or else sends their query on to the cluster's DNS"
                 }
                 _ if !plan.parents(*id, lookup.name).is_empty() => {
-                    "a pod's query passes to the cluster's DNS, unless that has denied a parent of the name"
+                    "a pod's query goes on to the cluster's DNS, unless that has denied a parent of the name"
                 }
-                _ => "a pod's query passes to the cluster's DNS, and not by this block's `forward`",
+                _ => "a pod's query goes on to the cluster's DNS, and not by this block's `forward`",
             }.to_owned()));
             let holders = self.entries.iter().filter(|it| it.owner.view == *id);
             notes.push(match BTreeSet::from_iter(holders.map(|it| it.owner.pod)).len() {

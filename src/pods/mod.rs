@@ -17,7 +17,7 @@ mod tests;
 
 pub use attach::Loaded;
 pub use core::Help;
-pub use driver::Totals;
+pub use driver::{Totals, UNKNOWN_NAMESPACE};
 pub use handle::{PodCache, Reach};
 pub use inspect::{KernelWatch, PodQuestion, Way};
 pub use routing::Intercepted;

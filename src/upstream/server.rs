@@ -176,9 +176,10 @@ impl HasStanding for Arc<Upstream> {
             (HealthState::Down, HealthState::Healthy) => {
                 info!("upstream {} answers again", self.address)
             }
-            (HealthState::Healthy, HealthState::Suspect)
-                if !self.is_checking.swap(true, SeqCst) =>
-            {
+            (
+                HealthState::Healthy | HealthState::Looping,
+                HealthState::Suspect | HealthState::Down,
+            ) if !self.is_checking.swap(true, SeqCst) => {
                 tokio::spawn(check_until_healthy(Arc::downgrade(self)));
             }
             _ => {}

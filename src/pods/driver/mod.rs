@@ -24,4 +24,4 @@ pub use command::Command;
 pub use job::{HeldEntry, Holders, Job};
 pub use snapshot::Snapshot;
 pub use state::Driver;
-pub use usage::Totals;
+pub use usage::{Totals, UNKNOWN_NAMESPACE};

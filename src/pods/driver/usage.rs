@@ -13,8 +13,8 @@ use crate::pods::status::{NamespaceQueries, PodQueries, QueryCounts};
 /// Bounds the metrics' cardinality, since each namespace has about 25 series. Further namespaces share one label.
 const MAX_NAMESPACES: usize = 64;
 /// No namespace can have these names.
-const UNKNOWN: &str = "_unknown";
-const OTHER: &str = "_other";
+pub const UNKNOWN_NAMESPACE: &str = "_unknown";
+const OTHER_NAMESPACE: &str = "_other";
 /// A namespace keeps its series for this long without a pod, as between the runs of a CronJob.
 const MAX_IDLE: Duration = Duration::from_secs(3600);
 const WINDOW: Duration = Duration::from_secs(60);
@@ -99,8 +99,8 @@ impl Usage {
         let has_room = self.namespaces.len() < MAX_NAMESPACES;
         let label = match namespace {
             Some(name) if has_room || self.namespaces.contains_key(name) => name,
-            Some(_) => OTHER,
-            None => UNKNOWN,
+            Some(_) => OTHER_NAMESPACE,
+            None => UNKNOWN_NAMESPACE,
         };
         self.namespaces.entry(label.into()).or_default().pods += 1;
         self.labels.insert(pod, label.into());
@@ -171,7 +171,10 @@ mod tests {
             usage.count(PodSerial(pod), QueryCounts { kernel: 1, ..Default::default() }, at(0));
         }
         let totals = usage.totals();
-        assert_eq!((totals.len(), totals[OTHER].counts.kernel), (MAX_NAMESPACES + 1, 1000 - 64));
+        assert_eq!(
+            (totals.len(), totals[OTHER_NAMESPACE].counts.kernel),
+            (MAX_NAMESPACES + 1, 1000 - 64)
+        );
         (0..2).for_each(|pod| usage.remove_pod(PodSerial(pod), at(0)));
         usage.add_pod(PodSerial(2000), Some("early"), at(3599));
         usage.add_pod(PodSerial(2001), Some("late"), at(3600));
@@ -192,7 +195,7 @@ mod tests {
             (1, Some(201.0), Some(600.0))
         );
         assert!(usage.last_minute_by_namespace(at(110)).is_empty());
-        let waits = usage.totals()[UNKNOWN].waits;
+        let waits = usage.totals()[UNKNOWN_NAMESPACE].waits;
         assert_eq!([2, 3, 12, 15].map(|bucket| waits[bucket]), [1; 4]);
     }
 }

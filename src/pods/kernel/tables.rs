@@ -37,6 +37,8 @@ impl Tables {
             if servers.insert(address, view) != Some(view)
                 && let Err(error) = maps.servers.insert(key(address), value, 0)
             {
+                // So that the next call tries again, and reports it again.
+                servers.remove(&address);
                 result = Err(format!("cannot add {address}: {}", cause(&error)));
             }
         }
@@ -51,10 +53,11 @@ impl Tables {
         maps: &mut Maps,
         wanted: BTreeMap<NameKey, bool>,
     ) -> Result<(), String> {
-        let (old, mut result) = (&self.names, Ok(()));
+        let (old, mut written, mut result) = (&self.names, wanted.clone(), Ok(()));
         // New ones first, so that no local name goes to the cluster's DNS meanwhile.
         for (key, &is_taken) in wanted.iter().filter(|&(key, it)| old.get(key) != Some(it)) {
             if let Err(error) = maps.names.insert(&trie_key(key), u8::from(is_taken), 0) {
+                written.remove(key);
                 result =
                     Err(format!("cannot add all of {} zones: {}", wanted.len(), cause(&error)));
             }
@@ -62,7 +65,7 @@ impl Tables {
         for key in old.keys().filter(|it| !wanted.contains_key(it)) {
             let _ = maps.names.remove(&trie_key(key));
         }
-        self.names = wanted;
+        self.names = written;
         result
     }
 }

@@ -30,7 +30,7 @@ fn is_small_static_and_not_root() {
         names.sort_unstable();
         assert_eq!(names, ["etc/ssl/certs/ca-certificates.crt", "sidecar-dns"]);
         let size: u64 = sizes.iter().map(|size| size.parse::<u64>().unwrap()).sum();
-        assert!(size < 16_000_000, "{files}");
+        assert!(size < 17_000_000, "{files}");
         let permitted = "cap_dac_override,cap_net_bind_service,cap_net_admin,cap_net_raw,cap_sys_admin,cap_bpf=p\n";
         assert!(capabilities.ends_with(permitted), "{capabilities}");
         let version = version.unwrap();

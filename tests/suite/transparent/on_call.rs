@@ -73,7 +73,7 @@ fn explain_says_where_a_pod_s_query_goes_and_flush_ends_its_entries() {
         }
         let web = explain(WEB);
         assert!(
-            web.contains("passes to the cluster's DNS") && web.contains("holds it for 2 pods"),
+            web.contains("goes on to the cluster's DNS") && web.contains("holds it for 2 pods"),
             "{web}"
         );
         assert!(explain(API).contains("answers pods from its own data"), "{}", explain(API));
