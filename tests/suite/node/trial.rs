@@ -23,6 +23,8 @@ const SAVED: &str = "Share of CoreDNS's load saved";
 const FORECAST: &str = "Share that observeOnly would save";
 /// Each round of [`Workload`] has this many queries over UDP, and one over TCP.
 const UDP_QUERIES: u32 = 6;
+/// A Service's TTL of 5 s would not do: in the last second of each, CoreDNS's cache gives a TTL too short to keep.
+const REPEATED: &str = "www.example.com";
 const ROUND: Duration = Duration::from_millis(50);
 const TIME_LIMIT: Duration = Duration::from_secs(900);
 
@@ -130,8 +132,13 @@ fn targets(world: &World) -> Vec<Target> {
 
 #[track_caller]
 fn wait_for_panel(prometheus: &Prometheus, title: &str, expected: f64) {
+    let mut last = None;
     wait_for(&format!("\"{title}\" to be {expected:.2}"), POD_PATIENCE, || {
-        prometheus.panel(title, "5s").filter(|it| (it - expected).abs() < 0.03)
+        let shown = prometheus.panel(title, "5s");
+        if std::mem::replace(&mut last, shown) != shown {
+            println!("{title}: {shown:?}");
+        }
+        shown.filter(|it| (it - expected).abs() < 0.03)
     });
 }
 
@@ -155,7 +162,7 @@ impl Workload {
         let (is_stopping, server) = (Arc::<AtomicBool>::default(), dns_address(server));
         let (must_stop, start) = (is_stopping.clone(), Instant::now());
         let thread = pod.spawn(move || {
-            let (mut rounds, repeated) = (0, dns::query(SERVICE_NAME, RecordType::A));
+            let (mut rounds, repeated) = (0, dns::query(REPEATED, RecordType::A));
             while !must_stop.load(Relaxed) && start.elapsed() < TIME_LIMIT {
                 let new = || {
                     dns::query(
