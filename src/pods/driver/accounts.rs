@@ -34,24 +34,27 @@ impl Driver {
 
     pub(super) fn count_answer(&mut self, answered: &Answered) {
         let Answered { origin, time, written, is_rescued, .. } = answered;
-        let wait = time.since(origin.time);
-        self.usage.note_wait(origin.pod, wait, *time);
-        self.count(origin.pod, QueryCounts { rescued: (*is_rescued).into(), ..Default::default() });
-        self.cluster_metrics(origin).inspect(|it| it.replied(written.rcode, wait));
+        let counts = QueryCounts { rescued: (*is_rescued).into(), ..Default::default() };
+        self.count_end(origin, *time, counts);
+        self.cluster_metrics(origin)
+            .inspect(|it| it.replied(written.rcode, time.since(origin.time)));
     }
 
     pub(super) fn count_loss(&mut self, origin: &Origin) {
-        let now = Time::now();
-        self.usage.note_wait(origin.pod, now.since(origin.time), now);
-        self.count(origin.pod, QueryCounts { lost: 1, ..Default::default() });
+        self.count_end(origin, Time::now(), QueryCounts { lost: 1, ..Default::default() });
         self.cluster_metrics(origin).inspect(|it| it.timeouts.inc());
     }
 
     /// The server has answered a query that was handed over. One that was also sent on has been counted as it left.
     pub(super) fn count_own_reply(&mut self, origin: &Origin, was_sent_on: bool) {
-        let now = Time::now();
-        self.usage.note_wait(origin.pod, now.since(origin.time), now);
-        self.count(origin.pod, QueryCounts { server: (!was_sent_on).into(), ..Default::default() });
+        let counts = QueryCounts { server: (!was_sent_on).into(), ..Default::default() };
+        self.count_end(origin, Time::now(), counts);
+    }
+
+    /// Counts how a query ended, and how long its pod waited.
+    fn count_end(&mut self, origin: &Origin, ended: Time, counts: QueryCounts) {
+        self.usage.note_wait(origin.pod, ended.since(origin.time), ended);
+        self.count(origin.pod, counts);
     }
 
     /// Notes a query to an unknown name server, of which the program reports about one a second for each pod. CoreDNS,
