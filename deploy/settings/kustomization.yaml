@@ -6,7 +6,7 @@ images:
   - name: sidecar-dns
     # No image is published: name the one that you pushed, here or in an overlay.
     newName: sidecar-dns
-    newTag: 0.2.0
+    newTag: 0.3.0
 
 configMapGenerator:
   - name: sidecar-dns-settings

@@ -9,8 +9,8 @@ use super::{Checkout, example, find};
 
 const IN_DNS: &str = "namespace: dns\ntransformers: [../deploy/rbac/keep-namespaces]";
 
-fn overlay(checkout: &Checkout, shape: &str, fields: &str) {
-    let kustomization = format!("resources: [../deploy/{shape}]\n{fields}\n");
+fn overlay(checkout: &Checkout, mode: &str, fields: &str) {
+    let kustomization = format!("resources: [../deploy/{mode}]\n{fields}\n");
     checkout.files.write("overlay/kustomization.yaml", kustomization);
 }
 
@@ -18,9 +18,9 @@ fn overlay(checkout: &Checkout, shape: &str, fields: &str) {
 #[ignore = "needs kubectl"]
 fn an_overlay_sets_the_image() {
     let checkout = Checkout::new();
-    for shape in ["sidecar", "transparent", "stub", "stub-restricted", "daemonset", "takeover"] {
+    for mode in ["sidecar", "transparent", "stub", "stub-restricted", "daemonset", "takeover"] {
         let images = "images: [{ name: sidecar-dns, newName: localhost/dns, newTag: next }]";
-        overlay(&checkout, shape, images);
+        overlay(&checkout, mode, images);
         let text = serde_json::to_string(&checkout.kustomize("overlay")).unwrap();
         let ours = text.matches(r#""image":"localhost/dns:next""#).count();
         assert!(ours > 0 && ours == text.matches(r#""image":"#).count(), "{text}");
@@ -31,14 +31,14 @@ fn an_overlay_sets_the_image() {
 #[ignore = "needs kubectl"]
 fn an_overlay_sets_the_http_port() {
     let checkout = Checkout::new();
-    for shape in ["sidecar", "transparent", "stub", "stub-restricted", "daemonset", "takeover"] {
-        let folder = if shape == "takeover" { "takeover/http-port" } else { "http-port" };
+    for mode in ["sidecar", "transparent", "stub", "stub-restricted", "daemonset", "takeover"] {
+        let folder = if mode == "takeover" { "takeover/http-port" } else { "http-port" };
         let settings = "name: sidecar-dns-settings, namespace: kube-system, behavior: merge";
         let fields = format!(
             "configMapGenerator: [{{ {settings}, literals: [HTTP_PORT=19255] }}]\n\
              transformers: [../deploy/{folder}]"
         );
-        overlay(&checkout, shape, &fields);
+        overlay(&checkout, mode, &fields);
         let text = serde_json::to_string(&checkout.kustomize("overlay")).unwrap();
         let is_a_number = text.contains(r#"ort":19255"#) && !text.contains(r#"Port":"19255""#);
         assert!(is_a_number && !text.contains("9254"), "{text}");

@@ -1,4 +1,4 @@
-//! The settings `KERNEL_CACHE` and `SEARCH_SHORTCUT`, in both DaemonSet shapes.
+//! The settings `KERNEL_CACHE` and `SEARCH_SHORTCUT`, in both DaemonSet modes.
 
 use std::fs;
 
@@ -18,10 +18,10 @@ fn pods_are_answered_in_the_kernel() {
         let world = World::start("demo.k8s.local");
         world.checkout.set("KERNEL_CACHE=", "veth*");
         world.checkout.set("SEARCH_SHORTCUT=", "search_shortcut");
-        for (shape, server, user) in
+        for (mode, server, user) in
             [("daemonset", LOCAL_IP, "node-local"), ("takeover", CLUSTER_DNS, "ordinary")]
         {
-            world.kubectl(&format!("apply -k deploy/{shape}"));
+            world.kubectl(&format!("apply -k deploy/{mode}"));
             world.wait_for_rollout("daemonset/sidecar-dns-node", APP);
             world.assert_confined(APP, DAC_OVERRIDE | NET_BIND_SERVICE | FOR_ATTACHING);
             let pid = world.node.pid(&world.pod(APP), "sidecar-dns").expect("a running server");
@@ -37,11 +37,11 @@ fn pods_are_answered_in_the_kernel() {
 
             // This pod's interface comes after the capabilities have gone.
             world.kubectl(&format!(
-                r#"run {shape} --image localhost/client:test --override-type json
+                r#"run {mode} --image localhost/client:test --override-type json
                    --overrides [{{"op":"replace","path":"/spec/containers/0/name","value":"client"}}]"#
             ));
-            world.kubectl(&format!("wait --for condition=Ready --timeout 120s pod/{shape}"));
-            for pod in ["ordinary", shape] {
+            world.kubectl(&format!("wait --for condition=Ready --timeout 120s pod/{mode}"));
+            for pod in ["ordinary", mode] {
                 is_answered_while_the_server_is_stopped(&world, pod, server, pid);
             }
             assert_eq!(world.discover(user), Ok(()));

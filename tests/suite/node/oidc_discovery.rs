@@ -1,4 +1,4 @@
-//! OIDC discovery from an ordinary pod: without us, and with each shape from each source.
+//! OIDC discovery from an ordinary pod: without us, and with each mode from each source.
 
 use std::fs;
 
@@ -9,23 +9,23 @@ use super::world::{DAC_OVERRIDE, LOCAL_IP, NET_BIND_SERVICE, World};
 
 #[test]
 #[ignore = "needs root namespaces cargo cc clang buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl coredns dig"]
-fn each_shape_serves_a_gossip_cluster() {
-    node::isolated(|| each_shape_serves("demo.k8s.local"));
+fn each_mode_serves_a_gossip_cluster() {
+    node::isolated(|| each_mode_serves("demo.k8s.local"));
 }
 
 #[test]
 #[ignore = "needs root namespaces cargo cc clang buildah setcap busybox containerd runc host-local nft nsenter etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl coredns dig"]
-fn each_shape_serves_a_cluster_of_another_name() {
-    node::isolated(|| each_shape_serves("prod.example.com"));
+fn each_mode_serves_a_cluster_of_another_name() {
+    node::isolated(|| each_mode_serves("prod.example.com"));
 }
 
-fn each_shape_serves(cluster_name: &str) {
+fn each_mode_serves(cluster_name: &str) {
     let world = World::start(cluster_name);
     world.write_hosts(Some("127.0.0.1"));
     world.wait_for_answer("ordinary", CLUSTER_DNS, "www.example.com", "192.0.2.80");
     world.assert_no_such_host("ordinary");
 
-    // After each shape the failure is back, so the next one proves itself alone.
+    // After each mode the failure is back, so the next one proves itself alone.
     sidecar(&world);
     world.assert_no_such_host("ordinary");
     stub(&world);
@@ -33,17 +33,17 @@ fn each_shape_serves(cluster_name: &str) {
     daemonset(&world);
 }
 
-/// Deploys a shape with only its `hosts`, and then as shipped with the name gone from the hosts
+/// Deploys a mode with only its `hosts`, and then as shipped with the name gone from the hosts
 /// file. The two sources give different addresses of the API server, which tells them apart.
-fn from_each_source(world: &World, shape: &str, pod: &str, server: &str, deploy: impl Fn()) {
+fn from_each_source(world: &World, mode: &str, pod: &str, server: &str, deploy: impl Fn()) {
     let check = |address: &str| {
         deploy();
         world.wait_for_answer(pod, server, &world.node.cluster.host(), address);
-        assert_eq!(world.discover(pod), Ok(()), "{shape} at {address}");
+        assert_eq!(world.discover(pod), Ok(()), "{mode} at {address}");
         world.wait_for_answer(pod, server, "kube-dns.kube-system.svc.cluster.local", CLUSTER_DNS);
         world.wait_for_answer(pod, server, "www.example.com", "192.0.2.80");
     };
-    let corefile = format!("{shape}/Corefile");
+    let corefile = format!("{mode}/Corefile");
     let shipped = world.checkout.edit(&corefile, |text| {
         let (before, rest) = text.split_once("    endpoints {").expect("an endpoints directive");
         format!("{before}{}", rest.split_once("\n    }\n").expect("its end").1)
