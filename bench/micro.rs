@@ -105,7 +105,7 @@ fn main() {
 fn steps(pipeline: &Pipeline, known: &[Query<'_>], absent: &[Query<'_>]) {
     let tables = pipeline.blocks[0].engines.sources.as_ref().expect("`hosts`").tables();
     let find = |query: &Query<'_>| {
-        tables.find(query.name(), RecordType::A, true).expect("our name").answer
+        tables.find(query.name(), RecordType::A, true).expect("a local name").answer
     };
     let answers: Vec<_> = known.iter().map(|query| (query, find(query))).collect();
     assert!(answers.iter().all(|(_, answer)| answer.counts.answer == 3));

@@ -149,7 +149,7 @@ fn serve_connection(
     }
 }
 
-/// The cluster has one empty namespace, our names have three addresses, and the rest has no data.
+/// The cluster has one empty namespace, local names have three addresses, and the rest has no data.
 fn resolve(packet: &mut Buffer, length: usize, cluster_queries: &AtomicU64) -> Option<usize> {
     let question = packet.get(HEADER..length)?;
     let (name, rest) = question.split_at_checked(name_length(question)?)?;

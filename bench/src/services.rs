@@ -84,15 +84,15 @@ pub fn run(options: &Options, binary: &Path) -> Findings {
         .max();
 
     let measures = vec![
-        Measure::new("Changes a second", "100", changes as f64 / seconds),
-        Measure::new("More resident memory, MiB", "<2", watching - plain),
+        Measure::new("Changes to Services a second", "100", changes as f64 / seconds),
+        Measure::new("Extra resident memory, MiB", "<2", watching - plain),
         Measure::new(
-            "More CPU, % of a core",
+            "Extra CPU, % of a core",
             "<2",
             (after[1] - before[1] - (after[0] - before[0])) / seconds * 100.0,
         ),
         Measure::new(
-            "A new Service resolves later than at CoreDNS, slowest of 20, ms",
+            "Delay behind CoreDNS in resolving a new Service, slowest of 20, ms",
             "≤250",
             delay.unwrap_or_default().as_secs_f64() * 1000.0,
         ),
@@ -124,7 +124,7 @@ fn exists(server: std::net::SocketAddr, service: &str) -> bool {
     .is_empty()
 }
 
-/// For a Service whose denial is cached.
+/// For a Service whose negative answer is cached.
 fn delay(cluster: &Cluster, coredns: &CoreDns, server: &Sidecar, name: &str) -> Duration {
     assert!(!exists(server.site.dns, name));
     create(cluster, name);

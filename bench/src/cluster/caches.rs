@@ -50,7 +50,7 @@ fn settings() -> impl Iterator<Item = (&'static str, &'static str)> {
     SETTINGS.lines().filter_map(|line| line.trim().strip_prefix("- ")?.split_once('='))
 }
 
-/// One of our own names, if the server's hosts file has it.
+/// A local name, if the server's hosts file has it.
 pub fn api_name(label: &str) -> String {
     let (_, cluster) = settings().find(|it| it.0 == "CLUSTER_NAME").expect("a cluster's name");
     format!("{label}.internal.{cluster}")
@@ -74,7 +74,7 @@ pub fn start_ours(cluster: &Cluster, cache: Cache, node: Ipv4Addr, files: &Scrat
     serve.envs(settings()).envs(cluster.environment());
     serve.env("NODE_IP", node.to_string()).env_remove("KUBECONFIG");
     let server = Sidecar { process: Process::spawn(&mut serve), site };
-    wait_for("our server to be ready", 3 * PATIENCE, || {
+    wait_for("the server to be ready", 3 * PATIENCE, || {
         let is_ready = server.control(&["status"]).status.success()
             && server.metric("sidecar_dns_service_watch_synced", &[]) == 1.0;
         is_ready.then_some(())

@@ -132,7 +132,7 @@ impl Cluster {
     }
 }
 
-/// Where CoreDNS and our server look for it in a pod. /run is the benchmark's own.
+/// Where CoreDNS and sidecar-dns look for it in a pod. /run is the benchmark's own.
 fn write_service_account(api: &ApiServer) {
     let (folder, admin) = (Path::new("/run/secrets/kubernetes.io/serviceaccount"), api.admin());
     fs::create_dir_all(folder).expect("make a folder");

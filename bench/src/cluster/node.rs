@@ -73,7 +73,7 @@ impl Node {
         }
     }
 
-    /// Returns as a network plugin does: our server may not have seen the pod yet.
+    /// Returns as a network plugin does: the server may not have seen the pod yet.
     pub fn add_pod(&self, namespace: &str) -> Namespace {
         let index = self.next_pod.fetch_add(1, Relaxed);
         let name = format!("n{}-pod{index}", self.host);
@@ -90,7 +90,7 @@ impl Node {
         pod
     }
 
-    /// Adds the node's first pods, one for each item, and waits until our server, if any, has seen them.
+    /// Adds the node's first pods, one for each item, and waits until the server, if any, has seen them.
     pub fn add_pods<'a>(&self, namespaces: impl IntoIterator<Item = &'a str>) -> Vec<Namespace> {
         let pods = Vec::from_iter(namespaces.into_iter().map(|it| self.add_pod(it)));
         if self.ours.is_some() {
@@ -107,7 +107,7 @@ impl Node {
 
     #[track_caller]
     pub fn server(&self) -> &Sidecar {
-        self.ours.as_ref().expect("a node with our server")
+        self.ours.as_ref().expect("a node with sidecar-dns")
     }
 
     /// That part of `status --json`.
@@ -115,7 +115,7 @@ impl Node {
         self.server().json(&["status"])["kernel_cache"].take()
     }
 
-    /// The queries that our server says it would have saved so far.
+    /// The queries that the server says it would have saved so far.
     pub fn forecast(&self) -> f64 {
         let metric = |it: &Sidecar| it.metric("sidecar_dns_namespace_avoidable_queries_total", &[]);
         let server = self.ours.as_ref().filter(|_| self.cache == Cache::OursObserving);

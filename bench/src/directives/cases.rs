@@ -208,7 +208,7 @@ pub const CASES: &[Case] = &[
     },
     Case {
         name: "bystanders",
-        title: "`any`, `bufsize`, `chaos`, `loadbalance` and `nsid` before N hosts names",
+        title: "`any`, `bufsize`, `chaos`, `loadbalance` and `nsid` before `hosts` with N names",
         size: NAMES,
         plan: |size| Plan {
             local_names: size,

@@ -65,7 +65,7 @@ pub fn run(options: &Options, binary: &Path) -> Findings {
     let worst = |figure: fn(&Comparison) -> f64| all.iter().map(figure).fold(0.0, f64::max);
     let total = |count: fn(&Comparison) -> u64| all.iter().map(count).sum::<u64>() as f64;
     let measures = vec![
-        Measure::new("CPU a query ÷ CoreDNS, worst case", "≤0.4", worst(|it| it.cpu_ratio)),
+        Measure::new("CPU per query ÷ CoreDNS, worst case", "≤0.4", worst(|it| it.cpu_ratio)),
         Measure::new("Memory ÷ CoreDNS, worst case", "≤0.2", worst(|it| it.memory_ratio)),
         Measure::new("Queries that sidecar-dns did not answer", "0", total(|it| it.lost)),
         Measure::new("Queries missing from its log", "0", total(|it| it.unlogged)),

@@ -1,4 +1,4 @@
-//! A node with as many pods as our server takes, and every limit reached.
+//! A node with as many pods as the server takes, and every limit reached.
 
 use std::fs;
 use std::net::UdpSocket;
@@ -22,8 +22,8 @@ const UNANSWERED_A_POD: usize = 256;
 /// The time for one query from each of 1,024 pods. Any faster, and the server would not see them all.
 const ROUND: Duration = Duration::from_millis(20);
 /// Each pod asks each once, so that the server must answer, and not the kernel.
-const OWN_NAMES: usize = 64;
-/// A block for this zone has our server ask the resolver.
+const LOCAL_NAMES: usize = 64;
+/// A block for this zone has the server ask the resolver.
 const FORWARDED: &str = "forwarded.example";
 /// The node drops queries whose first label is this.
 const LOST: &str = "lost";
@@ -38,15 +38,15 @@ pub fn run_at_limits(cluster: &Cluster, pods: usize) -> Findings {
     let sockets = || Vec::from_iter(namespaces.iter().map(|pod| pod.inside.run(open)));
     let server = node.server();
     let memory = || usage::with_maps_mib(server.process.pid());
-    let mut own = OwnNames { sockets: sockets(), asked: 0, missed: 0 };
+    let mut local = LocalNames { sockets: sockets(), asked: 0, missed: 0 };
 
     fill(&sockets(), 0);
     let (entries, filled) = (node.kernel_cache()["entries"].as_f64().expect("a count"), memory());
-    let calm = own.longest_wait(|| sleep(Duration::from_millis(100)));
-    let scrape = own.longest_wait(|| {
+    let calm = local.longest_wait(|| sleep(Duration::from_millis(100)));
+    let scrape = local.longest_wait(|| {
         assert_eq!(node.inside().run(|| http::get(server.site.http, "/metrics")).status, 200);
     });
-    let status = own.longest_wait(|| _ = node.kernel_cache());
+    let status = local.longest_wait(|| _ = node.kernel_cache());
 
     let pressed = sockets();
     let peak = scope(|scope| {
@@ -62,28 +62,28 @@ pub fn run_at_limits(cluster: &Cluster, pods: usize) -> Findings {
     sleep(TIMEOUT);
     fill(&sockets(), LARGE_NAMES);
     let peak = peak.max(memory());
-    let reload = own.longest_wait(|| reload(&node, "# Changed\n"));
+    let reload = local.longest_wait(|| reload(&node, "# Changed\n"));
 
     let measure = |what, target, it| Measure::new(format!("At every limit: {what}"), target, it);
     let measures = vec![
         measure("pods", "1,024", pods as f64),
         measure("entries of the largest size", "", entries),
-        measure("peak memory of both processes, maps and programs, MiB", "<96", peak.max(memory())),
-        measure("longest wait for an own name in calm, ms", "", calm),
-        measure("the same during scrapes, ms", "as in calm", scrape),
-        measure("the same during `status`, ms", "as in calm", status),
-        measure("the same during reloads, ms", "as in calm", reload),
-        measure("own names without an answer", "0", own.missed as f64),
+        measure("peak memory, including BPF maps, MiB", "<96", peak.max(memory())),
+        measure("longest wait for a local name, undisturbed, ms", "", calm),
+        measure("the same during scrapes, ms", "as undisturbed", scrape),
+        measure("the same during `status`, ms", "as undisturbed", status),
+        measure("the same during reloads, ms", "as undisturbed", reload),
+        measure("unanswered queries for local names", "0", local.missed as f64),
     ];
     Findings { tables: String::new(), measures }
 }
 
 fn configure(node: &Node) {
-    let hosts = (0..OWN_NAMES).map(|index| format!("192.0.2.5 {}\n", own_name(index)));
+    let hosts = (0..LOCAL_NAMES).map(|index| format!("192.0.2.5 {}\n", local_name(index)));
     node.server().site.files.write("hosts", String::from_iter(hosts));
     reload(node, &format!("{FORWARDED}:53 {{\nimport common\nforward . {RESOLVER}\n}}\n"));
-    wait_until("our own names", || {
-        node.server().json(&["records"]).to_string().contains(&own_name(0))
+    wait_until("the local names", || {
+        node.server().json(&["records"]).to_string().contains(&local_name(0))
     });
     // The label follows the UDP header, the DNS header and its own length.
     let label = u32::from_be_bytes(LOST.as_bytes().try_into().expect("four letters"));
@@ -92,7 +92,7 @@ fn configure(node: &Node) {
     node.inside().run(|| run(command("nft").arg(table)));
 }
 
-fn own_name(index: usize) -> String {
+fn local_name(index: usize) -> String {
     api_name(&format!("api-{index}"))
 }
 
@@ -120,7 +120,7 @@ fn fill(sockets: &[UdpSocket], first: usize) {
     }
 }
 
-/// Each pod sends queries that are lost, which our server retries, and queries that wait for a slow upstream.
+/// Each pod sends queries that are lost, which the server retries, and queries that wait for a slow upstream.
 fn press(sockets: &[UdpSocket]) {
     for round in 0..UNANSWERED_A_POD {
         let start = Instant::now();
@@ -140,13 +140,13 @@ fn press(sockets: &[UdpSocket]) {
     sleep(SLOW_REPLY);
 }
 
-struct OwnNames {
+struct LocalNames {
     sockets: Vec<UdpSocket>,
     asked: usize,
     missed: usize,
 }
 
-impl OwnNames {
+impl LocalNames {
     /// In milliseconds, while `disturb` runs again and again for two seconds.
     fn longest_wait(&mut self, disturb: impl Fn() + Sync) -> f64 {
         let start = Instant::now();
@@ -168,9 +168,9 @@ impl OwnNames {
 
     fn ask(&mut self) -> Duration {
         let pods = self.sockets.len();
-        let (socket, name) = (&self.sockets[self.asked % pods], self.asked / pods % OWN_NAMES);
+        let (socket, name) = (&self.sockets[self.asked % pods], self.asked / pods % LOCAL_NAMES);
         self.asked += 1;
-        let query = dns::encode(&dns::query(&own_name(name), RecordType::A));
+        let query = dns::encode(&dns::query(&local_name(name), RecordType::A));
         let (mut reply, sent) = ([0; 512], Instant::now());
         let length = socket.send(&query).and_then(|_| socket.recv(&mut reply));
         let wait = sent.elapsed();

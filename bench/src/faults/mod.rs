@@ -1,4 +1,4 @@
-//! `bench/run faults`: pods with and without our server while CoreDNS is in trouble, and a node at every limit.
+//! `bench/run faults`: pods with and without sidecar-dns while CoreDNS is in trouble, and a node at every limit.
 
 mod client;
 mod limits;

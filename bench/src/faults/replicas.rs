@@ -66,14 +66,14 @@ pub fn load(cluster: &Cluster, seconds: u32) -> Findings {
         "Answered %, no cache",
         "Answered %, sidecar-dns",
         "p90 ms, no cache",
-        "p90 ms, no cache again",
+        "p90 ms, second node with no cache",
         "p90 ms, sidecar-dns",
     ];
     let mut table = Table::new(&["CoreDNS"], &columns);
     let (mut most_queries, mut worst_tail, mut noise) = (0_f64, 0_f64, 0_f64);
     let cases = [
-        ("At 90%", Fault::LimitedCapacity, 90, OUTSIDE),
-        ("At 130%", Fault::LimitedCapacity, 130, OUTSIDE),
+        ("At 90% of capacity", Fault::LimitedCapacity, 90, OUTSIDE),
+        ("At 130% of capacity", Fault::LimitedCapacity, 130, OUTSIDE),
         ("Half the names slow", Fault::None, 90, SLOW),
         ("At 90%, half the names slow", Fault::LimitedCapacity, 90, SLOW),
         ("At 130%, half the names slow", Fault::LimitedCapacity, 130, SLOW),
@@ -111,7 +111,7 @@ fn answered_percent(waits: &[Option<Duration>]) -> f64 {
     100.0 * waits.iter().flatten().count() as f64 / waits.len() as f64
 }
 
-/// Each case has nodes of its own, so that our server starts with its whole budget for retries.
+/// Each case has nodes of its own, so that the server starts with its whole budget for retries.
 fn side_by_side<const N: usize>(nodes: [Node; N], fault: Fault, queries: &[Query]) -> [Outcome; N] {
     nodes.iter().for_each(Node::wait_for_shortcut);
     let namespaces = nodes.each_ref().map(|node| node.add_pods(["default"; PODS]));
@@ -128,7 +128,7 @@ fn side_by_side<const N: usize>(nodes: [Node; N], fault: Fault, queries: &[Query
 }
 
 fn suffer(node: &Node, pods: &[&Pod], fault: Fault, queries: &[Query], start: Instant) -> Outcome {
-    // Our server helps only a pod that CoreDNS has answered.
+    // The server helps only a pod that CoreDNS has answered.
     let first = (0..PODS).map(|pod| Query::new(Duration::ZERO, pod, Target::Cluster, pod));
     let waits = client::send(&Vec::from_iter(first), pods, Instant::now());
     assert!(waits.iter().all(Option::is_some), "a pod has no DNS before the fault");

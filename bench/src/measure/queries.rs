@@ -153,7 +153,7 @@ impl Stub {
     }
 }
 
-/// The local names again, with a load generator that is not ours.
+/// The local names again, with an independent load generator.
 pub fn dnsperf(lab: &mut Lab) {
     if !lab.has(&["dnsperf"]) {
         return;

@@ -39,8 +39,8 @@ pub fn draw(figures: &Figures) -> String {
         "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' \
         viewBox='0 0 {width} {height}' font-family='sans-serif' font-size='12' fill='#1f2328'>\n\
         <rect width='100%' height='100%' fill='white'/>\n{body}\
-        <text x='{MARGIN}' y='{}' fill='#59636e'>Shorter is better. A bar is the median of the \
-        rounds, and its line their middle half. The echo server is the limit for a process.</text>\n</svg>\n",
+        <text x='{MARGIN}' y='{}' fill='#59636e'>Shorter is better. Bars are medians of the \
+        rounds, and lines span their middle half. The bars of echo and relay show lower limits.</text>\n</svg>\n",
         top + 4,
     )
 }

@@ -95,7 +95,7 @@ pub fn judge(figures: &Figures) -> Vec<Target> {
     for quiet in [Work::Neighbour, Work::NeighbourFlood].map(of) {
         let [flooded, calm] =
             [Metric::Paced, Metric::Calm].map(|it| quiet.ours(it(Percentile::P99)));
-        let name = quiet.name("Paced p99 ÷ calm p99");
+        let name = quiet.name("Paced p99 ÷ undisturbed p99");
         targets.push(Target { name, figure: ratio(flooded, calm), bound: AtMost(2.0) });
         targets.push(quiet.alone(Metric::Lost, AtMost(0.0)));
     }
@@ -132,7 +132,7 @@ pub fn judge(figures: &Figures) -> Vec<Target> {
     let [zone, hosts] = [Work::Zone, Work::ZoneAsHosts].map(|work| Subject { work, ..medium });
     targets.push(zone.against(&[Coredns], Metric::PeakMemory, AtMost(0.5)));
     targets.push(Target {
-        name: zone.name("CPU a query ÷ that for a hosts name"),
+        name: zone.name("CPU per query ÷ that for a hosts file"),
         figure: ratio(zone.ours(Metric::Cpu), hosts.ours(Metric::Cpu)),
         bound: AtMost(1.15),
     });
@@ -196,7 +196,7 @@ impl Subject<'_> {
         Target { name: self.name(&heading(metric)), figure: self.ours(metric), bound }
     }
 
-    /// Our figure over the lowest among the rivals.
+    /// sidecar-dns's figure divided by the lowest among the rivals.
     fn against(self, rivals: &[Kind], metric: Metric, bound: Bound) -> Target {
         let values: Option<Vec<_>> =
             rivals.iter().map(|&rival| Some((self.value(rival, metric)?, rival))).collect();

@@ -1,4 +1,4 @@
-//! A pod's lookups with no cache, with ours, and with each peer on the node.
+//! A pod's lookups with no cache, with sidecar-dns, and with each peer on the node.
 
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
@@ -80,7 +80,7 @@ fn node_local_dns_cache() -> Peer {
     }
 }
 
-/// No cache comes first, then ours, then the peers.
+/// No cache comes first, then sidecar-dns, then the peers.
 pub fn lookups(node: &Node, rounds: u32) -> Vec<Latencies> {
     let peers = start_peers();
     let mut clients = vec![
@@ -121,7 +121,8 @@ pub fn lookups(node: &Node, rounds: u32) -> Vec<Latencies> {
     clients.into_iter().zip(samples).map(summarize).collect()
 }
 
-/// Ours against none. One thread sends from a pod and receives on the node, and back, so no wake-up hides the cost.
+/// The time with sidecar-dns divided by the time without. One thread sends and receives at both ends, so no wake-up
+/// hides the cost.
 pub fn other_packets(node: &Node) -> f64 {
     let receiver = UdpSocket::bind("203.0.113.1:0").expect("bind a socket");
     let address = receiver.local_addr().expect("a bound socket");

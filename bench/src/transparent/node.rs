@@ -1,4 +1,4 @@
-//! A node whose `kube-dns` address leads to CoreDNS in a pod, and our server on it.
+//! A node whose `kube-dns` address leads to CoreDNS in a pod, and sidecar-dns on it.
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};

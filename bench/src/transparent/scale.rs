@@ -80,19 +80,19 @@ pub struct Flood {
     pub queries_lost: f64,
 }
 
-/// One pod asks new names as fast as they are answered, ours and CoreDNS's in turn, until it has asked twice
-/// as many as all pods have room for.
+/// One pod asks for new names as fast as they are answered, in the server's zone and in CoreDNS's by turns, until it
+/// has asked for twice as many as the cache has room for.
 pub fn flood(node: &Node) -> Flood {
     const NAMES: u32 = 80_000;
     const IN_FLIGHT: u32 = 32;
     // The quiet pod asks each once, so that the server must answer it, and not the kernel.
-    const OWN_NAMES: u32 = 5_000;
-    let own_name = |index| format!("n{index}.{API}");
-    let hosts = (0..=OWN_NAMES).map(|index| format!("192.0.2.5 {}\n", own_name(index)));
+    const LOCAL_NAMES: u32 = 5_000;
+    let local_name = |index| format!("n{index}.{API}");
+    let hosts = (0..=LOCAL_NAMES).map(|index| format!("192.0.2.5 {}\n", local_name(index)));
     node.server.site.files.replace("hosts", String::from_iter(hosts));
     let (quiet, flooder) =
         (Client::new(&node.cached, KUBE_DNS), Client::new(&Pod::named("pod1"), KUBE_DNS).0);
-    wait_until("the new hosts file", || quiet.try_ask(&query(&own_name(OWN_NAMES))).is_some());
+    wait_until("the new hosts file", || quiet.try_ask(&query(&local_name(LOCAL_NAMES))).is_some());
     node.server.control(&["flush"]);
     let kept = Vec::from_iter((0..100).map(service));
     let hits = || {
@@ -105,17 +105,20 @@ pub fn flood(node: &Node) -> Flood {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             for index in (0..NAMES).take_while(|_| start.elapsed().as_secs() < TTL - 5) {
-                let own = || query(&format!("n{index}.internal.demo.k8s.local"));
-                let _ =
-                    flooder.send(&if index % 2 == 0 { own() } else { service(20_000_000 + index) });
+                let local = || query(&format!("n{index}.internal.demo.k8s.local"));
+                let _ = flooder.send(&if index % 2 == 0 {
+                    local()
+                } else {
+                    service(20_000_000 + index)
+                });
                 if index >= IN_FLIGHT {
                     let _ = flooder.recv(&mut [0; 512]);
                 }
             }
             is_done.store(true, Relaxed);
         });
-        for index in (0..OWN_NAMES).take_while(|_| !is_done.load(Relaxed)) {
-            for query in [query(&own_name(index)), service(30_000_000 + index)] {
+        for index in (0..LOCAL_NAMES).take_while(|_| !is_done.load(Relaxed)) {
+            for query in [query(&local_name(index)), service(30_000_000 + index)] {
                 queries_lost += f64::from(quiet.try_ask(&query).is_none());
             }
             std::thread::sleep(Duration::from_millis(5));

@@ -62,7 +62,7 @@ pub fn run(options: &Options, sidecar: &Path) -> Findings {
     let mut cluster = Cluster::start(sidecar);
     cluster.logs_queries = options.query_logs.is_some();
     let mut notes = format!(
-        "CoreDNS {}. Counted for {} s, after {} s. Times are in µs.\n\n",
+        "CoreDNS {}. Counted for {} s, after a warm-up of {} s. Times are in µs.\n\n",
         cluster.coredns, options.seconds, options.warm_up
     );
     let mut caches = vec![Cache::None, Cache::NodeLocal, Cache::Ours];
@@ -93,7 +93,7 @@ pub fn run(options: &Options, sidecar: &Path) -> Findings {
         report.add_mix(title, part != Part::Varied, &lab.play(title, mix, pods, &nodes));
     }
     let Report { mixes, new_names, mut measures, wrong, lag } = report;
-    measures.push(Measure::new("Lookups that failed or gave other addresses", "0", wrong as f64));
+    measures.push(Measure::new("Lookups that failed or gave wrong addresses", "0", wrong as f64));
     measures.push(Measure::new(
         "Longest lag behind the schedule, ms",
         "<1,000",

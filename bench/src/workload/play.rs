@@ -20,7 +20,7 @@ pub struct Outcome {
     pub forecast: f64,
     pub steady: Samples,
     pub jobs: Samples,
-    /// Lookups that failed or gave other addresses, in the whole run.
+    /// Lookups that failed or gave wrong addresses, in the whole run.
     pub wrong: usize,
     /// The longest that a lookup began after its time. A node that falls behind has too low a count.
     pub lag: Duration,
