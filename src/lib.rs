@@ -22,6 +22,7 @@ mod pipeline;
 mod pod_names;
 mod pods;
 mod server;
+mod shortcut;
 mod source;
 mod sys;
 mod tasks;

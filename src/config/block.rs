@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::corefile::{Node, Problems};
-use crate::directive::{BlockKey, BlockSettings, Row, TABLE, unknown_directive};
+use crate::directive::{BlockKey, BlockSettings, Row, TABLE, unknown_directive, used_by};
 
 pub(super) fn parse(node: &Node, default_port: u16, problems: &mut Problems) -> BlockSettings {
     let mut block = BlockSettings { at: node.at.clone(), ..BlockSettings::default() };
@@ -40,12 +40,10 @@ fn parse_directives(block: &mut BlockSettings, nodes: &[Node], problems: &mut Pr
     for node in nodes.iter().filter(|node| !is_directive(node)) {
         problems.add(unknown_directive(node));
     }
-    for row in TABLE {
-        if let Row::Directive { name, parse } = row {
-            let own: Vec<_> = nodes.iter().filter(|node| node.name() == *name).collect();
-            let parsed = parse(&own, block, problems);
-            block.directives.extend(parsed);
-        }
+    for directive in TABLE.iter().filter_map(Row::directive) {
+        let own: Vec<_> = nodes.iter().filter(|node| node.name() == directive.name).collect();
+        let parsed = (directive.parse)(&own, block, problems);
+        block.directives.extend(parsed);
     }
 }
 
@@ -55,7 +53,7 @@ fn validate(block: &BlockSettings, problems: &mut Problems) {
             "this block has no `hosts`, `forward` or other directive that answers, so every query gets SERVFAIL",
         ));
     }
-    block.directives.iter().for_each(|parsed| parsed.validate(block, problems));
+    used_by(block).for_each(|directive| (directive.validate)(block, problems));
 }
 
 fn parse_keys(node: &Node, default_port: u16, problems: &mut Problems) -> Vec<BlockKey> {

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::corefile::{self, Located, Location, Problems, Variables};
-use crate::directive::{BlockSettings, Health, Multisocket, Prometheus, Ready, Reload};
+use crate::directive::{BlockSettings, Health, Multisocket, Prometheus, Ready, Reload, used_by};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Config {
@@ -55,8 +55,8 @@ impl Loaded {
     /// Also reads the files that the directives name, for what a start would find only later.
     pub fn with_files_checked(self) -> Self {
         let (config, mut problems) = (self.config.unwrap_or(self.rejected), self.problems);
-        for parsed in config.blocks.iter().flat_map(|block| &block.directives) {
-            parsed.check_files(&mut problems);
+        for block in &config.blocks {
+            used_by(block).for_each(|directive| (directive.check_files)(block, &mut problems));
         }
         Self::new(config, problems)
     }

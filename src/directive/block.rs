@@ -8,7 +8,6 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Directive, Parsed};
 use crate::cache::CacheSettings;
 use crate::cluster::{Kubeconfig, ServiceName};
 use crate::corefile::{Located, Location, Problems, Zones, zone_names};
@@ -46,6 +45,20 @@ pub struct BlockSettings {
     pub serves_other_classes: bool,
 }
 
+/// All the lines of one directive in one block, with the directive's type hidden.
+pub trait Parsed: Any + fmt::Debug + Send + Sync {
+    fn name(&self) -> &'static str;
+    /// Whether a block with only this directive can answer queries.
+    fn answers(&self) -> bool;
+    fn equals(&self, other: &dyn Any) -> bool;
+}
+
+impl PartialEq for dyn Parsed {
+    fn eq(&self, other: &Self) -> bool {
+        self.equals(other)
+    }
+}
+
 /// The zones whose queries a directive never passes on, except for the names under `fallthrough`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct OwnedZones {
@@ -61,12 +74,12 @@ pub struct ServiceWatchSettings {
 
 impl BlockSettings {
     /// The block's lines of one directive.
-    pub fn all<D: Directive>(&self) -> &[Located<D>] {
+    pub fn all<D: Any>(&self) -> &[Located<D>] {
         let mut directives = self.directives.iter().map(|parsed| &**parsed as &dyn Any);
         directives.find_map(|it| it.downcast_ref::<Vec<Located<D>>>()).map_or(&[], Vec::as_slice)
     }
 
-    pub fn has<D: Directive>(&self) -> bool {
+    pub fn has<D: Any>(&self) -> bool {
         !self.all::<D>().is_empty()
     }
 
@@ -128,12 +141,6 @@ impl BlockSettings {
                 problems.add(at.warning(message));
             }
         }
-    }
-
-    /// Whether a directive that comes after the one called `name` can answer.
-    pub(super) fn has_answers_after(&self, name: &str) -> bool {
-        let place = |name| super::plugin_named(name).0;
-        self.answering().any(|other| place(other) > place(name))
     }
 }
 

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use indexmap::map::Entry;
 
 use super::block::OwnedZones;
-use super::{BlockSettings, Directive, Startup};
+use super::{BlockSettings, Directive, Startup, has_answers_after};
 use crate::chain::{Driver, Handler, Reply, Resolution, Role, Step, Trace};
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::source::{WatchedFile, ZoneFile};
@@ -67,7 +67,7 @@ impl Directive for File {
             if file.reload.is_some() && !file.path.exists() {
                 problems.add(at.warning(format!("{} does not exist yet", file.path.display())));
             }
-            if fallthrough.is_some() && !block.has_answers_after(Self::NAME) {
+            if fallthrough.is_some() && !has_answers_after(block, Self::NAME) {
                 problems.add(at.warning(super::sources::NOTHING_TO_FALL_TO));
             }
         }
@@ -99,7 +99,7 @@ impl Directive for File {
             sources: sources.into_values().collect(),
             // As in CoreDNS, the last `fallthrough` holds for every `file` of the block.
             fallthrough: all.iter().rev().find_map(|it| it.fallthrough.clone()).unwrap_or_default(),
-            is_last: !startup.block.has_answers_after(Self::NAME),
+            is_last: !has_answers_after(startup.block, Self::NAME),
         });
         if problems.has_errors() { Err(problems) } else { Ok(()) }
     }

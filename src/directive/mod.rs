@@ -52,12 +52,11 @@ pub use multisocket::Multisocket;
 pub use prometheus::{Prometheus, collect_queries, unrouted_observer};
 pub use ready::Ready;
 pub use reload::Reload;
-pub use row::{Parsed, Row};
-pub use search_shortcut::{Off, Shortcut};
+pub use row::{Methods, Row};
 pub use startup::{Engines, Predecessor, Startup};
 pub use unsupported::unknown_directive;
 
-use crate::chain::Plugin;
+use crate::chain::{Chain, Plugin};
 use crate::corefile::{Located, Node, Problem, Problems};
 
 /// Directives are parsed and started in this order, and a query meets them in it. It is CoreDNS's order, except that
@@ -103,6 +102,32 @@ pub fn names() -> Vec<&'static str> {
     let mut names: Vec<_> = TABLE.iter().filter_map(Row::name).collect();
     names.sort_unstable();
     names
+}
+
+/// The directives that a block has, in the table's order.
+pub fn used_by(block: &BlockSettings) -> impl Iterator<Item = &'static Methods> {
+    TABLE.iter().filter_map(Row::directive).filter(|it| it.is_in(block))
+}
+
+/// Starts a block's directives. It goes on after one that fails, so that all the problems are found.
+pub fn start_all(mut startup: Startup<'_>) -> Result<(Chain, Engines), Problems> {
+    let mut problems = Problems::default();
+    for row in TABLE {
+        startup.plugin = row.name().map_or(Plugin::NONE, plugin_named);
+        match row {
+            Row::Stage(start) => start(&mut startup),
+            Row::Directive(directive) if directive.is_in(startup.block) => {
+                (directive.start)(&mut startup).unwrap_or_else(|found| problems.add_all(found));
+            }
+            Row::Directive(_) => {}
+        }
+    }
+    if problems.has_errors() { Err(problems) } else { Ok(startup.finish()) }
+}
+
+/// Whether the block has a directive that comes after the one called `name`, and can answer.
+fn has_answers_after(block: &BlockSettings, name: &str) -> bool {
+    block.answering().any(|other| plugin_named(other).0 > plugin_named(name).0)
 }
 
 /// What this server calls itself, unless a directive gives another name.

@@ -1,33 +1,55 @@
 //! A row of the table, which hides its directive's type.
 
 use std::any::Any;
-use std::fmt::Debug;
 use std::sync::Arc;
 
+use super::block::Parsed;
 use super::{BlockSettings, Directive, Startup};
 use crate::corefile::{Located, Node, Problems};
 
 type Parser = fn(&[&Node], &mut BlockSettings, &mut Problems) -> Option<Arc<dyn Parsed>>;
 
 pub enum Row {
-    Directive {
-        name: &'static str,
-        parse: Parser,
-    },
+    Directive(Methods),
     /// Adds a handler that needs a place of its own in the order, if the block needs it.
     Stage(fn(&mut Startup<'_>)),
 }
 
+/// The methods of one [`Directive`]. All but `parse` are only for a block that has the directive.
+pub struct Methods {
+    pub name: &'static str,
+    pub parse: Parser,
+    pub validate: fn(&BlockSettings, &mut Problems),
+    pub check_files: fn(&BlockSettings, &mut Problems),
+    pub(super) start: fn(&mut Startup<'_>) -> Result<(), Problems>,
+}
+
 impl Row {
     pub(super) const fn of<D: Directive>() -> Self {
-        Self::Directive { name: D::NAME, parse: parse::<D> }
+        Self::Directive(Methods {
+            name: D::NAME,
+            parse: parse::<D>,
+            validate: |block, problems| D::validate(block.all(), block, problems),
+            check_files: |block, problems| D::check_files(block.all(), problems),
+            start: |startup| D::start(startup.block.all(), startup),
+        })
+    }
+
+    pub fn directive(&self) -> Option<&Methods> {
+        match self {
+            Self::Directive(methods) => Some(methods),
+            Self::Stage(_) => None,
+        }
     }
 
     pub fn name(&self) -> Option<&'static str> {
-        match self {
-            Self::Directive { name, .. } => Some(name),
-            Self::Stage(_) => None,
-        }
+        self.directive().map(|it| it.name)
+    }
+}
+
+impl Methods {
+    pub(super) fn is_in(&self, block: &BlockSettings) -> bool {
+        block.names().any(|name| name == self.name)
     }
 }
 
@@ -48,16 +70,6 @@ fn parse<D: Directive>(
     (!all.is_empty()).then(|| Arc::new(all) as Arc<dyn Parsed>)
 }
 
-/// All the lines of one directive in one block. The methods are those of [`Directive`].
-pub trait Parsed: Any + Debug + Send + Sync {
-    fn name(&self) -> &'static str;
-    fn answers(&self) -> bool;
-    fn equals(&self, other: &dyn Any) -> bool;
-    fn validate(&self, block: &BlockSettings, problems: &mut Problems);
-    fn check_files(&self, problems: &mut Problems);
-    fn start(&self, startup: &mut Startup<'_>) -> Result<(), Problems>;
-}
-
 impl<D: Directive> Parsed for Vec<Located<D>> {
     fn name(&self) -> &'static str {
         D::NAME
@@ -69,23 +81,5 @@ impl<D: Directive> Parsed for Vec<Located<D>> {
 
     fn equals(&self, other: &dyn Any) -> bool {
         other.downcast_ref() == Some(self)
-    }
-
-    fn validate(&self, block: &BlockSettings, problems: &mut Problems) {
-        D::validate(self, block, problems);
-    }
-
-    fn check_files(&self, problems: &mut Problems) {
-        D::check_files(self, problems);
-    }
-
-    fn start(&self, startup: &mut Startup<'_>) -> Result<(), Problems> {
-        D::start(self, startup)
-    }
-}
-
-impl PartialEq for dyn Parsed {
-    fn eq(&self, other: &Self) -> bool {
-        self.equals(other)
     }
 }

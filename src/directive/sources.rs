@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::block::OwnedZones;
-use super::{BlockSettings, Startup, plugin_named};
+use super::{BlockSettings, Startup, has_answers_after, plugin_named};
 use crate::chain::{Driver, Handler, Plugin, Reply, Resolution, Role, Step, Trace};
 use crate::cluster::Kubeconfig;
 use crate::corefile::{Location, Node, Problem, Problems, Zones};
@@ -72,7 +72,7 @@ pub(super) fn validate(
     // A reverse zone's block must list the zones of the names that its PTR records give.
     let is_for_ptr = |zone: &&Name| has_reverse_zone && !zone.view().is_reverse();
     block.warn_of_outside_zones(scope.zones.iter().filter(|zone| !is_for_ptr(zone)), at, problems);
-    if !scope.fallthrough.is_empty() && !block.has_answers_after("hosts") {
+    if !scope.fallthrough.is_empty() && !has_answers_after(block, "hosts") {
         problems.add(at.warning(NOTHING_TO_FALL_TO));
     }
 }

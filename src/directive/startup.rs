@@ -7,12 +7,12 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tracing::debug;
 
-use super::{BlockSettings, Prometheus, Row, Shortcut, TABLE, plugin_named};
+use super::BlockSettings;
 use crate::cache::Cache;
 use crate::chain::{Chain, ErrorLog, Handler, Observer, PerRoute, Plugin, Stage};
 use crate::cluster::ChangeWatch;
-use crate::corefile::Problems;
 use crate::metrics::RouteLabels;
+use crate::shortcut::Shortcut;
 use crate::source::{Binding, Pool, Sources, ZoneFile};
 use crate::upstream::Resolver;
 
@@ -45,8 +45,10 @@ pub struct Startup<'a> {
     /// The sources that will make the block's name tables.
     pub(super) bindings: Vec<Binding>,
     pub(super) errors: ErrorLog,
+    /// The directive that is starting.
+    pub(super) plugin: Plugin,
+    /// The routes to count queries for. It is empty unless the block has `prometheus`.
     routes: &'a [RouteLabels],
-    plugin: Plugin,
     stages: Vec<Stage>,
     observers: Vec<Box<dyn Observer>>,
 }
@@ -76,24 +78,11 @@ impl<'a> Startup<'a> {
         }
     }
 
-    /// Goes on after a directive that fails, so that all the problems are found.
-    pub fn run(mut self) -> Result<(Chain, Engines), Problems> {
-        let (directives, mut problems) = (&self.block.directives, Problems::default());
-        for row in TABLE {
-            self.plugin = row.name().map_or(Plugin::NONE, plugin_named);
-            if let Row::Stage(start) = row {
-                start(&mut self);
-            } else if let Some(parsed) = directives.iter().find(|it| Some(it.name()) == row.name())
-                && let Err(found) = parsed.start(&mut self)
-            {
-                problems.add_all(found);
-            }
-        }
+    pub(super) fn finish(self) -> (Chain, Engines) {
         let Self { block, stages, observers, errors, engines, .. } = self;
         let BlockSettings { bufsize, serves_other_classes, .. } = *block;
         let title = block.to_string();
-        let chain = Chain { title, stages, observers, errors, bufsize, serves_other_classes };
-        if problems.has_errors() { Err(problems) } else { Ok((chain, engines)) }
+        (Chain { title, stages, observers, errors, bufsize, serves_other_classes }, engines)
     }
 
     pub(super) fn add_handler(&mut self, handler: impl Handler) {
@@ -106,8 +95,7 @@ impl<'a> Startup<'a> {
 
     /// Makes a directive's counters for each route, if the block has `prometheus`.
     pub(super) fn counters<T>(&self, make: impl FnMut(&RouteLabels) -> T) -> PerRoute<T> {
-        let routes = if self.block.has::<Prometheus>() { self.routes } else { &[] };
-        PerRoute(routes.iter().map(make).collect())
+        PerRoute(self.routes.iter().map(make).collect())
     }
 
     /// Like [`Self::counters`], for counters that all the zones of an address share.

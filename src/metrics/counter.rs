@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 
-use super::{Label, Page};
+use super::Label;
 
 /// All counters. Entries are never removed, so that counts survive a reload.
 static COUNTERS: Mutex<BTreeMap<Vec<Series>, Counter>> = Mutex::new(BTreeMap::new());
@@ -88,12 +88,13 @@ impl Counter {
     }
 }
 
-pub(super) fn collect(page: &mut Page) {
+/// Gives the name, labels and total of each series that is to be shown.
+pub(super) fn for_each_total(mut show: impl FnMut(&'static str, &[Label<'_>], u64)) {
     for (all_series, counter) in COUNTERS.lock().iter() {
         let value = counter.total();
         for series in all_series.iter().filter(|series| value > 0 || series.is_shown_at_zero) {
             let labels: Vec<_> = series.labels.iter().map(|(name, it)| (*name, &**it)).collect();
-            page.counter(series.name, &labels, value);
+            show(series.name, &labels, value);
         }
     }
 }

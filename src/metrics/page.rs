@@ -7,7 +7,7 @@ use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
 
-use super::{GLOBAL, Label, help};
+use super::{GLOBAL, Label, counter, help};
 
 type Labels<'a> = &'a [Label<'a>];
 type Samples = BTreeMap<Vec<(&'static str, String)>, Metric>;
@@ -66,7 +66,7 @@ impl Page {
 
     /// These samples and all the counters, in Prometheus's text format. Each also gets the label `common`.
     pub fn render(mut self, common: Option<Label<'_>>) -> String {
-        super::counter::collect(&mut self);
+        counter::for_each_total(|name, labels, total| self.counter(name, labels, total));
         let mut families = GLOBAL.registry.gather();
         for (name, (kind, samples)) in self.0 {
             let mut family = MetricFamily::default();

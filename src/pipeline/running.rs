@@ -12,8 +12,9 @@ use crate::chain::{Chain, Misses, Route, Routes};
 use crate::cluster::ChangeWatch;
 use crate::config::Config;
 use crate::corefile::{Located, Problems};
-use crate::directive::{self, BlockSettings, Engines, Predecessor, Prometheus, Shortcut, Startup};
+use crate::directive::{self, BlockSettings, Engines, Predecessor, Prometheus, Startup};
 use crate::metrics::RouteLabels;
+use crate::shortcut::Shortcut;
 use crate::source::{Binding, Feed, Pool, ZoneFile};
 use crate::upstream::Forwarder;
 use crate::wire::Name;
@@ -128,8 +129,9 @@ impl Block {
         }
         let labels: Vec<_> =
             places.iter().map(|(at, zone)| labels(*at, zone.view().fqdn())).collect();
-        let startup = Startup::new(config, &labels, predecessor, own_addresses, pool, runtime);
-        let (chain, engines) = startup.run()?;
+        let counted = if config.has::<Prometheus>() { &labels[..] } else { &[] };
+        let startup = Startup::new(config, counted, predecessor, own_addresses, pool, runtime);
+        let (chain, engines) = directive::start_all(startup)?;
         let chain = Arc::new(chain);
         let routes =
             places.into_iter().zip(labels).enumerate().map(|(index, ((at, zone), labels))| {

@@ -1,8 +1,10 @@
 //! The table of modules in ARCHITECTURE.md, held against the imports.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use regex::Regex;
 
 /// From the lowest to the highest.
 fn layers() -> Vec<&'static str> {
@@ -66,57 +68,120 @@ fn imports_are_found_in_each_form() {
     assert_eq!(Vec::from_iter(imports(text)), ["a", "c", "d_e", "g"]);
 }
 
-/// The files of `pods` that a file depends on: its child modules, and those that its `use` lines name.
-fn dependencies(file: &Path, text: &str, pods: &Path) -> Vec<PathBuf> {
-    let own = file.with_extension("");
-    let module = if own.ends_with("mod") { own.parent().unwrap() } else { &own };
-    let file_of = |module: &Path| {
-        [module.with_extension("rs"), module.join("mod.rs")].into_iter().find(|it| it.is_file())
-    };
-    let mut found = Vec::new();
-    for statement in text.split(';').filter_map(|it| Some(it.rsplit_once("use ")?.1)) {
-        let (base, rest) = match statement.split_once("::") {
-            Some(("super", rest)) => (module.parent().unwrap(), rest),
-            Some(("crate", rest)) if rest.starts_with("pods::") => (pods, &rest["pods::".len()..]),
-            _ => continue,
+/// A module's path below the crate's root.
+type Module = Vec<String>;
+
+/// The paths that each file names, as they are written: those in `use` lines, and those that begin with `super` or
+/// `crate`.
+struct Crate(BTreeMap<Module, Vec<String>>);
+
+impl Crate {
+    fn of(files: impl IntoIterator<Item = (PathBuf, String)>) -> Self {
+        let [comment, path] = [
+            r"(?m)^\s*//.*",
+            r"(?m)^\s*(?:pub\S* )?use ([^;]+);|\b((?:super|crate)(?:::\w+)+)|\(in [\w:]+\)",
+        ]
+        .map(|it| Regex::new(it).unwrap());
+        let modules = files.into_iter().map(|(file, text)| {
+            let (file, text) = (file.with_extension(""), comment.replace_all(&text, ""));
+            let names = file.iter().map(|it| it.to_str().unwrap().to_owned());
+            let trees = path.captures_iter(&text).filter_map(|it| it.get(1).or(it.get(2)));
+            let paths = trees.flat_map(|it| without_braces(it.as_str())).collect();
+            (names.filter(|it| it != "mod" && it != "lib").collect(), paths)
+        });
+        Self(modules.collect())
+    }
+
+    fn read() -> Self {
+        let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+        let files = sources(src.clone()).into_iter().filter(|it| !it.0.ends_with("help.txt"));
+        Self::of(files.map(|(file, text)| (file.strip_prefix(&src).unwrap().into(), text)))
+    }
+
+    /// The module that defines what `path` names, through any re-exports. `None` for another crate.
+    fn resolve(&self, from: &Module, path: &str) -> Option<Module> {
+        let mut module = from.clone();
+        for (index, name) in path.split(" as ").next().unwrap().split("::").enumerate() {
+            let child = [&module[..], &[name.to_owned()]].concat();
+            match name {
+                "crate" => module.clear(),
+                "super" => _ = module.pop(),
+                "self" => {}
+                _ if self.0.contains_key(&child) => module = child,
+                _ if index == 0 => return None,
+                _ => {
+                    let mut paths = self.0[&module].iter();
+                    let export = paths.find(|it| it.rsplit([':', ' ']).next() == Some(name));
+                    return export.map_or(Some(module.clone()), |it| self.resolve(&module, it));
+                }
+            }
+        }
+        Some(module)
+    }
+
+    /// The modules that are in an import circle. A file may use what a `mod.rs` above it defines, except within `pods`.
+    fn circles(&self) -> Vec<String> {
+        let needs = |module: &Module| {
+            let is_allowed = |other: &Module| {
+                other == module || module.starts_with(other) && module[0] != "pods"
+            };
+            let found = self.0[module].iter().filter_map(|path| self.resolve(module, path));
+            BTreeSet::from_iter(found.filter(|it| !is_allowed(it)))
         };
-        let (head, names) = rest.split_once('{').unwrap_or((rest, ""));
-        for name in names.trim_end_matches(['}', ',', ' ', '\n']).split(',') {
-            let path = base.join(format!("{head}{}", name.trim()).replace("::", "/"));
-            found.extend(path.ancestors().find_map(file_of));
+        let mut graph = BTreeMap::from_iter(self.0.keys().map(|it| (it.clone(), needs(it))));
+        // A module is in no circle if it needs none of those that are left, or if none of them needs it.
+        loop {
+            let before = graph.clone();
+            graph.retain(|module, needs| {
+                needs.iter().any(|it| before.contains_key(it))
+                    && before.values().any(|it| it.contains(module))
+            });
+            if graph.len() == before.len() {
+                return graph.keys().map(|it| it.join("::")).collect();
+            }
         }
     }
-    let children = text.lines().filter_map(|it| it.trim_start_matches("pub ").strip_prefix("mod "));
-    found.extend(children.filter_map(|it| file_of(&module.join(it.trim_end_matches(';')))));
-    found
 }
 
-/// Only imports of the files that `counts` takes are followed.
-#[track_caller]
-fn assert_no_circle(folder: &str, counts: impl Fn(&PathBuf) -> bool) {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let graph = sources(root.join(folder)).into_iter().map(|(file, text)| {
-        let needs = dependencies(&file, &text, &root.join("src/pods"));
-        (Vec::from_iter(needs.into_iter().filter(&counts)), file)
-    });
-    let mut graph = Vec::from_iter(graph);
-    assert!(graph.iter().map(|it| it.0.len()).sum::<usize>() > 100, "too few imports were found");
-    // Whatever is left once files without dependencies have been taken away, again and again, is in a circle or above one.
-    while let Some(leaf) =
-        graph.iter().position(|(needs, _)| graph.iter().all(|it| !needs.contains(&it.1)))
-    {
-        graph.swap_remove(leaf);
+/// Turns `a::{b, c::{d, e}}` into `a::b`, `a::c::d` and `a::c::e`.
+fn without_braces(tree: &str) -> Vec<String> {
+    let (mut prefixes, mut paths) = (Vec::new(), Vec::new());
+    for piece in tree.split_inclusive(['{', '}', ',']).map(str::trim) {
+        let name = piece.trim_end_matches(['{', '}', ',']).trim();
+        if piece.ends_with('{') {
+            prefixes.push(name);
+        } else if !name.is_empty() {
+            paths.push(prefixes.concat() + name);
+        }
+        if piece.ends_with('}') {
+            prefixes.pop();
+        }
     }
-    assert_eq!(Vec::from_iter(graph.into_iter().map(|it| it.1)), [] as [PathBuf; 0]);
+    paths
 }
 
 #[test]
-fn the_files_of_pods_have_no_import_circle() {
-    assert_no_circle("src/pods", |_| true);
+fn no_files_import_each_other() {
+    let code = Crate::read();
+    let ports = ["daemon", "ports"].map(String::from).to_vec();
+    let found = code.resolve(&ports, "crate::pipeline::Router");
+    assert_eq!(found.unwrap(), ["pipeline", "router"]);
+    assert_eq!(code.circles(), [""; 0]);
 }
 
-/// Outside `pods`, a file may also use what its own `mod.rs` has.
 #[test]
-fn no_files_import_each_other_by_name() {
-    assert_no_circle("src", |file| !file.ends_with("mod.rs"));
+fn a_circle_is_found_through_re_exports_and_inline_paths() {
+    let circles = |second: &str| {
+        let files = [
+            ("lib.rs", ""),
+            ("a/mod.rs", "pub use b::{B, Other};\npub use c::C;\npub struct A;"),
+            ("a/b.rs", "use super::{A, C};"),
+            ("a/c.rs", second),
+        ];
+        Crate::of(files.map(|(file, text)| (file.into(), text.into()))).circles()
+    };
+    assert_eq!(circles("use super::A;\n// use super::B;"), [""; 0]);
+    for second in ["use super::B;", "use crate::{a::{A, B as D}};", "fn f(_: super::b::B) {}"] {
+        assert_eq!(circles(second), ["a::b", "a::c"], "{second}");
+    }
 }

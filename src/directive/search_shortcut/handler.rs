@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use tokio::runtime::Handle;
 
-use super::Shortcut;
 use crate::cache::{Cache, Hit};
 use crate::chain::{Driver, Handler, PerRoute, Reply, Resolution, Route, Step};
 use crate::corefile::Zones;
 use crate::metrics::Counter;
+use crate::shortcut::Shortcut;
 use crate::wire::{Class, Flags, Lookup, Name, NameRef, Rcode, RecordType, Ttl};
 
 pub(super) struct Denier {

@@ -1,23 +1,15 @@
 //! `search_shortcut`: answers NXDOMAIN for a pod's search-list expansions without asking the cluster's DNS.
-//!
-//! Below a name that does not exist, nothing does (RFC 8020). CoreDNS's `kubernetes` plugin keeps that rule for
-//! `LABEL.ZONE`, `LABEL.svc.ZONE` and `LABEL.NAMESPACE.svc.ZONE`, and for no deeper name.
 
 mod handler;
-mod plain;
-mod switch;
-mod verdict;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::handler::Denier;
-use self::switch::{Switch, Upstream};
-pub use self::verdict::Off;
 use super::{BlockSettings, Directive, Startup};
-use crate::cluster::ConfigMapName;
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::metrics::{Counter, Series};
+use crate::shortcut::{CorefileSettings, ForwardTarget, Shortcut, Switch};
 use crate::upstream::Target;
 use crate::wire::{Name, NameRef};
 
@@ -30,13 +22,6 @@ pub struct SearchShortcut {
     zones: Zones,
     /// The ConfigMap whose Corefile decides whether the shortcut is on. Without one, it is always on.
     corefile: Option<CorefileSettings>,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-struct CorefileSettings {
-    config_map: ConfigMapName,
-    /// How long an edit may take to reach every replica's file.
-    settle: Duration,
 }
 
 impl Directive for SearchShortcut {
@@ -96,7 +81,7 @@ impl Directive for SearchShortcut {
         let counters = startup
             .counters(|route| Counter::new([Series::new(DENIALS, &route.all()).shown_at_zero()]));
         let shortcut = all[0].inherit(startup).unwrap_or_else(|| {
-            Arc::new(Shortcut { zones: all[0].zones.clone(), switch: all[0].start_switch(startup) })
+            Arc::new(Shortcut::new(all[0].zones.clone(), all[0].start_switch(startup)))
         });
         startup.engines.search_shortcut = Some(shortcut.clone());
         startup.add_handler(Arc::new(Denier {
@@ -143,90 +128,17 @@ impl SearchShortcut {
             clusters.server(&block.service_watch.as_ref().and_then(|it| it.kubeconfig.clone()));
         let services = startup.engines.service_watch.clone().filter(|_| self.is_watched(block));
         let upstream = match self.targets(block)[..] {
-            [Target::Service(name)] => Upstream::Service(clusters.service(name)),
-            [Target::Address(address)] => Upstream::Address(address.socket),
-            _ => Upstream::Unknown,
+            [Target::Service(name)] => ForwardTarget::Service(clusters.service(name)),
+            [Target::Address(address)] => ForwardTarget::Address(address.socket),
+            _ => ForwardTarget::Unknown,
         };
         Some(Switch::start(self.zones.clone(), settings, server, services, upstream))
     }
 }
 
-/// One block's running `search_shortcut`.
-pub struct Shortcut {
-    zones: Zones,
-    /// Absent if it is always on.
-    switch: Option<Switch>,
-}
-
-impl Shortcut {
-    pub fn zones(&self) -> &Zones {
-        &self.zones
-    }
-
-    /// Whether names below a parent with NXDOMAIN may get NXDOMAIN now. [`crate::changes::announce`] is called whenever
-    /// the shortcut turns off, unless the cause is that CoreDNS has lost its last ready replica.
-    pub fn is_on(&self) -> bool {
-        self.switch.as_ref().is_none_or(Switch::is_on)
-    }
-
-    /// Whether a parent's stale NXDOMAIN may be served for the names below it while CoreDNS is down, since they have no
-    /// stale entries of their own. An edit of the Corefile ends this, but a lost watch or replica does not.
-    pub fn holds_in_outage(&self) -> bool {
-        self.switch.as_ref().is_none_or(Switch::holds_in_outage)
-    }
-
-    /// Why it is off, if it is.
-    pub fn off(&self) -> Option<Off> {
-        self.switch.as_ref()?.off()
-    }
-
-    /// The ancestors of `name` whose absence would prove its own, from the top down.
-    pub fn parents<'a>(&self, name: NameRef<'a>) -> Vec<NameRef<'a>> {
-        self.zones.closest(name).map_or(Vec::new(), |(_, zone)| deciding_ancestors(name, zone))
-    }
-}
-
-fn deciding_ancestors<'a>(name: NameRef<'a>, zone: NameRef<'_>) -> Vec<NameRef<'a>> {
-    let mut below: Vec<_> = name.ancestry().skip(1).take_while(|it| it.is_within(zone)).collect();
-    below.pop();
-    below.reverse();
-    match below.first().and_then(|top| top.labels().next()) {
-        Some(b"svc") => below.into_iter().skip(1).take(2).collect(),
-        // CoreDNS's `kubernetes` plugin gives NXDOMAIN for `dns.ZONE`, though `ns.dns.ZONE` exists.
-        Some(b"dns") | None => Vec::new(),
-        Some(_) => vec![below[0]],
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::testing::*;
-
-    #[test]
-    fn only_three_shapes_of_ancestor_tell() {
-        for (below, expected) in [
-            ("www.example.com", &["com"][..]),
-            ("www.example.com.svc", &["com.svc", "example.com.svc"]),
-            ("www.example.com.shop.svc", &["shop.svc", "com.shop.svc"]),
-            ("_http._tcp.web.shop.svc", &["shop.svc", "web.shop.svc"]),
-            ("web.shop.svc", &["shop.svc"]),
-            ("192-0-2-1.shop.pod", &["pod"]),
-            ("shop.svc", &[]),
-            ("com", &[]),
-            ("ns.dns", &[]),
-        ] {
-            let (full, zone) = (|text| name(&format!("{text}.c.local")), name("c.local"));
-            let asked = full(below);
-            let found =
-                deciding_ancestors(asked.view(), zone.view()).into_iter().map(NameRef::to_name);
-            assert_eq!(
-                Vec::from_iter(found),
-                Vec::from_iter(expected.iter().copied().map(full)),
-                "{below}"
-            );
-        }
-    }
 
     #[test]
     fn problems() {

@@ -6,15 +6,23 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::CorefileSettings;
 use super::plain::{self, Reading};
-use crate::cluster::{CorefileView, HARMLESS_GAP, Revision, ServiceState, ServiceView};
+use crate::cluster::{
+    ConfigMapName, CorefileView, HARMLESS_GAP, Revision, ServiceState, ServiceView,
+};
 use crate::corefile::{Problem, Zones};
 
 /// kube-proxy puts every Service's address on this interface, and nothing listens there.
 const IPVS_INTERFACE: &str = "kube-ipvs0";
 /// The most characters that are quoted from the ConfigMap.
 const MAX_QUOTE: usize = 300;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct CorefileSettings {
+    pub config_map: ConfigMapName,
+    /// How long an edit may take to reach every replica's file.
+    pub settle: Duration,
+}
 
 /// Why the shortcut is off.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -12,8 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::info;
 
-use super::CorefileSettings;
-use super::verdict::{Facts, Judge, Off};
+use super::verdict::{CorefileSettings, Facts, Judge, Off};
 use crate::cache::{Holder, Outdated};
 use crate::cluster::{
     ApiServer, ChangeWatch, CorefileView, HARMLESS_GAP, ServiceEndpoint, ServiceState, ServiceView,
@@ -26,14 +25,14 @@ use crate::tasks::unblock;
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The server that the block forwards the zones to.
-pub(super) enum Upstream {
+pub enum ForwardTarget {
     Service(Arc<ServiceWatch>),
     Address(SocketAddr),
     /// Several upstreams, a host name or a resolv.conf, which one Corefile cannot vouch for.
     Unknown,
 }
 
-impl Upstream {
+impl ForwardTarget {
     fn subscribe(&self) -> watch::Receiver<ServiceView> {
         let mut view = ServiceView::default();
         match *self {
@@ -55,7 +54,7 @@ impl Upstream {
 }
 
 /// Runs until it is dropped.
-pub(super) struct Switch {
+pub struct Switch {
     state: Arc<State>,
     _tasks: JoinSet<()>,
 }
@@ -74,7 +73,7 @@ impl Switch {
         settings: CorefileSettings,
         server: Arc<ApiServer>,
         services: Option<Arc<ChangeWatch>>,
-        upstream: Upstream,
+        upstream: ForwardTarget,
     ) -> Self {
         let off = Mutex::new(Some(Off::because("waiting for the API server")));
         let state = Arc::new(State {
@@ -128,7 +127,7 @@ struct Task {
     judge: Judge,
     config_map: watch::Receiver<CorefileView>,
     services: Option<Arc<ChangeWatch>>,
-    upstream: Upstream,
+    upstream: ForwardTarget,
     /// Whether the kernel may still hold NXDOMAIN entries for parents that have not been invalidated.
     may_hold_parents: bool,
 }
