@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{OptionFuture, join_all};
 use tokio::runtime::Handle;
-use tokio::time::timeout;
 
 use super::without_repeats;
 use crate::chain::{Arrival, Driver, Plugin, Reply, Step, within};
@@ -18,7 +17,7 @@ use crate::directive::plugin_name;
 use crate::node::probe::{self, ProbeReply};
 use crate::pipeline::{Block, Pipeline, Router};
 use crate::upstream::Forwarder;
-use crate::wire::{Form, Lookup, Name, Protocol, Query, Question, Rcode};
+use crate::wire::{Form, Lookup, Name, Protocol, Query, Question};
 
 /// Stands for all outside names. Some upstreams ignore queries for the root.
 const OUTSIDE: &str = "arpa";
@@ -44,7 +43,7 @@ pub struct Shortfall {
 impl Shortfall {
     /// Gives the problem if `other` does better.
     pub async fn compare(&self, other: SocketAddr, limit: Duration) -> Option<Problem> {
-        let theirs = timeout(limit, probe::ask(other, self.probe.zone.view())).await.ok()?;
+        let theirs = probe::ask(other, self.probe.zone.view(), limit).await;
         (theirs >= self.probe.best).then(|| self.problem())
     }
 
@@ -165,11 +164,9 @@ async fn ask(router: Arc<Router>, zone: Name, limit: Duration) -> ProbeReply {
 }
 
 fn rank(reply: &Reply) -> ProbeReply {
-    match reply.rcode {
-        Rcode::NOERROR => ProbeReply::Success,
-        Rcode::NXDOMAIN => ProbeReply::NoSuchZone,
-        Rcode::REFUSED => ProbeReply::Refusal,
-        _ if reply.is_relayed => ProbeReply::Failure,
-        _ => ProbeReply::None,
+    match reply.rcode.into() {
+        // The server makes a SERVFAIL of its own when no upstream replies.
+        ProbeReply::Failure if !reply.is_relayed => ProbeReply::None,
+        rank => rank,
     }
 }

@@ -188,15 +188,14 @@ async fn check(
     // Unread sources release the lease only if CoreDNS is up. While it is down, the other sources' names must still
     // resolve.
     let domain = cluster_domain();
-    let is_up = (!unread.is_empty())
-        .then(|| tokio::time::timeout(their_limit, probe::ask(fallback, domain.view())));
+    let is_up = (!unread.is_empty()).then(|| probe::ask(fallback, domain.view(), their_limit));
     let pods = instance.running_kernel_cache().filter(|_| cluster.is_some_and(Shortfall::is_error));
     let pods = pods.map(|it| it.ask_as_pods(their_limit));
     let (compared, is_up, reach) =
         tokio::join!(compared, OptionFuture::from(is_up), OptionFuture::from(pods));
 
     let mut causes: Vec<_> = compared.iter().flatten().map(ToString::to_string).collect();
-    if matches!(is_up, Some(Ok(reply)) if reply > probe::ProbeReply::None) {
+    if is_up.is_some_and(|reply| reply > probe::ProbeReply::None) {
         causes.extend(unread);
     }
     if !causes.is_empty() {

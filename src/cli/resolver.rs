@@ -10,12 +10,12 @@ use super::pods::Pod;
 use crate::cluster::cluster_domain;
 use crate::files;
 use crate::node::cni::Dns;
+use crate::upstream::{DEFAULT_NDOTS, search_order};
 use crate::wire::Name;
 
 /// What the kubelet gives to a pod that asks the cluster's DNS.
 const CLUSTER_NDOTS: u8 = 5;
-/// The default and the cap of `ndots` in glibc and musl.
-const DEFAULT_NDOTS: u8 = 1;
+/// The cap of `ndots` in glibc and musl.
 const MAX_NDOTS: u8 = 15;
 /// The sidecar-dns pod has `dnsPolicy: Default`, so this file is the node's as the kubelet reads it.
 const NODE_RESOLV_CONF: &str = "/etc/resolv.conf";
@@ -141,13 +141,10 @@ impl Resolver {
         }
     }
 
-    /// The names to try, in the order of glibc and Go. musl skips the search list for a name that has `ndots` dots.
+    /// The names to try, in order.
     pub fn candidates(&self, name: &Name, is_absolute: bool) -> Vec<Name> {
-        let search = self.search.iter().filter(|_| !is_absolute);
-        let mut names: Vec<_> = search.filter_map(|it| name.under(it.view()).ok()).collect();
-        let has_ndots = name.view().labels().count() > self.ndots.into();
-        names.insert(if has_ndots { 0 } else { names.len() }, name.clone());
-        distinct(names.into_iter())
+        let search = if is_absolute { &[] } else { &self.search[..] };
+        distinct(search_order(name, search, self.ndots).into_iter())
     }
 }
 

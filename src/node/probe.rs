@@ -15,7 +15,8 @@ use crate::wire::{
 /// Callers act on silence, so one lost packet must not look like it.
 const ATTEMPTS: usize = 3;
 const TIMEOUT: Duration = Duration::from_millis(700);
-/// The STATUS opcode, as it sits in the first byte of the flags.
+/// Opcodes, as they sit in the first byte of the flags.
+const QUERY_OPCODE: u8 = 0;
 const STATUS_OPCODE: u8 = 2 << 3;
 
 /// What a server says to a query for a zone's SOA record, from the worst to the best.
@@ -45,12 +46,13 @@ pub async fn ask_cluster_dns(server: SocketAddr) -> ProbeReply {
     // itself, so that shows whether it is alive.
     let domain = cluster_domain();
     let status = ask_with(server, domain.view(), STATUS_OPCODE);
-    let (reply, sign_of_life) = tokio::join!(ask(server, domain.view()), status);
+    let (reply, sign_of_life) = tokio::join!(ask_with(server, domain.view(), QUERY_OPCODE), status);
     reply.max(sign_of_life.min(ProbeReply::Failure))
 }
 
-pub async fn ask(server: SocketAddr, zone: NameRef<'_>) -> ProbeReply {
-    ask_with(server, zone, 0).await
+/// Asks for a zone's SOA record, with as many attempts as fit into `limit`.
+pub async fn ask(server: SocketAddr, zone: NameRef<'_>, limit: Duration) -> ProbeReply {
+    timeout(limit, ask_with(server, zone, QUERY_OPCODE)).await.unwrap_or(ProbeReply::None)
 }
 
 async fn ask_with(server: SocketAddr, zone: NameRef<'_>, opcode: u8) -> ProbeReply {

@@ -77,7 +77,9 @@ async fn find(host: &HostTarget, plan: &Plan) -> Result<Found, String> {
         }
         let text = read(RESOLV_CONF).map_err(|error| format!("{RESOLV_CONF}: {error}"))?;
         servers = resolv_conf::nameservers(&text, RESOLV_CONF).iter().map(|it| it.socket).collect();
-        names = candidates(host, &resolv_conf::search_domains(&text));
+        let domains =
+            if host.is_absolute { Vec::new() } else { resolv_conf::search_domains(&text) };
+        names = resolv_conf::search_order(&host.name, &domains, resolv_conf::DEFAULT_NDOTS);
     }
     // Skip this server's own addresses: it would forward the lookup to the very upstream being looked up.
     servers.retain(|server| !plan.own_addresses.iter().any(|own| reaches(*server, *own)));
@@ -107,16 +109,6 @@ fn in_hosts_file(name: &Name) -> Option<Found> {
     let entries = records.iter().filter(|record| record.name == name.view());
     let addresses: Vec<_> = entries.map(|record| record.address).collect();
     (!addresses.is_empty()).then_some(Found { addresses, ttl: HOSTS_TTL })
-}
-
-/// As with libc's default `ndots`, a single label is tried under the search domains first.
-fn candidates(host: &HostTarget, domains: &[Name]) -> Vec<Name> {
-    let domains = if host.is_absolute { &[] } else { domains };
-    let mut names: Vec<_> =
-        domains.iter().filter_map(|domain| host.name.under(domain.view()).ok()).collect();
-    let is_single_label = host.name.view().labels().count() == 1;
-    names.insert(if is_single_label { names.len() } else { 0 }, host.name.clone());
-    names
 }
 
 fn client_for(server: SocketAddr, plan: &Plan) -> Arc<Upstream> {

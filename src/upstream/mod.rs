@@ -26,6 +26,7 @@ pub use condition::Condition;
 use loops::LoopGuard;
 pub use policy::HealthState;
 pub use recent::LastMinute;
+pub use resolv_conf::{DEFAULT_NDOTS, search_order};
 pub use resolver::{Resolved, Resolver, UpstreamRequest, UpstreamStatus};
 pub use server::Upstream;
 use set::UpstreamSet;

@@ -14,6 +14,8 @@ use super::{Target, UpstreamAddress};
 use crate::files::{self, FileWatch, Files, ORPHANED, Observer};
 use crate::wire::Name;
 
+/// The `ndots` of glibc and musl, unless resolv.conf sets it.
+pub const DEFAULT_NDOTS: u8 = 1;
 const MAX_SIZE: usize = 1 << 20;
 const MAX_NAMESERVERS: usize = 15;
 const POLL: Duration = Duration::from_secs(5);
@@ -57,6 +59,15 @@ impl Observer for Follower {
             info!("{path} changed; forwarding to {}", names.join(", "));
         }
     }
+}
+
+/// The names to try for `name`, in the order of glibc and Go. musl skips the search list for a name that has `ndots`
+/// dots.
+pub fn search_order(name: &Name, domains: &[Name], ndots: u8) -> Vec<Name> {
+    let mut names: Vec<_> = domains.iter().filter_map(|it| name.under(it.view()).ok()).collect();
+    let has_ndots = name.view().labels().count() > ndots.into();
+    names.insert(if has_ndots { 0 } else { names.len() }, name.clone());
+    names
 }
 
 /// Like libc, takes the address from each `nameserver` line and lets nothing else in the file matter.
