@@ -11,7 +11,7 @@ use crate::app::Instance;
 use crate::config::{Config, HttpRoute};
 use crate::corefile::{Located, Location, Problem, overlap};
 use crate::directive::Multisocket;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Pipeline, Router};
 use crate::pods::Intercepted;
 use crate::server::Listener;
 use crate::server::sockets::{self, Presence};
@@ -50,7 +50,6 @@ impl Ports {
         let routers = intercepted.with_sockets(pipeline);
         let (mut workers, routes) = (wanted_workers(config), wanted_routes(config, &self.http_ips));
         workers.retain(|address, _| routers.iter().any(|router| router.address == *address));
-        let usual_count = cpu_count().min(MAX_DEFAULT_WORKERS);
         let presence = if intercepted.is_empty() { Presence::Required } else { Presence::Optional };
         if !config.shares_ports() && intercepted.is_empty() {
             workers
@@ -61,7 +60,34 @@ impl Ports {
                 .try_for_each(|(address, it)| self.ensure_free(*address, &it.at, false))?;
         }
 
-        // What is new starts here, and is dropped again on an error.
+        let counts = Vec::from_iter(self.dns.values().map(Listener::worker_count));
+        let mut new = self
+            .start_missing(&routers, &workers, &routes, presence, instance)
+            .inspect_err(|_| {
+                self.dns.values_mut().zip(counts).for_each(|(it, count)| it.keep_workers(count));
+            })?;
+        self.dns.append(&mut new.dns);
+        self.http.append(&mut new.http);
+        self.dns.retain(|address, _| workers.contains_key(address));
+        self.http.retain(|address, _| routes.contains_key(address));
+        for (listener, router) in self.dns.values_mut().zip(&routers) {
+            listener.set_router(router.clone());
+            listener.keep_workers(workers[&router.address].value);
+        }
+        self.http.iter().for_each(|(address, it)| it.set_routes(routes[address].value.clone()));
+        Ok(())
+    }
+
+    /// Returns the listeners for new addresses. Workers for an address that is open already are added in place, and
+    /// stay there after an error.
+    fn start_missing(
+        &mut self,
+        routers: &[Arc<Router>],
+        workers: &Wanted<usize>,
+        routes: &Wanted<Vec<HttpRoute>>,
+        presence: Presence,
+        instance: &Arc<Instance>,
+    ) -> Result<Self, Problem> {
         let mut new = Self::default();
         for (&address, routes) in routes.iter().filter(|it| !self.http.contains_key(it.0)) {
             // A node's address may be on no interface, as behind NAT.
@@ -72,7 +98,7 @@ impl Ports {
                 .map_err(|error| cannot_listen(&routes.at, address, &error, false))?;
             new.http.insert(address, server);
         }
-        for router in &routers {
+        for router in routers {
             let (address, wanted) = (router.address, &workers[&router.address]);
             let mut listen = || {
                 let listener = match self.dns.get_mut(&address) {
@@ -84,22 +110,12 @@ impl Ports {
                         new.dns.entry(address).or_insert(listener)
                     }
                 };
-                (listener.worker_count()..wanted.unwrap_or(usual_count))
+                (listener.worker_count()..wanted.value)
                     .try_for_each(|_| listener.add_worker(sockets::udp(address, presence)?))
             };
             listen().map_err(|error| cannot_listen(&wanted.at, address, &error, false))?;
         }
-
-        self.dns.append(&mut new.dns);
-        self.http.append(&mut new.http);
-        self.dns.retain(|address, _| workers.contains_key(address));
-        self.http.retain(|address, _| routes.contains_key(address));
-        for (listener, router) in self.dns.values_mut().zip(&routers) {
-            listener.set_router(router.clone());
-            listener.keep_workers(workers[&router.address].unwrap_or(usual_count));
-        }
-        self.http.iter().for_each(|(address, it)| it.set_routes(routes[address].value.clone()));
-        Ok(())
+        Ok(new)
     }
 
     /// Fails if another process holds the address.
@@ -115,9 +131,9 @@ impl Ports {
     }
 }
 
-/// The number of UDP workers for each address. It is absent unless some block's `multisocket` gives one.
-fn wanted_workers(config: &Config) -> Wanted<Option<usize>> {
-    let mut wanted = Wanted::new();
+/// The number of UDP workers for each address. If several blocks' `multisocket` give one, the highest counts.
+fn wanted_workers(config: &Config) -> Wanted<usize> {
+    let mut wanted = Wanted::<Option<usize>>::new();
     for block in &config.blocks {
         let count = block.all::<Multisocket>().first().and_then(|it| it.0);
         for Located { value: address, at } in block.all_addresses() {
@@ -125,7 +141,12 @@ fn wanted_workers(config: &Config) -> Wanted<Option<usize>> {
             *workers = count.max(*workers);
         }
     }
-    wanted
+    let usual_count = cpu_count().min(MAX_DEFAULT_WORKERS);
+    let or_usual = |Located { value, at }: Located<Option<usize>>| Located {
+        value: value.unwrap_or(usual_count),
+        at,
+    };
+    wanted.into_iter().map(|(address, count)| (address, or_usual(count))).collect()
 }
 
 fn wanted_routes(config: &Config, http_ips: &[IpAddr]) -> Wanted<Vec<HttpRoute>> {

@@ -1,9 +1,10 @@
 //! `bind` and `multisocket`.
 
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 
 use testbed::dns::{self, RecordType};
 use testbed::namespace::{add_address, isolated};
+use testbed::net::unique_address;
 use testbed::node::network::ip;
 use testbed::process::{Process, Signal};
 use testbed::sidecar::Site;
@@ -30,6 +31,21 @@ fn multisocket_sets_the_number_of_sockets_and_a_reload_changes_it() {
         // Each query has a port of its own, so every socket gets some.
         (0..50).for_each(|_| assert_eq!(server.addresses("a.k8s.local"), ["192.0.2.1"]));
     }
+}
+
+#[test]
+fn a_reload_that_cannot_listen_leaves_the_number_of_sockets() {
+    let block = |count| Site::root_block(&format!("multisocket {count}\n{INLINE_HOSTS}"));
+    let server = site().start(&block(2));
+    // Addresses are opened in order, so the first has got its new sockets when this one fails.
+    let taken = TcpListener::bind(unique_address()).unwrap();
+    let port = taken.local_addr().unwrap().port();
+    assert!(port > server.site.dns.port());
+    server.site.write_corefile(&format!("{}.:{port} {{\nbind $IP\n{INLINE_HOSTS}\n}}", block(5)));
+    server.process.signal(Signal::USR1);
+    server.process.wait_for_log(&format!("cannot listen on {}", taken.local_addr().unwrap()));
+    wait_until("2 sockets", || udp_sockets(server.site.dns) == 2);
+    (0..50).for_each(|_| assert_eq!(server.addresses("a.k8s.local"), ["192.0.2.1"]));
 }
 
 #[test]
