@@ -19,6 +19,7 @@ mod stub;
 mod table;
 mod tail;
 mod top;
+mod trouble;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

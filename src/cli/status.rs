@@ -2,12 +2,12 @@
 
 use super::remote::{Remote, addresses, state};
 use super::table::{age, count, latency, paragraphs, share, table};
+use super::trouble::troubles;
 use super::{Error, Output};
 use crate::admin::report::{
-    CacheStatus, KernelCacheStatus, PodQueries, ProblemReport, Request, SearchShortcutStatus,
-    SourceStatus, Status, UNSEEN, UpstreamStatus,
+    CacheStatus, KernelCacheStatus, PodQueries, Request, SearchShortcutStatus, SourceStatus,
+    Status, UNSEEN, UpstreamStatus,
 };
-use crate::corefile::Location;
 use crate::logging::Escaped;
 
 pub(super) fn run(server: &Remote) -> Result<Output, Error> {
@@ -24,27 +24,8 @@ fn show_status(status: &Status) -> String {
         status.pid,
         age(status.uptime_seconds)
     );
-    head.extend(status.unready.iter().map(|cause| format!("  {}\n", Escaped(cause))));
-    head.extend(status.missing_addresses.iter().map(|ip| format!("  no interface has {ip}\n")));
-    head.extend(status.fallback.iter().map(|cause| format!("  {}\n", Escaped(cause))));
-    if let Some(cause) = status.service_watch.as_ref().and_then(|it| it.trouble.as_ref()) {
-        head +=
-            &format!("  service_watch keeps Services' names for only 5 s: {}\n", Escaped(cause));
-    }
-    if let Some(cache) = status.kernel_cache.as_ref().filter(|it| it.outage) {
-        let result = if cache.observe_only { "" } else { ", so pods get their expired answers" };
-        head += &format!("  the cluster's DNS answers no pod{result}\n");
-    }
-    if let Some(cause) = status.kernel_cache.as_ref().and_then(|it| it.policy_trouble.as_ref()) {
-        head += &format!(
-            "  pods keep their answers when a network policy changes: {}\n",
-            Escaped(cause)
-        );
-    }
-    if let Some(ProblemReport { file, line, message, .. }) = &status.reload_error {
-        let cause = format!("{}: {message}", Location::line_of(file, *line, ""));
-        head += &format!("  the Corefile was not reloaded: {}\n", Escaped(&cause));
-    }
+    let lines = troubles(status).into_iter().filter_map(|it| it.line);
+    head.extend(lines.map(|line| format!("  {}\n", Escaped(&line))));
     paragraphs([
         head,
         show_sources(&status.sources),

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 pub const UNSEEN: &str =
     "not counted: TCP to the cluster's DNS, hostNetwork pods, and pods without the program";
 
+/// Fields may be missing, since `merge` also reads the servers that an upgrade has not reached yet.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
 pub struct KernelCacheStatus {
     pub interfaces: Vec<String>,
     /// Pods that the program is attached in.

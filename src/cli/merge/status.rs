@@ -2,26 +2,17 @@
 
 use std::io;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Reply;
-use crate::admin::report::UNSEEN;
+use crate::admin::report::{Status, UNSEEN};
 use crate::cli::table::{age, count, paragraphs, share, table};
+use crate::cli::trouble::troubles;
 use crate::cli::{Error, Output, json, print};
 
-/// Where `status --json` tells of trouble, and the words that go before it.
-const TROUBLES: [(&str, &str); 7] = [
-    ("/unready", ""),
-    ("/fallback", ""),
-    ("/kernel_cache/trouble", "kernel cache: "),
-    ("/kernel_cache/policy_trouble", "network policies: "),
-    ("/service_watch/trouble", "service_watch: "),
-    ("/reload_error/message", "not reloaded: "),
-    ("/missing_addresses", "no interface has "),
-];
-
-/// The status stays untyped, since the servers differ in version during an upgrade.
+/// Servers differ in version during an upgrade. So the status is kept as it came, and a figure that it lacks is shown
+/// as a dash.
 #[derive(Serialize)]
 struct Server {
     node: String,
@@ -36,46 +27,19 @@ impl Server {
         self.status.as_ref().and_then(|it| it.pointer(pointer)).unwrap_or(&Value::Null)
     }
 
-    fn list(&self, pointer: &str) -> &[Value] {
-        match self.at(pointer) {
-            Value::Array(all) => all,
-            Value::Null => &[],
-            one => std::slice::from_ref(one),
-        }
-    }
-
     fn is_ready(&self) -> bool {
         self.at("/ready") == true
     }
 
     fn troubles(&self) -> Vec<String> {
-        let mut all = Vec::from_iter(self.error.clone());
-        if self.at("/kernel_cache/outage") == true {
-            all.push("the cluster's DNS answers no pod".into());
+        match self.status.as_ref().map(Status::deserialize) {
+            Some(Ok(status)) => troubles(&status).into_iter().map(|it| it.brief).collect(),
+            Some(Err(error)) => vec![format!("its status cannot be read: {error}")],
+            None => Vec::from_iter(self.error.clone()),
         }
-        for (pointer, prefix) in TROUBLES {
-            all.extend(self.list(pointer).iter().map(|it| format!("{prefix}{}", text(it))));
-        }
-        for source in self.list("/sources").iter().filter(|it| !it["trouble"].is_null()) {
-            let trouble = text(&source["trouble"]);
-            if !all.iter().any(|it| it.contains(&trouble)) {
-                all.push(format!("{}: {trouble}", text(&source["source"])));
-            }
-        }
-        // A policy may keep the node from a replica that pods reach, which is then silent.
-        let is_bad = |it: &&Value| !matches!(it["standing"].as_str(), Some("healthy" | "silent"));
-        for upstream in self.list("/upstreams").iter().filter(is_bad) {
-            let trouble =
-                format!("{} is {}", text(&upstream["address"]), text(&upstream["standing"]));
-            if !all.contains(&trouble) {
-                all.push(trouble);
-            }
-        }
-        all
     }
 
-    fn row(&self) -> [String; 11] {
-        let troubles = self.troubles();
+    fn row(&self, troubles: &[String]) -> [String; 11] {
         let ready = if self.status.is_none() {
             "?"
         } else if self.is_ready() {
@@ -125,7 +89,8 @@ pub(super) fn merge(
         if is_json {
             print(&format!("{}\n{}", if all == 0 { '[' } else { ',' }, json(&server)?.trim_end()))?;
         } else {
-            rows.push((!server.troubles().is_empty(), server.row()));
+            let troubles = server.troubles();
+            rows.push((!troubles.is_empty(), server.row(&troubles)));
         }
         has_kernel_cache |= !server.at("/kernel_cache").is_null();
         (all, ready) = (all + 1, ready + usize::from(server.is_ready()));

@@ -68,6 +68,26 @@ fn status_has_a_line_a_node_with_trouble_last() {
 }
 
 #[test]
+fn status_names_the_troubles_of_a_server_that_an_upgrade_has_not_reached() {
+    let (server, upstream) = start();
+    let mut old = json(&server, "status");
+    old.as_object_mut().unwrap().remove("search_shortcut");
+    old["upstreams"][0]["standing"] = "down".into();
+    old["kernel_cache"] = json!({
+        "interfaces": [], "pods": 3, "skipped_pods": 0, "entries": 4, "replies": 5, "retries": 0,
+        "saved": 0, "outage": true, "trouble": "no room",
+    });
+    let output = merge(&server, &["status"], &[format!("a pod-a {old}")]);
+    let text = String::from_utf8(output.stdout).unwrap();
+    let row = Vec::from_iter(text.lines().nth(1).unwrap().split_whitespace()).join(" ");
+    let troubles = "the cluster's DNS answers no pod; kernel cache: no room";
+    assert!(
+        row.ends_with(&format!(" 3 4 5 - - {troubles}; {} is down", upstream.address)),
+        "{text}"
+    );
+}
+
+#[test]
 fn rows_that_do_not_fit_are_counted_and_a_common_name_keeps_its_sum() {
     let (server, _upstream) = start();
     let mut report = top_of(&server, || drop(server.ask("common.test", RecordType::A)));
