@@ -31,5 +31,10 @@ pub fn add(pod: &PodName, addresses: &[IpAddr]) {
 
 /// Removes a pod's addresses, except any that a later pod has taken over.
 pub fn remove(pod: &PodName, addresses: &[IpAddr]) {
-    BY_ADDRESS.write().retain(|address, name| name != pod || !addresses.contains(address));
+    let mut by_address = BY_ADDRESS.write();
+    for address in addresses {
+        if by_address.get(address) == Some(pod) {
+            by_address.remove(address);
+        }
+    }
 }
