@@ -86,12 +86,15 @@ impl Instance {
         !self.environment.has_lost_worker.load(Ordering::Relaxed)
     }
 
-    /// Keeps each cache's hits of the last minute, for `status`.
-    pub async fn sample_caches(self: Arc<Self>) {
+    /// Keeps each cache's hits of the last minute for `status`, and logs upstreams that have become failing.
+    pub async fn take_samples(self: Arc<Self>) {
         loop {
             tokio::time::sleep(Lookups::SAMPLE_INTERVAL).await;
             let pipeline = self.pipeline.load();
             pipeline.caches().for_each(|cache| cache.lookups.sample(Instant::now()));
+            for forwarder in pipeline.forwarders() {
+                forwarder.upstreams().iter().for_each(|upstream| upstream.log_if_failing());
+            }
         }
     }
 

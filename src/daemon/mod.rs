@@ -90,7 +90,7 @@ pub fn run(config: Config, options: Options) -> Result<(), StartError> {
     let control = Builder::new_current_thread().thread_name("control").enable_all().build()?;
     let instance =
         Instance::new(Environment::new(data.handle().clone()), !options.intercept.is_empty());
-    control.spawn(instance.clone().sample_caches());
+    control.spawn(instance.clone().take_samples());
     control.spawn(return_free_memory());
     let result =
         control.block_on(Box::pin(async { Daemon::start(config, options, instance)?.run().await }));

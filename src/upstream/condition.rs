@@ -47,24 +47,30 @@ impl Upstream {
             }
             Err(_) => history.slot(now).other_failures += 1,
         }
-        self.judge(&mut history, now);
+        self.log_change(&mut history, now);
     }
 
     pub(super) fn count_probe(&self, sent: Instant, outcome: &AttemptResult) {
         let (now, mut history) = (Instant::now(), self.probes.0.lock());
         outcome.iter().for_each(|answer| history.add_reply(answer.view().rcode, now - sent, now));
-        self.judge(&mut history, now);
+        self.log_change(&mut history, now);
     }
 
     /// Whether it answers only with errors.
     pub fn is_failing(&self) -> bool {
-        [&self.recent, &self.probes].iter().any(|it| self.judge(&mut it.0.lock(), Instant::now()))
+        [&self.recent, &self.probes].iter().any(|it| it.0.lock().is_failing(Instant::now()))
     }
 
-    /// Returns whether the upstream is failing, and logs any change.
-    fn judge(&self, history: &mut History, now: Instant) -> bool {
-        let is_failing = history.is_failing(now);
-        if is_failing && !history.is_logged_as_failing {
+    /// Call this now and then, since an upstream can become failing by time alone, after its last reply.
+    pub fn log_if_failing(&self) {
+        for history in [&self.recent, &self.probes] {
+            self.log_change(&mut history.0.lock(), Instant::now());
+        }
+    }
+
+    /// Logs that the upstream has begun or ceased to be failing.
+    fn log_change(&self, history: &mut History, now: Instant) {
+        if history.is_failing(now) && !history.is_logged_as_failing {
             history.is_logged_as_failing = true;
             let errors = history.errors_in_a_row;
             warn!("upstream {} is failing: its last {errors} replies were errors", self.address);
@@ -72,7 +78,6 @@ impl Upstream {
         {
             info!("upstream {} is no longer failing", self.address);
         }
-        is_failing
     }
 
     pub fn is_slow_to_probes(&self) -> bool {

@@ -1,6 +1,7 @@
 //! A lone upstream that is slow, silent or gone.
 
 use super::*;
+use crate::upstream::policy::HasStanding;
 
 #[tokio::test(start_paused = true)]
 async fn any_reply_within_read_timeout_is_an_answer() {
@@ -77,6 +78,24 @@ async fn failed_checks_alone_change_nothing() {
         assert_eq!(block.ask_after(5000, label, PLAIN).await, (From(0), 6));
     }
     assert_eq!((block.state(0), peer.asked_for("").len()), (HealthState::Healthy, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upstream_that_fell_silent_during_a_loop_is_checked_once_the_loop_ends() {
+    let peer = Peer::start(|asked| if asked.at < 10_000 { Ignore } else { Answer(0) });
+    let block = Block::new(&[&peer], "");
+    let upstream = block.forwarder().upstreams()[0].clone();
+    let find_loop = async {
+        pause(100).await;
+        upstream.standing(|it| it.health.is_looping = true);
+    };
+    assert_eq!(tokio::join!(block.ask("a"), find_loop).0.0, Failed);
+    assert!(peer.asked_for("").is_empty());
+
+    upstream.standing(|it| it.health.is_looping = false);
+    assert_eq!(block.state(0), HealthState::Suspect);
+    pause(15_000).await;
+    assert_eq!(block.state(0), HealthState::Healthy);
 }
 
 #[tokio::test(start_paused = true)]
