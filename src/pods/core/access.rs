@@ -44,7 +44,6 @@ struct Check {
     origin: Origin,
     started: Time,
     attempts: u32,
-    was_allowed: bool,
 }
 
 #[derive(Default)]
@@ -58,11 +57,15 @@ impl AccessChecks {
         self.verdicts.get(&owner.pod)?.get(&owner.client).copied()
     }
 
+    /// What the last verdict says, however old it is.
+    fn was_allowed(&self, owner: Owner) -> bool {
+        self.verdict(owner).is_some_and(|it| it.is_allowed)
+    }
+
     pub fn access(&self, owner: Owner, now: Time) -> Access {
-        let verdict = self.verdict(owner);
-        match verdict.filter(|it| now.since(it.time) < MAX_AGE) {
+        match self.verdict(owner).filter(|it| now.since(it.time) < MAX_AGE) {
             None if self.checks.contains_key(&owner) => Access::Checking,
-            _ if verdict.is_some_and(|it| it.is_allowed) => Access::Allowed,
+            _ if self.was_allowed(owner) => Access::Allowed,
             _ => Access::Denied,
         }
     }
@@ -78,13 +81,7 @@ impl AccessChecks {
         });
         let running = || self.checks.keys().filter(|it| it.pod == owner.pod).count();
         if !is_fresh && running() < MAX_ADDRESSES {
-            let was_allowed = self.verdict(owner).is_some_and(|it| it.is_allowed);
-            self.checks.entry(owner).or_insert(Check {
-                origin,
-                started: now,
-                attempts: 0,
-                was_allowed,
-            });
+            self.checks.entry(owner).or_insert(Check { origin, started: now, attempts: 0 });
         }
     }
 
@@ -123,16 +120,17 @@ impl AccessChecks {
             }
             check.attempts += 1;
             askers.push(check.origin);
+        }
+        for origin in &askers {
             // A pod loses its access only if another client is answered meanwhile. All may be idle, so the node probes
             // too.
-            if check.attempts == 2 && check.was_allowed {
-                out.push(Action::Probe(check.origin.server.address));
+            if self.checks[&origin.owner()].attempts == 2 && self.was_allowed(origin.owner()) {
+                out.push(Action::Probe(origin.server.address));
             }
         }
         for (owner, started) in failed {
             // Silence may be an outage and not a network policy, so it counts only if another client was answered.
-            let was_allowed = self.verdict(owner).is_some_and(|it| it.is_allowed);
-            self.settle(owner, was_allowed && last_served < started, now, out);
+            self.settle(owner, self.was_allowed(owner) && last_served < started, now, out);
         }
         askers
     }
