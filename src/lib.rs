@@ -38,8 +38,8 @@ pub use cli::main;
 /// Only what tests, benchmarks and fuzz targets use, so that the compiler finds all other dead code.
 pub mod internals {
     pub use crate::cluster::{
-        Clusters, Kubeconfig, PolicyChange, PolicyWatch, ServiceEndpoint, ServiceState,
-        ServiceView, ServiceWatch,
+        Clusters, Kubeconfig, PolicyChange, ServiceEndpoint, ServiceState, ServiceView,
+        ServiceWatch,
     };
     pub use crate::config::{Config, Context};
     pub use crate::corefile::quote;

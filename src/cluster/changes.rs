@@ -16,8 +16,8 @@ use tracing::{info, warn};
 
 use super::api::ApiServer;
 use super::follow::{Change, Selector, Subscriber, WatchState, follow};
-use super::named::Named;
 use super::names::SERVICE_LABEL;
+use super::partial::Named;
 use super::policies::{PolicyChange, PolicyWatch};
 use crate::cache::{Changes, Subject};
 use crate::tasks::unblock;

@@ -1,6 +1,5 @@
 //! Follows the ConfigMap that holds CoreDNS's Corefile, for `search_shortcut`.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -8,8 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Resource;
-use kube::core::{NamespaceResourceScope, ObjectMeta};
+use kube::core::ObjectMeta;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tokio::sync::watch::Sender;
@@ -17,6 +15,7 @@ use tokio::sync::watch::Sender;
 use super::api::ApiServer;
 use super::follow::{Change, Selector, Subscriber, WatchState, follow};
 use super::names::object_name;
+use super::partial::{Part, Partial};
 
 /// `NAMESPACE/NAME`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -89,7 +88,7 @@ pub async fn follow_corefile(
 struct Publisher(Sender<CorefileView>);
 
 impl Subscriber for Publisher {
-    type Object = CorefileMap;
+    type Object = Partial<ConfigMap, CorefileMap>;
     type Kept = CorefileMap;
 
     fn note_gap(&self) {
@@ -116,7 +115,7 @@ impl CorefileView {
             Change::Applied(object) => (Some(object), true),
             Change::Deleted(_) => (None, true),
         };
-        let Some(CorefileMap { text: Some(text), written, .. }) = object else {
+        let Some(CorefileMap { text: Some(text), written }) = object else {
             self.corefile = None;
             return;
         };
@@ -135,10 +134,8 @@ impl CorefileView {
 }
 
 /// A ConfigMap without its other keys, of which it may have a hundred thousand.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Object")]
+#[derive(Clone, Debug)]
 struct CorefileMap {
-    metadata: ObjectMeta,
     text: Option<String>,
     /// The latest time in `managedFields` of any manager that owns the key `Corefile`.
     written: Option<Timestamp>,
@@ -183,49 +180,24 @@ struct ManagedKeys {
     corefile: Option<IgnoredAny>,
 }
 
-impl From<Object> for CorefileMap {
-    fn from(Object { metadata, data }: Object) -> Self {
-        let times = metadata.managed_fields.into_iter().filter_map(|manager| {
+impl Part for CorefileMap {
+    type Object = Object;
+    const IS_IN_METADATA: bool = false;
+
+    fn split(Object { metadata, data }: Object) -> (ObjectMeta, Self) {
+        let Metadata { resource_version, managed_fields } = metadata;
+        let times = managed_fields.into_iter().filter_map(|manager| {
             manager.fields?.data?.corefile?;
             manager.time?.parse().ok()
         });
-        Self {
-            written: times.max(),
-            metadata: ObjectMeta {
-                resource_version: metadata.resource_version,
-                ..ObjectMeta::default()
-            },
-            text: data.and_then(|it| it.corefile),
-        }
+        let part = Self { written: times.max(), text: data.and_then(|it| it.corefile) };
+        (ObjectMeta { resource_version, ..ObjectMeta::default() }, part)
     }
 }
 
-impl Resource for CorefileMap {
-    type DynamicType = ();
-    type Scope = NamespaceResourceScope;
-
-    fn kind(_: &()) -> Cow<'_, str> {
-        ConfigMap::kind(&())
-    }
-
-    fn group(_: &()) -> Cow<'_, str> {
-        ConfigMap::group(&())
-    }
-
-    fn version(_: &()) -> Cow<'_, str> {
-        ConfigMap::version(&())
-    }
-
-    fn plural(_: &()) -> Cow<'_, str> {
-        ConfigMap::plural(&())
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
+impl From<Partial<ConfigMap, Self>> for CorefileMap {
+    fn from(object: Partial<ConfigMap, Self>) -> Self {
+        object.part
     }
 }
 
@@ -241,7 +213,7 @@ mod tests {
         let managers = json!([{ "time": time, "fieldsV1": { "f:data": { key: {} } } }]);
         let object =
             json!({ "metadata": { "managedFields": managers }, "data": { "Corefile": text } });
-        serde_json::from_value(object).unwrap()
+        CorefileMap::split(serde_json::from_value(object).unwrap()).1
     }
 
     #[test]

@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use super::api::ApiServer;
 use super::follow::{Change, Selector, Subscriber, WatchState, follow};
-use super::named::Named;
+use super::partial::Named;
 
 /// The pods that a change may bear on.
 #[derive(Debug, Clone, PartialEq, Eq)]
