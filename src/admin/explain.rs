@@ -12,7 +12,7 @@ use super::report::{Explanation, LiveAnswer, PodEntry, PodQuery, PodStep, StepSo
 use crate::app::{Instance, without_repeats};
 use crate::chain::{Arrival, Driver, DryRun, Reply, Resolution, Route, Step, Trace};
 use crate::pipeline::{Pipeline, Router};
-use crate::pods::{PodCache, PodQuestion, Way};
+use crate::pods::{Destination, PodCache, PodQuestion};
 use crate::wire::{Form, Lookup, Name, Protocol, Query, Question, Rcode, RecordType};
 use crate::zone::file::record_text;
 
@@ -73,7 +73,7 @@ pub(super) fn explain_for_pod(instance: &Instance, asked: &PodQuery) -> Result<P
         Explanation::new(&router, &query, client, live.then_some(&instance.environment.runtime));
     let source = match (way, explanation.outcome) {
         _ if !entries.is_empty() => StepSource::Entry,
-        (Way::Denied { parent, left }, _) => {
+        (Destination::Denied { parent, left }, _) => {
             (explanation.rcode, explanation.answer) =
                 (Some(Rcode::NXDOMAIN.to_string()), Vec::new());
             explanation.reason = format!(
@@ -82,12 +82,11 @@ pub(super) fn explain_for_pod(instance: &Instance, asked: &PodQuery) -> Result<P
             );
             StepSource::SearchShortcut
         }
-        (Way::Server, Resolution::Cached) => StepSource::Cache,
-        (Way::Server, Resolution::Forwarded) => StepSource::Upstream,
-        (Way::Server, _) | (Way::OwnData, Resolution::Local | Resolution::Refused) => {
-            StepSource::Server
-        }
-        (Way::OwnData | Way::Cluster, _) => {
+        (Destination::Server, Resolution::Cached) => StepSource::Cache,
+        (Destination::Server, Resolution::Forwarded) => StepSource::Upstream,
+        (Destination::Server, _)
+        | (Destination::OwnData, Resolution::Local | Resolution::Refused) => StepSource::Server,
+        (Destination::OwnData | Destination::Cluster, _) => {
             (explanation.rcode, explanation.answer) = (None, Vec::new());
             explanation.reason =
                 "the pod has no entry, so its query goes on to the cluster's DNS".into();
@@ -104,7 +103,7 @@ fn at_socket(instance: &Instance, nameserver: Option<IpAddr>) -> Option<PodQuest
     let takes = |it: IpAddr| it.is_unspecified() || nameserver.is_none_or(|asked| asked == it);
     let address = *instance.sockets.lock().iter().find(|it| takes(it.ip()))?;
     let router = instance.pipeline.load().routers.iter().find(|it| it.address == address)?.clone();
-    Some(PodQuestion { router, entries: Vec::new(), way: Way::Server })
+    Some(PodQuestion { router, entries: Vec::new(), way: Destination::Server })
 }
 
 impl Explanation {

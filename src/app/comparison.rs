@@ -24,7 +24,7 @@ const OUTSIDE: &str = "arpa";
 
 /// A zone whose SOA record is asked for.
 #[derive(Clone, PartialEq)]
-pub struct Probe {
+pub struct ZoneProbe {
     zone: Name,
     /// The best reply that can be expected for this zone.
     best: ProbeReply,
@@ -35,7 +35,7 @@ pub struct Probe {
 
 /// A probe for which this server's reply was worse than the best one.
 pub struct Shortfall {
-    pub probe: Probe,
+    pub probe: ZoneProbe,
     address: SocketAddr,
     ours: ProbeReply,
 }
@@ -48,7 +48,7 @@ impl Shortfall {
     }
 
     pub fn problem(&self) -> Problem {
-        let Self { probe: Probe { zone, upstreams, at, .. }, address, ours } = self;
+        let Self { probe: ZoneProbe { zone, upstreams, at, .. }, address, ours } = self;
         let names = if zone.to_string() == OUTSIDE {
             "names outside the cluster".into()
         } else {
@@ -101,7 +101,7 @@ pub async fn shortfalls(
     join_all(asked).await.into_iter().flatten().collect()
 }
 
-fn probes(pipeline: &Pipeline, router: &Router) -> Vec<Probe> {
+fn probes(pipeline: &Pipeline, router: &Router) -> Vec<ZoneProbe> {
     let is_here = |block: &&Block| block.routes.iter().any(|(at, _)| *at == router.address);
     let blocks: Vec<_> = pipeline.blocks.iter().filter(is_here).collect();
     let outside: Name = OUTSIDE.parse().expect("a valid name");
@@ -121,7 +121,7 @@ fn probes(pipeline: &Pipeline, router: &Router) -> Vec<Probe> {
             zone != cluster_domain() && pipeline.bindings().any(|it| it.scope.covers(zone.view()));
         let best =
             if zone == outside || is_ours { ProbeReply::NoSuchZone } else { ProbeReply::Success };
-        Some(Probe { zone, best, upstreams: forwarder.map(|it| upstream_names(it)), at })
+        Some(ZoneProbe { zone, best, upstreams: forwarder.map(|it| upstream_names(it)), at })
     };
     without_repeats(zones).into_iter().filter_map(probe).collect()
 }

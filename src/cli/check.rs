@@ -23,7 +23,7 @@ pub(super) struct Check {
     port: DefaultPort,
     /// As the server is to be given it; may repeat
     #[arg(long, value_name = "IP|NAMESPACE/SERVICE", value_parser = intercept::parse)]
-    intercept: Vec<intercept::ClusterDns>,
+    intercept: Vec<intercept::ClusterDnsFlag>,
     /// Print JSON
     #[arg(long)]
     json: bool,

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::pods::{OnePod, Pod};
 use super::remote::{Remote, addresses, show_records, show_upstreams};
-use super::resolver::{DnsSpec, Origin, Resolver};
+use super::resolver::{DnsSpec, KnownFrom, PodResolver};
 use super::table::{age, count, paragraphs};
 use super::{Error, Output};
 use crate::admin::report::{
@@ -100,12 +100,12 @@ struct PodLookup {
     addresses: Vec<IpAddr>,
     #[serde(rename = "type")]
     record_type: String,
-    resolver: Resolver,
+    resolver: PodResolver,
     steps: Vec<PodStep>,
 }
 
 fn show_lookup(lookup: &PodLookup) -> String {
-    let Resolver { nameserver, search, ndots, origin } = &lookup.resolver;
+    let PodResolver { nameserver, search, ndots, origin } = &lookup.resolver;
     let mut head = format!(
         "{} asks {} with ndots:{ndots}",
         lookup.pod,
@@ -118,7 +118,7 @@ fn show_lookup(lookup: &PodLookup) -> String {
         format!(", and searches {search}")
     };
     let mut head = vec![head];
-    if *origin == Origin::Assumed {
+    if *origin == KnownFrom::Assumed {
         head.push("  the container runtime has not noted the pod's resolv.conf, so these are the defaults; see --dns-policy".into());
     }
     let steps = lookup.steps.iter().map(|step| show_step(step, &lookup.record_type));

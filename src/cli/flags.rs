@@ -21,7 +21,7 @@ const NAME: &str = "<flags>";
 
 #[derive(Args, Default, PartialEq)]
 #[group(id = "flags")]
-pub(super) struct Flags {
+pub(super) struct ServeFlags {
     /// Where to listen, on UDP and TCP; may repeat [default: 127.0.0.1:1053]
     #[arg(long, value_name = "ADDR", value_parser = listen)]
     pub listen: Vec<SocketAddr>,
@@ -72,7 +72,7 @@ fn or_default<'a>(words: &'a [String], default: &[&'a str]) -> Vec<&'a str> {
     if words.is_empty() { default.to_vec() } else { words.iter().map(String::as_str).collect() }
 }
 
-impl Flags {
+impl ServeFlags {
     pub fn load(&self) -> Loaded {
         Config::from_text(&self.corefile(), NAME, &Context::of_process(DEFAULT_PORT))
     }

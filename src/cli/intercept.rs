@@ -7,30 +7,30 @@ use crate::app::Intercept;
 use crate::cluster::ServiceName;
 
 #[derive(Clone)]
-pub(super) enum ClusterDns {
+pub(super) enum ClusterDnsFlag {
     Address(IpAddr),
     Service(ServiceName),
 }
 
-pub(super) fn parse(text: &str) -> Result<ClusterDns, String> {
+pub(super) fn parse(text: &str) -> Result<ClusterDnsFlag, String> {
     match text.split_once('/') {
         Some((first, _)) if first.parse::<IpAddr>().is_err() => {
-            text.parse().map(ClusterDns::Service).map_err(|cause| cause.to_string())
+            text.parse().map(ClusterDnsFlag::Service).map_err(|cause| cause.to_string())
         }
-        _ => Ok(ClusterDns::Address(parse_address(text)?)),
+        _ => Ok(ClusterDnsFlag::Address(parse_address(text)?)),
     }
 }
 
 /// Merges the values of `--intercept`, which all name one DNS server.
-pub(super) fn combine(values: Vec<ClusterDns>) -> Result<Intercept, String> {
+pub(super) fn combine(values: Vec<ClusterDnsFlag>) -> Result<Intercept, String> {
     let mut intercept = Intercept::default();
     for value in values {
         match (value, &intercept.service) {
-            (ClusterDns::Address(address), _) => intercept.addresses.push(address),
-            (ClusterDns::Service(name), Some(first)) if name != *first => {
+            (ClusterDnsFlag::Address(address), _) => intercept.addresses.push(address),
+            (ClusterDnsFlag::Service(name), Some(first)) if name != *first => {
                 return Err(format!("--intercept takes one Service, but got {first} and {name}"));
             }
-            (ClusterDns::Service(name), _) => intercept.service = Some(name),
+            (ClusterDnsFlag::Service(name), _) => intercept.service = Some(name),
         }
     }
     Ok(intercept)

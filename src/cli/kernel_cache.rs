@@ -7,8 +7,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::privilege::{self, CapabilitySet};
 use super::{Error, Output};
-use crate::pods::Loaded;
-use crate::pods::attach::{self, Selection};
+use crate::pods::LoadedProgram;
+use crate::pods::attach::{self, PodSelection};
 use crate::sys;
 
 const FOR_ATTACHING: CapabilitySet = CapabilitySet::SYS_ADMIN
@@ -18,9 +18,9 @@ const FOR_ATTACHING: CapabilitySet = CapabilitySet::SYS_ADMIN
 
 /// Starts the attaching process, and drops the capabilities that only it needs. Capabilities belong to threads, so this
 /// must run before a second thread starts.
-pub(super) fn load(selection: &Selection) -> io::Result<Result<Loaded, String>> {
+pub(super) fn load(selection: &PodSelection) -> io::Result<Result<LoadedProgram, String>> {
     privilege::raise(CapabilitySet::BPF);
-    let loaded = Loaded::new(selection);
+    let loaded = LoadedProgram::new(selection);
     privilege::give_up(FOR_ATTACHING - CapabilitySet::BPF)?;
     privilege::lower(CapabilitySet::BPF)?;
     if loaded.as_ref().is_ok_and(|it| !it.is_usable()) {
@@ -35,7 +35,7 @@ pub(super) fn load(selection: &Selection) -> io::Result<Result<Loaded, String>> 
 }
 
 /// Runs the attaching process. Its standard input is the channel to the server.
-pub(super) fn attach(selection: Selection) -> Result<Output, Error> {
+pub(super) fn attach(selection: PodSelection) -> Result<Output, Error> {
     sys::ignore_signals();
     rustix::thread::set_name(c"sidecar-attach")?;
     lift_memlock_limit();

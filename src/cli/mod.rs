@@ -57,7 +57,7 @@ enum Command {
     #[command(
         after_help = "Example:\n  sidecar-dns config --hosts ./hosts --http :8080 > Corefile"
     )]
-    Config(flags::Flags),
+    Config(flags::ServeFlags),
     /// Validate a Corefile without binding anything
     #[command(after_help = "Example:\n  sidecar-dns check -conf Corefile")]
     Check(check::Check),
@@ -106,7 +106,7 @@ enum Command {
     CopyHosts(copy_hosts::CopyHosts),
     /// The server starts this itself
     #[command(name = attach::SUBCOMMAND, hide = true)]
-    Attach(attach::Selection),
+    Attach(attach::PodSelection),
 }
 
 /// Why a subcommand could not do its job.

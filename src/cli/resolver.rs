@@ -60,17 +60,17 @@ fn parse_config(text: &str) -> serde_json::Result<DnsConfig> {
 }
 
 #[derive(Debug, PartialEq, Serialize)]
-pub(super) struct Resolver {
+pub(super) struct PodResolver {
     /// The first name server. It is absent if only the kubelet knows it.
     pub nameserver: Option<IpAddr>,
     pub search: Vec<Name>,
     pub ndots: u8,
-    pub origin: Origin,
+    pub origin: KnownFrom,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Origin {
+pub(super) enum KnownFrom {
     /// The container runtime has noted what it gave the pod.
     Runtime,
     /// It is worked out from the pod's spec, as the kubelet would.
@@ -80,15 +80,15 @@ pub(super) enum Origin {
 }
 
 impl DnsSpec {
-    pub fn resolver_of(&self, pod: &Pod) -> Resolver {
-        pod.dns.as_ref().map(Resolver::noted).unwrap_or_else(|| {
+    pub fn resolver_of(&self, pod: &Pod) -> PodResolver {
+        pod.dns.as_ref().map(PodResolver::noted).unwrap_or_else(|| {
             let text = files::read_regular(Path::new(NODE_RESOLV_CONF), MAX_FILE_SIZE);
             let (node, _) = resolv_conf::Config::parse_with_errors(&text.unwrap_or_default());
             self.work_out(pod.namespace(), &node)
         })
     }
 
-    fn work_out(&self, namespace: &str, node: &resolv_conf::Config) -> Resolver {
+    fn work_out(&self, namespace: &str, node: &resolv_conf::Config) -> PodResolver {
         let mut search: Vec<_> = node.get_last_search_or_domain().cloned().collect();
         let config = self.dns_config.clone().unwrap_or_default();
         let own_server = config.nameservers.first().and_then(|it| it.parse().ok());
@@ -111,8 +111,13 @@ impl DnsSpec {
         search.extend(config.searches);
         let options = config.options.iter().filter(|it| it.name == "ndots");
         let own_ndots = options.filter_map(|it| parse_ndots(it.value.as_ref()?)).next_back();
-        let origin = if self.dns_policy.is_some() { Origin::Spec } else { Origin::Assumed };
-        Resolver { nameserver, search: domains(&search), ndots: own_ndots.unwrap_or(ndots), origin }
+        let origin = if self.dns_policy.is_some() { KnownFrom::Spec } else { KnownFrom::Assumed };
+        PodResolver {
+            nameserver,
+            search: domains(&search),
+            ndots: own_ndots.unwrap_or(ndots),
+            origin,
+        }
     }
 }
 
@@ -129,7 +134,7 @@ fn distinct(names: impl Iterator<Item = Name>) -> Vec<Name> {
     indexmap::IndexSet::<_>::from_iter(names).into_iter().collect()
 }
 
-impl Resolver {
+impl PodResolver {
     fn noted(Dns { servers, searches, options }: &Dns) -> Self {
         let options = options.iter().flatten();
         let ndots = options.filter_map(|it| parse_ndots(it.strip_prefix("ndots:")?)).next_back();
@@ -137,7 +142,7 @@ impl Resolver {
             nameserver: servers.iter().flatten().find_map(|it| it.parse().ok()),
             search: domains(searches.as_deref().unwrap_or_default()),
             ndots: ndots.unwrap_or(DEFAULT_NDOTS),
-            origin: Origin::Runtime,
+            origin: KnownFrom::Runtime,
         }
     }
 
@@ -153,13 +158,13 @@ mod tests {
     use super::*;
     use crate::testing::name;
 
-    fn work_out(policy: DnsPolicy, config: &str) -> Resolver {
+    fn work_out(policy: DnsPolicy, config: &str) -> PodResolver {
         let node = "nameserver 192.0.2.1\nsearch corp.test\noptions ndots:2";
         let spec = DnsSpec { dns_policy: Some(policy), dns_config: parse_config(config).ok() };
         spec.work_out("shop", &resolv_conf::Config::parse(node).unwrap())
     }
 
-    fn tried(resolver: &Resolver, text: &str) -> String {
+    fn tried(resolver: &PodResolver, text: &str) -> String {
         let names = resolver.candidates(&name(text), text.ends_with('.'));
         Vec::from_iter(names.iter().map(Name::to_string)).join(" ")
     }

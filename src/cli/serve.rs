@@ -7,7 +7,7 @@ use clap::Args;
 use glob::Pattern;
 use tracing::error;
 
-use super::flags::Flags;
+use super::flags::ServeFlags;
 use super::privilege::{self, CapabilitySet};
 use super::{Error, Output, intercept, kernel_cache};
 use crate::admin::control;
@@ -15,14 +15,14 @@ use crate::config::{Config, Context};
 use crate::daemon::StartError;
 use crate::node::cni;
 use crate::pods::Help;
-use crate::pods::attach::{Namespaces, Selection};
+use crate::pods::attach::{Namespaces, PodSelection};
 use crate::{daemon, directive, logging, sys};
 
 #[derive(Args)]
 #[group(skip)]
 pub(super) struct Serve {
     #[command(flatten)]
-    flags: Flags,
+    flags: ServeFlags,
     /// Serve this Corefile, in place of the flags above
     #[arg(long, value_name = "FILE", conflicts_with = "flags")]
     conf: Option<PathBuf>,
@@ -30,7 +30,7 @@ pub(super) struct Serve {
     port: DefaultPort,
     /// Cache pods' queries to the cluster's DNS, which is at this address or is this Service; may repeat
     #[arg(long, value_name = "IP|NAMESPACE/SERVICE", value_parser = intercept::parse)]
-    intercept: Vec<intercept::ClusterDns>,
+    intercept: Vec<intercept::ClusterDnsFlag>,
     /// Answer repeated queries to the server's own addresses in the kernel; with a GLOB, only in pods whose veth on the node matches
     #[arg(long, value_name = "GLOB", num_args = 0..=1, default_missing_value = "*")]
     kernel_cache: Vec<Pattern>,
@@ -88,9 +88,9 @@ impl Serve {
             return Ok(lines.collect::<String>().into());
         }
         let nearby = Path::new("Corefile");
-        let corefile = self
-            .conf
-            .or_else(|| (self.flags == Flags::default() && nearby.exists()).then(|| nearby.into()));
+        let corefile = self.conf.or_else(|| {
+            (self.flags == ServeFlags::default() && nearby.exists()).then(|| nearby.into())
+        });
         if let (None, Some(port)) = (&corefile, self.port.dns_port) {
             if !self.flags.listen.is_empty() {
                 return Err("-dns.port and --listen both set the port; give only --listen".into());
@@ -119,7 +119,7 @@ impl Serve {
         let is_wanted =
             !(intercept.is_empty() && self.kernel_cache.is_empty()) && loaded.config.is_some();
         let interface = if intercept.is_empty() { self.kernel_cache } else { Vec::new() };
-        let selection = Selection {
+        let selection = PodSelection {
             netns_dir: self.netns_dir,
             cni_results: self.cni_results,
             interface,

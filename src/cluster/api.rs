@@ -18,7 +18,7 @@ use tower::{ServiceBuilder, ServiceExt, service_fn};
 
 use super::dial::{Dialer, Hints};
 use super::http::{self, HttpClient, HttpError};
-use super::login::{Access, Kubeconfig, Login, LoginError};
+use super::login::{ApiAccess, Kubeconfig, Login, LoginError};
 use super::names::cluster_in;
 use super::url;
 use crate::wire::{Name, NameRef};
@@ -98,7 +98,7 @@ pub struct ApiServer {
 
 /// An HTTP client that takes new requests until one fails, or the URL, the CA or the client certificate changes.
 struct Session {
-    access: Access,
+    access: ApiAccess,
     dialer: Arc<Dialer>,
     http: HttpClient,
     has_answered: AtomicBool,
@@ -118,7 +118,7 @@ impl ApiServer {
         known.push(source);
     }
 
-    async fn session(self: &Arc<Self>, access: &Access) -> Result<Arc<Session>, LoginError> {
+    async fn session(self: &Arc<Self>, access: &ApiAccess) -> Result<Arc<Session>, LoginError> {
         let mut current = self.session.lock().await;
         current
             .take_if(|it| it.has_failed.load(Relaxed) || !it.access.can_share_connection(access));

@@ -29,7 +29,7 @@ use crate::directive::{Debug, Reload};
 use crate::logging;
 use crate::metrics::GLOBAL;
 use crate::pipeline::Pipeline;
-use crate::pods::{Help, Intercepted, Loaded, PodCache};
+use crate::pods::{Help, Intercepted, LoadedProgram, PodCache};
 use crate::server::Environment;
 use crate::source::Pool;
 use crate::sys;
@@ -52,7 +52,7 @@ pub struct Options {
     pub intercept: Intercept,
     pub help: Help,
     /// The transparent cache's program. Absent unless it was asked for. The error is why it is off.
-    pub kernel_cache: Option<Result<Loaded, String>>,
+    pub kernel_cache: Option<Result<LoadedProgram, String>>,
 }
 
 #[derive(Debug, thiserror::Error)]

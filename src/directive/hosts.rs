@@ -8,7 +8,7 @@ use crate::corefile::{Located, Node, Problem, Problems, Zones};
 use crate::source::hosts;
 use crate::source::{Binding, WatchedFile};
 use crate::zone::hosts_line::{HostsEntry, hosts_line};
-use crate::zone::{Loopback, Origin, Record, Records, Scope};
+use crate::zone::{Loopback, Provenance, Record, Records, Scope};
 
 const OPTIONS: &[&str] =
     &["ttl", "reload", "no_reverse", "fallthrough", "fallthrough_unsupported", "loopback"];
@@ -70,7 +70,7 @@ impl Directive for Hosts {
             inline.extend(hosts.inline.iter().map(|entry| Record {
                 name: entry.name.view(),
                 address: entry.address,
-                origin: Origin { place: &entry.at.file, line: NonZeroU32::new(entry.at.line) },
+                origin: Provenance { place: &entry.at.file, line: NonZeroU32::new(entry.at.line) },
             }));
             let scope = hosts.scope.clone();
             let binding =

@@ -11,7 +11,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
 pub use versions::{Files, ORPHANED};
-pub use watch::{FileWatch, Observer};
+pub use watch::{FileReader, FileWatch};
 
 /// Reads a whole file, unless it has more than `limit` bytes.
 pub fn read_limited(path: &Path, limit: usize) -> io::Result<Vec<u8>> {

@@ -23,8 +23,8 @@ static THREAD: Mutex<Option<SyncSender<()>>> = Mutex::new(None);
 /// New watches that the thread has not picked up yet.
 static ADDED: Mutex<Vec<Watched>> = Mutex::new(Vec::new());
 
-pub trait Observer: Send + 'static {
-    /// Called whenever a file that the observer read last time has changed.
+pub trait FileReader: Send + 'static {
+    /// Called whenever a file that the reader read last time has changed.
     fn read(&mut self, files: &mut Files);
 
     /// When [`Self::deadline_passed`] should be called.
@@ -46,12 +46,12 @@ struct Watched {
     alive: Weak<()>,
     files: Files,
     poll: Duration,
-    observer: Box<dyn Observer>,
+    reader: Box<dyn FileReader>,
 }
 
 impl FileWatch {
-    /// `files` are those of the observer's first reading.
-    pub fn start(files: Files, poll: Duration, observer: impl Observer) -> io::Result<Self> {
+    /// `files` are those of the reader's first reading.
+    pub fn start(files: Files, poll: Duration, reader: impl FileReader) -> io::Result<Self> {
         let mut thread = THREAD.lock();
         let wake = match &*thread {
             Some(wake) => wake.clone(),
@@ -63,8 +63,8 @@ impl FileWatch {
                 thread.insert(wake).clone()
             }
         };
-        let (alive, observer) = (Arc::new(()), Box::new(observer));
-        ADDED.lock().push(Watched { alive: Arc::downgrade(&alive), files, poll, observer });
+        let (alive, reader) = (Arc::new(()), Box::new(reader));
+        ADDED.lock().push(Watched { alive: Arc::downgrade(&alive), files, poll, reader });
         // If the channel is full, the thread is about to wake anyway.
         let _ = wake.try_send(());
         Ok(Self { alive: Some(alive), wake })
@@ -79,22 +79,22 @@ impl Drop for FileWatch {
 }
 
 impl Watched {
-    /// Returns whether the observer has read again.
+    /// Returns whether the reader has read again.
     fn look(&mut self) -> bool {
-        let is_due = self.observer.deadline().is_some_and(|deadline| deadline <= Instant::now());
+        let is_due = self.reader.deadline().is_some_and(|deadline| deadline <= Instant::now());
         let has_changed = self.files.have_changed();
         if has_changed {
             self.files = Files::default();
-            self.observer.read(&mut self.files);
+            self.reader.read(&mut self.files);
         }
-        if is_due && self.observer.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
-            self.observer.deadline_passed();
+        if is_due && self.reader.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+            self.reader.deadline_passed();
         }
         has_changed
     }
 
     fn time_to_next_look(&self) -> Duration {
-        let left = self.observer.deadline().map(|it| it.saturating_duration_since(Instant::now()));
+        let left = self.reader.deadline().map(|it| it.saturating_duration_since(Instant::now()));
         self.poll.min(left.unwrap_or(self.poll))
     }
 }

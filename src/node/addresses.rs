@@ -15,14 +15,14 @@ use super::{Error, Family};
 
 const INTERFACE: &str = "sidecar-dns";
 
-pub struct Addresses {
+pub struct NodeAddresses {
     netlink: Handle,
     /// Set if the kernel has no dummy driver. It is remembered, because each request would make the kernel look for the
     /// module.
     lacks_dummies: bool,
 }
 
-impl Addresses {
+impl NodeAddresses {
     pub fn new(netlink: Handle) -> Self {
         Self { netlink, lacks_dummies: false }
     }
@@ -130,7 +130,7 @@ mod tests {
         isolated(|| {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build();
             runtime.unwrap().block_on(async {
-                let addresses = Addresses::new(crate::node::netlink::connect().unwrap());
+                let addresses = NodeAddresses::new(crate::node::netlink::connect().unwrap());
                 let create = async |name, kind| {
                     let result = addresses.create_link(name, kind).await;
                     result.map_err(|error| Errno::from_io_error(&error).unwrap())

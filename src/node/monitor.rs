@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tracing::{debug, error, info};
 
-use super::netlink::Changes;
+use super::netlink::ChangeSignal;
 
 #[derive(Debug, Default, Clone, Copy)]
 pub struct AddressState {
@@ -36,7 +36,7 @@ impl AddressMonitor {
             return;
         }
         let groups = libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
-        self.subscribed.get_or_init(|| match Changes::subscribe(groups) {
+        self.subscribed.get_or_init(|| match ChangeSignal::subscribe(groups) {
             Ok(changes) => drop(tokio::spawn(self.clone().check_at_each(changes))),
             Err(cause) => debug!("cannot follow changes of addresses: {cause}"),
         });
@@ -47,7 +47,7 @@ impl AddressMonitor {
         self.addresses.lock().clone()
     }
 
-    async fn check_at_each(self: Arc<Self>, changes: Changes) {
+    async fn check_at_each(self: Arc<Self>, changes: ChangeSignal) {
         while changes.next().await.is_ok() {
             self.check();
         }

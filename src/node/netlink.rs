@@ -30,9 +30,9 @@ pub fn find_link(name: &str) -> io::Result<u32> {
 }
 
 /// Tells that something has changed, but not what. So the loss of some messages does not matter.
-pub struct Changes(TokioSocket);
+pub struct ChangeSignal(TokioSocket);
 
-impl Changes {
+impl ChangeSignal {
     pub fn subscribe(groups: libc::c_int) -> io::Result<Self> {
         let mut socket = TokioSocket::new(NETLINK_ROUTE)?;
         socket.socket_mut().bind(&SocketAddr::new(0, groups as u32))?;

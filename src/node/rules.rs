@@ -11,7 +11,7 @@ use super::nftables::statement::{
     notrack, original_zone, port, return_to_caller, set_address, set_original_zone, tcp_syn, track,
     udp_payload_size,
 };
-use super::nftables::{self, Attachment, InetHookNumber, Key, Rule, RuleChain, Ruleset, Set};
+use super::nftables::{self, ChainHook, InetHookNumber, Key, Rule, RuleChain, Ruleset, Set};
 use super::{DNS_PORT, Family};
 use crate::wire::Protocol::{Tcp, Udp};
 
@@ -115,7 +115,7 @@ impl Interception {
         let plain = |name, rules| RuleChain { name, attachment: None, rules };
         let hooked = |name, kind, hook, priority, rules| RuleChain {
             name,
-            attachment: Some(Attachment { kind, hook, priority }),
+            attachment: Some(ChainHook { kind, hook, priority }),
             rules,
         };
         let filter = |name, hook, priority, rules| hooked(name, "filter", hook, priority, rules);

@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 use tracing::{error, info, warn};
 
-use super::addresses::{self, Addresses};
+use super::addresses::{self, NodeAddresses};
 use super::error::cannot;
 use super::nftables::{self, RuleHandle};
 use super::rules::Interception;
@@ -22,7 +22,7 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Setup {
     local: Vec<IpAddr>,
     tables: Vec<InstalledTable>,
-    addresses: Addresses,
+    addresses: NodeAddresses,
 }
 
 struct InstalledTable {
@@ -54,7 +54,7 @@ impl Setup {
             return Err(Error::NoFallback(address));
         }
         let netlink = netlink::connect().map_err(cannot("open a netlink socket"))?;
-        Ok(Self { local, tables, addresses: Addresses::new(netlink) })
+        Ok(Self { local, tables, addresses: NodeAddresses::new(netlink) })
     }
 
     /// Looks at the node, changes nothing, and gives warnings. Call before [`Self::install`].

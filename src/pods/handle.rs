@@ -12,9 +12,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::error;
 
-use super::attach::{Attacher, Loaded, Messages};
+use super::attach::{Attacher, LoadedProgram, Messages};
 use super::core::{Core, Help, Settings};
-use super::driver::{Command, Driver, Job, Snapshot};
+use super::driver::{Command, Job, PodDriver, Snapshot};
 use super::kernel::layout::Shared;
 use super::kernel::{Kernel, Time};
 use super::routing::{Addresses, Intercepted, Views};
@@ -37,14 +37,14 @@ pub struct PodCache {
     pub(super) shared: &'static Shared,
     pub(super) intercepted: Intercepted,
     /// The driver has its own copy, and never takes this lock.
-    pub(super) routing: Mutex<Routing>,
+    pub(super) routing: Mutex<SentRouting>,
     /// Absent once detaching from the pods has begun.
     attacher: Mutex<Option<Attacher>>,
 }
 
 /// What the driver was last told.
 #[derive(Default)]
-pub(super) struct Routing {
+pub(super) struct SentRouting {
     /// Absent until a configuration listens.
     pub views: Option<Arc<Views>>,
     pub addresses: Addresses,
@@ -66,7 +66,7 @@ pub enum Reach {
 impl PodCache {
     /// Starts the driver. The program leaves all queries alone until [`Self::serve`].
     pub fn start(
-        Loaded { attacher, maps }: Loaded,
+        LoadedProgram { attacher, maps }: LoadedProgram,
         intercepted: Intercepted,
         help: Help,
         environment: &Arc<Environment>,
@@ -85,7 +85,7 @@ impl PodCache {
         let ((commands, inbox), snapshot) =
             (mpsc::unbounded_channel(), Arc::<ArcSwap<_>>::default());
         let core = Core::new(Settings { cluster_domain: cluster_domain(), help }, rand::make_rng());
-        let driver = Driver::new(core, kernel, environment, commands.clone(), snapshot.clone());
+        let driver = PodDriver::new(core, kernel, environment, commands.clone(), snapshot.clone());
         let guard = environment.liveness_guard();
         environment.runtime.spawn(async move {
             driver.run(ring, inbox).await;
@@ -121,7 +121,7 @@ impl PodCache {
     }
 
     /// Tells the driver what has changed.
-    fn route(&self, routing: &mut Routing, new_pipeline: Option<Arc<Pipeline>>) {
+    fn route(&self, routing: &mut SentRouting, new_pipeline: Option<Arc<Pipeline>>) {
         let outdated = routing.views.as_ref().filter(|it| it.are_outdated(&self.intercepted));
         let pipeline = new_pipeline.or_else(|| outdated.map(|it| it.pipeline.clone()));
         let views = pipeline.map(|it| Arc::new(Views::new(it, &self.intercepted)));

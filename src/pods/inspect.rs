@@ -119,16 +119,19 @@ impl PodCache {
         };
         let name = query.name();
         let way = match view.plan_for(&Lookup::of(query)) {
-            _ if !view.is_intercepted => Way::Server,
-            _ if self.only_observes() => Way::Cluster,
-            Some(plan) if plan.does_more(name) => Way::Server,
-            Some(plan) if plan.may_answer(name) => Way::OwnData,
+            _ if !view.is_intercepted => Destination::Server,
+            _ if self.only_observes() => Destination::Cluster,
+            Some(plan) if plan.does_more(name) => Destination::Server,
+            Some(plan) if plan.may_answer(name) => Destination::OwnData,
             Some(plan) if matches!(query.record_type, RecordType::A | RecordType::AAAA) => {
                 let find = |reply| Command::FindDenial(plan.parents(id, name), reply);
                 let denial = self.ask(find).ok_or(NO_ANSWER)?;
-                denial.map_or(Way::Cluster, |(parent, left)| Way::Denied { parent, left })
+                denial.map_or(Destination::Cluster, |(parent, left)| Destination::Denied {
+                    parent,
+                    left,
+                })
             }
-            _ => Way::Cluster,
+            _ => Destination::Cluster,
         };
         Ok(Some(PodQuestion { router: view.router.clone(), entries, way }))
     }
@@ -159,11 +162,11 @@ pub struct PodQuestion {
     /// The router of the address that the pod asks.
     pub router: Arc<Router>,
     pub entries: Vec<PodEntry>,
-    pub way: Way,
+    pub way: Destination,
 }
 
 /// Where a pod's query goes when it finds no entry.
-pub enum Way {
+pub enum Destination {
     /// To the whole server block.
     Server,
     /// To the local names, and then on to the cluster's DNS.

@@ -15,10 +15,10 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-pub use attach::Loaded;
+pub use attach::LoadedProgram;
 pub use core::Help;
 pub use driver::{Totals, UNKNOWN_NAMESPACE};
 pub use handle::{PodCache, Reach};
-pub use inspect::{KernelWatch, PodQuestion, Way};
+pub use inspect::{Destination, KernelWatch, PodQuestion};
 pub use routing::Intercepted;
 pub use status::{HeldAnswer, KernelCacheStatus, PodAddresses, PodEntry, PodQueries, UNSEEN};

@@ -24,7 +24,7 @@ pub struct Snapshot {
 }
 
 #[derive(Debug, Clone)]
-pub struct Condition {
+pub struct FeedCondition {
     /// When the records last changed.
     pub changed: SystemTime,
     /// Set while the records may be out of date.
@@ -54,7 +54,7 @@ pub struct Feed {
     pub label: String,
     snapshot: Mutex<Arc<Snapshot>>,
     is_served: AtomicBool,
-    condition: Mutex<Condition>,
+    condition: Mutex<FeedCondition>,
     subscribers: Mutex<Vec<Weak<dyn Dependent>>>,
 }
 
@@ -67,7 +67,12 @@ impl Feed {
             label,
             snapshot: Mutex::default(),
             is_served: false.into(),
-            condition: Mutex::new(Condition { changed: since, trouble, records: 0, version: 0 }),
+            condition: Mutex::new(FeedCondition {
+                changed: since,
+                trouble,
+                records: 0,
+                version: 0,
+            }),
             subscribers: Mutex::default(),
         })
     }
@@ -81,7 +86,7 @@ impl Feed {
         self.is_served.load(SeqCst)
     }
 
-    pub fn condition(&self) -> Condition {
+    pub fn condition(&self) -> FeedCondition {
         self.condition.lock().clone()
     }
 

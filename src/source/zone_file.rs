@@ -10,7 +10,7 @@ use tracing::{info, warn};
 use super::hosts::LINGER;
 use super::{Feed, Snapshot, SourceKind, WatchedFile};
 use crate::corefile::{Location, Problems, Severity};
-use crate::files::{FileWatch, Files, ORPHANED, Observer};
+use crate::files::{FileReader, FileWatch, Files, ORPHANED};
 use crate::wire::Name;
 use crate::zone::file::{self, Contents, FileZone, MAX_SIZE};
 use crate::{changes, logging};
@@ -85,7 +85,7 @@ struct Publisher {
     refused: Option<Problems>,
 }
 
-impl Observer for Publisher {
+impl FileReader for Publisher {
     fn read(&mut self, files: &mut Files) {
         self.accept(read(&self.file.path, &self.origin, files), files);
     }

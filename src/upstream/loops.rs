@@ -34,11 +34,11 @@ pub(super) struct LoopGuard {
 
 #[derive(Default)]
 struct Shared {
-    probes: Mutex<HashMap<Name, Probe>>,
+    probes: Mutex<HashMap<Name, LoopProbe>>,
     wake: Notify,
 }
 
-struct Probe {
+struct LoopProbe {
     upstream: Arc<Upstream>,
     came_back: bool,
 }
@@ -106,7 +106,7 @@ impl Shared {
         };
         self.probes
             .lock()
-            .insert(name.clone(), Probe { upstream: upstream.clone(), came_back: false });
+            .insert(name.clone(), LoopProbe { upstream: upstream.clone(), came_back: false });
         let question = Arc::new(Question::probe(name, RecordType::HINFO, true));
         // Only whether it comes back matters, not what is answered.
         let _ = upstream.ask_once(&question, Protocol::Udp).await;

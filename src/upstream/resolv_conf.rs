@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use super::set::UpstreamSet;
 use super::target::interface_index;
 use super::{Target, UpstreamAddress};
-use crate::files::{self, FileWatch, Files, ORPHANED, Observer};
+use crate::files::{self, FileReader, FileWatch, Files, ORPHANED};
 use crate::wire::Name;
 
 /// The `ndots` of glibc and musl, unless resolv.conf sets it.
@@ -23,7 +23,7 @@ const POLL: Duration = Duration::from_secs(5);
 pub(super) fn watch_all(targets: &[Target], set: &Arc<UpstreamSet>) -> io::Result<Vec<FileWatch>> {
     let watches = targets.iter().enumerate().filter_map(|(index, target)| {
         let Target::ResolvConf(path) = target else { return None };
-        let mut follower = Follower { path: path.clone(), target: index, set: set.clone() };
+        let mut follower = ResolvConfReader { path: path.clone(), target: index, set: set.clone() };
         let mut files = Files::default();
         follower.read(&mut files);
         Some(FileWatch::start(files, POLL, follower))
@@ -31,13 +31,13 @@ pub(super) fn watch_all(targets: &[Target], set: &Arc<UpstreamSet>) -> io::Resul
     watches.collect()
 }
 
-struct Follower {
+struct ResolvConfReader {
     path: PathBuf,
     target: usize,
     set: Arc<UpstreamSet>,
 }
 
-impl Observer for Follower {
+impl FileReader for ResolvConfReader {
     fn read(&mut self, files: &mut Files) {
         let path = &self.path.display().to_string();
         let addresses = match files.read(&self.path, MAX_SIZE) {

@@ -81,14 +81,14 @@ impl Target {
 }
 
 /// `HOST[%SUFFIX][:PORT]`, where brackets may enclose the first two.
-struct Authority<'a> {
+struct HostAndPort<'a> {
     host: &'a str,
     /// A TLS server name, or the interface of a link-local address.
     suffix: Option<&'a str>,
     port: Option<u16>,
 }
 
-impl<'a> Authority<'a> {
+impl<'a> HostAndPort<'a> {
     fn parse(text: &'a str) -> Option<Self> {
         let (host, port) = match text.strip_prefix('[') {
             Some(rest) => match rest.split_once(']')? {
@@ -169,7 +169,7 @@ impl FromStr for Target {
                 ));
             }
         };
-        match Authority::parse(rest).and_then(|authority| authority.target(tls)) {
+        match HostAndPort::parse(rest).and_then(|authority| authority.target(tls)) {
             Some(address @ Self::Address(_)) => Ok(address),
             // A path may name a file that does not exist yet.
             _ if !tls && (rest.contains('/') || Path::new(rest).is_file()) => {

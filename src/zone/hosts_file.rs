@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use super::hosts_line::hosts_line;
-use super::{Origin, Record, Records};
+use super::{Provenance, Record, Records};
 
 const MAX_RECORDS: usize = 2_000_000;
 const MAX_WARNINGS: usize = 10;
@@ -22,7 +22,7 @@ pub fn parse(text: &str, path: &str) -> Result<HostsFile, String> {
     // A carriage return alone also ends a line, as in files from old Macs.
     let lines = text.lines().flat_map(|line| line.split('\r'));
     for (number, line) in (1..).zip(lines) {
-        let origin = Origin { place: path, line: NonZeroU32::new(number) };
+        let origin = Provenance { place: path, line: NonZeroU32::new(number) };
         let content = line.split('#').next().unwrap_or_default();
         // Files joined with `cat` may have byte order marks in the middle.
         let words = content.trim_start_matches('\u{feff}').split_whitespace();

@@ -14,5 +14,5 @@ mod table;
 
 pub use authority::{Authority, Finding, Reason};
 pub use layer::{Input, Layer, SourceKind};
-pub use records::{Origin, Record, Records};
+pub use records::{Provenance, Record, Records};
 pub use scope::{Loopback, Scope, ZonePattern};

@@ -27,12 +27,12 @@ struct Packed {
 pub struct Record<'a> {
     pub name: NameRef<'a>,
     pub address: IpAddr,
-    pub origin: Origin<'a>,
+    pub origin: Provenance<'a>,
 }
 
 /// A file and line, or an EndpointSlice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Origin<'a> {
+pub struct Provenance<'a> {
     pub place: &'a str,
     pub line: Option<NonZeroU32>,
 }
@@ -66,7 +66,7 @@ impl Records {
         Record {
             name: NameRef::from_canonical(name),
             address: entry.address,
-            origin: Origin { place: &self.places[entry.place as usize], line: entry.line },
+            origin: Provenance { place: &self.places[entry.place as usize], line: entry.line },
         }
     }
 
@@ -81,7 +81,7 @@ impl<'a> Extend<Record<'a>> for Records {
     }
 }
 
-impl fmt::Display for Origin<'_> {
+impl fmt::Display for Provenance<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.line {
             Some(line) => write!(out, "{}:{line}", self.place),

@@ -31,7 +31,7 @@ enum Kind {
     Top,
 }
 
-struct Reply {
+struct ServerReport {
     node: String,
     pod: String,
     report: Result<Value, String>,
@@ -48,7 +48,7 @@ impl Merge {
     }
 }
 
-fn read_reply(input: &mut impl BufRead) -> io::Result<Option<Reply>> {
+fn read_reply(input: &mut impl BufRead) -> io::Result<Option<ServerReport>> {
     let mut line = Vec::new();
     match input.take(MAX_LINE).read_until(b'\n', &mut line)? as u64 {
         0 => return Ok(None),
@@ -63,5 +63,5 @@ fn read_reply(input: &mut impl BufRead) -> io::Result<Option<Reply>> {
         json if json.starts_with('{') => format!("its reply cannot be read: {error}"),
         cause => cause.into(),
     });
-    Ok(Some(Reply { node: node.into(), pod: pod.into(), report }))
+    Ok(Some(ServerReport { node: node.into(), pod: pod.into(), report }))
 }

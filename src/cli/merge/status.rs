@@ -5,7 +5,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Reply;
+use super::ServerReport;
 use crate::admin::report::{Status, UNSEEN};
 use crate::cli::table::{age, count, paragraphs, share, table};
 use crate::cli::trouble::troubles;
@@ -77,13 +77,13 @@ fn text(value: &Value) -> String {
 }
 
 pub(super) fn merge(
-    replies: &mut dyn Iterator<Item = io::Result<Reply>>,
+    replies: &mut dyn Iterator<Item = io::Result<ServerReport>>,
     is_json: bool,
 ) -> Result<Output, Error> {
     // Each status is dropped once it is shown, so that thousands fit in the server's memory limit.
     let (mut rows, mut all, mut ready, mut has_kernel_cache) = (Vec::new(), 0, 0, false);
     for reply in replies {
-        let Reply { node, pod, report } = reply?;
+        let ServerReport { node, pod, report } = reply?;
         let server =
             Server { node, pod, error: report.as_ref().err().cloned(), status: report.ok() };
         if is_json {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
 
-use super::Reply;
+use super::ServerReport;
 use crate::admin::report::{Figures, TopReport};
 use crate::cli::{Error, Output, json, top};
 use crate::logging::Escaped;
@@ -70,14 +70,14 @@ impl Rows {
 }
 
 pub(super) fn merge(
-    replies: &mut dyn Iterator<Item = io::Result<Reply>>,
+    replies: &mut dyn Iterator<Item = io::Result<ServerReport>>,
     rows: usize,
     is_json: bool,
 ) -> Result<Output, Error> {
     let (mut sum, mut success) = (TopReport::default(), true);
     let [mut clients, mut names, mut floods] = <[Rows; 3]>::default();
     for reply in replies {
-        let Reply { node, pod, report } = reply?;
+        let ServerReport { node, pod, report } = reply?;
         let read =
             |it| serde_json::from_value(it).map_err(|it| format!("its reply cannot be read: {it}"));
         let report: TopReport = match report.and_then(read) {

@@ -18,7 +18,7 @@ use tower::BoxError;
 
 use super::credential::Credential;
 use super::kubeconfig::{file_error, read};
-use super::oauth::Client;
+use super::oauth::OauthClient;
 use super::program::json_output;
 use super::{LoginError, read_files};
 use crate::crypto;
@@ -81,7 +81,7 @@ fn field<'a>(document: &'a Value, path: &str) -> Option<&'a str> {
 
 async fn from_file(scopes: &str) -> Result<Credential, BoxError> {
     let CredentialsFile { token_uri, account } = read_files(read_credentials).await?;
-    let (client, url) = (Client::default(), token_uri.as_deref().unwrap_or(TOKEN_URL));
+    let (client, url) = (OauthClient::default(), token_uri.as_deref().unwrap_or(TOKEN_URL));
     let tokens = match account {
         Account::AuthorizedUser { client_id, client_secret, refresh_token } => {
             client.refresh(url, &client_id, Some(&client_secret), &refresh_token).await?

@@ -18,7 +18,7 @@ use crate::files;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-pub struct Loaded {
+pub struct LoadedKubeconfig {
     /// The settings, with any token file already read into them.
     pub config: Config,
     pub certificate: Option<ClientCertificate>,
@@ -35,10 +35,10 @@ pub struct UserEntry {
     pub name: String,
 }
 
-/// A configuration, with [`Loaded::origin`] and [`Loaded::user_entry`].
+/// A configuration, with [`LoadedKubeconfig::origin`] and [`LoadedKubeconfig::user_entry`].
 type Found = (Config, String, Option<UserEntry>);
 
-pub fn load(choice: Option<&Kubeconfig>) -> Result<Loaded, LoginError> {
+pub fn load(choice: Option<&Kubeconfig>) -> Result<LoadedKubeconfig, LoginError> {
     let (mut config, origin, user_entry) = match choice {
         Some(Kubeconfig { path, context }) => {
             from_files(std::slice::from_ref(path), context.as_ref())?
@@ -50,7 +50,12 @@ pub fn load(choice: Option<&Kubeconfig>) -> Result<Loaded, LoginError> {
         config.auth_info = AuthInfo::default();
     }
     read_token(&mut config.auth_info)?;
-    Ok(Loaded { certificate: read_certificate(&config.auth_info)?, config, origin, user_entry })
+    Ok(LoadedKubeconfig {
+        certificate: read_certificate(&config.auth_info)?,
+        config,
+        origin,
+        user_entry,
+    })
 }
 
 fn from_environment() -> Result<Found, LoginError> {

@@ -29,7 +29,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use self::credential::{Claims, ClientCertificate, Credential};
-use self::kubeconfig::{Loaded, UserEntry};
+use self::kubeconfig::{LoadedKubeconfig, UserEntry};
 use super::dial::{Dialer, Hints};
 use crate::tasks::unblock;
 
@@ -58,7 +58,7 @@ pub enum LoginError {
 
 /// The settings and credentials for one API call.
 #[derive(Clone)]
-pub struct Access {
+pub struct ApiAccess {
     /// Its `headers` hold the token.
     pub config: Config,
     certificate: Option<ClientCertificate>,
@@ -67,7 +67,7 @@ pub struct Access {
     issued: Option<Arc<Credential>>,
 }
 
-impl Access {
+impl ApiAccess {
     /// The server said 401, so the next call needs a new credential.
     pub fn reject(&self) {
         if let Some(credential) = &self.issued {
@@ -115,19 +115,19 @@ impl Login {
         Self { kubeconfig, issued: Mutex::default() }
     }
 
-    async fn load(&self) -> Result<Loaded, LoginError> {
+    async fn load(&self) -> Result<LoadedKubeconfig, LoginError> {
         let choice = self.kubeconfig.clone();
         read_files(move || kubeconfig::load(choice.as_ref())).await
     }
 
-    pub async fn access(&self) -> Result<Access, LoginError> {
+    pub async fn access(&self) -> Result<ApiAccess, LoginError> {
         let loaded = self.load().await?;
         let provider = loaded.config.auth_info.auth_provider.as_ref();
         let (_turn, loaded) = match provider.is_some_and(|it| it.name == "oidc") {
             true => (Some(OIDC_TURN.lock().await), self.load().await?),
             false => (None, loaded),
         };
-        let Loaded { mut config, certificate, origin, user_entry } = loaded;
+        let LoadedKubeconfig { mut config, certificate, origin, user_entry } = loaded;
         let (user, headers) = (&config.auth_info, &mut config.headers);
         let has_own = user.token.is_some() || certificate.is_some();
         let issued = self.issue(&config.cluster_url, user, user_entry, has_own).await?;
@@ -145,7 +145,7 @@ impl Login {
             Some(subject) => format!("{subject} ({origin})"),
             None => origin,
         };
-        Ok(Access { config, certificate, identity, issued })
+        Ok(ApiAccess { config, certificate, identity, issued })
     }
 
     /// Asks the user's plugin or provider, unless its last credential is still good. As with

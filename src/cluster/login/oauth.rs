@@ -53,12 +53,12 @@ struct Refusal {
 
 /// An OAuth client, which trusts the system's CAs unless one is given.
 #[derive(Default, Clone)]
-pub struct Client {
+pub struct OauthClient {
     pub authority_file: Option<String>,
     pub authority_data: Option<String>,
 }
 
-impl Client {
+impl OauthClient {
     pub async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, OAuthError> {
         self.send(url, Request::builder(), String::new()).await
     }

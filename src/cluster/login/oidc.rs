@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::credential::{Claims, Credential};
 use super::kubeconfig::UserEntry;
-use super::oauth::Client;
+use super::oauth::OauthClient;
 use super::read_files;
 use super::save::save;
 
@@ -37,7 +37,7 @@ pub async fn credential(
 
     let required = |key| setting(key).ok_or_else(|| format!("renewing the token needs `{key}`"));
     let (issuer, id) = (required("idp-issuer-url")?.trim_end_matches('/'), required("client-id")?);
-    let client = Client {
+    let client = OauthClient {
         authority_file: setting("idp-certificate-authority").cloned(),
         authority_data: setting("idp-certificate-authority-data").cloned(),
     };

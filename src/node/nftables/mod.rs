@@ -49,11 +49,11 @@ pub enum Key {
 pub struct RuleChain {
     pub name: &'static str,
     /// Absent for a chain that is jumped to.
-    pub attachment: Option<Attachment>,
+    pub attachment: Option<ChainHook>,
     pub rules: Vec<Rule>,
 }
 
-pub struct Attachment {
+pub struct ChainHook {
     /// `filter` or `nat`.
     pub kind: &'static str,
     pub hook: InetHookNumber,
@@ -116,7 +116,7 @@ impl RuleChain {
     fn create(&self) -> NfTablesMessage {
         let mut attributes =
             vec![ChainAttribute::Table(TABLE.into()), ChainAttribute::Name(self.name.into())];
-        if let Some(Attachment { kind, hook, priority }) = self.attachment {
+        if let Some(ChainHook { kind, hook, priority }) = self.attachment {
             let hook = vec![Hook::Number(hook.into()), Hook::Priority(priority.cast_unsigned())];
             attributes.extend([ChainAttribute::Type(kind.into()), ChainAttribute::Hook(hook)]);
         }

@@ -14,7 +14,7 @@ use socket2::{Domain, Socket, Type};
 use super::netlink::Netlink;
 
 #[derive(Default)]
-pub struct Link {
+pub struct NetDevice {
     pub index: u32,
     name: String,
     is_ethernet: bool,
@@ -29,10 +29,10 @@ pub struct Link {
     pub is_ipvlan_l3s: bool,
 }
 
-pub fn list(netlink: &Netlink) -> io::Result<Vec<Link>> {
+pub fn list(netlink: &Netlink) -> io::Result<Vec<NetDevice>> {
     let messages = netlink.list(RouteNetlinkMessage::GetLink(LinkMessage::default()))?;
     let links = messages.into_iter().filter_map(|message| match message {
-        RouteNetlinkMessage::NewLink(link) => Some(Link::from(link)),
+        RouteNetlinkMessage::NewLink(link) => Some(NetDevice::from(link)),
         _ => None,
     });
     Ok(links.collect())
@@ -50,7 +50,7 @@ pub fn with_addresses(netlink: &Netlink) -> io::Result<BTreeSet<u32>> {
     Ok(assigned.map(|it| it.index).collect())
 }
 
-impl From<LinkMessage> for Link {
+impl From<LinkMessage> for NetDevice {
     fn from(LinkMessage { header, attributes, .. }: LinkMessage) -> Self {
         let is_ethernet = header.link_layer_type == LinkLayerType::Ether;
         let mut link = Self { index: header.index, is_ethernet, ..Self::default() };
@@ -68,7 +68,7 @@ impl From<LinkMessage> for Link {
     }
 }
 
-impl Link {
+impl NetDevice {
     fn add(&mut self, info: LinkInfo) {
         match info {
             LinkInfo::Kind(kind) => self.kind = Some(kind),

@@ -23,14 +23,14 @@ use std::time::{Duration, Instant};
 
 pub use channel::{Message, PodIdentity, Scan};
 use identity::Identities;
-use links::Link;
-use namespace::{Identity, Namespace};
+use links::NetDevice;
+use namespace::{Identity, NetNamespace};
 use netlink::Netlink;
-pub use process::{Attacher, Loaded, Messages};
+pub use process::{Attacher, LoadedProgram, Messages};
 pub(super) use program::Program;
 use program::needs;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-pub use selection::{Namespaces, SUBCOMMAND, Selection};
+pub use selection::{Namespaces, PodSelection, SUBCOMMAND};
 use servers::Servers;
 
 use super::kernel::layout::{MAX_PODS, PodSerial};
@@ -42,7 +42,7 @@ const RETRY_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
 const MAX_MISMATCH: Duration = Duration::from_secs(2);
 
 /// Returns when the server closes `channel`.
-pub fn run(selection: Selection, channel: BorrowedFd<'_>) -> io::Result<()> {
+pub fn run(selection: PodSelection, channel: BorrowedFd<'_>) -> io::Result<()> {
     let started = Program::load().and_then(|program| {
         let home = namespace::current().map_err(|cause| format!("cannot read /proc: {cause}"))?;
         namespace::enter(&home).map_err(|cause| needs(&cause))?;
@@ -74,12 +74,12 @@ pub fn run(selection: Selection, channel: BorrowedFd<'_>) -> io::Result<()> {
 
 /// The state of the attaching process.
 struct Attaching<'a> {
-    selection: Selection,
+    selection: PodSelection,
     program: Program,
     /// The node's own namespace.
     home: File,
     channel: BorrowedFd<'a>,
-    pods: BTreeMap<Identity, Namespace>,
+    pods: BTreeMap<Identity, NetNamespace>,
     identities: Identities,
     /// Counts the pods seen so far, to make their serials.
     count: u32,
@@ -178,7 +178,7 @@ impl Attaching<'_> {
     fn looks_in_wrong_folder(&mut self) -> bool {
         let has_veth = || {
             let links = Netlink::connect().and_then(|it| links::list(&it));
-            links.is_ok_and(|links| links.iter().any(Link::leads_to_pod))
+            links.is_ok_and(|links| links.iter().any(NetDevice::leads_to_pod))
         };
         let misses_pods = match self.identities.are_written() {
             true => self.pods.values().all(|it| it.pod.is_none()),
@@ -196,7 +196,7 @@ impl Attaching<'_> {
         servers: &mut Servers,
     ) -> io::Result<io::Result<Verdict>> {
         if !self.pods.contains_key(&identity) {
-            let opened = self.next_serial().and_then(|it| Namespace::open(path, identity, it));
+            let opened = self.next_serial().and_then(|it| NetNamespace::open(path, identity, it));
             namespace::enter(&self.home)?;
             match opened {
                 Ok(namespace) => self.pods.insert(identity, namespace),

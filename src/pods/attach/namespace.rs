@@ -13,7 +13,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use socket2::{Domain, Type};
 
 use super::channel::PodIdentity;
-use super::links::{self, Link};
+use super::links::{self, NetDevice};
 use super::netlink::Netlink;
 use super::program::Program;
 use super::servers::{ServerId, Servers};
@@ -58,7 +58,7 @@ pub fn enter(namespace: &File) -> io::Result<()> {
     Ok(move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?)
 }
 
-pub struct Namespace {
+pub struct NetNamespace {
     pub serial: PodSerial,
     /// Readable when an interface, an address or a filter has changed.
     pub changes: Socket,
@@ -93,7 +93,7 @@ enum Hook {
     Clsact,
 }
 
-impl Namespace {
+impl NetNamespace {
     /// Leaves the process in the pod's namespace.
     pub fn open(path: &Path, identity: Identity, serial: PodSerial) -> io::Result<Self> {
         enter(&File::open(path)?).map_err(needing("SYS_ADMIN"))?;
@@ -167,7 +167,7 @@ impl Namespace {
         takes: impl Fn(&str) -> bool,
     ) -> io::Result<()> {
         let mut links = links::list(&self.netlink)?;
-        links.retain(Link::leads_out);
+        links.retain(NetDevice::leads_out);
         self.is_connected = !links.is_empty();
         // gVisor removes an interface's addresses, and reads it by a packet socket. That gets a packet before the
         // program can drop it, so the pod would see the replies to the server's retries, and answer them with ICMP

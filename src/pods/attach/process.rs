@@ -13,14 +13,14 @@ use tokio::io::unix::AsyncFd;
 use tracing::warn;
 
 use super::channel::{self, Message};
-use super::selection::Selection;
+use super::selection::PodSelection;
 use crate::pods::kernel::maps::{self, Maps};
 
 /// How long to wait for the attaching process to exit. The kernel takes some milliseconds to remove each pod's filters.
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 
 /// The cache program, loaded into the kernel but not yet serving any pod.
-pub struct Loaded {
+pub struct LoadedProgram {
     pub(in crate::pods) attacher: Attacher,
     pub(in crate::pods) maps: Maps,
 }
@@ -30,9 +30,9 @@ pub struct Attacher {
     channel: OwnedFd,
 }
 
-impl Loaded {
+impl LoadedProgram {
     /// Starts the attaching process. It inherits the server's capabilities, so call this before dropping any.
-    pub fn new(selection: &Selection) -> Result<Self, String> {
+    pub fn new(selection: &PodSelection) -> Result<Self, String> {
         let cannot_start =
             |cause| format!("cannot start the process that attaches to pods: {cause}");
         let mut attacher = Attacher::start(selection).map_err(cannot_start)?;
@@ -59,7 +59,7 @@ impl Loaded {
 }
 
 impl Attacher {
-    fn start(selection: &Selection) -> io::Result<Self> {
+    fn start(selection: &PodSelection) -> io::Result<Self> {
         let (channel, theirs) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         let mut command = Command::new("/proc/self/exe");

@@ -13,7 +13,7 @@ pub const SUBCOMMAND: &str = "attach-to-pods";
 
 #[derive(Args)]
 #[group(skip)]
-pub struct Selection {
+pub struct PodSelection {
     #[arg(long)]
     pub netns_dir: PathBuf,
     #[arg(long)]
@@ -36,7 +36,7 @@ pub struct Namespaces {
     except: Vec<String>,
 }
 
-impl Selection {
+impl PodSelection {
     pub(super) fn arguments(&self) -> Vec<OsString> {
         let mut folder = OsString::from("--netns-dir=");
         folder.push(&self.netns_dir);

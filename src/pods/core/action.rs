@@ -3,14 +3,14 @@
 use std::net::SocketAddr;
 
 use super::origin::{Origin, Owner};
-use super::record::{Parent, Record};
+use super::record::{EntryRecord, Parent};
 use crate::pods::kernel::{Change, Time};
 use crate::wire::{StoredAnswer, Written};
 
 pub enum Action {
     Kernel(Change),
     /// An entry was removed. Its slot's remaining hits must be counted for this record before the slot is reused.
-    Vacated(u16, Record),
+    Vacated(u16, EntryRecord),
     Answered(Box<Answered>),
     /// A query that left has had no reply for as long as a client waits.
     Unanswered {

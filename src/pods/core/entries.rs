@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 
 use super::action::Action;
 use super::origin::{Origin, Owner};
-use super::record::{Learned, MAX_STALE, Record, key};
+use super::record::{EntryRecord, Learned, MAX_STALE, key};
 use crate::cache::Subjects;
 use crate::pods::kernel::entry::{KernelEntry, normalize};
 use crate::pods::kernel::layout::{MAX_ENTRIES, ON_POLICIES, ON_SERVICES, PodSerial};
@@ -21,7 +21,7 @@ use crate::pods::kernel::{Change, Time};
 use crate::wire::{Flags, NameRef, Query, Rcode, with_compression};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Freshness {
+pub enum Expiry {
     Live,
     /// Past its TTL, but it may be served stale in an outage.
     Expired,
@@ -45,7 +45,7 @@ pub struct Entries {
     capacity: usize,
     watches_policies: bool,
     weight: usize,
-    slots: Vec<Option<Record>>,
+    slots: Vec<Option<EntryRecord>>,
     free_slots: Vec<u16>,
     shares: HashMap<PodSerial, Share>,
     hasher: RandomState,
@@ -104,22 +104,20 @@ impl Entries {
         self.slots.len()
     }
 
-    pub fn get(&self, slot: u16) -> Option<&Record> {
+    pub fn get(&self, slot: u16) -> Option<&EntryRecord> {
         self.slots.get(usize::from(slot))?.as_ref()
     }
 
-    pub fn freshness(&self, record: &Record, now: Time) -> Freshness {
+    pub fn freshness(&self, record: &EntryRecord, now: Time) -> Expiry {
         let share = self.shares.get(&record.owner.pod);
         let is_current = share.is_some_and(|it| record.starts >= it.since)
             && (record.generation == 0 || record.generation >= self.generation);
         let may_have_changed =
             record.subjects != Subjects::None && record.starts < self.services_since;
         match record.ends() {
-            ends if is_current && now < ends && !may_have_changed => Freshness::Live,
-            ends if is_current && record.may_be_stale && now < ends + MAX_STALE => {
-                Freshness::Expired
-            }
-            _ => Freshness::Ended,
+            ends if is_current && now < ends && !may_have_changed => Expiry::Live,
+            ends if is_current && record.may_be_stale && now < ends + MAX_STALE => Expiry::Expired,
+            _ => Expiry::Ended,
         }
     }
 
@@ -181,7 +179,7 @@ impl Entries {
         share.slots.insert(self.hasher.hash_one(key), slot);
         share.weight += size.weight();
         self.weight += size.weight();
-        self.slots[usize::from(slot)] = Some(Record {
+        self.slots[usize::from(slot)] = Some(EntryRecord {
             owner,
             query: normalized,
             summary,
@@ -240,7 +238,7 @@ impl Entries {
     pub fn sweep(
         &mut self,
         slots: Range<usize>,
-        is_outdated: &dyn Fn(&Record) -> bool,
+        is_outdated: &dyn Fn(&EntryRecord) -> bool,
         now: Time,
         out: &mut Vec<Action>,
     ) {
@@ -252,9 +250,9 @@ impl Entries {
             let Some(record) = self.get(slot) else { continue };
             let is_gone = match self.freshness(record, now) {
                 _ if is_outdated(record) => true,
-                Freshness::Live => false,
-                Freshness::Ended => true,
-                Freshness::Expired => {
+                Expiry::Live => false,
+                Expiry::Ended => true,
+                Expiry::Expired => {
                     let age = now.since(record.ends());
                     let is_over = self.shares[&record.owner.pod].weight > half / self.shares.len();
                     if is_over {

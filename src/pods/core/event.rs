@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::cluster::ClusterDns;
 use super::origin::Origin;
-use super::record::{Learned, Parent, ParentReply, Record};
+use super::record::{EntryRecord, Learned, Parent, ParentReply};
 use crate::cache::Subjects;
 use crate::cluster::PolicyChange;
 use crate::pods::kernel::Time;
@@ -68,7 +68,7 @@ pub enum Event<'a> {
     /// Removes the entries in these slots that have ended, and those that `is_outdated` names.
     Sweep {
         slots: Range<usize>,
-        is_outdated: &'a dyn Fn(&Record) -> bool,
+        is_outdated: &'a dyn Fn(&EntryRecord) -> bool,
     },
 
     /// The Corefile has changed, so nothing that was learned under the old one holds.

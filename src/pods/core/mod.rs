@@ -23,14 +23,14 @@ use std::time::Duration;
 pub use access::Access;
 pub use action::{Action, Answered};
 pub use cluster::ClusterDns;
-pub use entries::{Entries, Freshness};
+pub use entries::{Entries, Expiry};
 pub use event::{Arrived, Event, SendOn, Tick};
 pub use origin::{Origin, Owner};
 use parents::Parents;
 pub use queries::{Counts, Help, Queries, Settings};
 pub use quota::Quota;
 use rand::rngs::StdRng;
-pub use record::{Learned, Parent, ParentReply, Record, Summary};
+pub use record::{EntryRecord, Learned, Parent, ParentReply, ReplySummary};
 
 use super::kernel::layout::PodSerial;
 use super::kernel::{Change, Time};

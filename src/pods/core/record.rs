@@ -23,14 +23,14 @@ pub struct Learned<'a> {
     /// Whether a change of the local names must end the entry.
     pub depends_on_our_data: bool,
     pub subjects: Subjects,
-    pub summary: Summary,
+    pub summary: ReplySummary,
     /// Whether `log` wants a line for each hit.
     pub is_logged: bool,
 }
 
 /// What metrics and logs need to know of an entry's reply.
 #[derive(Clone, Copy)]
-pub struct Summary {
+pub struct ReplySummary {
     pub written: Written,
     pub plugin: Plugin,
     /// Whether it counts as a cached success or denial. `None` for a local name.
@@ -40,11 +40,11 @@ pub struct Summary {
 }
 
 /// The server's record of an entry.
-pub struct Record {
+pub struct EntryRecord {
     pub owner: Owner,
     /// The query in the normalized form that the program looks up.
     pub query: Box<[u8]>,
-    pub summary: Summary,
+    pub summary: ReplySummary,
     pub subjects: Subjects,
     pub size: EntrySize,
     pub(super) starts: Time,
@@ -55,7 +55,7 @@ pub struct Record {
     pub(super) is_used: bool,
 }
 
-impl Record {
+impl EntryRecord {
     pub fn key(&self) -> EntryKey {
         key(self.owner, &self.query).expect("it fitted before")
     }

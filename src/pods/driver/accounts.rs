@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::state::Driver;
+use super::state::PodDriver;
 use crate::cluster::cluster_domain;
 use crate::metrics::UpstreamMetrics;
 use crate::pods::core::{Answered, Origin};
@@ -12,7 +12,7 @@ use crate::pods::kernel::layout::PodSerial;
 use crate::pods::status::QueryCounts;
 use crate::wire::Query;
 
-impl Driver {
+impl PodDriver {
     pub(super) fn count(&mut self, pod: PodSerial, counts: QueryCounts) {
         if counts != QueryCounts::default() && self.interfaces.contains_key(&pod) {
             self.usage.count(pod, counts, Time::now());

@@ -2,14 +2,14 @@
 
 use std::os::fd::OwnedFd;
 
-use super::state::Driver;
+use super::state::PodDriver;
 use crate::pod_names;
 use crate::pods::attach::Message;
 use crate::pods::core::Event;
 use crate::pods::kernel::Time;
 use crate::pods::kernel::layout::PodSerial;
 
-impl Driver {
+impl PodDriver {
     pub(super) fn hear_attacher(&mut self, message: Message, socket: Option<OwnedFd>) {
         match (message, socket) {
             (Message::Attached { pod, interfaces }, Some(socket)) => {

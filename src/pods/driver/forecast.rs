@@ -4,7 +4,7 @@
 //! not kept, since no such reply would have come.
 
 use super::observe;
-use super::state::Driver;
+use super::state::PodDriver;
 use crate::chain::{self, DryRun, Step};
 use crate::pods::core::{Event, Help, Origin};
 use crate::pods::kernel::layout::{Report, ReportKind};
@@ -12,7 +12,7 @@ use crate::pods::routing::View;
 use crate::pods::status::QueryCounts;
 use crate::wire::{Lookup, Query};
 
-impl Driver {
+impl PodDriver {
     pub(super) fn only_observes(&self) -> bool {
         self.core.queries().help() == Help::Nothing
     }

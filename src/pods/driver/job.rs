@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use crate::cache::{Held, Subject};
-use crate::pods::core::{Owner, Record};
+use crate::pods::core::{EntryRecord, Owner};
 use crate::pods::kernel::Time;
 use crate::pods::kernel::layout::{PodSerial, ViewId};
 use crate::wire::{Name, Query, RecordType, StoredAnswer};
@@ -61,7 +61,7 @@ pub struct HeldEntry {
 }
 
 impl Job {
-    pub fn removes(&self, record: &Record) -> bool {
+    pub fn removes(&self, record: &EntryRecord) -> bool {
         match self {
             Self::Flush { zone, holders, .. } => {
                 holders.include(&record.owner)
@@ -101,7 +101,7 @@ pub struct Pass {
 }
 
 impl Pass {
-    pub fn count_live(&mut self, record: &Record) {
+    pub fn count_live(&mut self, record: &EntryRecord) {
         self.live += 1;
         if let Some(kind) = record.summary.cached {
             let all = self.held.entry((record.owner.view, record.summary.plan)).or_default();

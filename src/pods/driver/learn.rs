@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::command::ParentQuery;
 use super::observe;
-use super::state::Driver;
+use super::state::PodDriver;
 use crate::cache::{Lifetime, Subjects};
 use crate::chain::{self, Arrival, DryRun, Plugin, Step};
 use crate::directive::plugin_named;
-use crate::pods::core::{Answered, Event, Learned, Origin, Parent, ParentReply, Summary};
+use crate::pods::core::{Answered, Event, Learned, Origin, Parent, ParentReply, ReplySummary};
 use crate::pods::kernel::Time;
 use crate::pods::kernel::entry::Life;
 use crate::pods::kernel::layout::Denial;
@@ -44,7 +44,7 @@ pub struct Candidate<'a> {
     pub time: Time,
 }
 
-impl Driver {
+impl PodDriver {
     pub(super) fn note_answer(&mut self, answered: &Answered) -> Option<()> {
         let Answered { origin, time, .. } = answered;
         let (view, query) =
@@ -119,7 +119,7 @@ impl<'a> Candidate<'a> {
         let mut life =
             Life { lasts: MAX_LOCAL_LIFE, ttl: None, rotates: !is_ours || plan.shuffles() };
         let (summary, subjects) = if let Author::Local(plugin) = author {
-            (Summary { written, plugin, cached: None, plan: plan.index }, Subjects::None)
+            (ReplySummary { written, plugin, cached: None, plan: plan.index }, Subjects::None)
         } else {
             let cache = plan.cache.as_ref()?;
             let Lifetime { kind, ttl, subjects } =
@@ -128,7 +128,7 @@ impl<'a> Candidate<'a> {
             let seconds = if is_ours { cache.prefetch_age(ttl) } else { ttl };
             (life.ttl, life.lasts) = (Some(ttl), Duration::from_secs(seconds.into()));
             (
-                Summary {
+                ReplySummary {
                     written,
                     plugin: plugin_named("cache"),
                     cached: Some(kind),

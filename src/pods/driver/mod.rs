@@ -23,5 +23,5 @@ mod waiting;
 pub use command::Command;
 pub use job::{HeldEntry, Holders, Job};
 pub use snapshot::Snapshot;
-pub use state::Driver;
+pub use state::PodDriver;
 pub use usage::{Totals, UNKNOWN_NAMESPACE};

@@ -7,7 +7,7 @@ use crate::cache::Kind;
 use crate::chain::{Arrival, Exchange, Reply, Route};
 use crate::directive::plugin_named;
 use crate::metrics::FLOODS;
-use crate::pods::core::{Answered, Origin, Record, Summary};
+use crate::pods::core::{Answered, EntryRecord, Origin, ReplySummary};
 use crate::pods::kernel::Time;
 use crate::pods::kernel::layout::Report;
 use crate::pods::routing::{RoutePlan, View, Views};
@@ -71,7 +71,12 @@ pub fn parse(query: &Query<'_>, reply: &[u8]) -> Option<StoredAnswer> {
 }
 
 /// Whether `log` wants a line for each time that this reply is given.
-pub fn is_logged(route: &Route, query: &Query<'_>, arrival: &Arrival, summary: &Summary) -> bool {
+pub fn is_logged(
+    route: &Route,
+    query: &Query<'_>,
+    arrival: &Arrival,
+    summary: &ReplySummary,
+) -> bool {
     let reply = &Reply::empty(summary.written.rcode, summary.plugin);
     let exchange = Exchange { query, arrival, reply, written: &summary.written };
     route.chain.observers.iter().any(|observer| observer.needs_each(&exchange))
@@ -80,7 +85,7 @@ pub fn is_logged(route: &Route, query: &Query<'_>, arrival: &Arrival, summary: &
 /// Shows the observers one reply that the program made from an entry.
 pub fn replayed(
     views: &Views,
-    record: &Record,
+    record: &EntryRecord,
     report: &Report,
     origin: &Origin,
     query: &[u8],
@@ -140,7 +145,7 @@ fn answered_in_kernel(
 }
 
 /// Counts hits on an entry that were not reported one by one.
-pub fn replayed_in_bulk(views: &Views, record: &Record, times: u64) {
+pub fn replayed_in_bulk(views: &Views, record: &EntryRecord, times: u64) {
     with_exchange(
         views,
         record,
@@ -160,7 +165,7 @@ pub fn replayed_in_bulk(views: &Views, record: &Record, times: u64) {
 
 fn with_exchange(
     views: &Views,
-    record: &Record,
+    record: &EntryRecord,
     packet: &[u8],
     client: SocketAddr,
     observe: impl FnOnce(&Route, &Exchange<'_>),
@@ -168,7 +173,7 @@ fn with_exchange(
     if let Some((view, query)) = views.get(record.owner.view).zip(Query::parse(packet))
         && let Some(route) = view.router.routes.find(&Lookup::of(&query))
     {
-        let Summary { written, plugin, .. } = &record.summary;
+        let ReplySummary { written, plugin, .. } = &record.summary;
         let arrival = &arrival_at(client, view.router.address, Duration::ZERO);
         let reply = &Reply::empty(written.rcode, *plugin);
         observe(route, &Exchange { query: &query, arrival, reply, written });

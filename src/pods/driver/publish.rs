@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::{info, warn};
 
-use super::snapshot::{Figures, Snapshot};
-use super::state::Driver;
+use super::snapshot::{Snapshot, SnapshotInputs};
+use super::state::PodDriver;
 use crate::pods::kernel::Time;
 use crate::pods::status::{GiveUp, KernelCacheStatus};
 
-impl Driver {
+impl PodDriver {
     pub(super) fn publish(&mut self) {
         self.take_counts();
         let (figures, counts, now) = (&self.figures, self.core.queries().counts(), Time::now());
@@ -67,7 +67,8 @@ impl Driver {
 
     /// The cache's current problem, worded to complete the sentence "the kernel cache ...".
     fn trouble(&self) -> Option<String> {
-        let Figures { names_trouble, servers_trouble, cluster, has_seen_reply, .. } = &self.figures;
+        let SnapshotInputs { names_trouble, servers_trouble, cluster, has_seen_reply, .. } =
+            &self.figures;
         let is_bypassed = || {
             let (other, ours) =
                 (self.resolvers.preferred_other()?, cluster.addresses.first()?.ip());

@@ -1,14 +1,14 @@
 //! Turns the program's reports into the core's events.
 
 use super::observe;
-use super::state::Driver;
+use super::state::PodDriver;
 use crate::pods::core::{Arrived, Event, Origin};
 use crate::pods::kernel::frame::Datagram;
 use crate::pods::kernel::layout::{Flow, ID_SIZE, Report, ReportKind};
 use crate::pods::routing::View;
 use crate::wire::{HEADER_SIZE, Lookup, Query};
 
-impl Driver {
+impl PodDriver {
     pub(super) fn handle_report(&mut self, report: &Report, frame: &[u8]) {
         let Some(datagram) = Datagram::parse(frame) else { return };
         let Datagram { from, to, payload, size, .. } = datagram;

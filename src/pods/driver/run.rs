@@ -14,7 +14,7 @@ use tracing::{info, warn};
 
 use super::command::Command;
 use super::observe;
-use super::state::{Driver, Waiter};
+use super::state::{PodDriver, Waiter};
 use crate::pods::core::{Action, Event, Tick};
 use crate::pods::kernel::layout::Signature;
 use crate::pods::kernel::{Change, Time};
@@ -31,7 +31,7 @@ const HANDOVER_GRACE: Duration = Duration::from_millis(20);
 /// Leaves room for the entries of local names, even if no block has a `cache`.
 const MIN_CAPACITY: usize = 4096;
 
-impl Driver {
+impl PodDriver {
     /// Returns after [`Command::End`].
     pub async fn run(mut self, ring: AsyncFd<OwnedFd>, mut commands: UnboundedReceiver<Command>) {
         let (mut inbox, mut last_tick) = (Vec::new(), Time::default());

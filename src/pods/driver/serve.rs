@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use super::command::Command;
 use super::learn::{Candidate, author_of};
 use super::observe;
-use super::state::Driver;
+use super::state::PodDriver;
 use super::waiting::Waiting;
 use crate::chain::{self, DryRun, Reply, Step};
 use crate::cluster::cluster_domain;
@@ -22,7 +22,7 @@ use crate::wire::{Lookup, NameRef, Query, Rcode, Sections};
 /// How long a query waits for the server's upstreams before it goes to the cluster's DNS as well.
 const MAX_HOLD: Duration = Duration::from_millis(200);
 
-impl Driver {
+impl PodDriver {
     pub(super) fn serve(&mut self, view: Option<Arc<View>>, origin: Origin, packet: &[u8]) {
         let result = match (view.filter(|it| it.is_intercepted), Query::parse(packet)) {
             (Some(view), Some(query)) => self.take(view, origin, &query),

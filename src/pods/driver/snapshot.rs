@@ -21,7 +21,7 @@ pub struct Snapshot {
 
 /// What a snapshot is made from, beside the core's counts.
 #[derive(Default)]
-pub struct Figures {
+pub struct SnapshotInputs {
     pub scan: Option<Scan>,
     pub cluster: ClusterDns,
     pub is_routed: bool,

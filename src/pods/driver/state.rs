@@ -13,7 +13,7 @@ use super::command::Command;
 use super::job::Sweeps;
 use super::prober::Prober;
 use super::resolvers::Resolvers;
-use super::snapshot::{Figures, Snapshot};
+use super::snapshot::{Snapshot, SnapshotInputs};
 use super::usage::Usage;
 use super::waiting::HandedOver;
 use crate::metrics::UpstreamMetrics;
@@ -30,7 +30,7 @@ pub enum Waiter {
     Task(oneshot::Sender<()>),
 }
 
-pub struct Driver {
+pub struct PodDriver {
     pub(super) core: Core,
     pub(super) kernel: Kernel,
     pub(super) views: Arc<Views>,
@@ -38,7 +38,7 @@ pub struct Driver {
     /// Lets the tasks that the driver spawns send their results back.
     pub(super) commands: UnboundedSender<Command>,
     pub(super) snapshot: Arc<ArcSwap<Snapshot>>,
-    pub(super) figures: Figures,
+    pub(super) figures: SnapshotInputs,
     pub(super) interfaces: BTreeMap<PodSerial, Vec<String>>,
     /// Includes the pods that are left out.
     pub(super) identities: BTreeMap<PodSerial, PodIdentity>,
@@ -59,7 +59,7 @@ pub struct Driver {
     pub(super) actions: Vec<Action>,
 }
 
-impl Driver {
+impl PodDriver {
     pub fn new(
         core: Core,
         kernel: Kernel,
@@ -75,7 +75,7 @@ impl Driver {
             prober: Prober::new(commands.clone()),
             commands,
             snapshot,
-            figures: Figures::default(),
+            figures: SnapshotInputs::default(),
             interfaces: BTreeMap::new(),
             identities: BTreeMap::new(),
             usage: Usage::default(),

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::job::{HeldEntry, Holders, Job, Pass};
 use super::observe;
-use super::state::Driver;
+use super::state::PodDriver;
 use crate::cache::{Held, Kind};
-use crate::pods::core::{Event, Freshness, Record};
+use crate::pods::core::{EntryRecord, Event, Expiry};
 use crate::pods::kernel::Time;
 use crate::pods::status::PodAddresses;
 use crate::wire::Query;
@@ -19,7 +19,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Slots for each step. Removing this many entries takes under a millisecond.
 const STEP: usize = 256;
 
-impl Driver {
+impl PodDriver {
     pub(super) fn start_job(&mut self, job: Job) {
         match &job {
             Job::Changed(subjects) => self.on(Event::SweepParents(&|_, it| it.meet(subjects))),
@@ -49,7 +49,7 @@ impl Driver {
             self.visit(slot, &mut pass, now);
         }
         pass.next_slot = slots.end;
-        let is_outdated = &|record: &Record| pass.jobs.iter().any(|job| job.removes(record));
+        let is_outdated = &|record: &EntryRecord| pass.jobs.iter().any(|job| job.removes(record));
         self.on(Event::Sweep { slots, is_outdated });
         if pass.next_slot < count {
             self.sweeps.pass = Some(pass);
@@ -78,9 +78,9 @@ impl Driver {
         let entries = self.core.entries();
         let Some(record) = entries.get(slot) else { return };
         let is_live = match entries.freshness(record, now) {
-            Freshness::Live => true,
-            Freshness::Expired if self.figures.is_outage => false,
-            Freshness::Expired | Freshness::Ended => return,
+            Expiry::Live => true,
+            Expiry::Expired if self.figures.is_outage => false,
+            Expiry::Expired | Expiry::Ended => return,
         };
         let mut is_removed = false;
         for job in &mut pass.jobs {
@@ -118,7 +118,12 @@ impl Driver {
         }
     }
 
-    fn describe(&self, record: &Record, query: &Query<'_>, is_expired: bool) -> Option<HeldEntry> {
+    fn describe(
+        &self,
+        record: &EntryRecord,
+        query: &Query<'_>,
+        is_expired: bool,
+    ) -> Option<HeldEntry> {
         let entry = self.kernel.entry(&record.key(), record.size)?;
         Some(HeldEntry {
             owner: record.owner,
@@ -143,7 +148,7 @@ impl Driver {
 
     /// Adds a slot's hits to the counters that they would have touched, and gives whether there were any. `removed` is
     /// the record that the slot has just lost.
-    pub(super) fn count_hits(&mut self, slot: u16, removed: Option<&Record>) -> bool {
+    pub(super) fn count_hits(&mut self, slot: u16, removed: Option<&EntryRecord>) -> bool {
         let hits = &self.kernel.shared().hits[usize::from(slot)];
         if hits.load(Relaxed) == 0 {
             return false;

@@ -44,7 +44,7 @@ struct Period {
 }
 
 #[derive(Default)]
-struct Namespace {
+struct NamespaceUsage {
     totals: Totals,
     /// The oldest first.
     slots: VecDeque<(Time, Period)>,
@@ -54,12 +54,12 @@ struct Namespace {
 
 #[derive(Default)]
 pub struct Usage {
-    namespaces: BTreeMap<String, Namespace>,
+    namespaces: BTreeMap<String, NamespaceUsage>,
     /// Each pod's key in `namespaces`.
     labels: HashMap<PodSerial, String>,
 }
 
-impl Namespace {
+impl NamespaceUsage {
     fn slot(&mut self, now: Time) -> &mut Period {
         if self.slots.back().is_none_or(|(start, _)| now.since(*start) >= SLOT) {
             self.slots.retain(|(start, _)| now.since(*start) < WINDOW);
@@ -113,7 +113,7 @@ impl Usage {
         self.labels.remove(&pod);
     }
 
-    fn of(&mut self, pod: PodSerial) -> Option<&mut Namespace> {
+    fn of(&mut self, pod: PodSerial) -> Option<&mut NamespaceUsage> {
         self.namespaces.get_mut(self.labels.get(&pod)?)
     }
 
@@ -147,7 +147,7 @@ impl Usage {
     /// Leaves out the namespaces that had no queries.
     pub fn last_minute_by_namespace(&self, now: Time) -> Vec<NamespaceQueries> {
         let used = self.namespaces.iter().filter(|(_, it)| it.last_minute(now).next().is_some());
-        let row = |(name, it): (&String, &Namespace)| NamespaceQueries {
+        let row = |(name, it): (&String, &NamespaceUsage)| NamespaceQueries {
             namespace: name.clone(),
             last_minute: sum(it.last_minute(now)),
         };

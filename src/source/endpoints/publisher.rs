@@ -204,7 +204,7 @@ mod tests {
     use std::thread::{self, ThreadId};
 
     use super::*;
-    use crate::source::endpoints::scope::Selection;
+    use crate::source::endpoints::scope::SliceSelection;
     use crate::source::{Dependent, SourceKind};
 
     /// The thread of each table build.
@@ -232,7 +232,8 @@ mod tests {
         let builds = Arc::new(Builds::default());
         feed.subscribe(Arc::<Builds>::downgrade(&builds));
 
-        let scope = WatchScope { namespace: "kube-system".into(), select: Selection::Labelled };
+        let scope =
+            WatchScope { namespace: "kube-system".into(), select: SliceSelection::Labelled };
         for name in (0..300).map(|number| format!("s{number}")) {
             let (label, ready) = (Some(name.clone()), [[192, 0, 2, 1].into()].into());
             let change = Change::Applied(Slice { name, label, ready, ..Slice::default() });

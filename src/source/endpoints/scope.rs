@@ -15,12 +15,12 @@ pub const APISERVER_SERVICE: &str = "kubernetes";
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WatchScope {
     pub namespace: String,
-    pub select: Selection,
+    pub select: SliceSelection,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Selection {
+pub enum SliceSelection {
     /// Slices with the kOps label.
     Labelled,
     Services(BTreeSet<String>),
@@ -33,10 +33,10 @@ impl WatchScope {
         for (namespace, service) in named.chain([(APISERVER_NAMESPACE, APISERVER_SERVICE)]) {
             services.entry(namespace).or_default().insert(service.into());
         }
-        let labelled = settings.namespaces.iter().map(|name| (&**name, Selection::Labelled));
+        let labelled = settings.namespaces.iter().map(|name| (&**name, SliceSelection::Labelled));
         services
             .into_iter()
-            .map(|(namespace, services)| (namespace, Selection::Services(services)))
+            .map(|(namespace, services)| (namespace, SliceSelection::Services(services)))
             .chain(labelled)
             .map(|(namespace, select)| Self { namespace: namespace.into(), select })
             .collect()
@@ -44,20 +44,21 @@ impl WatchScope {
 
     pub fn has_service(&self, namespace: &str, service: &str) -> bool {
         self.namespace == namespace
-            && matches!(&self.select, Selection::Services(services) if services.contains(service))
+            && matches!(&self.select, SliceSelection::Services(services) if services.contains(service))
     }
 
     /// Whether both are the same watch, apart from which Services they name.
     pub fn is_like(&self, other: &Self) -> bool {
         self.namespace == other.namespace
-            && (self.select == Selection::Labelled) == (other.select == Selection::Labelled)
+            && (self.select == SliceSelection::Labelled)
+                == (other.select == SliceSelection::Labelled)
     }
 
     /// Whether a list of this scope holds everything that a list of `other` would.
     pub fn covers(&self, other: &Self) -> bool {
         match &other.select {
-            Selection::Labelled => self == other,
-            Selection::Services(services) => {
+            SliceSelection::Labelled => self == other,
+            SliceSelection::Services(services) => {
                 services.iter().all(|service| self.has_service(&other.namespace, service))
             }
         }
@@ -65,8 +66,8 @@ impl WatchScope {
 
     pub fn label_selector(&self) -> String {
         match &self.select {
-            Selection::Labelled => KOPS_LABEL.to_owned(),
-            Selection::Services(services) => {
+            SliceSelection::Labelled => KOPS_LABEL.to_owned(),
+            SliceSelection::Services(services) => {
                 let services: Vec<_> = services.iter().map(String::as_str).collect();
                 format!("{SERVICE_LABEL} in ({})", services.join(","))
             }

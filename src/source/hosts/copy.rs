@@ -9,7 +9,7 @@ use std::{fs, io};
 use tracing::{info, warn};
 
 use super::{MAX_FILE_SIZE, wait_for_writer};
-use crate::files::{FileWatch, Files, ORPHANED, Observer};
+use crate::files::{FileReader, FileWatch, Files, ORPHANED};
 
 /// Between polls, and between attempts to write.
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -89,7 +89,7 @@ fn read_when_written(path: &Path, files: &mut Files) -> io::Result<Vec<u8>> {
     files.read(path, MAX_FILE_SIZE)
 }
 
-impl Observer for HostsCopy {
+impl FileReader for HostsCopy {
     fn read(&mut self, files: &mut Files) {
         self.unwritten = None;
         let cause = match self.read_original(files) {

@@ -13,7 +13,7 @@ use linger::Lingering;
 use tracing::{info, warn};
 
 use super::{Feed, Snapshot, SourceKind, WatchedFile};
-use crate::files::{self, FileWatch, Files, ORPHANED, Observer};
+use crate::files::{self, FileReader, FileWatch, Files, ORPHANED};
 use crate::zone::Records;
 use crate::zone::hosts_file::{HostsFile, parse};
 
@@ -86,7 +86,7 @@ struct Publisher {
     reported: Vec<String>,
 }
 
-impl Observer for Publisher {
+impl FileReader for Publisher {
     fn read(&mut self, files: &mut Files) {
         let result = read(&self.file.path, files).map(|parsed| self.accept(parsed));
         let (path, count) = (&self.feed.label, self.feed.snapshot().records.len());

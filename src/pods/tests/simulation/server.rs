@@ -12,8 +12,8 @@ use crate::cache::{Kind, Subject, Subjects};
 use crate::chain::Plugin;
 use crate::cluster::PolicyChange;
 use crate::pods::core::{
-    Action, Answered, Arrived, ClusterDns, Core, Event, Help, Learned, Origin, Parent, ParentReply,
-    Record, SendOn, Settings, Summary, Tick,
+    Action, Answered, Arrived, ClusterDns, Core, EntryRecord, Event, Help, Learned, Origin, Parent,
+    ParentReply, ReplySummary, SendOn, Settings, Tick,
 };
 use crate::pods::kernel::Time;
 use crate::pods::kernel::entry::Life;
@@ -129,7 +129,12 @@ impl Server {
         std::mem::take(&mut self.output)
     }
 
-    fn sweep(&mut self, is_outdated: &dyn Fn(&Record) -> bool, program: &mut Program, now: Time) {
+    fn sweep(
+        &mut self,
+        is_outdated: &dyn Fn(&EntryRecord) -> bool,
+        program: &mut Program,
+        now: Time,
+    ) {
         self.on(
             Event::Sweep { slots: 0..self.core.entries().slot_count(), is_outdated },
             program,
@@ -278,7 +283,7 @@ impl Server {
                     is_from_cluster: true,
                     depends_on_our_data: false,
                     subjects: subjects(name),
-                    summary: Summary {
+                    summary: ReplySummary {
                         written,
                         plugin: Plugin::NONE,
                         cached: Some(Kind::Success),

@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use super::label;
-use super::scope::{APISERVER_NAMESPACE, APISERVER_SERVICE, Selection, WatchScope};
+use super::scope::{APISERVER_NAMESPACE, APISERVER_SERVICE, SliceSelection, WatchScope};
 use super::slice::{KOPS_LABEL, Slice, usable};
 use super::state::{Listing, State};
 use crate::cluster::Change;
 use crate::source::{ClusterWatch, Snapshot};
 use crate::wire::Name;
-use crate::zone::{Origin, Record, Records};
+use crate::zone::{Provenance, Record, Records};
 
 #[derive(Default)]
 struct Held {
@@ -172,7 +172,7 @@ impl Inventory {
         let mut records = Records::default();
         for (name, slices) in &sources {
             for (address, slice) in usable(slices) {
-                let origin = Origin { place: &slice.to_string(), line: None };
+                let origin = Provenance { place: &slice.to_string(), line: None };
                 records.push(Record { name: name.view(), address, origin });
             }
         }
@@ -205,7 +205,7 @@ impl Inventory {
     }
 
     fn labelled(&self) -> impl Iterator<Item = &Slice> {
-        self.slices(|scope| scope.select == Selection::Labelled)
+        self.slices(|scope| scope.select == SliceSelection::Labelled)
     }
 
     fn of_service(&self, namespace: &str, service: &str) -> impl Iterator<Item = &Slice> {
