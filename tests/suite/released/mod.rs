@@ -64,6 +64,8 @@ fn command_line() -> Vec<String> {
     let section = |text: &str, title: &str| -> Vec<String> {
         let lines = text.lines().skip_while(|line| *line != title).skip(1);
         let lines = lines.take_while(|line| !line.is_empty());
+        // Where the flags are long, each description has a line of its own, indented further.
+        let lines = lines.filter(|line| !line.starts_with("        "));
         lines.filter_map(|line| Some(line.trim().split("  ").next()?.to_owned())).collect()
     };
     let main = help(&[]);
