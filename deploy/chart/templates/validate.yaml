@@ -21,7 +21,7 @@
 {{- end }}
 
 {{- if and .kernelCache (ne .mode "daemonset") }}
-{{- fail "kernelCache needs mode daemonset: leave it out, since transparent and takeover always answer every pod in the kernel" }}
+{{- fail "kernelCache needs mode daemonset: leave it out, since transparent and takeover always answer in the kernel. In an upgrade that reuses values, add --set-json 'kernelCache=[]'" }}
 {{- end }}
 
 {{- if and .observeOnly (ne .mode "transparent") }}

@@ -15,6 +15,7 @@ fn the_chart_installs_or_says_what_to_set() {
         let platform =
             Platform { cluster: Cluster::start(Options::default()), checkout: Checkout::new() };
         the_dns_service_is_named(&platform);
+        a_reused_kernel_cache_can_be_cleared(&platform);
         another_daemonset_keeps_its_port(&platform);
         virtual_nodes_are_left_out(&platform);
         another_resolver_stops_the_install(&platform);
@@ -95,6 +96,16 @@ fn the_dns_service_is_named(platform: &Platform) {
     }
     platform.add_dns_service("kube-system", "kube-dns");
     platform.install("dns", "").unwrap();
+}
+
+/// With `--reuse-values`, Helm brings back a value that is left out or set to null.
+fn a_reused_kernel_cache_can_be_cleared(platform: &Platform) {
+    platform.install("dns", "--set mode=daemonset,kernelCache={*}").unwrap();
+    let error = platform.install("dns", "--reuse-values").expect_err("kernelCache is reused");
+    let advice = error.split_once(", add ").and_then(|(_, rest)| rest.lines().next());
+    let flag = advice.unwrap_or_else(|| panic!("no flag in {error}"));
+    platform.install("dns", &format!("--reuse-values {}", flag.replace('\'', ""))).unwrap();
+    assert!(include_str!("../../../CHANGELOG.md").contains(flag), "the changelog lacks {flag}");
 }
 
 fn another_daemonset_keeps_its_port(platform: &Platform) {
