@@ -31,8 +31,14 @@ mod takeover;
 mod transparent;
 mod vm;
 
+use testbed::pods::SidecarBuilder;
 use testbed::sidecar::Site;
 
 fn site() -> Site {
     Site::new(env!("CARGO_BIN_EXE_sidecar-dns"))
+}
+
+/// The built server, for a node of [`testbed::pods`].
+fn sidecar() -> SidecarBuilder {
+    SidecarBuilder::new(site())
 }

@@ -5,7 +5,7 @@ use std::net::UdpSocket;
 use testbed::namespace::isolated;
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::CLUSTER_DNS_V6;
-use testbed::process::{Process, Signal, command, run};
+use testbed::process::{Process, command, run};
 use testbed::wait::wait_until;
 
 use crate::log_text::PUT_BACK;
@@ -175,8 +175,7 @@ fn the_watcher_puts_back_each_part_and_leaves_them_when_it_stops() {
             logged,
         );
 
-        watcher.signal(Signal::TERM);
-        assert!(watcher.wait_for_exit().success());
+        watcher.terminate();
         assert_eq!(state(), whole);
     });
 }

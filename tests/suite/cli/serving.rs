@@ -35,8 +35,7 @@ fn the_flags_of_coredns_in_each_spelling() {
         site.write_corefile(PORTLESS);
         let mut server = start(site, flags);
         assert_eq!(server.addresses("a.k8s.local"), ["192.0.2.1"], "{flags}");
-        server.process.signal(Signal::TERM);
-        assert!(server.process.wait_for_exit().success());
+        server.process.terminate();
         assert_eq!(server.process.log().contains(" serves "), !is_quiet, "{flags}");
     }
 }

@@ -6,7 +6,7 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 use serde_json::{Value, json};
 use testbed::dns::{self, Name, RecordType};
 use testbed::net::unique_address;
-use testbed::process::{Signal, command};
+use testbed::process::command;
 use testbed::sidecar::{Sidecar, Site};
 use testbed::wait::wait_until;
 
@@ -23,8 +23,7 @@ fn start_with_json(directives: &str) -> Sidecar {
 
 /// Stops the server, which writes out what is queued, and gives the lines that have `text`.
 pub fn final_lines(mut server: Sidecar, text: &str) -> Vec<String> {
-    server.process.signal(Signal::TERM);
-    assert!(server.process.wait_for_exit().success());
+    server.process.terminate();
     server.process.log().lines().filter(|line| line.contains(text)).map(String::from).collect()
 }
 
@@ -131,8 +130,7 @@ fn a_blocked_reader_blocks_neither_dns_nor_the_exit() {
         server.ask("fails.example", RecordType::A);
     }
     assert!(server.metric("sidecar_dns_dropped_log_lines_total", &[]) > 0.0);
-    server.process.signal(Signal::TERM);
-    assert!(server.process.wait_for_exit().success());
+    server.process.terminate();
 }
 
 #[test]

@@ -67,8 +67,7 @@ fn lameduck_fails_ready_and_keeps_health_and_dns() {
     });
     assert_eq!(probe(server.site.http, "/health"), ok());
     assert_eq!(server.addresses("a.k8s.local"), ["192.0.2.1"]);
-    server.process.signal(Signal::TERM);
-    assert!(server.process.wait_for_exit().success());
+    server.process.terminate();
 }
 
 #[test]

@@ -209,9 +209,7 @@ fn records_status_and_explain_show_the_zone() {
     assert_eq!(records.as_array().unwrap().len(), 4);
     assert_eq!(summary(&records[0]), json!(["*.w.test", "MX", null, "10 a.test.", "db:5"]));
     assert_eq!(summary(&records[1]), json!(["a.test", "A", "192.0.2.1", "192.0.2.1", "db:4"]));
-    assert!(
-        String::from_utf8(server.control(&["records"]).stdout).unwrap().contains("MX 10 a.test.")
-    );
+    assert!(server.text(&["records"]).contains("MX 10 a.test."));
     for (name, record_type, reason) in [
         ("a.test", "A", "the zone test, from the `file` db, has the name"),
         ("a.test", "MX", "but not with this type"),
@@ -265,7 +263,7 @@ fn one_file_for_two_zones_has_a_row_for_each_and_shows_trouble_in_either() {
     let server = serve("", &format!("file db test {long}"));
     let sources = server.json(&["status"])["sources"].take();
     assert_eq!(json!([sources[0]["zone"], sources[1]["zone"]]), json!([long, "test"]));
-    let text = String::from_utf8(server.control(&["status"]).stdout).unwrap();
+    let text = server.text(&["status"]);
     assert!(text.contains("db (test)") && text.contains(&format!("db ({long})")), "{text}");
 
     // This name is too long only in the longer zone.

@@ -4,18 +4,19 @@ use std::time::Instant;
 
 use testbed::dns;
 use testbed::namespace::isolated;
+use testbed::pods::*;
 use testbed::process::Signal;
 use testbed::wait::wait_until;
 
-use super::fixture::*;
+use super::{LAG, start};
 
 #[test]
-#[ignore = "needs root namespaces clang coredns"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_changed_source_a_reload_or_a_flush_ends_the_entry() {
     isolated(|| {
-        let node = Node::start(&format!("file zone zone.test\n{PLAIN}"));
-        let socket = client(&node.pod, V4);
-        let files = &node.server.site.files;
+        let node = start(&format!("file zone zone.test\n{PLAIN}"));
+        let socket = client(&node.pod, LOCAL_IP);
+        let (site, files) = (&node.server.site, &node.server.site.files);
         let expect = |name: &str, address: &str, change: &dyn Fn()| {
             node.ask_kernel(&socket, &query(name));
             change();
@@ -29,7 +30,7 @@ fn a_changed_source_a_reload_or_a_flush_ends_the_entry() {
             files.replace("zone", "@ 60 SOA ns admin 2 60 60 60 60\nwww 60 A 192.0.2.81\n");
         });
         expect(API, "192.0.2.101", &|| {
-            node.write_corefile(&format!("rewrite name {API} long.example.org\n{PLAIN}"));
+            write_directives(site, &format!("rewrite name {API} long.example.org\n{PLAIN}"));
             node.server.process.signal(Signal::HUP);
         });
 
@@ -42,11 +43,11 @@ fn a_changed_source_a_reload_or_a_flush_ends_the_entry() {
 }
 
 #[test]
-#[ignore = "needs root namespaces clang coredns"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_ttl_counts_down_and_the_entry_ends_with_it() {
     isolated(|| {
-        let node = Node::start(PLAIN);
-        let (socket, query) = (client(&node.pod, V4), query("four.example.org"));
+        let node = start(PLAIN);
+        let (socket, query) = (client(&node.pod, LOCAL_IP), query("four.example.org"));
         ask(&socket, &query);
         let (stored, mut from_kernel) = (Instant::now(), Vec::new());
         wait_until("the name to be fetched again", || {
@@ -63,11 +64,11 @@ fn a_ttl_counts_down_and_the_entry_ends_with_it() {
 }
 
 #[test]
-#[ignore = "needs root namespaces clang coredns"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn prefetch_still_sees_what_is_popular() {
     isolated(|| {
-        let node = Node::start("cache {\nprefetch 3 1m 50%\n}\nforward . $UPSTREAM");
-        let (socket, query) = (client(&node.pod, V4), query("four.example.org"));
+        let node = start("cache {\nprefetch 3 1m 50%\n}\nforward . 198.51.100.10");
+        let (socket, query) = (client(&node.pod, LOCAL_IP), query("four.example.org"));
         node.ask_kernel(&socket, &query);
         wait_until("two prefetches", || {
             ask(&socket, &query);
@@ -78,11 +79,11 @@ fn prefetch_still_sees_what_is_popular() {
 }
 
 #[test]
-#[ignore = "needs root namespaces clang coredns"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_name_that_the_kernel_answers_is_not_evicted_as_unused() {
     isolated(|| {
-        let node = Node::start("cache {\nsuccess 1024\n}\nforward . $UPSTREAM");
-        let (socket, busy) = (client(&node.pod, V4), query("long.example.org"));
+        let node = start("cache {\nsuccess 1024\n}\nforward . 198.51.100.10");
+        let (socket, busy) = (client(&node.pod, LOCAL_IP), query("long.example.org"));
         node.ask_kernel(&socket, &busy);
         for index in 0..6000 {
             ask(&socket, &query(&format!("{index}.wild.example.org")));

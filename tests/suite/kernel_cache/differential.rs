@@ -7,9 +7,10 @@ use rand::prelude::*;
 use testbed::dns::{self, Message, RData, Record, RecordType};
 use testbed::namespace::isolated;
 use testbed::node::network::dns_address;
+use testbed::pods::*;
 use testbed::wait::PATIENCE;
 
-use super::fixture::*;
+use super::{LAG, start};
 
 const DIRECTIVES: &str = "loadbalance
 nsid node
@@ -25,7 +26,7 @@ file zone zone.test";
 const NAMES: [&str; 17] = [
     API,
     "pool.k8s.local",
-    "large.k8s.local",
+    "large.internal.demo.k8s.local",
     "none.k8s.local",
     "1.2.0.192.in-addr.arpa",
     "long.example.org",
@@ -127,11 +128,11 @@ fn recheck(
 }
 
 #[test]
-#[ignore = "needs root namespaces clang coredns"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_pod_gets_what_the_server_would_have_sent() {
     isolated(|| {
-        let node = Node::start(&format!("{DIRECTIVES}\n{PLAIN}"));
-        let sockets = [V4, V6].map(|server| {
+        let node = start(&format!("{DIRECTIVES}\n{PLAIN}"));
+        let sockets = LOCAL_IPS.map(|server| {
             (dns::udp_socket(dns_address(server), PATIENCE).unwrap(), client(&node.pod, server))
         });
         let mut random = StdRng::seed_from_u64(53);

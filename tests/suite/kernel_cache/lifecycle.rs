@@ -3,25 +3,28 @@
 use std::fs;
 use std::io::ErrorKind;
 
+use serde_json::json;
 use testbed::dns;
 use testbed::namespace::isolated;
 use testbed::node::network::ip;
 use testbed::node::pod::Pod;
+use testbed::pods::*;
 use testbed::process::{Process, Signal};
 use testbed::wait::wait_until;
 
-use super::fixture::*;
+use super::start;
 use crate::log_text::WARNING;
-use testbed::pods::{nft, try_lookup};
+use crate::sidecar;
 
 #[test]
-#[ignore = "needs root namespaces clang coredns setpriv"]
+#[ignore = "needs root namespaces clang coredns nft nsenter setpriv"]
 fn follows_pods_after_it_has_given_up_its_capabilities() {
     isolated(|| {
-        let granted = "+sys_admin,+net_admin,+net_raw,+net_bind_service";
-        let options = format!("--reuid=65534 --inh-caps={granted} --ambient-caps={granted}");
-        let node = Node::start_as(PLAIN, |serve| through_setpriv(&serve, &options));
-        node.wait_for_interfaces(&["veth0"]);
+        let node = Node::start(sidecar().listening(PLAIN).setpriv(&as_nobody(&[])));
+        let wait_for_interfaces = |names: &[&str]| {
+            wait_until(&names.join(" "), || status(&node.server)["interfaces"] == json!(names));
+        };
+        wait_for_interfaces(&["veth0", "vethdns"]);
         for thread in node.server.process.threads() {
             let status = fs::read_to_string(thread.join("status")).unwrap();
             assert!(status.contains("CapPrm:\t0000000000000400"), "{status}");
@@ -30,9 +33,9 @@ fn follows_pods_after_it_has_given_up_its_capabilities() {
         // Both ends are the node's, and the other is no veth.
         ip("link add veth8 type veth peer veth9");
         ip("link add vethbridge type bridge");
-        let unmatched = client(&Pod::behind_veth("other", 3), V4);
-        let later = client(&Pod::behind_veth("cali1", 4), V4);
-        node.wait_for_interfaces(&["cali1", "veth0"]);
+        let unmatched = client(&Pod::behind_veth("other", 3), LOCAL_IP);
+        let later = client(&Pod::behind_veth("cali1", 4), LOCAL_IP);
+        wait_for_interfaces(&["cali1", "veth0", "vethdns"]);
         let tail = crate::on_call::watch(&node.server, "tail");
         node.ask_kernel(&later, &query(API));
         tail.wait_for_log(" kernel ");
@@ -41,40 +44,41 @@ fn follows_pods_after_it_has_given_up_its_capabilities() {
         assert_eq!(node.kernel_replies(), before);
 
         ip("link delete cali1");
-        node.wait_for_interfaces(&["veth0"]);
+        wait_for_interfaces(&["veth0", "vethdns"]);
         assert!(!node.server.process.log().contains(WARNING));
     });
 }
 
 #[test]
-#[ignore = "needs root namespaces clang coredns setpriv"]
+#[ignore = "needs root namespaces clang coredns nft nsenter setpriv"]
 fn without_privilege_it_warns_once_and_serves() {
     isolated(|| {
         let options = "--bounding-set=-bpf,-sys_admin --inh-caps=-bpf,-sys_admin";
-        let node = Node::start_as(PLAIN, |serve| through_setpriv(&serve, options));
-        let socket = client(&node.pod, V4);
+        let node = BareNode::start();
+        let server = sidecar().listening(PLAIN).setpriv(options).start();
+        let socket = client(&node.pod, LOCAL_IP);
         (0..3).for_each(|_| assert_eq!(dns::answers(&ask(&socket, &query(API))), ["192.0.2.5"]));
         let cause = "capabilities SYS_ADMIN, NET_ADMIN and NET_RAW";
         wait_until("status", || {
-            node.status()["trouble"].as_str().is_some_and(|it| it.contains(cause))
+            status(&server)["trouble"].as_str().is_some_and(|it| it.contains(cause))
         });
-        node.server.process.wait_for_log(" serves ");
-        assert_eq!(node.server.process.log().matches(cause).count(), 1);
+        server.process.wait_for_log(" serves ");
+        assert_eq!(server.process.log().matches(cause).count(), 1);
     });
 }
 
 #[test]
-#[ignore = "needs root namespaces clang coredns nft"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_pod_that_may_reach_nothing_gets_nothing_that_others_asked_for() {
     isolated(|| {
-        let node = Node::start(PLAIN);
-        let denied = client(&Pod::behind_veth("veth1", 3), V4);
-        node.wait_for_interfaces(&["veth0", "veth1"]);
+        let node = start(PLAIN);
+        let denied = client(&node.add_pod(3), LOCAL_IP);
         nft(
-            "table inet policies { chain input { type filter hook input priority 0; iifname veth1 drop; }; }",
+            "add chain inet policies input { type filter hook input priority 0; iifname veth3 drop; }",
         );
+        deny("veth3");
         for name in [API, "long.example.org"] {
-            node.ask_kernel(&client(&node.pod, V4), &query(name));
+            node.ask_kernel(&client(&node.pod, LOCAL_IP), &query(name));
             assert_eq!(try_lookup(&denied, name), None);
         }
     });
@@ -95,20 +99,17 @@ fn an_empty_pattern_is_off_and_a_bad_one_is_refused() {
 }
 
 #[test]
-#[ignore = "needs root namespaces clang coredns"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn two_processes_overlap_and_each_program_goes_with_its_process() {
     isolated(|| {
-        let mut node = Node::start(PLAIN);
-        let socket = client(&node.pod, V4);
+        let mut node = start(PLAIN);
+        let socket = client(&node.pod, LOCAL_IP);
         node.ask_kernel(&socket, &query(API));
 
-        let mut serve = node.server.site.command();
-        serve.args(["-conf", "Corefile", "--control", "new.sock", "--kernel-cache", "veth0"]);
-        let mut successor = Process::spawn(&mut serve);
+        let mut serve = node.server.site.serve_command_with("new.sock");
+        let mut successor = Process::spawn(serve.args(["--kernel-cache", "veth0"]));
         wait_until("the successor's program", || {
-            let mut status = node.server.site.command();
-            let status =
-                status.args(["status", "--json", "--control", "new.sock"]).output().unwrap();
+            let status = node.server.site.control("new.sock", &["status", "--json"]);
             status.status.success() && String::from_utf8_lossy(&status.stdout).contains("veth0")
         });
         // The successor's program is first and has no entry, so it must pass the query on.

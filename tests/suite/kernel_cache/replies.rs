@@ -5,18 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use testbed::dns::{self, RecordType, ResponseCode};
 use testbed::namespace::isolated;
 use testbed::node::network::dns_address;
+use testbed::pods::*;
 use testbed::process::Signal;
 use testbed::wait::{PATIENCE, wait_until};
 
-use super::fixture::*;
+use super::start;
 
 #[test]
-#[ignore = "needs root namespaces clang coredns"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn answers_and_denials_come_without_the_server_on_both_families() {
     isolated(|| {
-        let node = Node::start(PLAIN);
+        let node = start(PLAIN);
         let mut held = Vec::new();
-        for server in [V4, V6] {
+        for server in LOCAL_IPS {
             for (name, code, addresses) in [
                 (API, ResponseCode::NoError, &["192.0.2.5"][..]),
                 ("none.k8s.local", ResponseCode::NXDomain, &[]),
@@ -33,9 +34,10 @@ fn answers_and_denials_come_without_the_server_on_both_families() {
                 }
             }
         }
-        assert!(node.explain(API).contains("the kernel cache holds it for 1 pod"));
-        assert!(node.explain("pool.k8s.local").contains("holds it for no pod"));
-        let status = String::from_utf8(node.server.control(&["status"]).stdout).unwrap();
+        let explain = |name| node.server.text(&["explain", name]);
+        assert!(explain(API).contains("the kernel cache holds it for 1 pod"));
+        assert!(explain("pool.k8s.local").contains("holds it for no pod"));
+        let status = node.server.text(&["status"]);
         assert!(status.contains("KERNEL CACHE"), "{status}");
 
         node.server.process.signal(Signal::STOP);
@@ -47,23 +49,23 @@ fn answers_and_denials_come_without_the_server_on_both_families() {
 }
 
 #[test]
-#[ignore = "needs root namespaces clang coredns"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn nothing_is_replayed_that_the_server_would_give_otherwise() {
     isolated(|| {
-        let node = Node::start(PLAIN);
-        let socket = client(&node.pod, V4);
+        let node = start(PLAIN);
+        let socket = client(&node.pod, LOCAL_IP);
         let sentinel = "\n}\nsentinel.test {\nbind $IP\nhosts {\n192.0.2.9 sentinel.test\n}";
         for (round, (directives, name)) in [
             ("whoami", API),
             ("loadbalance {\nprefer 192.0.2.2/32\n}\nhosts hosts", "pool.k8s.local"),
-            ("forward . $UPSTREAM", "long.example.org"),
-            ("cache {\nkeepttl\n}\nforward . $UPSTREAM", "long.example.org"),
-            ("rewrite ttl regex .* 60-\ncache\nforward . $UPSTREAM", "four.example.org"),
+            ("forward . 198.51.100.10", "long.example.org"),
+            ("cache {\nkeepttl\n}\nforward . 198.51.100.10", "long.example.org"),
+            ("rewrite ttl regex .* 60-\ncache\nforward . 198.51.100.10", "four.example.org"),
         ]
         .into_iter()
         .enumerate()
         {
-            node.write_corefile(&format!("{directives}{sentinel}"));
+            write_directives(&node.server.site, &format!("{directives}{sentinel}"));
             node.server.process.signal(Signal::HUP);
             wait_until("a reload", || {
                 node.server.process.log().matches("reloaded the").count() > round
@@ -72,17 +74,17 @@ fn nothing_is_replayed_that_the_server_would_give_otherwise() {
                 (0..3).for_each(|_| drop(ask(&socket, &query)));
             }
             node.ask_kernel(&socket, &query("sentinel.test"));
-            assert_eq!(node.status()["entries"], 1, "{directives}");
+            assert_eq!(status(&node.server)["entries"], 1, "{directives}");
         }
     });
 }
 
 #[test]
-#[ignore = "needs root namespaces clang coredns"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn loadbalance_still_spreads() {
     isolated(|| {
-        let node = Node::start(&format!("loadbalance\n{PLAIN}"));
-        let socket = client(&node.pod, V4);
+        let node = start(&format!("loadbalance\n{PLAIN}"));
+        let socket = client(&node.pod, LOCAL_IP);
         for (name, record_type, count) in [
             ("pool.k8s.local", RecordType::A, 3),
             ("pool.k8s.local", RecordType::AAAA, 3),
@@ -104,10 +106,10 @@ fn loadbalance_still_spreads() {
 }
 
 #[test]
-#[ignore = "needs root namespaces clang coredns"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn the_kernel_s_replies_count_as_the_server_s_do() {
     isolated(|| {
-        let node = Node::start(PLAIN);
+        let node = start(PLAIN);
         let growth = |work: &dyn Fn()| {
             let before = counters(&node);
             work();
@@ -116,7 +118,7 @@ fn the_kernel_s_replies_count_as_the_server_s_do() {
                 .map(|(series, value)| (value - before.get(&series).unwrap_or(&0.0), series));
             Vec::from_iter(grown.filter(|(growth, _)| *growth != 0.0))
         };
-        for server in [V4, V6] {
+        for server in LOCAL_IPS {
             let own = dns::udp_socket(dns_address(server), PATIENCE).unwrap();
             let pod = client(&node.pod, server);
             for query in [

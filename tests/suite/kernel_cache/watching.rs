@@ -2,18 +2,19 @@
 
 use serde_json::{Value, json};
 use testbed::namespace::isolated;
+use testbed::pods::*;
 use testbed::process::Signal;
 use testbed::wait::wait_until;
 
-use super::fixture::*;
+use super::start;
 use crate::on_call::{lines, top_of, watch, watchers};
 
 #[test]
-#[ignore = "needs root namespaces clang coredns"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn each_reply_is_shown_once_with_its_client_and_only_while_somebody_watches() {
     isolated(|| {
-        let node = Node::start(PLAIN);
-        let cases = [(V4, API, "NOERROR"), (V6, "absent.k8s.local", "NXDOMAIN")];
+        let node = start(PLAIN);
+        let cases = [(LOCAL_IP, API, "NOERROR"), (LOCAL_IP_V6, "absent.k8s.local", "NXDOMAIN")];
         for (server, name, rcode) in cases {
             let socket = client(&node.pod, server);
             node.ask_kernel(&socket, &query(name));
@@ -39,7 +40,7 @@ fn each_reply_is_shown_once_with_its_client_and_only_while_somebody_watches() {
             wait_until("the watcher to end", || watchers(&node.server) == 0);
         }
 
-        let (socket, cached) = (client(&node.pod, V4), query("long.example.org"));
+        let (socket, cached) = (client(&node.pod, LOCAL_IP), query("long.example.org"));
         node.ask_kernel(&socket, &cached);
         let before = node.kernel_replies();
         // So few fit the pod's share of the ring, even if the server gets no turn meanwhile.
@@ -50,18 +51,17 @@ fn each_reply_is_shown_once_with_its_client_and_only_while_somebody_watches() {
             json!([client["client"], name["name"], name["queries"], name["cached"]]),
             json!([socket.local_addr().unwrap().ip(), "long.example.org", 500, 500])
         );
-        let status: Value =
-            serde_json::from_slice(&node.server.control(&["status", "--json"]).stdout).unwrap();
+        let status = node.server.json(&["status"]);
         assert!(status["caches"][0]["last_minute"]["hits"].as_u64() > Some(500), "{status}");
     });
 }
 
 #[test]
-#[ignore = "needs root namespaces clang coredns"]
+#[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_full_ring_costs_no_reply_and_is_counted() {
     isolated(|| {
-        let node = Node::start(PLAIN);
-        let socket = client(&node.pod, V4);
+        let node = start(PLAIN);
+        let socket = client(&node.pod, LOCAL_IP);
         node.ask_kernel(&socket, &query(API));
         let (tail, flood) = (watch(&node.server, "tail --json"), 8000);
         node.server.process.signal(Signal::STOP);

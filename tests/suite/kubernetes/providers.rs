@@ -11,7 +11,7 @@ use testbed::cluster::{Cluster, Options};
 use testbed::http;
 use testbed::namespace::isolated;
 use testbed::pki::Authority;
-use testbed::process::{Signal, command, run};
+use testbed::process::{command, run};
 use testbed::sidecar::Sidecar;
 use testbed::wait::wait_until;
 
@@ -258,8 +258,7 @@ fn a_hanging_plugin_holds_up_neither_dns_nor_shutdown() {
     assert_eq!(http::get(sidecar.site.http, "/health").status, 200);
     sidecar.process.wait_for_log("the credential plugin \"sh\" is still running");
 
-    sidecar.process.signal(Signal::TERM);
-    assert!(sidecar.process.wait_for_exit().success());
+    sidecar.process.terminate();
     let command_line = format!("/proc/{}/cmdline", read(&sidecar, "child").trim());
     wait_until("the plugin's child to be killed", || {
         fs::read(&command_line).unwrap_or_default().is_empty()

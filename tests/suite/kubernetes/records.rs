@@ -153,7 +153,7 @@ fn conditions_choose_the_endpoints(cluster: &Cluster, sidecar: &Sidecar) {
     );
     sidecar.wait_for_addresses(ETCD, &["192.0.2.10", "192.0.2.11"]);
     assert_eq!(dns::answers(&sidecar.ask(ETCD, RecordType::AAAA)), ["2001:db8::10"]);
-    let explanation = String::from_utf8(sidecar.control(&["explain", ETCD]).stdout).unwrap();
+    let explanation = sidecar.text(&["explain", ETCD]);
     assert!(explanation.contains("EndpointSlice kube-system/full"), "{explanation}");
     let from_hosts = explanation.lines().find(|line| line.contains("192.0.2.200"));
     assert!(from_hosts.unwrap().ends_with("(overridden by endpoints)"), "{explanation}");

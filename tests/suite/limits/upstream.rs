@@ -1,7 +1,6 @@
 use std::collections::HashSet;
 
 use testbed::dns::{self, RData, Record, RecordType, ResponseCode, rdata};
-use testbed::process::Signal;
 use testbed::scripted::Scripted;
 use testbed::wait::{PATIENCE, wait_until};
 
@@ -61,8 +60,7 @@ fn a_repeated_error_is_logged_20_times_in_10_seconds() {
         assert_eq!(reply.metadata.response_code, ResponseCode::ServFail);
     }
     let periods = 1 + start.elapsed().as_secs() as usize / 10;
-    server.process.signal(Signal::TERM);
-    assert!(server.process.wait_for_exit().success());
+    server.process.terminate();
     let lines = server.process.log().matches("plugin/errors").count();
     assert!((20..=20 * periods).contains(&lines), "{lines} lines");
 }

@@ -6,11 +6,11 @@ use std::time::Instant;
 use testbed::node::network::{SERVICE_NAME, dns_address, ip, lookup};
 use testbed::node::pod::Pod;
 use testbed::node::{self, CLUSTER_DNS, POD_PATIENCE, PodNetwork};
-use testbed::steady::SteadyClient;
+use testbed::pods::node_state;
+use testbed::steady::{SteadyClient, assert_no_failure, assert_only_kills_failed};
 use testbed::wait::{wait_for, wait_until};
 
 use super::world::{DAC_OVERRIDE, FOR_ATTACHING, LOCAL_IP, NET_BIND_SERVICE, World, signal};
-use crate::takeover::{assert_no_failure, assert_only_kills_failed, node_state};
 
 const APP: &str = "sidecar-dns-node";
 

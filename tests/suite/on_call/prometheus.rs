@@ -3,29 +3,29 @@
 use std::collections::BTreeSet;
 
 use testbed::namespace::isolated;
+use testbed::pods::{self, API, LOCAL_IP, Node, PLAIN};
 use testbed::prometheus::{DASHBOARD, Prometheus, Target};
 
 use super::*;
-use crate::kernel_cache::fixture::{self, API, Node, V4};
 
 const RULES: &str = include_str!("../../../deploy/alerts/rules.yaml");
 
 #[test]
-#[ignore = "needs root namespaces clang coredns prometheus"]
+#[ignore = "needs root namespaces clang coredns nft nsenter prometheus"]
 fn every_query_of_the_dashboard_has_data_and_bad_upstreams_raise_alerts() {
     isolated(|| {
         let (failing, slow) = (Scripted::start(by_label), Scripted::start(by_label));
-        let node = Node::start(&format!(
-            "service_watch {{\nkubeconfig absent\n}}\nforward failing.test {}\nforward slow.test {}\n{}",
+        let node = Node::start(crate::sidecar().listening(&format!(
+            "service_watch {{\nkubeconfig absent\n}}\nforward failing.test {}\nforward slow.test {}\n{PLAIN}",
             failing.address,
             slow.address,
-            fixture::PLAIN
-        ));
+        )));
         let targets = [
             Target::new("sidecar-dns", node.server.site.http),
-            Target::new("coredns", node.upstream.site.http),
+            Target::new("coredns", node.dns.metrics_address()),
         ];
-        let (prometheus, socket) = (Prometheus::scraping(&targets), fixture::client(&node.pod, V4));
+        let (prometheus, socket) =
+            (Prometheus::scraping(&targets), pods::client(&node.pod, LOCAL_IP));
         let mut round = 0;
         let mut wait_for_data = |query: &str| {
             wait_for(query, 3 * PATIENCE, || {

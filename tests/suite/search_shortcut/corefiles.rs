@@ -187,10 +187,7 @@ fn it_is_off_while_a_replica_or_another_resolver_may_say_more_than_the_config_ma
         ] {
             world.edit(&text);
             wait_until_off(&server, cause);
-            for shown in [
-                String::from_utf8(server.control(&["status"]).stdout).unwrap(),
-                server.process.log(),
-            ] {
+            for shown in [server.text(&["status"]), server.process.log()] {
                 assert!(
                     shown.len() < 20_000
                         && !shown.contains('\u{1b}')

@@ -10,6 +10,7 @@ use testbed::dns::{self, Message, RecordType, ResponseCode};
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{Network, ProxyMode, SERVICE_NAME, dns_address, lookup};
 use testbed::node::pod::Pod;
+use testbed::pods::{KUBE_DNS, ask, client, shipped_file};
 use testbed::process::{Process, run};
 use testbed::sidecar::Sidecar;
 use testbed::wait::{PATIENCE, wait_for, wait_until};
@@ -89,18 +90,19 @@ impl World {
             import shortcut=
             forward . service://kube-system/kube-dns
         }\n";
-        let text = (include_str!("../../../deploy/transparent/Corefile").to_owned() + own)
+        let text = (shipped_file("transparent/Corefile") + own)
             .replace("kube-system/coredns\n", &format!("kube-system/coredns\n{option}\n"))
             .replace("9984 30", "9984 600")
             .replace(":{$HTTP_PORT}", "$HTTP");
-        let (site, cluster) = (crate::site(), self.cluster());
-        site.write_corefile(&text);
+        let cluster = self.cluster();
         let user = json!({ "token": cluster.token("kube-system", "sidecar-dns-node") });
-        let mut serve = site.serve_command();
-        serve.args(["--intercept", "kube-system/kube-dns"]).env("CLUSTER_DOMAIN", "cluster.local");
-        serve.env("KUBECONFIG", site.files.write("kubeconfig", cluster.kubeconfig(user)));
-        let server = Sidecar { process: Process::spawn(&mut serve), site };
-        wait_until("the server", || server.control(&["status"]).status.success());
+        let server = crate::sidecar()
+            .file("Corefile", &text)
+            .file("kubeconfig", &cluster.kubeconfig(user))
+            .env("KUBECONFIG", "kubeconfig")
+            .env("CLUSTER_DOMAIN", "cluster.local")
+            .intercept(&[KUBE_DNS])
+            .start();
         wait_until("the program", || {
             server.json(&["status"])["kernel_cache"]["pods"].as_u64() >= Some(3)
         });
@@ -170,14 +172,12 @@ impl Client {
     }
 
     pub fn of_pod(pod: &Pod, server: &str) -> Self {
-        let socket = pod.run(|| dns::udp_socket(dns_address(server), PATIENCE)).unwrap();
-        Self { socket, place: pod.clone() }
+        Self { socket: client(pod, server), place: pod.clone() }
     }
 
     #[track_caller]
     pub fn exchange(&self, query: &Message) -> Message {
-        self.socket.send(&dns::encode(query)).unwrap();
-        dns::decode(&dns::receive(&self.socket).expect("a reply"))
+        ask(&self.socket, query)
     }
 
     #[track_caller]
@@ -221,31 +221,8 @@ pub fn add_service(cluster: &Cluster, namespace: &str, name: &str, address: &str
     let namespaces = json!({ "metadata": { "name": namespace } }).to_string();
     let created = cluster.admin().request("POST", "/api/v1/namespaces", &namespaces).unwrap();
     assert!([201, 409].contains(&created.status), "{created:?}");
+    let ports = json!([{ "name": "http", "port": 80, "protocol": "TCP" }]);
     let service =
-        json!({ "metadata": { "name": name }, "spec": { "clusterIP": address, "ports": ports() } });
+        json!({ "metadata": { "name": name }, "spec": { "clusterIP": address, "ports": ports } });
     cluster.call("POST", &format!("/api/v1/namespaces/{namespace}/services"), &service);
-}
-
-/// Its host name is `first`. Old CoreDNS reads Endpoints.
-pub fn add_endpoint(cluster: &Cluster, namespace: &str, service: &str) {
-    let metadata = json!({ "name": service, "labels": { "kubernetes.io/service-name": service } });
-    let subset =
-        json!({ "addresses": [{ "ip": "203.0.113.9", "hostname": "first" }], "ports": ports() });
-    let endpoints = json!({ "metadata": metadata, "subsets": [subset] });
-    cluster.call("POST", &format!("/api/v1/namespaces/{namespace}/endpoints"), &endpoints);
-    let slice = json!({
-        "metadata": metadata,
-        "addressType": "IPv4",
-        "endpoints": [{ "addresses": ["203.0.113.9"], "hostname": "first" }],
-        "ports": ports(),
-    });
-    cluster.call(
-        "POST",
-        &format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"),
-        &slice,
-    );
-}
-
-fn ports() -> Value {
-    json!([{ "name": "http", "port": 80, "protocol": "TCP" }])
 }

@@ -7,7 +7,7 @@ use testbed::node::network::{Network, ProxyMode, dns_address};
 use testbed::sidecar::Sidecar;
 use testbed::wait::wait_until;
 
-use super::fixture::{add_endpoint, add_service};
+use super::fixture::add_service;
 
 const DENIALS: &str = "sidecar_dns_search_shortcut_denials_total";
 
@@ -18,7 +18,7 @@ fn start() -> (Network, Sidecar) {
     );
     for (name, address) in [("web", "None"), ("pay", "198.51.100.77")] {
         add_service(&network.cluster, "shop", name, address);
-        add_endpoint(&network.cluster, "shop", name);
+        network.cluster.set_endpoint("POST", "shop", name, "203.0.113.9");
     }
     wait_until("CoreDNS to know the Services", || {
         ["web", "pay"].iter().all(|name| {

@@ -44,7 +44,7 @@ fn denials_end_with_a_services_event_or_a_lost_watch_and_outlast_coredns() {
         add_service(world.cluster(), "default", "cart", "198.51.100.81");
         follow(cart, &["198.51.100.81"]);
         denied_below("db.data.svc", "first.db.data.svc.cluster.local");
-        add_endpoint(world.cluster(), "data", "db");
+        world.cluster().set_endpoint("POST", "data", "db", "203.0.113.9");
         follow("first.db.data.svc.cluster.local", &["203.0.113.9"]);
         follow("192-0-2-1.shop.pod.cluster.local", &["192.0.2.1"]);
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use testbed::process::{Process, Signal, run};
+use testbed::process::{Process, run};
 use testbed::sidecar::Site;
 use testbed::wait::wait_until;
 
@@ -51,8 +51,7 @@ fn the_copy_follows_writes_renames_and_a_deletion() {
     site.files.write("etc/hosts", "back");
     wait_for_copy(&site, "back");
 
-    copier.signal(Signal::TERM);
-    assert!(copier.wait_for_exit().success());
+    copier.terminate();
 }
 
 #[test]

@@ -31,8 +31,7 @@ fn lameduck_fails_readiness_and_goes_on_serving() {
     assert_eq!(server.addresses(API), ADDRESSES);
 
     // A second signal ends the lameduck.
-    server.process.signal(Signal::TERM);
-    assert!(server.process.wait_for_exit().success());
+    server.process.terminate();
     assert!(!server.site.files.path("control.sock").exists());
 }
 
@@ -124,8 +123,7 @@ fn hand_over(times: usize, bind: &str) {
         let successor = Process::spawn(&mut server.site.serve_command());
         successor.wait_for_log(" serves on ");
         let mut old = std::mem::replace(&mut server.process, successor);
-        old.signal(Signal::TERM);
-        assert!(old.wait_for_exit().success());
+        old.terminate();
         old.wait_for_log(STOPPED_IDLE);
         streams.iter().for_each(QueryStream::wait_for_more);
     }

@@ -4,11 +4,10 @@ use testbed::dns::{self, RecordType, ResponseCode};
 use testbed::namespace::{add_address, cover, isolated};
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::dns_address;
+use testbed::pods::{LOCAL_IP_V6, shipped_file};
 use testbed::process::{Process, command};
 use testbed::sidecar::Site;
 use testbed::wait::wait_until;
-
-use super::fixture::LOCAL_IP_V6;
 
 const FAILING: &str = "192.0.2.1";
 const WORKING: &str = "192.0.2.2";
@@ -28,11 +27,11 @@ fn resolver(site: &Site, address: &str, reply: &str) -> Process {
 }
 
 fn serve(site: &Site, settings: &[(&str, &str)]) -> Process {
-    let shipped = include_str!("../../../deploy/daemonset/Corefile");
+    let shipped = shipped_file("daemonset/Corefile");
     let (before, rest) = shipped.split_once("    endpoints {").unwrap();
     let corefile = format!("{before}{}", rest.split_once("\n    }\n").unwrap().1);
     site.files.write("hosts", "");
-    site.files.write("Corefile", corefile.replace("/node/etc/hosts", "hosts"));
+    site.files.write("Corefile", corefile);
     let mut serve = site.serve_command();
     serve.envs(settings.iter().copied()).envs([
         ("CLUSTER_NAME", "demo.k8s.local"),

@@ -7,11 +7,12 @@ use testbed::namespace::isolated;
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{ProxyMode, SERVICE_NAME, dns_address, lookup};
 use testbed::node::pod::Pod;
+use testbed::pods::{LOCAL_IP, LOCAL_IPS, client, freeze_threads, nft, query, send, try_lookup};
 use testbed::process::{Signal, run};
+use testbed::steady::assert_no_failure;
 use testbed::wait::wait_until;
 
-use super::fixture::{LOCAL_IP, LOCAL_IPS, Takeover, stop};
-use testbed::pods::{client, freeze_threads, nft, try_lookup};
+use super::deployment::Takeover;
 
 /// Asks new names, so that no cache hides the fault. All that are sent a second after it must be answered.
 #[track_caller]
@@ -23,7 +24,7 @@ fn assert_costs_a_second_at_most<T>(pods: &[&Pod], fault: impl FnOnce() -> T) ->
             let (socket, name) =
                 (client(pod, address), format!("n{}.cluster.local", rand::random::<u32>()));
             let time = began.elapsed();
-            socket.send(&dns::encode(&dns::query(&name, RecordType::A))).unwrap();
+            send(&socket, &query(&name));
             sent.push((time, socket));
         }
         // The pace of a client, and no wait for anything.
@@ -49,7 +50,8 @@ fn a_server_that_hangs_or_cannot_forward_lets_go_within_a_second_and_comes_back(
     isolated(|| {
         let node = Takeover::start(ProxyMode::Nftables);
         run(&mut node.setup_node());
-        let server = node.start_server("control");
+        a_socket_that_was_answered_while_the_table_was_gone_still_falls_back(&node);
+        let mut server = node.start_server("control");
         let (pod, host_network) = (&node.network.routed, &Pod::of_process(std::process::id()));
         let wait_until_held = || wait_until("the address to be held", || node.holds(LOCAL_IP));
         wait_until_held();
@@ -68,7 +70,7 @@ fn a_server_that_hangs_or_cannot_forward_lets_go_within_a_second_and_comes_back(
         );
         assert_costs_a_second_at_most(&[pod], || nft(cut_off));
         assert!(node.resolves_api_name(LOCAL_IP) && node.resolves_api_name(CLUSTER_DNS));
-        stop(server);
+        server.terminate();
 
         // From the start, and while a reload is polled for.
         node.write_corefile(|shipped| shipped.replace("    reload\n", "    reload 2s\n"));
@@ -76,36 +78,30 @@ fn a_server_that_hangs_or_cannot_forward_lets_go_within_a_second_and_comes_back(
         let server = node.start_server("control");
         server.wait_for_log(":53 has not answered");
         clients[0].wait_for_answers(2000);
-        super::fixture::assert_no_failure(clients, "a start without a way to CoreDNS");
+        assert_no_failure(clients, "a start without a way to CoreDNS");
         nft("delete table inet cut");
         wait_until_held();
     });
 }
 
-#[test]
-#[ignore = "needs root namespaces clang nft nsenter etcd kube-apiserver kube-proxy coredns"]
-fn a_socket_that_was_answered_while_the_table_was_gone_still_falls_back() {
-    isolated(|| {
-        let node = Takeover::start(ProxyMode::Nftables);
-        run(&mut node.setup_node());
-        let server = node.start_server("control");
-        let sockets = [LOCAL_IP, CLUSTER_DNS].map(|address| client(&node.network.routed, address));
-        nft("delete table ip sidecar-dns");
-        for socket in &sockets {
-            assert_eq!(try_lookup(socket, "alias.example.net").unwrap(), [CLUSTER_DNS]);
-        }
-        run(&mut node.setup_node());
-        stop(server);
-        for socket in &sockets {
-            assert_eq!(try_lookup(socket, SERVICE_NAME).unwrap(), [CLUSTER_DNS]);
-        }
-        assert_eq!(
-            lookup(&Pod::of_process(std::process::id()), LOCAL_IP, SERVICE_NAME).unwrap(),
-            [CLUSTER_DNS]
-        );
-        assert_eq!(
-            dns::tcp(dns_address(LOCAL_IP), &dns::query(SERVICE_NAME, RecordType::A)).answers.len(),
-            1
-        );
-    });
+fn a_socket_that_was_answered_while_the_table_was_gone_still_falls_back(node: &Takeover) {
+    let mut server = node.start_server("control");
+    let sockets = [LOCAL_IP, CLUSTER_DNS].map(|address| client(&node.network.routed, address));
+    nft("delete table ip sidecar-dns");
+    for socket in &sockets {
+        assert_eq!(try_lookup(socket, "alias.example.net").unwrap(), [CLUSTER_DNS]);
+    }
+    run(&mut node.setup_node());
+    server.terminate();
+    for socket in &sockets {
+        assert_eq!(try_lookup(socket, SERVICE_NAME).unwrap(), [CLUSTER_DNS]);
+    }
+    assert_eq!(
+        lookup(&Pod::of_process(std::process::id()), LOCAL_IP, SERVICE_NAME).unwrap(),
+        [CLUSTER_DNS]
+    );
+    assert_eq!(
+        dns::tcp(dns_address(LOCAL_IP), &dns::query(SERVICE_NAME, RecordType::A)).answers.len(),
+        1
+    );
 }

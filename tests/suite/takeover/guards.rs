@@ -1,14 +1,18 @@
 //! When the server takes the queries, and when it leaves them to CoreDNS.
 
+use std::net::TcpListener;
+
 use testbed::dns::{self, RecordType};
 use testbed::http;
 use testbed::namespace::isolated;
 use testbed::node::network::{ProxyMode, SERVICE_NAME, dns_address, lookup};
 use testbed::node::{CLUSTER_DNS, UPSTREAM};
+use testbed::pods::LOCAL_IP;
 use testbed::process::{Process, Signal, run};
+use testbed::steady::assert_no_failure;
 use testbed::wait::wait_until;
 
-use super::fixture::{ADDRESSES, LOCAL_IP, Takeover, assert_no_failure, stop};
+use super::deployment::{ADDRESSES, Takeover};
 use crate::log_text::WOULD_LOOP;
 
 /// Nothing answers there.
@@ -22,7 +26,7 @@ fn a_wrong_setting_breaks_nothing_and_an_outage_is_survived() {
         run(&mut node.setup_node());
         let clients = node.ask_steadily(&ADDRESSES, SERVICE_NAME);
         waits_for_its_upstreams_and_sources(&node);
-        let server = node.start_server("control.sock");
+        let mut server = node.start_server("control.sock");
         assert!(!server.log().contains(WOULD_LOOP), "{}", server.log());
         assert_eq!(
             http::metric(([127, 0, 0, 1], 9254).into(), "sidecar_dns_intercepting", &[]),
@@ -36,8 +40,9 @@ fn a_wrong_setting_breaks_nothing_and_an_outage_is_survived() {
         assert!(lookup(&node.network.routed, LOCAL_IP, SERVICE_NAME).is_some());
         node.network.kill_coredns();
         serves_stale_answers(&node);
-        stop(server);
+        server.terminate();
         takes_over_if_coredns_is_down_and_stays_only_if_it_can_forward(&mut node);
+        waits_for_a_program_that_closes_its_http_port_last(&node);
     });
 }
 
@@ -50,17 +55,17 @@ fn forward_to(node: &Takeover, upstream: &str) {
 
 fn waits_for_its_upstreams_and_sources(node: &Takeover) {
     let assert_waits = |cause: &str| {
-        let server = Process::spawn(&mut node.serve("control.sock"));
+        let mut server = Process::spawn(&mut node.serve("control.sock"));
         server.wait_for_log("to CoreDNS for now");
         wait_until(cause, || {
-            let status = node.status("control.sock");
+            let status = node.site.control("control.sock", &["status"]);
             // A cache that is merely off must not hold up a rolling update.
             status.status.success() != cause.starts_with("hosts")
                 && String::from_utf8_lossy(&status.stdout).contains(cause)
                 && server.log().contains(cause)
         });
         assert!(!node.holds(LOCAL_IP));
-        stop(server);
+        server.terminate();
     };
     forward_to(node, SILENT);
     assert_waits("198.51.100.99:53 has not answered");
@@ -127,4 +132,15 @@ fn takes_over_if_coredns_is_down_and_stays_only_if_it_can_forward(node: &mut Tak
     server.wait_for_log("198.51.100.99:53 has not answered");
     assert!(!node.holds(LOCAL_IP));
     node.assert_resolves_api_name("control.sock", LOCAL_IP);
+}
+
+fn waits_for_a_program_that_closes_its_http_port_last(node: &Takeover) {
+    node.write_corefile(|shipped| shipped);
+    let ports = [53, 9254].map(|port| (port, TcpListener::bind((LOCAL_IP, port)).unwrap()));
+    let server = Process::spawn(&mut node.serve("control.sock"));
+    for (port, listener) in ports {
+        server.wait_for_log(&format!(":{port} is held by another program"));
+        drop(listener);
+    }
+    server.wait_for_log(" serves ");
 }

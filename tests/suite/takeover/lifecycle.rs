@@ -9,14 +9,12 @@ use testbed::dns;
 use testbed::namespace::isolated;
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{CLUSTER_DNS_V6, ProxyMode, SERVICE_NAME, dns_address, ip, lookup};
+use testbed::pods::{LOCAL_IP, LOCAL_IPS, node_state};
 use testbed::process::{Process, run};
-
+use testbed::steady::{assert_no_failure, assert_only_kills_failed};
 use testbed::wait::wait_until;
 
-use super::fixture::{
-    ADDRESSES, LOCAL_IP, LOCAL_IPS, Takeover, assert_no_failure, assert_only_kills_failed,
-    node_state, stop,
-};
+use super::deployment::{ADDRESSES, Takeover};
 use crate::log_text::PUT_BACK;
 
 #[test]
@@ -36,15 +34,15 @@ fn lifecycle(mode: ProxyMode) {
     let before = node_state();
     let (server, watcher) = install(&node);
     pods_get_our_names_and_coredns_s_without_conntrack(&node);
-    let (server, watcher) = upgrade(&node, server, watcher);
+    let (server, mut watcher) = upgrade(&node, server, watcher);
     kills_lose_only_queries_in_flight(&node, server);
     a_crash_loop_loses_nothing(&node);
-    let server = connections_stay_where_they_began(&node);
-    stop(watcher);
+    let mut server = connections_stay_where_they_began(&node);
+    watcher.terminate();
     a_lost_address_loses_nothing(&node);
 
     let clients = node.ask_steadily(&[CLUSTER_DNS, CLUSTER_DNS_V6], SERVICE_NAME);
-    stop(server);
+    server.terminate();
     clients[0].wait_for_answers(100);
     run(node.setup_node().arg("--undo"));
     assert_no_failure(clients, "the removal");
@@ -89,13 +87,13 @@ fn pods_get_our_names_and_coredns_s_without_conntrack(node: &Takeover) {
 }
 
 /// The API name would fail if even one query fell back to CoreDNS.
-fn upgrade(node: &Takeover, server: Process, watcher: Process) -> (Process, Process) {
+fn upgrade(node: &Takeover, mut server: Process, mut watcher: Process) -> (Process, Process) {
     let clients = node.ask_steadily(&LOCAL_IPS, &node.network.cluster.host());
     let pod = start_pod(node, "second");
     clients[0].wait_for_answers(1200);
     assert!(!watcher.log().contains(PUT_BACK), "{}", watcher.log());
-    stop(server);
-    stop(watcher);
+    server.terminate();
+    watcher.terminate();
     assert_no_failure(clients, "an upgrade");
     pod
 }

@@ -1,20 +1,19 @@
 //! From NodeLocal DNSCache, with its Corefile, and back. Where the real program is not to be had, CoreDNS
 //! stands in for it, with its interface and rules.
 
-use std::net::TcpListener;
-
 use testbed::http;
 use testbed::namespace::isolated;
 use testbed::node::network::{ProxyMode, SERVICE_NAME, UPSTREAM_SERVICE, dns_address, ip, lookup};
 use testbed::node::pod::Pod;
 use testbed::node::{CLUSTER_DNS, UPSTREAM};
+use testbed::pods::{as_nobody, through_setpriv};
 use testbed::process::{Process, Signal, command, run};
 use testbed::scratch::Scratch;
-use testbed::steady::SteadyClient;
+use testbed::sidecar::CONTROL;
+use testbed::steady::{SteadyClient, assert_no_failure};
 use testbed::wait::wait_until;
 
-use super::fixture::{LOCAL_IP, Takeover, assert_no_failure, stop};
-use testbed::pods::through_setpriv;
+use super::deployment::Takeover;
 
 const NODELOCAL_IP: &str = "169.254.20.10";
 
@@ -28,22 +27,6 @@ fn no_lookup_fails_in_either_layout() {
 #[ignore = "needs root namespaces clang iptables nsenter setpriv etcd kube-apiserver kube-proxy coredns node-cache"]
 fn no_lookup_fails_with_the_real_program() {
     isolated(|| each_layout(NodeLocal::real));
-}
-
-#[test]
-#[ignore = "needs root namespaces clang nft nsenter etcd kube-apiserver kube-proxy coredns"]
-fn it_waits_for_a_program_that_closes_its_http_port_last() {
-    isolated(|| {
-        let node = Takeover::start(ProxyMode::Nftables);
-        run(&mut node.setup_node());
-        let ports = [53, 9254].map(|port| (port, TcpListener::bind((LOCAL_IP, port)).unwrap()));
-        let server = Process::spawn(&mut node.serve("control.sock"));
-        for (port, listener) in ports {
-            server.wait_for_log(&format!(":{port} is held by another program"));
-            drop(listener);
-        }
-        server.wait_for_log(" serves ");
-    });
 }
 
 type Start = fn(&[&str], &str) -> NodeLocal;
@@ -85,21 +68,10 @@ fn migrate(node: &Takeover, start: Start, addresses: &[&str], cluster_upstream: 
 
     node.site.files.write("nodelocal.conf", &corefile);
     let mut serve = node.site.command();
-    serve.args([
-        "-conf",
-        "nodelocal.conf",
-        "--control",
-        "control.sock",
-        "--intercept",
-        CLUSTER_DNS,
-    ]);
+    serve.args(["-conf", "nodelocal.conf", "--control", CONTROL, "--intercept", CLUSTER_DNS]);
     // It is another user than NodeLocal DNSCache, as on a node, so the kernel will not share their ports.
-    let granted = "+sys_admin,+net_admin,+net_raw,+net_bind_service";
-    let mut serve = through_setpriv(
-        &serve,
-        &format!("--reuid=65534 --inh-caps={granted} --ambient-caps={granted}"),
-    );
-    let server = Process::spawn(serve.env("CLUSTER_DNS", CLUSTER_DNS));
+    let mut serve = through_setpriv(&serve, &as_nobody(&[]));
+    let mut server = Process::spawn(serve.env("CLUSTER_DNS", CLUSTER_DNS));
     server.wait_for_log("is held by another program");
     clients[0].wait_for_answers(300);
 
@@ -122,7 +94,7 @@ fn migrate(node: &Takeover, start: Start, addresses: &[&str], cluster_upstream: 
     let clients = node.ask_steadily(addresses, SERVICE_NAME);
     let on_the_node =
         SteadyClient::start(&host_network, &[dns_address(NODELOCAL_IP)], SERVICE_NAME);
-    stop(server);
+    server.terminate();
     on_the_node.wait_for_answers(300);
     clean_up();
     let _nodelocal = start(addresses, &corefile);

@@ -1,12 +1,13 @@
 //! `--intercept` with real kube-proxy and CoreDNS, on a node without a kubelet.
 
 mod daemonset;
+mod deployment;
 mod faults;
-pub mod fixture;
 mod guards;
 mod lifecycle;
 mod migration;
+mod other_kernels;
 mod refusals;
 mod sockets;
 
-pub use fixture::{assert_no_failure, assert_only_kills_failed, node_state};
+pub use other_kernels::serves_and_falls_back;

@@ -3,12 +3,10 @@
 use testbed::coredns::CoreDns;
 use testbed::namespace::{add_address, isolated};
 use testbed::node::pod::Pod;
+use testbed::pods::{LOCAL_IP, nft};
 use testbed::process::Process;
+use testbed::scratch::Scratch;
 use testbed::scripted::Scripted;
-use testbed::sidecar::Sidecar;
-use testbed::wait::wait_until;
-
-use super::fixture::LOCAL_IP;
 
 const KUBE_DNS: &str = "203.0.113.2";
 const SOA: &str = "answer \"{{ .Name }} 5 IN SOA ns. admin. 1 1 1 1 1\"";
@@ -27,7 +25,7 @@ fn the_queries_stay_with_coredns_unless_we_can_do_as_well() {
         let picky = format!("acl {{\nblock net 192.0.2.1\n}}\n{knows_all}");
         let other_domain = format!("template IN SOA corp.k8s {{\n{SOA}\n}}");
         let ignores_the_root = format!("acl {{\nblock type NS\n}}\n{knows_all}");
-        testbed::pods::nft(&format!(
+        nft(&format!(
             "table ip some {{ chain out {{ type filter hook output priority 0;
                 ip daddr {KUBE_DNS} tcp dport 53 reject; ip daddr {0} udp dport {1} drop; }}; }}",
             knowing.ip(),
@@ -52,16 +50,15 @@ fn the_queries_stay_with_coredns_unless_we_can_do_as_well() {
             (&knows_all, format!("{knowing} {{\nforce_tcp\n}}"), "", None),
             (&ignores_the_root, KUBE_DNS.into(), "", None),
         ] {
-            let site = crate::site();
-            let corefile = site.files.write("kube-dns", format!(". {{\n{kube_dns}\n}}"));
+            let files = Scratch::default();
+            let corefile = files.write("kube-dns", format!(". {{\n{kube_dns}\n}}"));
             let coredns = Process::spawn(pod.command("coredns").arg("-conf").arg(corefile));
             coredns.wait_for_log("CoreDNS-");
-            site.write_corefile(&format!(". {{\nbind {LOCAL_IP}\nforward . {forward}\n}}"));
-            let mut serve = site.serve_command();
-            let process =
-                Process::spawn(serve.args(["--intercept", KUBE_DNS]).env("CLUSTER_DOMAIN", domain));
-            let server = Sidecar { process, site };
-            wait_until("a verdict", || server.control(&["status"]).status.success());
+            let server = crate::sidecar()
+                .file("Corefile", &format!(". {{\nbind {LOCAL_IP}\nforward . {forward}\n}}"))
+                .intercept(&[KUBE_DNS])
+                .env("CLUSTER_DOMAIN", domain)
+                .start();
             let fallback = server.json(&["status"])["fallback"].take();
             assert!(
                 cause.map_or(fallback.is_null(), |it| fallback.to_string().contains(it)),

@@ -4,11 +4,10 @@ use testbed::dns;
 use testbed::namespace::{add_address, isolated};
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{dns_address, ip};
+use testbed::pods::LOCAL_IP;
 use testbed::process::{command, run};
 use testbed::sidecar::Site;
 use testbed::wait::wait_until;
-
-use super::fixture::LOCAL_IP;
 
 #[test]
 #[ignore = "needs namespaces ss"]
@@ -46,7 +45,7 @@ fn a_lost_address_shows_in_the_log_the_status_and_the_metrics() {
             ["sidecar_dns_address_missing", "sidecar_dns_address_losses_total"]
                 .map(|name| server.metric(name, &[&label]))
         };
-        let status = || String::from_utf8(server.control(&["status"]).stdout).unwrap();
+        let status = || server.text(&["status"]);
         let complaint = format!("no interface has {LOCAL_IP}");
         assert_eq!(figures(), [0.0, 0.0]);
 

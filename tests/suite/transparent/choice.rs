@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use testbed::dns;
 use testbed::namespace::isolated;
 use testbed::node::pod::Pod;
-use testbed::process::Process;
+use testbed::pods::*;
 use testbed::scratch::Scratch;
 use testbed::sidecar::Sidecar;
 use testbed::wait::wait_until;
 
-use super::fixture::*;
+use crate::sidecar;
 
 /// The container runtime's CNI results.
 #[derive(Default)]
@@ -36,9 +36,8 @@ impl Results {
     }
 
     pub fn start_server(&self, blocks: &str, flags: &[&str]) -> Sidecar {
-        start_server(blocks, |serve| {
-            Process::spawn(serve.arg("--cni-results").arg(self.0.root()).args(flags))
-        })
+        let results = ["--cni-results".as_ref(), self.0.root()];
+        sidecar().blocks(blocks).flags(results).flags(flags).start()
     }
 }
 
@@ -53,15 +52,11 @@ fn wait_for_count(server: &Sidecar, field: &str, count: u64) {
     wait_until(&format!("{count} {field}"), || status(server)[field] == count);
 }
 
-fn text_of_status(server: &Sidecar) -> String {
-    String::from_utf8(server.control(&["status"]).stdout).unwrap()
-}
-
 #[test]
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_pod_that_is_not_chosen_or_cannot_be_identified_gets_no_program() {
     isolated(|| {
-        let (cluster, results) = (Cluster::start(), Results::default());
+        let (node, results) = (BareNode::start(), Results::default());
         let off = json!({ "sidecar-dns/cache": "off" });
         let early =
             [("shop", json!({})), ("bank", json!({})), ("shop", off.clone()), ("lab", json!({}))];
@@ -78,21 +73,21 @@ fn a_pod_that_is_not_chosen_or_cannot_be_identified_gets_no_program() {
         wait_for_count(&server, "pods", 2);
         for pods in [&before, &after] {
             assert_eq!(Vec::from_iter(pods.iter().map(has_program)), [true, false, false, false]);
-            let asked = cluster.askers(WEB).len();
+            let asked = node.dns.askers(WEB).len();
             ask_kernel(&server, &client(&pods[0], V4), &query(WEB));
-            let asked_by_first = cluster.askers(WEB).len() - asked;
+            let asked_by_first = node.dns.askers(WEB).len() - asked;
             for pod in &pods[1..] {
                 (0..3).for_each(|_| {
                     assert_eq!(dns::answers(&ask(&client(pod, V4), &query(WEB))), ["192.0.2.80"])
                 });
             }
-            assert_eq!(cluster.askers(WEB).len(), asked + asked_by_first + 9);
+            assert_eq!(node.dns.askers(WEB).len(), asked + asked_by_first + 9);
         }
 
         // The fixture's two pods have no result.
         wait_for_count(&server, "unidentified_pods", 2);
-        assert!(!has_program(&cluster.pod));
-        let text = text_of_status(&server);
+        assert!(!has_program(&node.pod));
+        let text = server.text(&["status"]);
         assert!(
             text.contains("2 pods left out as unidentified") && text.contains("6 pods left out by"),
             "{text}"
@@ -106,12 +101,12 @@ fn a_pod_that_is_not_chosen_or_cannot_be_identified_gets_no_program() {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn without_a_choice_only_the_annotation_leaves_a_pod_out() {
     isolated(|| {
-        let (cluster, results) = (Cluster::start(), Results::default());
+        let (node, results) = (BareNode::start(), Results::default());
         let plain = results.add_pod(10, "shop", json!({}));
         let mut server = results.start_server(DEFAULT, &[]);
         // It has no result, but it runs, so none will come.
         wait_for_interface(&server, "veth0");
-        assert!(has_program(&plain) && has_program(&cluster.pod));
+        assert!(has_program(&plain) && has_program(&node.pod));
 
         let starting = Pod::behind_veth("veth11", 11);
         // The server has been through the folder once it has found a later pod.

@@ -7,11 +7,12 @@ use testbed::http;
 use testbed::namespace::{cover, isolated};
 use testbed::node::network::{dns_address, ip};
 use testbed::node::pod::Pod;
+use testbed::pods::*;
 use testbed::process::{Process, command, run};
 use testbed::scratch::Scratch;
 use testbed::wait::wait_until;
 
-use super::fixture::*;
+use crate::sidecar;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Client {
@@ -100,7 +101,7 @@ impl Programs {
 }
 
 fn prepare(blocks: &str) -> (Node, Programs) {
-    let (programs, node) = (Programs::build(), Node::start(blocks));
+    let (programs, node) = (Programs::build(), Node::start(sidecar().blocks(blocks)));
     ip("-netns veth0 link set lo up");
     nft("add rule inet policies pods tcp dport 1 reject with tcp reset");
     (node, programs)
@@ -129,11 +130,11 @@ fn each_client_gets_our_names_and_its_repeats_from_the_kernel() {
                     if (client, name) == (Client::Nginx, "ns") { "ns.cluster.local" } else { name };
                 // The first lookup makes the entries. The others allow for one that happens to end.
                 let is_repeated = (0..4).any(|_| {
-                    let before = (node.kernel_replies(), node.cluster.queries_from(pod, "udp"));
-                    let output = programs.resolve(client, &node.cluster.pod, name);
+                    let before = (node.kernel_replies(), node.dns.queries_from(pod, "udp"));
+                    let output = programs.resolve(client, &node.pod, name);
                     assert!(output.contains(address), "{client:?} got {output:?} for {name}");
                     node.kernel_replies() > before.0
-                        && node.cluster.queries_from(pod, "udp") == before.1
+                        && node.dns.queries_from(pod, "udp") == before.1
                 });
                 assert!(is_repeated, "{client:?}'s repeats of {name} reach CoreDNS at {server}");
             }
@@ -167,9 +168,9 @@ fn each_client_resolves_a_new_outside_name_past_the_kernel_s_denials() {
                     if client == Client::Nginx {
                         // It is given the whole name, and must take the denial for one.
                         name += ".svc.cluster.local";
-                        assert_eq!(programs.resolve(client, &node.cluster.pod, &name), "");
+                        assert_eq!(programs.resolve(client, &node.pod, &name), "");
                     } else {
-                        let output = programs.resolve(client, &node.cluster.pod, &name);
+                        let output = programs.resolve(client, &node.pod, &name);
                         assert!(output.contains("192.0.2.85"), "{client:?} got {output:?}");
                     }
                     let denied = if client == Client::Nginx { 1 } else { search.len() as u64 };
@@ -177,7 +178,7 @@ fn each_client_resolves_a_new_outside_name_past_the_kernel_s_denials() {
                     node.kernel_replies() >= before + denied
                         && search
                             .iter()
-                            .all(|it| node.cluster.askers(&format!("{passed}{it}")).is_empty())
+                            .all(|it| node.dns.askers(&format!("{passed}{it}")).is_empty())
                 });
             }
         }

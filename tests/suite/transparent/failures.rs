@@ -6,33 +6,20 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, kill_process, pidfd_getf
 use testbed::dns;
 use testbed::namespace::isolated;
 use testbed::node::network::dns_address;
+use testbed::pods::*;
 use testbed::process::{Process, Signal, run};
+use testbed::steady::SteadyClient;
 use testbed::wait::wait_until;
 
-use super::fixture::*;
+use crate::sidecar;
+
+fn ask_steadily(node: &Node, name: &str) -> SteadyClient {
+    SteadyClient::start(&node.pod, &[V4, V6].map(dns_address), name)
+}
 
 fn start_beside(node: &Node, control: &str) -> Process {
-    let mut serve = node.server.site.command();
-    let process = Process::spawn(serve.args([
-        "-conf",
-        "Corefile",
-        "--control",
-        control,
-        "--intercept",
-        V4,
-        "--intercept",
-        V6,
-    ]));
-    wait_until("another server", || {
-        node.server
-            .site
-            .command()
-            .args(["status", "--control", control])
-            .output()
-            .unwrap()
-            .status
-            .success()
-    });
+    let process = Process::spawn(&mut intercepting(&node.server.site, control));
+    node.server.site.wait_until_ready(control);
     process
 }
 
@@ -40,8 +27,8 @@ fn start_beside(node: &Node, control: &str) -> Process {
 #[ignore = "needs root namespaces clang coredns nft nsenter strace"]
 fn no_query_is_lost_to_a_hang_a_stuck_worker_a_bad_corefile_an_upgrade_or_a_kill() {
     isolated(|| {
-        let mut node = Node::start(DEFAULT);
-        let clients = [UNCACHED, WEB].map(|name| node.cluster.ask_steadily(name));
+        let mut node = Node::start(sidecar());
+        let clients = [UNCACHED, WEB].map(|name| ask_steadily(&node, name));
         let go_on = || clients.iter().for_each(|client| client.wait_for_answers(400));
 
         node.server.process.signal(Signal::STOP);
@@ -51,16 +38,16 @@ fn no_query_is_lost_to_a_hang_a_stuck_worker_a_bad_corefile_an_upgrade_or_a_kill
         go_on();
         drop(frozen);
 
-        write_corefile(&node.server.site, ". {\nforwrad\n}");
+        write_blocks(&node.server.site, ". {\nforwrad\n}");
         assert!(!node.server.control(&["reload"]).status.success());
-        assert!(!Process::spawn(&mut serve(&node.server.site)).wait_for_exit().success());
-        write_corefile(&node.server.site, DEFAULT);
+        let mut crashing = Process::spawn(&mut intercepting(&node.server.site, "crashing"));
+        assert!(!crashing.wait_for_exit().success());
+        write_blocks(&node.server.site, DEFAULT);
         assert!(node.server.control(&["reload"]).status.success());
 
         let mut successor = start_beside(&node, "second");
         go_on();
-        node.server.process.signal(Signal::TERM);
-        assert!(node.server.process.wait_for_exit().success());
+        node.server.process.terminate();
         go_on();
         successor.kill();
         go_on();
@@ -72,7 +59,7 @@ fn no_query_is_lost_to_a_hang_a_stuck_worker_a_bad_corefile_an_upgrade_or_a_kill
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn our_own_names_resolve_throughout_an_upgrade() {
     isolated(|| {
-        let mut node = Node::start(DEFAULT);
+        let mut node = Node::start(sidecar());
         let mut successor = start_beside(&node, "second");
         // Each reply has another subset of the addresses, so a server must make each one.
         let large = query("large.internal.demo.k8s.local");
@@ -83,8 +70,7 @@ fn our_own_names_resolve_throughout_an_upgrade() {
             node.server.process.exit_status().is_some()
         });
         assert_eq!(ask(&socket, &large).answers.len(), 29);
-        successor.signal(Signal::TERM);
-        assert!(successor.wait_for_exit().success());
+        successor.terminate();
         assert_eq!(try_lookup(&socket, API).unwrap(), [""; 0], "CoreDNS's answer");
     });
 }
@@ -93,7 +79,7 @@ fn our_own_names_resolve_throughout_an_upgrade() {
 #[ignore = "needs root namespaces clang coredns nft nsenter strace"]
 fn a_server_that_is_stuck_is_handed_no_query_after_a_quarter_of_a_second() {
     isolated(|| {
-        let node = Node::start(DEFAULT);
+        let node = Node::start(sidecar());
         let (socket, name) = (node.client(), "other.internal.demo.k8s.local");
         let expect_passing = || {
             // What is handed over after this would wait for ever, however slow the machine.
@@ -113,7 +99,7 @@ fn a_server_that_is_stuck_is_handed_no_query_after_a_quarter_of_a_second() {
         wait_until("the worker to stop", || {
             // An answer that is cut gets no entry, so only the worker can give it.
             let large = query("large.internal.demo.k8s.local");
-            let reply = node.cluster.pod.run(|| {
+            let reply = node.pod.run(|| {
                 dns::try_udp(dns_address(V4), &dns::encode(&large), Duration::from_millis(100))
             });
             reply.is_ok_and(|reply| dns::decode(&reply).answers.is_empty())
@@ -126,8 +112,8 @@ fn a_server_that_is_stuck_is_handed_no_query_after_a_quarter_of_a_second() {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn the_end_of_the_attaching_process_fails_liveness_and_no_query() {
     isolated(|| {
-        let node = Node::start(DEFAULT);
-        let client = node.cluster.ask_steadily(WEB);
+        let node = Node::start(sidecar());
+        let client = ask_steadily(&node, WEB);
         let health = || testbed::http::get(node.server.site.http, "/health").status;
         assert_eq!(health(), 200);
         kill_process(
@@ -144,14 +130,8 @@ fn the_end_of_the_attaching_process_fails_liveness_and_no_query() {
 #[ignore = "needs root namespaces clang coredns nft nsenter setpriv"]
 fn only_a_process_that_reads_no_packet_is_privileged() {
     isolated(|| {
-        let cluster = Cluster::start();
-        let granted = "+dac_override,+sys_admin,+net_admin,+net_raw,+net_bind_service";
-        let options = format!("--reuid=65534 --inh-caps={granted} --ambient-caps={granted}");
-        let server = start_server(DEFAULT, |serve| {
-            Process::spawn(&mut testbed::pods::through_setpriv(serve, &options))
-        });
-        let node = Node { server, cluster };
-        node.ask_kernel(&client(&node.add_pod("veth1", 3), V4), &query(API));
+        let node = Node::start(sidecar().setpriv(&as_nobody(&["+dac_override"])));
+        node.ask_kernel(&client(&node.add_pod(3), V4), &query(API));
         for thread in node.server.process.threads() {
             let status = std::fs::read_to_string(thread.join("status")).unwrap();
             assert!(
@@ -163,11 +143,8 @@ fn only_a_process_that_reads_no_packet_is_privileged() {
         let status = std::fs::read_to_string(format!("/proc/{attacher}/status")).unwrap();
         assert!(status.contains("CapPrm:\t0000000000203002"), "{status}");
         // A packet socket that is bound to no protocol receives nothing.
-        let sockets = node
-            .cluster
-            .pod
-            .run(|| std::fs::read_to_string("/proc/thread-self/net/packet"))
-            .unwrap();
+        let sockets =
+            node.pod.run(|| std::fs::read_to_string("/proc/thread-self/net/packet")).unwrap();
         let protocols =
             Vec::from_iter(sockets.lines().skip(1).map(|it| it.split_whitespace().nth(3).unwrap()));
         assert_eq!(protocols, ["0000"]);
@@ -178,9 +155,9 @@ fn only_a_process_that_reads_no_packet_is_privileged() {
 #[ignore = "needs root namespaces clang coredns nft nsenter ss"]
 fn the_server_s_socket_in_a_pod_has_a_locked_filter_that_accepts_nothing() {
     isolated(|| {
-        let node = Node::start(DEFAULT);
+        let node = Node::start(sidecar());
         let listing =
-            run(node.cluster.pod.command("ss").args(["--packet", "--all", "--bpf", "--processes"]));
+            run(node.pod.command("ss").args(["--packet", "--all", "--bpf", "--processes"]));
         // One instruction, which returns zero.
         assert!(listing.contains("bpf filter (1):  0x06 0 0 0,"), "{listing}");
 
@@ -198,21 +175,15 @@ fn the_server_s_socket_in_a_pod_has_a_locked_filter_that_accepts_nothing() {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn queries_pass_at_once_if_the_service_that_forward_names_cannot_be_read() {
     isolated(|| {
-        let cluster = Cluster::start();
-        let kubeconfig = cluster.file(
-            "kubeconfig",
-            r#"{ "current-context": "a", "contexts": [{ "name": "a", "context": { "cluster": "a", "user": "a" } }],
+        let kubeconfig = r#"{ "current-context": "a", "contexts": [{ "name": "a", "context": { "cluster": "a", "user": "a" } }],
                 "clusters": [{ "name": "a", "cluster": { "server": "http://127.0.0.1:9" } }],
-                "users": [{ "name": "a", "user": {} }] }"#,
-        );
+                "users": [{ "name": "a", "user": {} }] }"#;
         let blocks =
             DEFAULT.replace(&format!("forward . {V4}"), "forward . service://kube-system/kube-dns");
-        let server =
-            start_server(&blocks, |serve| Process::spawn(serve.env("KUBECONFIG", kubeconfig)));
-        wait_for_interface(&server, "veth0");
+        let options = sidecar().blocks(&blocks).file("kubeconfig", kubeconfig);
+        let node = Node::start(options.env("KUBECONFIG", "kubeconfig"));
         // A query that the server has held and sent on has another hop limit.
-        let (socket, untouched) =
-            (client(&cluster.pod, V4), Counter::new("untouched", "ip ttl 33"));
+        let (socket, untouched) = (node.client(), Counter::new("untouched", "ip ttl 33"));
         socket.set_ttl(33).unwrap();
         for name in [WEB, "me.test", UNCACHED] {
             assert_eq!(ask(&socket, &query(name)).answers.len(), 1);
@@ -226,7 +197,7 @@ fn queries_pass_at_once_if_the_service_that_forward_names_cannot_be_read() {
 #[ignore = "needs root namespaces clang coredns nft nsenter setpriv"]
 fn a_node_where_we_cannot_attach_is_ready_says_why_and_works_as_without_us() {
     isolated(|| {
-        let cluster = Cluster::start();
+        let node = BareNode::start();
         for (options, folder, cause) in [
             (
                 "--bounding-set=-sys_admin",
@@ -236,16 +207,13 @@ fn a_node_where_we_cannot_attach_is_ready_says_why_and_works_as_without_us() {
             ("--bounding-set=-net_raw", "/run/netns", "it takes the capability NET_RAW"),
             ("--nnp", "/run/none", "cannot read /run/none"),
         ] {
-            let server = start_server(DEFAULT, |serve| {
-                serve.args(["--netns-dir", folder]);
-                Process::spawn(&mut testbed::pods::through_setpriv(serve, options))
-            });
+            let server = sidecar().flags(["--netns-dir", folder]).setpriv(options).start();
             let trouble = status(&server)["trouble"].to_string();
             assert!(trouble.contains(cause), "{trouble}");
             server.process.wait_for_log(cause);
             assert_eq!(testbed::http::get(server.site.http, "/ready").status, 200);
             assert_eq!(server.metric("sidecar_dns_kernel_cache_pods", &[]), 0.0);
-            assert_eq!(dns::answers(&ask(&client(&cluster.pod, V4), &query(WEB))), ["192.0.2.80"]);
+            assert_eq!(dns::answers(&ask(&client(&node.pod, V4), &query(WEB))), ["192.0.2.80"]);
         }
     });
 }

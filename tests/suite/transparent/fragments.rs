@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use testbed::dns::{self, Message};
 use testbed::namespace::isolated;
+use testbed::pods::*;
 
-use super::fixture::*;
-use super::scripted::*;
+use crate::sidecar;
 
 /// Enough for several retries of an outside name.
 const RETRYING: Duration = Duration::from_secs(2);
@@ -19,7 +19,7 @@ fn large(name: &str) -> Message {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn a_reply_in_fragments_is_not_taken_for_a_lost_one() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         let cases = [(V4, "large-4.test."), (V6, "large-6.test.")].map(|(server, name)| {
             let socket = client(&node.pod, server);
             (0..10).for_each(|_| assert_eq!(ask(&socket, &large(name)).answers.len(), 120));
@@ -39,7 +39,7 @@ fn a_reply_in_fragments_is_not_taken_for_a_lost_one() {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn a_lost_query_whose_reply_needs_fragments_is_saved_or_left_alone() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         for (server, name) in [(V4, "large-4.test."), (V6, "large-6.test.")] {
             let socket = unlucky_client(&node.pod, server);
             send(&socket, &large(name));
@@ -57,7 +57,7 @@ fn a_lost_query_whose_reply_needs_fragments_is_saved_or_left_alone() {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn a_slow_query_gets_one_reply_even_in_fragments() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         node.dns.set_script(|it| {
             if !it.name().starts_with("large") {
                 answer(it);

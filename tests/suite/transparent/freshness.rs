@@ -9,13 +9,12 @@ use testbed::dns::{self, Message, RecordType};
 use testbed::namespace::isolated;
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{Network, ProxyMode, SERVICE_NAME, dns_address, lookup};
+use testbed::pods::*;
 use testbed::process::{Process, Signal, command, run};
 use testbed::sidecar::Sidecar;
 use testbed::wait::{PATIENCE, wait_for, wait_until};
 
-use super::fixture::{COREDNS, ask, client, nft, query};
-use super::service::start_with;
-use testbed::pods::ask_kernel;
+use crate::sidecar;
 
 const WEB: &str = "web.shop.svc.cluster.local";
 const SERVICES: &str = "/api/v1/namespaces/shop/services";
@@ -55,12 +54,13 @@ impl World {
 
     fn serve(network: Network, _coredns: Process) -> Self {
         let shared = ".:$PORT {\nbind $IP\ncache\nservice_watch\nforward . service://kube-system/kube-dns\n}\n(common)";
-        let server = start_with(&network, |shipped| {
+        let server = sidecar().shipped_with(&network.cluster, |shipped| {
             shipped
                 .replace("9984 30", "9984 600")
                 .replace("9984 5", "9984 600")
                 .replace("(common)", shared)
         });
+        let server = server.start();
         let clients = [
             client(&network.routed, CLUSTER_DNS),
             dns::udp_socket(server.site.dns, PATIENCE).unwrap(),
@@ -110,21 +110,6 @@ fn create(cluster: &Cluster, name: &str, mut spec: Value) {
     cluster.call("POST", SERVICES, &json!({ "metadata": { "name": name }, "spec": spec }));
 }
 
-/// By hand, so that the slice lacks the label of a headless Service. Old CoreDNS reads Endpoints.
-fn set_endpoint(cluster: &Cluster, method: &str, address: &str) {
-    let (suffix, ports) =
-        (if method == "POST" { "" } else { "/db" }, json!([{ "name": "http", "port": 80 }]));
-    let metadata = json!({ "name": "db", "labels": { "kubernetes.io/service-name": "db" } });
-    let endpoints = json!({ "metadata": metadata, "subsets": [{ "addresses": [{ "ip": address }], "ports": ports }] });
-    cluster.call(method, &format!("/api/v1/namespaces/shop/endpoints{suffix}"), &endpoints);
-    let slice = json!({ "metadata": metadata, "addressType": "IPv4", "endpoints": [{ "addresses": [address] }], "ports": ports });
-    cluster.call(
-        method,
-        &format!("/apis/discovery.k8s.io/v1/namespaces/shop/endpointslices{suffix}"),
-        &slice,
-    );
-}
-
 #[test]
 #[ignore = "needs root namespaces clang coredns nsenter etcd kube-apiserver kube-proxy nft"]
 fn every_kind_of_change_ends_its_answers_and_no_others() {
@@ -148,7 +133,8 @@ fn every_kind_of_change_ends_its_answers_and_no_others() {
         // A new server has not seen these being made, so it keeps their answers.
         create(cluster, "old", json!({ "clusterIP": "198.51.100.81" }));
         create(cluster, "db", json!({ "clusterIP": "None" }));
-        set_endpoint(cluster, "POST", "192.0.2.11");
+        // By hand, so that the slice lacks the label of a headless Service.
+        cluster.set_endpoint("POST", "shop", "db", "192.0.2.11");
         let spec = json!({ "type": "ExternalName", "externalName": old });
         cluster.call(
             "POST",
@@ -166,7 +152,7 @@ fn every_kind_of_change_ends_its_answers_and_no_others() {
             world.wait_for_answers(name, kind, expected);
             world.cache(name, kind);
         }
-        set_endpoint(cluster, "PATCH", "192.0.2.12");
+        cluster.set_endpoint("PATCH", "shop", "db", "192.0.2.12");
         world.wait_for_answers(db, A, &["192.0.2.12"]);
         assert!(world.is_held(old) && world.is_shared(old, A));
         cluster.call("DELETE", &format!("{SERVICES}/old"), &Value::Null);

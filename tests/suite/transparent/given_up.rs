@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use testbed::dns::{self, ResponseCode};
 use testbed::namespace::isolated;
+use testbed::pods::*;
 use testbed::process::Signal;
 use testbed::scripted::Scripted;
 use testbed::wait::wait_until;
 
-use super::fixture::*;
+use crate::sidecar;
 
 /// Our own names, and another upstream for the rest.
 fn forwarding_to(upstream: &Scripted) -> String {
@@ -27,9 +28,9 @@ fn each_reason_has_its_own_count_in_status_and_in_the_metrics() {
         let own = format!(
             "internal.demo.k8s.local {{\nimport common\nhosts hosts {{\nfallthrough\n}}\nforward . {V4}\n}}"
         );
-        let node = Node::start(&format!("{own}\n{}", forwarding_to(&upstream)));
-        let (socket, denied) = (node.client(), client(&node.add_pod("veth1", 3), V4));
-        deny("veth1");
+        let node = Node::start(sidecar().blocks(&format!("{own}\n{}", forwarding_to(&upstream))));
+        let (socket, denied) = (node.client(), client(&node.add_pod(3), V4));
+        deny("veth3");
         let expect = |reason: &str, cause: &dyn Fn()| {
             let before = given_up(&node.server, reason);
             cause();
@@ -72,7 +73,7 @@ fn each_reason_has_its_own_count_in_status_and_in_the_metrics() {
 fn a_pod_with_too_many_slow_lookups_still_gets_our_own_names() {
     isolated(|| {
         let upstream = Scripted::silent();
-        let node = Node::start(&forwarding_to(&upstream));
+        let node = Node::start(sidecar().blocks(&forwarding_to(&upstream)));
         let (socket, busy) = (node.client(), node.client());
         assert_eq!(dns::answers(&ask(&socket, &query("me.test"))), [POD]);
         let mut count = 0;

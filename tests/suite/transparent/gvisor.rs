@@ -10,20 +10,20 @@ use serde_json::json;
 use testbed::namespace::isolated;
 use testbed::node::network::ip;
 use testbed::node::pod::Pod;
-use testbed::process::{Process, command, find_program, run};
+use testbed::pods::*;
+use testbed::process::{command, find_program, run};
 use testbed::scratch::Scratch;
 use testbed::scripted::Scripted;
 use testbed::vm::{self, Kernel};
 use testbed::wait::{wait_for, wait_until};
 
-use super::fixture::*;
-use super::scripted::*;
+use crate::sidecar;
 
 #[test]
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn an_interface_has_the_program_only_while_it_has_an_address() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         let is_attached = || status(&node.server)["interfaces"].to_string().contains("veth0");
         // The link-local address stays.
         ip("-netns veth0 address flush dev eth0 scope global");
@@ -42,18 +42,14 @@ fn an_interface_has_the_program_only_while_it_has_an_address() {
 #[ignore = "needs namespaces clang nft nsenter busybox runsc linux-6.1"]
 fn a_sandbox_does_just_as_its_twin_without_us() {
     vm::run(Kernel::V6_1, || {
-        let ((pod, dns_pod), twin) = (connect_pods(), add_twin());
-        let dns = serve_in(&dns_pod, answer_unless_held);
-        // On this kernel the program waits for a first packet. With TCX it is there before any sandbox starts.
-        introduce(&pod);
-        let server = start_server(DEFAULT, Process::spawn);
-        wait_for_interface(&server, "veth0");
+        // The pod has the program before its sandbox starts, as it would with TCX.
+        let node = Node::scripted(sidecar());
 
-        let [served, twin] = [("served", &pod), ("twin", &twin)]
-            .map(|(name, pod)| Sandbox::start(name, pod).look_up(&dns, &dns_pod));
+        let [served, twin] = [("served", &node.pod), ("twin", &node.twin)]
+            .map(|(name, pod)| Sandbox::start(name, pod).look_up(&node.dns, &dns_pod()));
         assert_eq!(twin, Tally { answers: 5, queries: 5, icmp_errors: 0 });
         assert_eq!(served, twin);
-        assert!(!status(&server)["interfaces"].to_string().contains("veth0"));
+        assert!(!status(&node.server)["interfaces"].to_string().contains("veth0"));
     });
 }
 

@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use testbed::dns;
 use testbed::namespace::isolated;
+use testbed::pods::*;
 use testbed::process::{Process, Signal};
+use testbed::scripted::Scripted;
 use testbed::sidecar::Sidecar;
 
-use super::fixture::*;
-use super::scripted::*;
+use crate::sidecar;
 
 /// The most that one server sends for a query.
 const MAX_RETRIES: usize = 6;
 
 /// `interrupt` comes while one query has a retry in flight, and three have been saved by theirs.
 fn each_query_gets_one_reply_after(interrupt: impl FnOnce(&mut Process)) {
-    let mut node = ScriptedNode::start();
+    let mut node = Node::scripted(sidecar());
     let mut cases = Vec::new();
     for (server, family) in [(V4, 4), (V6, 6)] {
         let [open, closed, reused] = ["open", "closed", "reused"].map(|case| {
@@ -75,19 +76,14 @@ fn each_query_gets_one_reply_across_a_pause() {
 #[test]
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn each_query_gets_one_reply_after_a_clean_stop() {
-    isolated(|| {
-        each_query_gets_one_reply_after(|server| {
-            server.signal(Signal::TERM);
-            assert!(server.wait_for_exit().success());
-        });
-    });
+    isolated(|| each_query_gets_one_reply_after(Process::terminate));
 }
 
 #[test]
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn a_client_that_repeats_a_saved_query_exactly_is_answered_each_time() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         for server in [V4, V6] {
             let (socket, query) = (unlucky_client(&node.pod, server), query(UNCACHED));
             for is_lost in [true, true, false, false] {
@@ -104,7 +100,7 @@ fn a_client_that_repeats_a_saved_query_exactly_is_answered_each_time() {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn a_server_that_gets_no_cpu_takes_that_for_no_outage() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         let_expire(&node.server, &[&node.client()], &[EXPIRING]);
         // Each reply comes after the heartbeat has ended, so the server sees the query and not its reply.
         node.dns.set_script(|it| it.send_after(Duration::from_millis(300), changed_reply(it)));
@@ -122,8 +118,8 @@ fn a_server_that_gets_no_cpu_takes_that_for_no_outage() {
     });
 }
 
-fn start_second_server(node: &ScriptedNode) -> Sidecar {
-    let server = start_server(DEFAULT, Process::spawn);
+fn start_second_server(node: &Node<Scripted>) -> Sidecar {
+    let server = sidecar().start();
     wait_for_interface(&server, "veth0");
     introduce(&node.pod);
     server
@@ -133,7 +129,7 @@ fn start_second_server(node: &ScriptedNode) -> Sidecar {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn two_servers_give_one_reply_and_the_retries_of_one() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         let second = start_second_server(&node);
         let socket = node.client();
         let [original, _] = node.wait_for_retry(&socket, &query("held.cluster.local"));
@@ -154,7 +150,7 @@ fn two_servers_give_one_reply_and_the_retries_of_one() {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn a_query_that_the_other_server_answers_is_not_taken_for_a_lost_one() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         let second = start_second_server(&node);
         let (servers, socket) = ([&node.server, &second], node.client());
         // The pod's queries are then the only sign that the cluster's DNS lives.

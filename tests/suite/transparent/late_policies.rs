@@ -8,11 +8,11 @@ use testbed::cluster::Cluster;
 use testbed::namespace::isolated;
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{Network, ProxyMode};
+use testbed::pods::*;
 use testbed::sidecar::Sidecar;
 use testbed::wait::{wait_for, wait_until};
 
-use super::fixture::*;
-use super::service::{identify, start};
+use crate::sidecar;
 
 const NAME: &str = "www.example.com";
 const WELL_WITHIN_THE_TTL: Duration = Duration::from_secs(8);
@@ -67,11 +67,11 @@ fn each_kind_of_policy_change_ends_the_entries_of_the_pods_that_it_may_select() 
                     "/api/v1/namespaces",
                     &json!({ "metadata": { "name": namespace } }),
                 );
-                identify(&network, namespace, &format!("pod{host}"));
+                identify(cluster, namespace, &format!("pod{host}"));
                 client(&network.add_pod(&format!("pod{host}"), host), CLUSTER_DNS)
             });
         let unknown = client(&network.routed, CLUSTER_DNS);
-        let server = start(&network);
+        let server = sidecar().shipped(&network.cluster).start();
         let fill = || {
             // Entries from before would be near the end of their TTL.
             server.control(&["flush"]);

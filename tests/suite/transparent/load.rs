@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use testbed::dns;
 use testbed::namespace::isolated;
+use testbed::pods::*;
 use testbed::process::{Process, command};
 use testbed::scripted::Exchange;
 use testbed::wait::{PATIENCE, wait_for, wait_until};
 
-use super::fixture::*;
-use super::scripted::*;
+use crate::sidecar;
 
 const QUERIES: usize = 780;
 /// The retries that the node may have saved up.
@@ -30,8 +30,8 @@ fn paced<T>(per_second: u32, items: impl IntoIterator<Item = T>) -> impl Iterato
 
 /// Ten pods ask 130 new names a second, and the cluster's DNS answers 100. It drops what its queue cannot hold.
 fn overload(queue_size: usize, most_retries: usize) {
-    let node = ScriptedNode::start();
-    let sockets = Vec::from_iter((10..20).map(|host| client(&node.add_pod(host), V4)));
+    let node = Node::scripted(sidecar());
+    let sockets = Vec::from_iter((10..20).map(|host| client(&node.add_introduced_pod(host), V4)));
     let (queue, backlog) = mpsc::sync_channel::<Exchange>(queue_size);
     let (done, served) = mpsc::channel();
     node.dns.forget();
@@ -82,9 +82,9 @@ fn an_overloaded_dns_server_that_drops_queries_gets_at_most_a_tenth_more_and_one
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn slow_names_of_neighbours_do_not_delay_the_retry_of_a_pod_s_lost_query() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         // Together they use up the node's retries.
-        let neighbours = [3, 4, 5, 6, 7, 8].map(|host| client(&node.add_pod(host), V4));
+        let neighbours = [3, 4, 5, 6, 7, 8].map(|host| client(&node.add_introduced_pod(host), V4));
         let socket = node.client();
         let port = socket.local_addr().unwrap().port();
         node.dns.set_script(move |it| match it.name() {
@@ -124,10 +124,10 @@ fn ask_new_names(socket: &UdpSocket, count: usize) {
 fn our_own_names_are_answered_while_a_reload_s_old_entries_are_deleted() {
     const ENTRIES: usize = 4000;
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         let blocks = format!("own.test {{\nbind {V4}\ntemplate IN A {{\nanswer \"{{{{ .Name }}}} 0 IN A 192.0.2.5\"\n}}\n}}
             . {{\nbind {V4}\ncache 600\nforward . {V4}\n}}");
-        write_corefile(&node.server.site, &blocks);
+        write_blocks(&node.server.site, &blocks);
         assert!(node.server.control(&["reload"]).status.success());
         wait_for("the entries", 3 * PATIENCE, || {
             ask_new_names(&node.client(), ENTRIES);

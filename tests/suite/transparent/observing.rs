@@ -5,16 +5,15 @@ use std::time::Duration;
 use serde_json::json;
 use testbed::dns::{self, ResponseCode};
 use testbed::namespace::isolated;
-use testbed::process::Process;
+use testbed::pods::*;
 
-use super::fixture::*;
-use super::scripted::*;
+use crate::sidecar;
 
 #[test]
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn every_query_reaches_coredns_and_the_forecast_is_what_the_cache_saves() {
     isolated(|| {
-        let cluster = Cluster::start();
+        let node = BareNode::start();
         let names = [
             WEB,
             UNCACHED,
@@ -24,9 +23,9 @@ fn every_query_reaches_coredns_and_the_forecast_is_what_the_cache_saves() {
             "other.internal.demo.k8s.local",
         ];
         let run = |flags: &[&str]| {
-            let server = start_server(DEFAULT, |serve| Process::spawn(serve.args(flags)));
+            let server = sidecar().flags(flags).start();
             wait_for_interface(&server, "veth0");
-            let (socket, before) = (client(&cluster.pod, V4), cluster.queries_from(POD, "udp"));
+            let (socket, before) = (client(&node.pod, V4), node.dns.queries_from(POD, "udp"));
             let mut api_answers = Vec::new();
             for _ in 0..5 {
                 names.iter().for_each(|name| drop(ask(&socket, &query(name))));
@@ -34,10 +33,10 @@ fn every_query_reaches_coredns_and_the_forecast_is_what_the_cache_saves() {
                 // So that the server has read the replies.
                 status(&server);
             }
-            let text = String::from_utf8(server.control(&["status"]).stdout).unwrap();
+            let text = server.text(&["status"]);
             let forecast = server.metric("sidecar_dns_namespace_avoidable_queries_total", &[]);
             (
-                cluster.queries_from(POD, "udp") - before,
+                node.dns.queries_from(POD, "udp") - before,
                 forecast as usize,
                 api_answers,
                 status(&server),
@@ -62,7 +61,7 @@ fn every_query_reaches_coredns_and_the_forecast_is_what_the_cache_saves() {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn an_entry_ends_as_it_would_and_nothing_is_retried_or_given_in_an_outage() {
     isolated(|| {
-        let node = ScriptedNode::start_with(|serve| _ = serve.arg("--observe-only"));
+        let node = Node::scripted(sidecar().flags(["--observe-only"]));
         let (socket, forecast) =
             (node.client(), || status(&node.server)["last_minute"]["avoidable"].clone());
         // Its TTL is 2. If the replies to these repeats were kept, every one would count as saved.

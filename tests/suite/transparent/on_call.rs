@@ -2,18 +2,18 @@
 
 use serde_json::json;
 use testbed::namespace::isolated;
+use testbed::pods::*;
 use testbed::wait::wait_until;
 
-use super::fixture::*;
 use crate::on_call::{lines, top_of, watch, watchers};
+use crate::sidecar;
 
 #[test]
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn each_query_is_counted_shown_and_logged_once_whoever_answers() {
     isolated(|| {
-        let node = Node::start(
-            &DEFAULT.replace(". {\n", ". {\nlog . \"logged {name} {remote} {rcode}\"\n"),
-        );
+        let blocks = DEFAULT.replace(". {\n", ". {\nlog . \"logged {name} {remote} {rcode}\"\n");
+        let node = Node::start(sidecar().blocks(&blocks));
         let (socket, tail) = (node.client(), watch(&node.server, "tail --json"));
         for name in [WEB, WEB, API, API, "fail.test"] {
             ask(&socket, &query(name));
@@ -65,10 +65,9 @@ fn each_query_is_counted_shown_and_logged_once_whoever_answers() {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn explain_says_where_a_pod_s_query_goes_and_flush_ends_its_entries() {
     isolated(|| {
-        let node = Node::start(DEFAULT);
-        let explain =
-            |name| String::from_utf8(node.server.control(&["explain", name]).stdout).unwrap();
-        for socket in [node.client(), client(&node.add_pod("veth1", 3), V4)] {
+        let node = Node::start(sidecar());
+        let explain = |name| node.server.text(&["explain", name]);
+        for socket in [node.client(), client(&node.add_pod(3), V4)] {
             [WEB, "me.test"].iter().for_each(|name| drop(ask(&socket, &query(name))));
         }
         let web = explain(WEB);
@@ -80,6 +79,6 @@ fn explain_says_where_a_pod_s_query_goes_and_flush_ends_its_entries() {
 
         assert_eq!(node.server.json(&["flush", "cluster.local"])["flushed"], 2);
         [WEB, "me.test"].iter().for_each(|name| drop(ask(&node.client(), &query(name))));
-        assert_eq!([WEB, "me.test"].map(|name| node.cluster.askers(name).len()), [3, 2]);
+        assert_eq!([WEB, "me.test"].map(|name| node.dns.askers(name).len()), [3, 2]);
     });
 }

@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 use testbed::dns;
 use testbed::namespace::isolated;
-use testbed::process::Process;
+use testbed::pods::*;
 use testbed::sidecar::Sidecar;
 use testbed::wait::wait_until;
 
-use super::fixture::*;
+use crate::sidecar;
 
 /// Notes a pod as containerd does. Without `nameserver`, as CRI-O does.
 fn note(server: &Sidecar, name: &str, netns: &str, host: u8, nameserver: Option<&str>) {
@@ -46,14 +46,11 @@ fn assert_refused(server: &Sidecar, line: &str, cause: &str) {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn explain_and_flush_concern_that_pod_alone() {
     isolated(|| {
-        let cluster = Cluster::start();
-        let server =
-            start_server(DEFAULT, |serve| Process::spawn(serve.args(["--cni-results", "results"])));
-        let node = Node { server, cluster };
+        let node = Node::start(sidecar().flags(["--cni-results", "results"]));
         let server = &node.server;
-        let (web, other) = (node.client(), client(&node.add_pod("veth1", 3), V4));
+        let (web, other) = (node.client(), client(&node.add_pod(3), V4));
         note(server, "web", "veth0", 2, Some(V4));
-        note(server, "other", "veth1", 3, None);
+        note(server, "other", "veth3", 3, None);
         note(server, "left-out", "absent", 4, Some(V4));
         note(server, "astray", "vethdns", 53, Some("192.0.2.53"));
         wait_until("the pods' names", || {
@@ -91,10 +88,7 @@ fn explain_and_flush_concern_that_pod_alone() {
         assert_eq!(shown.as_array().unwrap().len(), 1);
         assert_eq!(shown[0]["answer"], json!([format!("me.test. {ttl} IN A {POD}")]));
 
-        let from = |client| {
-            String::from_utf8(server.control(&["explain", "me.test", "--from", client]).stdout)
-                .unwrap()
-        };
+        let from = |client| server.text(&["explain", "me.test", "--from", client]);
         let text = from("203.0.113.3");
         for part in ["NOERROR, cached", "entry   NOERROR for 203.0.113.3, ", "IN A 203.0.113.3"] {
             assert!(text.contains(part), "{text}");
@@ -104,11 +98,11 @@ fn explain_and_flush_concern_that_pod_alone() {
 
         let asked = || {
             ["me.test", WEB].map(|name| {
-                let before = node.cluster.askers(name).len();
+                let before = node.dns.askers(name).len();
                 [&web, &other]
                     .iter()
                     .for_each(|it| assert_eq!(dns::answers(&ask(it, &query(name))).len(), 1));
-                node.cluster.askers(name).split_off(before).join(" ")
+                node.dns.askers(name).split_off(before).join(" ")
             })
         };
         assert_eq!(server.json(&arguments("flush cluster.local --pod shop/web"))["flushed"], 1);
@@ -137,9 +131,9 @@ fn explain_and_flush_concern_that_pod_alone() {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn without_pods_names_the_address_picks_the_pod_and_a_denied_parent_is_shown() {
     isolated(|| {
-        let node = Node::start(&format!(
+        let node = Node::start(sidecar().blocks(&format!(
             "cluster.local {{\nimport common\nsearch_shortcut\nforward . {V4}\n}}\n{DEFAULT}"
-        ));
+        )));
         let (server, socket) = (&node.server, node.client());
         let pod = format!("--pod shop/web --pod-ip {POD} --dns-policy None --dns-config");
         let config = json!({ "nameservers": [V4], "searches": ["cluster.local"], "options": [{ "name": "ndots", "value": "5" }] });

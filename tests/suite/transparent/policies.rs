@@ -6,18 +6,18 @@ use testbed::coredns::CoreDns;
 use testbed::dns::{self, RData, Record};
 use testbed::namespace::isolated;
 use testbed::node::network::{dns_address, ip};
-use testbed::node::pod::Pod;
-use testbed::process::{Process, Signal};
+use testbed::pods::*;
+use testbed::process::Signal;
 use testbed::scripted::Scripted;
 use testbed::wait::wait_until;
 
-use super::fixture::*;
+use crate::sidecar;
 
 #[test]
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_denied_pod_gets_only_our_names_even_with_another_s_address() {
     isolated(|| {
-        let node = Node::start(DEFAULT);
+        let node = Node::start(sidecar());
         // The usual policy: CoreDNS's pods, and nothing else. Not the node either.
         nft(&format!("add rule inet policies pods iifname veth0 ip daddr != {COREDNS} drop"));
         nft(
@@ -25,9 +25,9 @@ fn a_denied_pod_gets_only_our_names_even_with_another_s_address() {
         );
         assert_eq!(dns::answers(&node.ask_kernel(&node.client(), &query(WEB))), ["192.0.2.80"]);
 
-        let denied = node.add_pod("veth1", 3);
-        deny("veth1");
-        ip(&format!("-netns veth1 address add {POD}/32 dev eth0"));
+        let denied = node.add_pod(3);
+        deny("veth3");
+        ip(&format!("-netns veth3 address add {POD}/32 dev eth0"));
         for source in ["203.0.113.3", POD] {
             let socket = denied.run(|| UdpSocket::bind((source, 0))).unwrap();
             socket.connect(dns_address(V4)).unwrap();
@@ -42,17 +42,17 @@ fn a_denied_pod_gets_only_our_names_even_with_another_s_address() {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn each_pod_keeps_its_own_answer_and_its_successor_gets_none_of_them() {
     isolated(|| {
-        let node = Node::start(DEFAULT);
-        let other = client(&node.add_pod("veth1", 3), V4);
+        let node = Node::start(sidecar());
+        let other = client(&node.add_pod(3), V4);
         for (socket, address) in [(&node.client(), POD), (&other, "203.0.113.3")] {
             assert_eq!(dns::answers(&node.ask_kernel(socket, &query("me.test"))), [address]);
         }
         drop(other);
-        ip("netns delete veth1");
-        wait_until("the namespace to be freed", || !ip("link").contains("veth1"));
+        ip("netns delete veth3");
+        wait_until("the namespace to be freed", || !ip("link").contains("veth3"));
         assert_eq!(status(&node.server)["entries"], 1);
-        let successor = client(&node.add_pod("veth1", 3), V4);
-        deny("veth1");
+        let successor = client(&node.add_pod(3), V4);
+        deny("veth3");
         assert_eq!(try_lookup(&successor, "me.test"), None);
     });
 }
@@ -62,12 +62,10 @@ fn each_pod_keeps_its_own_answer_and_its_successor_gets_none_of_them() {
 fn only_the_first_reply_that_matches_a_query_in_all_respects_is_kept() {
     isolated(|| {
         // On a slow machine the query would be retried, and its second reply then dropped.
-        let cluster = Cluster::start();
-        let server = start_server(DEFAULT, |serve| Process::spawn(serve.arg("--retries=false")));
-        let mut node = Node { server, cluster };
-        node.cluster.coredns.kill();
-        let [server, other_port] = [53, 54]
-            .map(|port| Pod::named("vethdns").run(|| UdpSocket::bind((COREDNS, port))).unwrap());
+        let mut node = Node::start(sidecar().flags(["--retries=false"]));
+        node.dns.process.kill();
+        let [server, other_port] =
+            [53, 54].map(|port| dns_pod().run(|| UdpSocket::bind((COREDNS, port))).unwrap());
         let (socket, asked) = (node.client(), query(WEB));
         socket.send(&dns::encode(&asked)).unwrap();
         let (_, pod) = testbed::net::uninterrupted(|| server.recv_from(&mut [0; 512])).unwrap();
@@ -116,15 +114,15 @@ fn resolving_on_the_node(upstream: std::net::SocketAddr) -> String {
 fn another_upstream_serves_only_pods_that_can_reach_coredns_and_goes_on_while_that_hangs() {
     isolated(|| {
         let outside = outside();
-        let node = Node::start(&resolving_on_the_node(outside.site.dns));
-        let (allowed, denied) = (node.client(), client(&node.add_pod("veth1", 3), V4));
-        deny("veth1");
+        let node = Node::start(sidecar().blocks(&resolving_on_the_node(outside.site.dns)));
+        let (allowed, denied) = (node.client(), client(&node.add_pod(3), V4));
+        deny("veth3");
         assert_eq!(try_lookup(&allowed, "example.org").unwrap(), ["192.0.2.90"]);
         assert_eq!(try_lookup(&denied, "example.org"), None);
-        let probes = node.cluster.askers("cluster.local");
+        let probes = node.dns.askers("cluster.local");
         assert_eq!(probes.iter().filter(|it| *it == POD).count(), 1, "{probes:?}");
 
-        node.cluster.coredns.signal(Signal::STOP);
+        node.dns.process.signal(Signal::STOP);
         let hung = std::time::Instant::now();
         // Long enough for the pod to be checked again.
         wait_until("seven seconds of answers", || {
@@ -132,7 +130,7 @@ fn another_upstream_serves_only_pods_that_can_reach_coredns_and_goes_on_while_th
             hung.elapsed().as_secs() >= 7
         });
         assert_eq!(try_lookup(&denied, "example.org"), None);
-        node.cluster.coredns.signal(Signal::CONT);
+        node.dns.process.signal(Signal::CONT);
 
         nft(&format!(
             "add chain inet policies out {{ type filter hook output priority 0; ip daddr {} drop; }}",
@@ -154,7 +152,7 @@ fn another_upstream_serves_only_pods_that_can_reach_coredns_and_goes_on_while_th
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_query_that_we_cannot_forward_goes_on_as_the_pod_s_own() {
     isolated(|| {
-        let (cluster, silent) = (Cluster::start(), Scripted::silent());
+        let (node, silent) = (BareNode::start(), Scripted::silent());
         deny_the_node();
         let blocks = format!(
             "cluster.local {{\nimport common\nrewrite name a.cluster.local b.cluster.local\nforward . {V4}\n}}
@@ -162,7 +160,7 @@ fn a_query_that_we_cannot_forward_goes_on_as_the_pod_s_own() {
             . {{\nimport common\nforward . {}\n}}",
             silent.address
         );
-        let node = Node { server: start_server(&blocks, Process::spawn), cluster };
+        let node = node.serve(sidecar().blocks(&blocks));
         for (name, address) in
             [(WEB, "192.0.2.80"), ("other.internal.demo.k8s.local", "192.0.2.84"), ("me.test", POD)]
         {

@@ -6,8 +6,9 @@ use testbed::dns::rdata::opt::EdnsOption;
 use testbed::dns::{self, Message};
 use testbed::namespace::isolated;
 use testbed::node::network::dns_address;
+use testbed::pods::*;
 
-use super::fixture::*;
+use crate::sidecar;
 
 const COOKIE: u16 = 10;
 
@@ -34,9 +35,9 @@ fn assert_kept(node: &Node, [ours, twins]: &[UdpSocket; 2], queries: &[Message])
 
 /// Runs `check` on each family, with a socket of the pod's and one of its twin's.
 fn on_both_families(check: impl Fn(&Node, &[UdpSocket; 2])) {
-    let (node, twin) = (Node::start(DEFAULT), add_twin());
+    let node = Node::start(sidecar());
     for server in [V4, V6] {
-        check(&node, &[&node.cluster.pod, &twin].map(|pod| client(pod, server)));
+        check(&node, &[&node.pod, &node.twin].map(|pod| client(pod, server)));
     }
 }
 
@@ -68,7 +69,7 @@ fn a_truncated_reply_is_kept_and_the_tcp_query_passes() {
                 70
             );
             assert_eq!(
-                node.cluster.pod.run(|| dns::tcp(dns_address(V4), &query(SEVENTY))).answers.len(),
+                node.pod.run(|| dns::tcp(dns_address(V4), &query(SEVENTY))).answers.len(),
                 70
             );
         });

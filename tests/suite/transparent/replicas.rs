@@ -8,14 +8,15 @@ use testbed::dns::{self, ResponseCode};
 use testbed::namespace::isolated;
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{Network, ProxyMode, dns_address};
+use testbed::node::pod::Pod;
+use testbed::pods::*;
 use testbed::process::{Signal, command, run};
 use testbed::scripted::{Exchange, Scripted};
 use testbed::sidecar::Sidecar;
 use testbed::wait::{PATIENCE, wait_until};
 
-use super::fixture::{ask, client, nft, query, receive_within, send, status};
-use super::service::{spawn_with, start};
 use crate::alerts::Recording;
+use crate::sidecar;
 
 const SECOND: &str = "203.0.113.54:53";
 const HOSTS: [u8; 2] = [53, 54];
@@ -29,7 +30,7 @@ fn wait_for_kube_proxy() {
 /// Both are scripted, so that they can be slow or fail.
 fn scripted_replicas(network: &mut Network) -> [Scripted; 2] {
     network.kill_coredns();
-    let pods = [testbed::node::pod::Pod::named("coredns"), network.add_pod("second", 54)];
+    let pods = [Pod::named("coredns"), network.add_pod("second", 54)];
     network.set_replicas(&HOSTS);
     wait_for_kube_proxy();
     [0, 1].map(|index| {
@@ -58,8 +59,7 @@ fn ask_new_names(count: usize, socket: impl Fn() -> UdpSocket) -> Vec<ResponseCo
 }
 
 fn state(server: &Sidecar, address: &str) -> Vec<Value> {
-    let status: Value =
-        serde_json::from_slice(&server.control(&["status", "--json"]).stdout).unwrap();
+    let status = server.json(&["status"]);
     let rows = status["upstreams"].as_array().unwrap().iter();
     rows.filter(|it| it["address"] == address).map(|it| it["standing"].clone()).collect()
 }
@@ -93,17 +93,17 @@ fn a_pod_that_tries_once_loses_almost_nothing_to_a_dead_replica_which_is_named()
             |count| assert_eq!(ask_new_names(count, socket), vec![ResponseCode::NoError; count]);
 
         // It knows no replica, and has only new ports to try.
-        let by_address = spawn_with(&network, &[CLUSTER_DNS], |shipped| {
+        let by_address = sidecar().shipped_with(&network.cluster, |shipped| {
             shipped.replace("service://kube-system/kube-dns", CLUSTER_DNS)
         });
-        wait_until("the server", || by_address.control(&["status"]).status.success());
+        let by_address = by_address.intercept(&[CLUSTER_DNS]).start();
         all_answered(10);
         second.signal(Signal::STOP);
         nearly_all_answered(60);
         drop(by_address);
         second.signal(Signal::CONT);
 
-        let server = start(&network);
+        let server = sidecar().shipped(&network.cluster).start();
         all_answered(10);
         second.signal(Signal::STOP);
         nearly_all_answered(100);
@@ -143,7 +143,8 @@ fn slow_replicas_get_little_more_load_and_a_slow_or_failing_one_raises_an_alert(
     isolated(|| {
         let mut network = Network::start(ProxyMode::Nftables);
         let replicas = scripted_replicas(&mut network);
-        let (server, socket) = (start(&network), || client(&network.routed, CLUSTER_DNS));
+        let server = sidecar().shipped(&network.cluster).start();
+        let socket = || client(&network.routed, CLUSTER_DNS);
         ask_new_names(10, socket);
         replicas.iter().for_each(|it| it.set_script(slow));
         replicas.iter().for_each(Scripted::forget);
@@ -222,7 +223,8 @@ fn a_replica_that_accepts_only_pods_is_not_called_bad() {
         nft(
             "table ip network_policy { chain node { type filter hook output priority 0; ip daddr 203.0.113.54 drop; }; }",
         );
-        let (server, socket) = (start(&network), || client(&network.routed, CLUSTER_DNS));
+        let server = sidecar().shipped(&network.cluster).start();
+        let socket = || client(&network.routed, CLUSTER_DNS);
         for replica in &replicas {
             replica
                 .set_script(|it| if it.name() == "slow.example." { slow(it) } else { answer(it) });

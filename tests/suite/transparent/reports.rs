@@ -7,20 +7,16 @@ use testbed::dns;
 use testbed::http;
 use testbed::namespace::isolated;
 use testbed::node::network::dns_address;
+use testbed::pods::*;
 use testbed::process::{Process, Signal};
 use testbed::scratch::Scratch;
 use testbed::sidecar::Sidecar;
 use testbed::wait::{PATIENCE, wait_for, wait_until};
 
 use super::choice::Results;
-use super::fixture::*;
-use super::scripted::*;
 use crate::alerts::Recording;
 use crate::on_call::top_of;
-
-fn text_of(server: &Sidecar, command: &[&str]) -> String {
-    String::from_utf8(server.control(command).stdout).unwrap()
-}
+use crate::sidecar;
 
 #[track_caller]
 fn wait_for_trouble(server: &Sidecar, words: &str) {
@@ -33,7 +29,7 @@ fn wait_for_trouble(server: &Sidecar, words: &str) {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn each_namespace_s_counts_are_those_of_its_pods_and_of_coredns() {
     isolated(|| {
-        let (cluster, results) = (Cluster::start(), Results::default());
+        let (node, results) = (BareNode::start(), Results::default());
         let pods = [(10, "shop"), (11, "shop"), (12, "bank")]
             .map(|(host, it)| results.add_pod(host, it, json!({})));
         let blocks = DEFAULT.replace(". {\n", ". {\nlog . \"{name} {pod}\"\n");
@@ -49,7 +45,8 @@ fn each_namespace_s_counts_are_those_of_its_pods_and_of_coredns() {
         pods[2].run(|| dns::tcp(dns_address(V4), &query(WEB)));
 
         let at_coredns = |hosts: &[u8]| -> usize {
-            hosts.iter().map(|host| cluster.queries_from(&format!("203.0.113.{host}"), "udp")).sum()
+            let from = |host| node.dns.queries_from(&format!("203.0.113.{host}"), "udp");
+            hosts.iter().map(from).sum()
         };
         let cache = status(&server);
         for (namespace, hosts, asked, elsewhere) in
@@ -77,7 +74,7 @@ fn each_namespace_s_counts_are_those_of_its_pods_and_of_coredns() {
             .metric("coredns_proxy_request_duration_seconds_count", &["to=\"198.51.100.10:53\""]);
         assert_eq!((&cache["last_minute"]["cluster"], upstream), (&json!(sent_on), sent_on as f64));
         assert_eq!(cache["replies"], cache["last_minute"]["kernel"]);
-        let from_node = || cluster.queries_from("203.0.113.1", "udp");
+        let from_node = || node.dns.queries_from("203.0.113.1", "udp");
         wait_until("the cache's own queries to be counted", || {
             status(&server)["own_queries"] == from_node()
         });
@@ -97,7 +94,7 @@ fn each_namespace_s_counts_are_those_of_its_pods_and_of_coredns() {
         );
 
         for command in [&["status"][..], &["top", "--for", "1"]] {
-            let text = text_of(&server, command);
+            let text = server.text(command);
             assert!(text.contains("TCP") && text.contains("hostNetwork"), "{text}");
         }
         let logged = || {
@@ -117,7 +114,7 @@ fn each_namespace_s_counts_are_those_of_its_pods_and_of_coredns() {
 #[ignore = "needs root namespaces clang nft nsenter promtool"]
 fn waits_losses_and_rescues_are_those_that_the_client_saw() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         let rescued = unlucky_client(&node.pod, V4);
         assert_eq!(try_lookup(&rescued, "rescued.cluster.local").unwrap(), [OLD]);
 
@@ -170,7 +167,7 @@ fn waits_losses_and_rescues_are_those_that_the_client_saw() {
 #[ignore = "needs root namespaces clang coredns nft nsenter promtool"]
 fn the_flood_alert_names_the_pod() {
     isolated(|| {
-        let (_cluster, results) = (Cluster::start(), Results::default());
+        let (_node, results) = (BareNode::start(), Results::default());
         let socket = client(&results.add_pod(10, "shop", json!({})), V4);
         let server = results.start_server(DEFAULT, &["--retries=false"]);
         let mut names = (0..).map(|number| format!("n{number}.wild.cluster.local"));
@@ -190,16 +187,14 @@ fn the_flood_alert_names_the_pod() {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_cache_that_no_pod_can_use_does_not_report_that_it_works() {
     isolated(|| {
-        let (cluster, empty) = (Cluster::start(), Scratch::default());
-        let server = start_server(DEFAULT, |serve| {
-            Process::spawn(serve.arg("--netns-dir").arg(empty.root()))
-        });
+        let (node, empty) = (BareNode::start(), Scratch::default());
+        let server = sidecar().flags(["--netns-dir".as_ref(), empty.root()]).start();
         wait_for_trouble(&server, &format!("finds no pod in {}", empty.root().display()));
         drop(server);
 
         // As when pods ask a cache on their node.
-        let server = start_server(DEFAULT, Process::spawn);
-        let socket = client(&cluster.pod, COREDNS);
+        let server = sidecar().start();
+        let socket = client(&node.pod, COREDNS);
         (0..20).for_each(|_| drop(ask(&socket, &query("www.example.com"))));
         assert!(status(&server)["trouble"].is_null(), "a pod may have dnsPolicy: Default");
         (0..10).for_each(|_| drop(ask(&socket, &query(WEB))));
@@ -208,14 +203,14 @@ fn a_cache_that_no_pod_can_use_does_not_report_that_it_works() {
             "pods send their queries to 203.0.113.53, and none to 198.51.100.10",
         );
         assert_eq!(status(&server)["other_servers"], json!([{ "address": COREDNS, "pods": 1 }]));
-        assert!(text_of(&server, &["status"]).contains("--intercept NAMESPACE/SERVICE"));
+        assert!(server.text(&["status"]).contains("--intercept NAMESPACE/SERVICE"));
 
         deny("veth0");
-        let socket = client(&cluster.pod, V4);
+        let socket = client(&node.pod, V4);
         (0..10).for_each(|number| send(&socket, &query(&format!("n{number}.test"))));
         wait_for_trouble(&server, "has seen no reply");
         nft("flush chain inet policies pods");
-        ask(&client(&cluster.pod, V4), &query(WEB));
+        ask(&client(&node.pod, V4), &query(WEB));
         assert!(status(&server)["trouble"].is_null());
     });
 }
@@ -224,8 +219,8 @@ fn a_cache_that_no_pod_can_use_does_not_report_that_it_works() {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn of_two_servers_the_newer_answers_every_scrape_and_names_its_pod() {
     isolated(|| {
-        let _cluster = Cluster::start();
-        let old = start_server(DEFAULT, |serve| Process::spawn(serve.env("POD_NAME", "old")));
+        let _node = BareNode::start();
+        let old = sidecar().env("POD_NAME", "old").start();
         let pod_of_scrape = || {
             let page = http::get(old.site.http, "/metrics").body;
             let samples = Vec::from_iter(page.lines().filter(|it| !it.starts_with('#')));
@@ -234,17 +229,7 @@ fn of_two_servers_the_newer_answers_every_scrape_and_names_its_pod() {
             ["old", "new"].into_iter().find(has_all).expect("one label on all samples")
         };
         assert_eq!(pod_of_scrape(), "old");
-        let mut beside = old.site.command();
-        beside.args([
-            "-conf",
-            "Corefile",
-            "--control",
-            "new.sock",
-            "--intercept",
-            V4,
-            "--intercept",
-            V6,
-        ]);
+        let mut beside = intercepting(&old.site, "new.sock");
         let mut new = Process::spawn(beside.env("POD_NAME", "new"));
         new.wait_for_log("serves");
         assert!((0..20).all(|_| pod_of_scrape() == "new"));

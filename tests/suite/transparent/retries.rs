@@ -7,12 +7,12 @@ use testbed::dns::{self, RecordType};
 use testbed::namespace::isolated;
 use testbed::node::network::dns_address;
 use testbed::node::pod::Pod;
+use testbed::pods::*;
 use testbed::process::Signal;
 use testbed::scripted::Exchange;
 use testbed::wait::{PATIENCE, wait_until};
 
-use super::fixture::*;
-use super::scripted::*;
+use crate::sidecar;
 
 /// Longer than the wait before a retry of any name.
 const PAST_A_RETRY: Duration = Duration::from_secs(1);
@@ -30,14 +30,14 @@ fn client_on_port_of(retry: &Exchange, pod: &Pod, server: &str) -> UdpSocket {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_lost_packet_is_sent_again_as_the_pod() {
     isolated(|| {
-        let node = Node::start(DEFAULT);
+        let node = Node::start(sidecar());
         for server in [V4, V6] {
-            ask(&client(&node.cluster.pod, server), &query(UNCACHED));
-            let socket = unlucky_client(&node.cluster.pod, server);
+            ask(&client(&node.pod, server), &query(UNCACHED));
+            let socket = unlucky_client(&node.pod, server);
             assert_eq!(dns::answers(&ask(&socket, &query(WEB))), ["192.0.2.80"]);
             node.ask_kernel(&socket, &query(WEB));
         }
-        let askers = node.cluster.askers(WEB);
+        let askers = node.dns.askers(WEB);
         assert!(askers.iter().all(|it| [POD, "2001:db8:1::2"].contains(&&**it)), "{askers:?}");
         assert!(node.server.metric("sidecar_dns_pod_queries_saved_total", &[]) >= 2.0);
     });
@@ -47,7 +47,7 @@ fn a_lost_packet_is_sent_again_as_the_pod() {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn a_slow_query_gets_one_reply_whichever_comes_first() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         for (server, family) in [(V4, 4), (V6, 6)] {
             // The first is the index in [the pod's query, its retry]. Without a pause the two race.
             for (first, pauses) in [(1, true), (1, false), (0, true), (0, false)] {
@@ -72,7 +72,7 @@ fn a_slow_query_gets_one_reply_whichever_comes_first() {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn a_late_reply_to_a_saved_query_causes_no_icmp_error() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         for (server, name) in [(V4, "held-4.test"), (V6, "held-6.test")] {
             let socket = client(&node.pod, server);
             let [original, retry] = node.wait_for_retry(&socket, &query(name));
@@ -97,7 +97,7 @@ fn a_late_reply_to_a_saved_query_causes_no_icmp_error() {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn two_lost_questions_with_one_id_are_both_saved() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         let [ours, twins] = [&node.pod, &node.twin].map(|pod| {
             let socket = unlucky_client(pod, V4);
             for record_type in [RecordType::A, RecordType::AAAA] {
@@ -118,7 +118,7 @@ fn two_lost_questions_with_one_id_are_both_saved() {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn a_late_reply_to_a_retry_reaches_no_socket_on_its_port() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         let cases = [(V4, "held-4.test"), (V6, "held-6.test")].map(|(server, name)| {
             let socket = client(&node.pod, server);
             let [_, retry] = node.wait_for_retry(&socket, &query(name));
@@ -140,7 +140,7 @@ fn a_late_reply_to_a_retry_reaches_no_socket_on_its_port() {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn a_late_reply_to_a_retry_causes_no_icmp_error_once_the_node_has_forgotten_its_way() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         let sockets = [V4, V6].map(|server| client(&node.pod, server));
         let [v4, v6] =
             [0, 1].map(|it| node.wait_for_retry(&sockets[it], &query(&format!("held-{it}.test"))));
@@ -159,7 +159,7 @@ fn a_late_reply_to_a_retry_causes_no_icmp_error_once_the_node_has_forgotten_its_
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn a_pod_s_query_with_the_port_and_id_of_a_retry_is_answered() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         for (held, asked) in [("held-1.test", "other.test"), ("held-2.test", "held-2.test")] {
             node.dns.set_script(answer_unless_held);
             let socket = node.client();
@@ -189,7 +189,7 @@ fn a_pod_s_query_with_the_port_and_id_of_a_retry_is_answered() {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn an_icmp_refusal_of_a_retry_does_not_reach_the_pod() {
     isolated(|| {
-        let node = ScriptedNode::start();
+        let node = Node::scripted(sidecar());
         for (server, name, counter) in
             [(V4, "held-4.test", "retries4"), (V6, "held-6.test", "retries6")]
         {
@@ -223,7 +223,7 @@ fn an_icmp_refusal_of_a_retry_does_not_reach_the_pod() {
 #[ignore = "needs root namespaces clang nft nsenter"]
 fn without_retries_only_the_pod_s_own_queries_leave_and_an_outage_still_ends() {
     isolated(|| {
-        let node = ScriptedNode::start_with(|serve| _ = serve.arg("--retries=false"));
+        let node = Node::scripted(sidecar().flags(["--retries=false"]));
         let_expire(&node.server, &[&node.client()], &[EXPIRING]);
         let (socket, sent) =
             (unlucky_client(&node.pod, V4), Counter::new("sent", "iifname veth0 udp dport 53"));

@@ -8,13 +8,12 @@ use testbed::namespace::{cover, isolated};
 use testbed::node::network::{Network, ProxyMode, ip, lookup};
 use testbed::node::pod::Pod;
 use testbed::node::{CLUSTER_DNS, NAME, UPSTREAM};
+use testbed::pods::*;
 use testbed::process::{command, run};
 use testbed::scripted::{Exchange, Scripted};
 use testbed::wait::wait_until;
 
-use super::fixture::*;
-use super::scripted::*;
-use super::service::start;
+use crate::sidecar;
 
 const SLOW: Duration = Duration::from_millis(700);
 const SERVICE: &str = "/api/v1/namespaces/kube-system/services/kube-dns";
@@ -62,7 +61,7 @@ fn a_retry_keeps_to_the_traffic_policy_the_zone_hints_and_the_way_that_the_pod_a
         wait_until("kube-proxy", || {
             run(command("nft").args(["list", "ruleset"])).contains("kube-dns/udp/dns__203.0.113.53")
         });
-        let server = start(&network);
+        let server = sidecar().shipped(&network.cluster).start();
 
         // Under socket load balancing a pod asks a replica itself, and the Service's address leads nowhere.
         let strays = Counter::new(
@@ -134,7 +133,7 @@ fn another_resolver_on_the_service_s_address_gives_the_answers_with_or_without_e
             }}"
         ));
         let (pod, twin) = (&network.routed, network.add_pod("twin", 9).unlisted());
-        let server = start(&network);
+        let server = sidecar().shipped(&network.cluster).start();
         let_expire(&server, &[&client(pod, CLUSTER_DNS)], &[EXPIRING, "expiring-removed.test"]);
 
         assert_eq!(lookup(&twin, COREDNS, "kept.corp.test").unwrap(), [""; 0], "CoreDNS denies it");
@@ -166,7 +165,7 @@ fn no_expired_answer_hides_a_pod_s_second_name_server() {
         });
         let (pod, other, twin) =
             (&network.routed, &network.bridged, network.add_pod("twin", 9).unlisted());
-        let server = start(&network);
+        let server = sidecar().shipped(&network.cluster).start();
         let socket = |pod| client(pod, CLUSTER_DNS);
         cover("/etc/nsswitch.conf", "hosts: dns\n");
         cover(

@@ -3,116 +3,30 @@
 use std::net::Ipv4Addr;
 
 use serde_json::json;
-use testbed::cluster::Cluster;
-use testbed::dns;
 use testbed::namespace::isolated;
 use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{CLUSTER_DNS_V6, Network, ProxyMode, SERVICE_NAME, ip};
-use testbed::node::pod::Pod;
+use testbed::pods::*;
 use testbed::process::{Process, command, run};
-use testbed::sidecar::Sidecar;
 use testbed::wait::wait_until;
 
-use super::fixture::{COREDNS, ask, client, query, status, try_lookup};
-use testbed::pods::ask_kernel;
+use crate::sidecar;
 
 const ROUTED: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 130);
-
-/// In the cluster's folder.
-const CNI_RESULTS: &str = "cni-results";
-
-/// Notes, as containerd does, that the network namespace `name` is that of a pod in `namespace`.
-pub fn identify(network: &Network, namespace: &str, name: &str) {
-    identify_in(&network.cluster, namespace, name);
-}
-
-pub fn identify_in(cluster: &Cluster, namespace: &str, name: &str) {
-    let arguments = [["K8S_POD_NAMESPACE", namespace], ["K8S_POD_NAME", name]];
-    let result = json!({ "kind": "cniCacheV1", "netns": format!("/var/run/netns/{name}"), "cniArgs": arguments });
-    cluster.files.write(&format!("{CNI_RESULTS}/{name}-eth0"), result.to_string());
-}
-
-/// With the shipped Corefile.
-fn spawn(network: &Network, intercept: &[&str]) -> Sidecar {
-    spawn_with(network, intercept, |shipped| shipped)
-}
-
-pub fn spawn_with(
-    network: &Network,
-    intercept: &[&str],
-    edit: impl Fn(String) -> String,
-) -> Sidecar {
-    spawn_in(&network.cluster, intercept, edit)
-}
-
-fn spawn_in(cluster: &Cluster, intercept: &[&str], edit: impl Fn(String) -> String) -> Sidecar {
-    let site = crate::site();
-    let corefile = [
-        include_str!("../../../deploy/transparent/Corefile"),
-        include_str!("../../../deploy/transparent/api-names.conf"),
-    ];
-    for (name, text) in ["Corefile", "api-names.conf"].into_iter().zip(corefile) {
-        let text = site
-            .expand(&edit(text.into()).replace(":{$HTTP_PORT}", "$HTTP"))
-            .replace("/node/etc/hosts", "hosts")
-            .replace("/tmp/", "");
-        site.files.write(name, text);
-    }
-    site.files.write("hosts", "");
-    let mut serve = site.serve_command();
-    serve.args(intercept.iter().flat_map(|it| ["--intercept", it]));
-    serve.arg("--cni-results").arg(cluster.files.path(CNI_RESULTS));
-    serve.env("KUBECONFIG", cluster.admin_kubeconfig());
-    serve.envs([
-        ("CLUSTER_NAME", &*cluster.options.name),
-        ("NODE_IP", testbed::node::NODE_IP),
-        ("CLUSTER_DOMAIN", "cluster.local"),
-    ]);
-    Sidecar { process: Process::spawn(&mut serve), site }
-}
-
-pub fn start(network: &Network) -> Sidecar {
-    start_with(network, |shipped| shipped)
-}
-
-pub fn start_with(network: &Network, edit: impl Fn(String) -> String) -> Sidecar {
-    start_in(&network.cluster, edit)
-}
-
-pub fn start_in(cluster: &Cluster, edit: impl Fn(String) -> String) -> Sidecar {
-    let server = spawn_in(cluster, &["kube-system/kube-dns"], edit);
-    wait_until("the Service", || {
-        server.control(&["status"]).status.success() && status(&server)["trouble"].is_null()
-    });
-    wait_until("service_watch", || server.metric("sidecar_dns_service_watch_synced", &[]) == 1.0);
-    server
-}
-
-#[track_caller]
-pub fn assert_served(network: &Network, server: &Sidecar, pod: &Pod, address: &str) {
-    let (socket, cluster) = (client(pod, address), &network.cluster);
-    for (name, expected) in [
-        (SERVICE_NAME, CLUSTER_DNS),
-        ("www.example.com", "192.0.2.80"),
-        (&cluster.host(), &cluster.options.address.to_string()),
-    ] {
-        assert_eq!(dns::answers(&ask(&socket, &query(name))), [expected], "{name} at {address}");
-        assert_eq!(dns::answers(&ask_kernel(server, &socket, &query(name))), [expected]);
-    }
-}
 
 #[test]
 #[ignore = "needs root namespaces clang coredns nsenter etcd kube-apiserver kube-proxy iptables"]
 fn finds_the_service_behind_kube_proxy_with_iptables_and_refuses_a_wrong_address() {
     isolated(|| {
         let network = Network::start(ProxyMode::Iptables);
-        let mut mistyped = spawn(&network, &["kube-system/kube-dns", "198.51.100.11"]);
+        let mut mistyped =
+            sidecar().shipped(&network.cluster).intercept(&[KUBE_DNS, "198.51.100.11"]).spawn();
         assert_eq!(mistyped.process.wait_for_exit().code(), Some(1));
         mistyped.process.wait_for_log(
             "198.51.100.11 is not an address of kube-system/kube-dns, which has 198.51.100.10",
         );
 
-        let server = start(&network);
+        let server = sidecar().shipped(&network.cluster).start();
         for pod in [&network.bridged, &network.routed] {
             [CLUSTER_DNS, CLUSTER_DNS_V6]
                 .iter()
@@ -138,7 +52,7 @@ fn finds_the_service_behind_kube_proxy_with_iptables_and_refuses_a_wrong_address
 fn works_with_nftables_with_socket_load_balancing_and_with_replies_by_redirect_peer() {
     isolated(|| {
         let network = Network::start(ProxyMode::Nftables);
-        let server = start(&network);
+        let server = sidecar().shipped(&network.cluster).start();
         for pod in [&network.bridged, &network.routed] {
             [CLUSTER_DNS, CLUSTER_DNS_V6]
                 .iter()
@@ -166,7 +80,7 @@ fn works_with_nftables_with_socket_load_balancing_and_with_replies_by_redirect_p
             .arg(object)
             .args(["sec", "classifier"]));
         // So that a reply can come by no other way.
-        super::fixture::nft(
+        nft(
             "table ip none { chain forward { type filter hook forward priority 0; oifname veth-routed drop; }; }",
         );
         server.control(&["flush"]);
@@ -227,7 +141,7 @@ fn a_real_policy_engine_decides_as_it_does_without_us() {
         let denied = || client(&network.bridged, CLUSTER_DNS);
         wait_until("the policy", || try_lookup(&denied(), SERVICE_NAME).is_none());
 
-        let server = start(&network);
+        let server = sidecar().shipped(&network.cluster).start();
         assert_served(&network, &server, &network.routed, CLUSTER_DNS);
         for name in [SERVICE_NAME, "www.example.com"] {
             assert_eq!(try_lookup(&denied(), name), None);

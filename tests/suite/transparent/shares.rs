@@ -2,20 +2,21 @@
 
 use testbed::dns;
 use testbed::namespace::isolated;
+use testbed::pods::*;
 use testbed::process::Signal;
 use testbed::wait::{PATIENCE, wait_for};
 
-use super::fixture::*;
+use crate::sidecar;
 
 #[test]
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_flood_of_new_names_costs_no_other_pod_an_entry() {
     isolated(|| {
         // The least room there is: 4,096 entries.
-        let node = Node::start(&format!(
+        let node = Node::start(sidecar().blocks(&format!(
             ". {{\nbind {V4}\nhosts hosts k8s.local\ncache 600 {{\nsuccess 1024\ndenial 1024\n}}\nforward . {V4}\n}}"
-        ));
-        let (quiet, flooder) = (node.client(), client(&node.add_pod("veth1", 3), V4));
+        )));
+        let (quiet, flooder) = (node.client(), client(&node.add_pod(3), V4));
         let names =
             Vec::from_iter((0..100).map(|index| query(&format!("{index}.wild.cluster.local"))));
         let ask_all = |names: &[dns::Message]| {
@@ -37,9 +38,9 @@ fn a_flood_of_new_names_costs_no_other_pod_an_entry() {
 #[ignore = "needs root namespaces clang coredns nft nsenter"]
 fn a_pod_that_fills_its_share_of_the_ring_leaves_room_for_another_pod_s_query() {
     isolated(|| {
-        let node = Node::start(DEFAULT);
-        let (quiet, flooder) = (node.client(), client(&node.add_pod("veth1", 3), V4));
-        deny("veth1");
+        let node = Node::start(sidecar());
+        let (quiet, flooder) = (node.client(), client(&node.add_pod(3), V4));
+        deny("veth3");
         // More than the ring's 512 KiB. The small ones fill the gap that the large ones leave.
         let small = dns::encode(&query("a.internal.demo.k8s.local"));
         let large = [&small[..], &[0; 400]].concat();

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use testbed::dns;
 use testbed::node::pod::Pod;
-use testbed::process::{Process, Signal, run};
+use testbed::pods::*;
+use testbed::process::run;
 use testbed::wait::wait_until;
 
-use crate::transparent::fixture::*;
-use crate::transparent::scripted::{OLD, answer, serve_in};
+use crate::sidecar;
 
 fn tc(pod: &Pod, arguments: &str) -> String {
     run(pod.command("tc").args(arguments.split(' ')))
@@ -23,11 +23,10 @@ fn filters(pod: &Pod) -> [usize; 2] {
 }
 
 pub fn filters_overlap_in_an_upgrade_are_inert_after_a_kill_and_go_with_a_clean_stop() {
-    let (pod, dns_pod) = &connect_pods();
-    let (_dns, socket) = (serve_in(dns_pod, answer), client(pod, V4));
-    ask(&socket, &query(UNCACHED));
+    let node = BareNode::scripted();
+    let (pod, socket) = (&node.pod, client(&node.pod, V4));
     let start = || {
-        let server = start_server(DEFAULT, Process::spawn);
+        let server = sidecar().start();
         wait_for_interface(&server, "veth0");
         server
     };
@@ -48,8 +47,7 @@ pub fn filters_overlap_in_an_upgrade_are_inert_after_a_kill_and_go_with_a_clean_
     }
     let mut second = start();
     assert_eq!(filters(pod), [2, 2]);
-    first.process.signal(Signal::TERM);
-    assert!(first.process.wait_for_exit().success());
+    first.process.terminate();
     assert_eq!(filters(pod), [1, 1]);
     ask_kernel(&second, &socket, &query(API));
 
@@ -60,16 +58,15 @@ pub fn filters_overlap_in_an_upgrade_are_inert_after_a_kill_and_go_with_a_clean_
     let mut third = start();
     assert_eq!(dns::answers(&ask(&socket, &query(API))), ["192.0.2.5"]);
     assert_eq!(filters(pod), [1, 1]);
-    third.process.signal(Signal::TERM);
-    assert!(third.process.wait_for_exit().success());
+    third.process.terminate();
     assert_eq!(filters(pod), [0, 0]);
     drop(is_running);
     steady.join().expect("every query was answered");
 }
 
 pub fn a_sandbox_may_add_its_own_qdisc_however_late_and_is_then_left_alone() {
-    let _dns = serve_in(&connect_pods().1, answer);
-    let (kata, server) = (Pod::behind_veth("veth1", 3), start_server(DEFAULT, Process::spawn));
+    let _node = BareNode::scripted();
+    let (kata, server) = (Pod::behind_veth("veth1", 3), sidecar().start());
     // Once a later pod has been seen to, so has the earlier one.
     let later = client(&Pod::behind_veth("veth2", 4), V4);
     ask(&later, &query(WEB));

@@ -1,31 +1,20 @@
 //! Kinds of interface other than veth: netkit, ipvlan and dummy.
 
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::Ipv4Addr;
 
 use rtnetlink::LinkNetkit;
 use rtnetlink::packet_route::link::NetkitMode;
 use testbed::dns;
-use testbed::node::network::{dns_address, ip};
+use testbed::node::network::{dns_address, ip, ip_each};
 use testbed::node::pod::Pod;
-use testbed::process::{Process, run};
+use testbed::pods::*;
+use testbed::process::run;
 use testbed::scripted::Scripted;
-use testbed::sidecar::Sidecar;
 use testbed::wait::wait_until;
 
-use crate::transparent::fixture::*;
-use crate::transparent::scripted::*;
+use crate::sidecar;
 
 const KEPT: &str = "kept.cluster.local";
-
-fn all(script: &str) {
-    script.lines().for_each(|arguments| drop(ip(arguments.trim())));
-}
-
-#[track_caller]
-fn assert_kernel_answers(server: &Sidecar, socket: &UdpSocket, name: &str, address: &str) {
-    assert_eq!(dns::answers(&ask(socket, &query(name))), [address]);
-    assert_eq!(dns::answers(&ask_kernel(server, socket, &query(name))), [address]);
-}
 
 /// By netlink, since `ip` knows netkit only from version 6.8.
 fn add_netkit(name: &str, peer: &str, mode: NetkitMode) {
@@ -38,11 +27,11 @@ fn add_netkit(name: &str, peer: &str, mode: NetkitMode) {
 }
 
 pub fn netkit_pods_are_served_in_both_modes() {
-    let node = ScriptedNode::start();
+    let node = Node::scripted(sidecar());
     for (mode, host) in [(NetkitMode::L3, 3), (NetkitMode::L2, 4)] {
         let name = format!("netkit{host}");
         add_netkit(&name, "peer", mode);
-        all(&format!(
+        ip_each(&format!(
             "netns add {name}
             link set peer netns {name}
             link set {name} up
@@ -59,8 +48,8 @@ pub fn netkit_pods_are_served_in_both_modes() {
         wait_for_interface(&node.server, &name);
         let pod = Pod::named(&name);
         for server in [V4, V6] {
-            assert_kernel_answers(&node.server, &client(&pod, server), KEPT, OLD);
-            assert_kernel_answers(&node.server, &client(&pod, server), API, "192.0.2.5");
+            assert_answered_and_kept(&node.server, &client(&pod, server), KEPT, OLD);
+            assert_answered_and_kept(&node.server, &client(&pod, server), API, "192.0.2.5");
             let lost = ask(&unlucky_client(&pod, server), &query("lost.cluster.local"));
             assert_eq!(dns::answers(&lost), [OLD]);
         }
@@ -74,11 +63,11 @@ pub fn ipvlan_pods_do_no_worse_than_their_twins() {
     run(dns_pod.command("ip").args(["address", "add", V4, "dev", "eth0"]));
     ip(&format!("route add {V4} dev vethdns"));
     let dns = dns_pod.run(|| Scripted::without_tcp(dns_address(V4), answer_unless_held));
-    let server = start_server(DEFAULT, Process::spawn);
+    let server = sidecar().start();
 
     for (mode, host) in [("l2", 10), ("l3", 20), ("l3s", 30)] {
         let add = |name: &str, host: u8| {
-            all(&format!(
+            ip_each(&format!(
                 "netns add {name}
                 link add {name} link vethdns netns {name} type ipvlan mode {mode}
                 -netns {name} link set {name} up
@@ -114,8 +103,8 @@ pub fn ipvlan_pods_do_no_worse_than_their_twins() {
         assert!(received(host) <= received(host + 1), "{mode}");
         assert_eq!(icmp_errors(&dns_pod), 0, "{mode}");
         if is_served {
-            assert_kernel_answers(&server, &sockets[0], API, "192.0.2.5");
-            assert_kernel_answers(&server, &sockets[0], KEPT, OLD);
+            assert_answered_and_kept(&server, &sockets[0], API, "192.0.2.5");
+            assert_answered_and_kept(&server, &sockets[0], KEPT, OLD);
         }
     }
 }
@@ -123,16 +112,16 @@ pub fn ipvlan_pods_do_no_worse_than_their_twins() {
 /// As NodeLocal DNSCache has it: the `kube-dns` address is on a dummy interface of the node.
 pub fn a_cache_on_a_dummy_interface_keeps_its_pods() {
     let pod = Pod::behind_veth("veth0", 2);
-    all(&format!("link add nodelocaldns type dummy\naddress add {V4} dev nodelocaldns"));
+    ip_each(&format!("link add nodelocaldns type dummy\naddress add {V4} dev nodelocaldns"));
     let before = ip("address show dev nodelocaldns");
-    let server = start_server(DEFAULT, Process::spawn);
+    let server = sidecar().start();
     // It starts after us, so its port must still be free.
     let cache = Scripted::without_tcp(dns_address(V4), answer);
     wait_for_interface(&server, "veth0");
 
     let socket = client(&pod, V4);
-    assert_kernel_answers(&server, &socket, KEPT, OLD);
-    assert_kernel_answers(&server, &socket, API, "192.0.2.5");
+    assert_answered_and_kept(&server, &socket, KEPT, OLD);
+    assert_answered_and_kept(&server, &socket, API, "192.0.2.5");
     assert_eq!(dns::answers(&ask(&socket, &query(UNCACHED))), [OLD]);
     wait_until("the pod's own query", || {
         cache.received_for(&format!("{UNCACHED}.")).iter().any(|it| it.peer.ip().to_string() == POD)

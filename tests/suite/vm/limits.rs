@@ -8,14 +8,15 @@ use std::path::Path;
 use serde_json::Value;
 use testbed::cluster::Cluster;
 use testbed::dns;
+use testbed::node::network::ip_batch;
 use testbed::node::pod::Pod;
-use testbed::process::{Process, command, run};
-use testbed::scratch::Scratch;
+use testbed::pods::*;
+use testbed::process::command;
 use testbed::vm;
 use testbed::wait::{PATIENCE, wait_for, wait_until};
 
 use crate::manifests::Checkout;
-use crate::transparent::fixture::*;
+use crate::sidecar;
 
 const CGROUP: &str = "/sys/fs/cgroup/server";
 /// The kubelet's default limit is 110.
@@ -59,7 +60,6 @@ fn figure(file: &str, name: &str) -> u64 {
 
 /// With as few processes as can be, since each takes long to emulate.
 fn add_pods() -> Vec<Pod> {
-    let files = Scratch::default();
     let on_the_node = PODS.map(|host| {
         format!(
             "netns add pod{host}
@@ -67,15 +67,15 @@ fn add_pods() -> Vec<Pod> {
             route add 203.0.113.{host} dev pod{host}\n"
         )
     });
-    run(command("ip").arg("-batch").arg(files.write("node", String::from_iter(on_the_node))));
+    ip_batch(&String::from_iter(on_the_node));
     Vec::from_iter(PODS.map(|host| {
         let in_the_pod = format!(
             "link set eth0 up
             address add 203.0.113.{host} peer 203.0.113.1 dev eth0
             route add default via 203.0.113.1"
         );
-        let (pod, batch) = (Pod::named(&format!("pod{host}")), files.write("pod", in_the_pod));
-        pod.run(|| run(command("ip").arg("-batch").arg(batch)));
+        let pod = Pod::named(&format!("pod{host}"));
+        pod.run(|| ip_batch(&in_the_pod));
         pod
     }))
 }
@@ -94,16 +94,19 @@ fn serve_large_replies(socket: &UdpSocket) {
 pub fn a_full_node_fits_in_the_chart_s_limits() {
     make_cgroup();
     fs::write("/proc/sys/net/ipv6/conf/default/router_solicitations", "0").unwrap();
-    let (_, dns_pod) = connect_pods();
-    let socket = dns_pod.run(|| UdpSocket::bind((COREDNS, 53))).unwrap();
-    std::thread::spawn(move || serve_large_replies(&socket));
+    BareNode::with_dns(|pod| {
+        let socket = pod.run(|| UdpSocket::bind((COREDNS, 53))).unwrap();
+        std::thread::spawn(move || serve_large_replies(&socket));
+    });
     let pods = add_pods();
-    let mut server = start_server(DEFAULT, |serve| {
+    let in_the_cgroup = sidecar().wrapped(|serve| {
         let enter = format!(r#"echo $$ >{CGROUP}/cgroup.procs && exec "$0" "$@""#);
         let mut shell = command("sh");
         shell.args(["-c", &enter]).arg(serve.get_program()).args(serve.get_args());
-        Process::spawn(shell.current_dir(serve.get_current_dir().unwrap()))
+        shell.current_dir(serve.get_current_dir().unwrap());
+        shell
     });
+    let mut server = in_the_cgroup.start();
     wait_until("every pod", || status(&server)["pods"].as_u64() >= Some(pods.len() as u64 + 2));
     assert_eq!(read("cgroup.procs").lines().count(), 2, "the server and its attaching process");
     let kernel_before = figure("memory.stat", "kernel");

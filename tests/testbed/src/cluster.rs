@@ -261,6 +261,20 @@ impl Cluster {
         serde_json::from_str(&reply.body).expect("a JSON reply")
     }
 
+    /// Gives a Service one endpoint on port 80, with the host name `first`. `method` is `POST` at first, and then `PATCH`.
+    pub fn set_endpoint(&self, method: &str, namespace: &str, service: &str, address: &str) {
+        let name = if method == "POST" { String::new() } else { format!("/{service}") };
+        let metadata =
+            json!({ "name": service, "labels": { "kubernetes.io/service-name": service } });
+        let ports = json!([{ "name": "http", "port": 80, "protocol": "TCP" }]);
+        // Old CoreDNS reads Endpoints.
+        let endpoints = json!({ "metadata": metadata, "subsets": [{ "addresses": [{ "ip": address, "hostname": "first" }], "ports": ports }] });
+        self.call(method, &format!("/api/v1/namespaces/{namespace}/endpoints{name}"), &endpoints);
+        let slice = json!({ "metadata": metadata, "addressType": "IPv4", "endpoints": [{ "addresses": [address], "hostname": "first" }], "ports": ports });
+        let path = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices{name}");
+        self.call(method, &path, &slice);
+    }
+
     /// A new token for an existing ServiceAccount, like the one that the kubelet projects into a pod.
     #[track_caller]
     pub fn token(&self, namespace: &str, account: &str) -> String {

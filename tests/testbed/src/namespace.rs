@@ -4,6 +4,7 @@
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Once;
 
 use crate::process::{command, run};
 
@@ -49,6 +50,13 @@ pub fn isolated_self() -> Command {
 pub fn prepare() {
     run(command("ip").args(["link", "set", "lo", "up"]));
     cover("/etc/resolv.conf", "nameserver 127.0.0.1\n");
+}
+
+/// Hides the machine's `/run/netns`, so that a server finds only the test's pods there.
+pub(crate) fn make_namespace_folder_private() {
+    assert!(is_isolated(), "this would change the machine's own mounts");
+    static MOUNT: Once = Once::new();
+    MOUNT.call_once(|| drop(run(command("mount").args(["-t", "tmpfs", "tmpfs", "/run"]))));
 }
 
 pub fn add_address(address: &str) {

@@ -112,6 +112,13 @@ impl Process {
         wait_for(&format!("{} to exit", self.name), PATIENCE, || self.exit_status())
     }
 
+    /// Sends SIGTERM, and expects a clean exit.
+    #[track_caller]
+    pub fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+        assert!(self.wait_for_exit().success());
+    }
+
     pub fn kill(&mut self) {
         // Both fail only if the child is gone already.
         let _ = self.child.kill();

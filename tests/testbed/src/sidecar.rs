@@ -12,6 +12,9 @@ use crate::process::Process;
 use crate::scratch::Scratch;
 use crate::wait::wait_until;
 
+/// The control socket of a site's only server.
+pub const CONTROL: &str = "control.sock";
+
 /// A server's folder and addresses, before it starts and across restarts.
 pub struct Site {
     pub binary: PathBuf,
@@ -53,9 +56,30 @@ impl Site {
 
     /// The command that serves this site's Corefile.
     pub fn serve_command(&self) -> Command {
+        self.serve_command_with(CONTROL)
+    }
+
+    /// Servers that share a site need a control socket each.
+    pub fn serve_command_with(&self, control: &str) -> Command {
         let mut command = self.command();
-        command.args(["-conf", "Corefile", "--control", "control.sock"]);
+        command.args(["-conf", "Corefile", "--control", control]);
         command
+    }
+
+    /// Runs a subcommand against the server that has this control socket.
+    pub fn control(&self, control: &str, arguments: &[&str]) -> Output {
+        self.command()
+            .args(arguments)
+            .args(["--control", control])
+            .output()
+            .expect("run a subcommand")
+    }
+
+    #[track_caller]
+    pub fn wait_until_ready(&self, control: &str) {
+        wait_until("the server to be ready", || {
+            self.control(control, &["status"]).status.success()
+        });
     }
 
     pub fn start_block(self, directives: &str) -> Sidecar {
@@ -113,9 +137,12 @@ impl Sidecar {
 
     /// Runs a subcommand, such as `["explain", NAME]`, against this server.
     pub fn control(&self, arguments: &[&str]) -> Output {
-        let mut command = self.site.command();
-        command.args(arguments).args(["--control", "control.sock"]);
-        command.output().expect("run a subcommand")
+        self.site.control(CONTROL, arguments)
+    }
+
+    /// What a subcommand prints, whatever its exit code.
+    pub fn text(&self, arguments: &[&str]) -> String {
+        String::from_utf8(self.control(arguments).stdout).expect("text")
     }
 
     /// What a subcommand prints with `--json`, whatever its exit code.

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream, UdpSocket};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{JoinHandle, sleep};
@@ -91,6 +92,28 @@ impl SteadyClient {
         assert!(failures.is_empty(), "{} failed during {during}: {first:#?}", failures.len());
         answered
     }
+}
+
+#[track_caller]
+pub fn assert_no_failure(clients: [SteadyClient; 2], during: &str) {
+    let answered = clients.map(|client| client.assert_no_failure(during));
+    println!("{during}: {answered:?} answered, none failed");
+}
+
+/// Each kill lasts from the signal to the process's end. Gives the figures.
+#[track_caller]
+pub fn assert_only_kills_failed(clients: [SteadyClient; 2], kills: &[Range<Instant>]) -> String {
+    // How long a query may have waited in the server on a loaded machine.
+    const IN_FLIGHT: Duration = Duration::from_millis(250);
+    let was_in_flight =
+        |sent| kills.iter().any(|kill| (kill.start - IN_FLIGHT..kill.end).contains(&sent));
+    let figures = clients.map(SteadyClient::finish).map(|mut report| {
+        let (answered, lost) = (report.answered, report.failures.len());
+        report.failures.retain(|failure| !was_in_flight(failure.sent));
+        assert!(report.failures.is_empty(), "{report:#?} beside {kills:#?}");
+        format!("{} kills: {answered} queries answered, {lost} lost\n", kills.len())
+    });
+    figures.concat()
 }
 
 struct Pending {

@@ -10,12 +10,12 @@ use testbed::cluster::Cluster;
 use testbed::node::network::ip;
 use testbed::node::pod::Pod;
 use testbed::node::{NAME, NODE_IP, PODS};
+use testbed::pods::identify;
 use testbed::process::{Process, command, find_program, run};
 use testbed::wait::wait_for;
 use testbed::{http, vm};
 
 use super::compiler::{self, SOURCES};
-use crate::transparent::service::identify_in;
 
 const START_LIMIT: Duration = Duration::from_secs(900);
 const HEALTH: SocketAddr = on_loopback(9879);
@@ -144,7 +144,7 @@ impl Agent {
         let status =
             json!({ "status": { "phase": "Running", "podIP": address, "hostIP": NODE_IP } });
         cluster.call("PATCH", &format!("{objects}/pods/{name}/status"), &status);
-        identify_in(cluster, namespace, name);
+        identify(cluster, namespace, name);
         (Pod::named(name), address)
     }
 

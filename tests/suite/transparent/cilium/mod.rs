@@ -10,12 +10,12 @@ use std::time::Duration;
 use testbed::dns::{self, ResponseCode};
 use testbed::node::CLUSTER_DNS;
 use testbed::node::pod::Pod;
+use testbed::pods::{Counter, client, query, receive_within, send, status, wait_for_expiry};
 use testbed::vm::{self, Kernel};
 use testbed::wait::{PATIENCE, wait_for, wait_until};
 
 use self::agent::Services;
 use self::node::*;
-use super::fixture::{Counter, client, query, receive_within, send, status, wait_for_expiry};
 
 /// The name that the `toFQDNs` rules allow.
 const ALLOWED: &str = "www.example.com";

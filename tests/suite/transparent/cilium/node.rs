@@ -9,13 +9,12 @@ use testbed::dns::{self, Message};
 use testbed::namespace::add_address;
 use testbed::node::pod::Pod;
 use testbed::node::{CLUSTER_DNS, PODS, kube_proxy, network};
+use testbed::pods::{client, query, receive_within, send, status};
 use testbed::process::{Process, Signal};
 use testbed::sidecar::Sidecar;
 use testbed::wait::wait_for;
 
 use super::agent::{self, Agent, Services};
-use crate::transparent::service::start_in;
-use testbed::pods::{client, query, receive_within, send, status};
 
 /// The address of every name, outside the cluster.
 pub const WEBSITE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 80);
@@ -122,7 +121,8 @@ impl Node {
         }
 
         // With longer TTLs, no case passes only because an entry has expired meanwhile.
-        let server = start_in(&cluster, |shipped| shipped.replace("9984 30", "9984 3600"));
+        let longer_ttls = |shipped: String| shipped.replace("9984 30", "9984 3600");
+        let server = crate::sidecar().shipped_with(&cluster, longer_ttls).start();
         wait_for("the program in all pods but the twin", CILIUM_PATIENCE, || {
             (status(&server)["interfaces"].as_array()?.len() == 4).then_some(())
         });

@@ -11,8 +11,9 @@ use super::pod::Pod;
 use super::{CLUSTER_DNS, NAME, NODE_IP, POD_PATIENCE, UPSTREAM, addresses, daemons};
 use crate::cluster::{Cluster, Options};
 use crate::dns::{self, RecordType};
-use crate::namespace::{self, cover};
+use crate::namespace::{cover, make_namespace_folder_private};
 use crate::process::{Process, command, run};
+use crate::scratch::Scratch;
 use crate::wait::wait_for;
 
 pub const CLUSTER_DNS_V6: &str = "2001:db8:5::a";
@@ -70,7 +71,7 @@ pub struct Network {
 }
 
 impl Network {
-    /// Call within [`namespace::isolated`].
+    /// Call within [`crate::namespace::isolated`].
     pub fn start(mode: ProxyMode) -> Self {
         prepare_node();
         ip("link add pods up type bridge");
@@ -184,9 +185,20 @@ pub fn ip(arguments: &str) -> String {
     run(command("ip").args(arguments.split(' ')))
 }
 
+/// Runs each line as the arguments of `ip`, in one process. No line may have an option such as `-netns`.
+#[track_caller]
+pub fn ip_batch(lines: &str) {
+    let files = Scratch::default();
+    run(command("ip").arg("-batch").arg(files.write("batch", lines)));
+}
+
+/// Runs each line as the arguments of `ip`, in a process of its own.
+pub fn ip_each(lines: &str) {
+    lines.lines().for_each(|arguments| drop(ip(arguments.trim())));
+}
+
 fn prepare_node() {
-    assert!(namespace::is_isolated(), "this would change the machine's own network");
-    run(command("mount").args(["-t", "tmpfs", "tmpfs", "/run"]));
+    make_namespace_folder_private();
     for (setting, value) in [
         ("ipv4/ip_forward", "1"),
         ("ipv4/conf/all/rp_filter", "1"),
@@ -206,14 +218,14 @@ fn prepare_node() {
 
 /// The node's end of its veth is `veth-NAME`.
 fn add_pod(name: &str, subnet: &Subnet, host: u8) {
-    ip(&format!("netns add {name}"));
-    ip(&format!("link add veth-{name} up type veth peer eth0 netns {name}"));
+    ip_batch(&format!(
+        "netns add {name}\nlink add veth-{name} up type veth peer eth0 netns {name}"
+    ));
     let links = ["lo", "eth0"].map(|link| format!("link set {link} up"));
     let routes =
         subnet.addresses(GATEWAY).map(|gateway| format!("route add default via {gateway}"));
-    for arguments in [links, subnet.assign(host, "eth0"), routes].as_flattened() {
-        ip(&format!("-netns {name} {arguments}"));
-    }
+    let in_the_pod = [links, subnet.assign(host, "eth0"), routes].as_flattened().join("\n");
+    Pod::named(name).run(|| ip_batch(&in_the_pod));
 }
 
 /// A Service for CoreDNS, with the slices that a controller would make.

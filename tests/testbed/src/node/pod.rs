@@ -4,15 +4,13 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Once;
 use std::thread::{self, JoinHandle};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::network::ip;
-use crate::namespace::{bind_mount, is_isolated};
+use super::network::{ip, ip_batch};
+use crate::namespace::{bind_mount, make_namespace_folder_private};
 use crate::process::{command, find_program, run};
-use crate::scratch::Scratch;
 use crate::wait::wait_until;
 
 #[derive(Clone)]
@@ -28,11 +26,7 @@ impl Pod {
 
     /// A new one at 203.0.113.HOST and 2001:db8:1::HOST, routed over a veth whose other end is `interface`.
     pub fn behind_veth(interface: &str, host: u8) -> Self {
-        assert!(is_isolated(), "this would change the machine's own network");
-        static PRIVATE_NAMES: Once = Once::new();
-        PRIVATE_NAMES.call_once(|| {
-            run(command("mount").args(["-t", "tmpfs", "tmpfs", "/run"]));
-        });
+        make_namespace_folder_private();
         let (v4, v6) = (format!("203.0.113.{host}"), format!("2001:db8:1::{host}"));
         let on_the_node = format!(
             "netns add {interface}
@@ -49,17 +43,15 @@ impl Pod {
             route add default via fe80::1 dev eth0"
         );
         // A process for each step would take far longer than a network plugin does.
-        let files = Scratch::default();
-        run(command("ip").arg("-batch").arg(files.write("node", on_the_node)));
-        run(command("ip")
-            .args(["-netns", interface, "-batch"])
-            .arg(files.write("pod", in_the_pod)));
+        let pod = Self::named(interface);
+        ip_batch(&on_the_node);
+        pod.run(|| ip_batch(&in_the_pod));
         // Until the kernel has seen the carrier, an end drops packets, and ARP asks again only after a second.
         for end in [format!("link show {interface}"), format!("-netns {interface} link show eth0")]
         {
             wait_until("the veth's carrier", || ip(&end).contains("state UP"));
         }
-        Self::named(interface)
+        pod
     }
 
     /// Moves it out of the folder of namespaces, so that no server attaches its program there.

@@ -2,25 +2,20 @@
 
 use std::io::Write;
 use std::net::TcpStream;
-use std::ops::Range;
-use std::process::{Command, Output};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
 use serde_json::Value;
 use testbed::dns;
+use testbed::node::CLUSTER_DNS;
 use testbed::node::network::{CLUSTER_DNS_V6, Network, ProxyMode, dns_address, lookup};
-use testbed::node::{CLUSTER_DNS, NODE_IP};
-pub use testbed::pods::node_state;
-use testbed::process::{Process, Signal};
+use testbed::pods::*;
+use testbed::process::Process;
 use testbed::sidecar::Site;
 use testbed::steady::SteadyClient;
 use testbed::wait::{PATIENCE, wait_until};
 
-pub const LOCAL_IP: &str = "169.254.20.11";
-pub const LOCAL_IP_V6: &str = "2001:db8:9::11";
 pub const ADDRESSES: [&str; 4] = [CLUSTER_DNS, LOCAL_IP, CLUSTER_DNS_V6, LOCAL_IP_V6];
-pub const LOCAL_IPS: [&str; 2] = [LOCAL_IP, LOCAL_IP_V6];
-const INTERCEPT: [&str; 4] = ["--intercept", CLUSTER_DNS, "--intercept", CLUSTER_DNS_V6];
 
 pub struct Takeover {
     pub network: Network,
@@ -29,7 +24,11 @@ pub struct Takeover {
 
 impl Takeover {
     pub fn start(mode: ProxyMode) -> Self {
-        let takeover = Self { network: Network::start(mode), site: crate::site() };
+        Self::on(Network::start(mode))
+    }
+
+    pub fn on(network: Network) -> Self {
+        let takeover = Self { network, site: crate::site() };
         takeover.site.files.write("hosts", "127.0.0.1 localhost\n");
         takeover.write_corefile(|shipped| shipped);
         takeover
@@ -37,43 +36,31 @@ impl Takeover {
 
     /// The shipped Corefile, with files of our own, and the IPv6 addresses in place of the Service.
     pub fn write_corefile(&self, change: impl FnOnce(String) -> String) {
-        let corefile = include_str!("../../../deploy/takeover/Corefile")
+        let corefile = shipped_file("takeover/Corefile")
             .replace("bind ", &format!("bind {LOCAL_IP_V6} {CLUSTER_DNS_V6} "))
-            .replace("{$CLUSTER_DNS} service://kube-system/kube-dns", "{$CLUSTER_DNS}")
-            .replace("/node/etc/hosts", "hosts")
-            .replace("/tmp/", "");
+            .replace("{$CLUSTER_DNS} service://kube-system/kube-dns", "{$CLUSTER_DNS}");
         self.site.files.replace("Corefile", change(corefile));
     }
 
     pub fn setup_node(&self) -> Command {
         let mut setup = self.site.command();
-        setup.args(["setup-node", LOCAL_IP, LOCAL_IP_V6]).args(INTERCEPT);
+        setup.args(["setup-node", LOCAL_IP, LOCAL_IP_V6]);
+        setup.args(["--intercept", CLUSTER_DNS, "--intercept", CLUSTER_DNS_V6]);
         setup
     }
 
     /// Each server has a control socket of its own, as each pod has.
     pub fn serve(&self, name: &str) -> Command {
-        let mut serve = self.site.command();
-        serve.args(["-conf", "Corefile", "--control", name]).args(INTERCEPT);
-        serve.env("KUBECONFIG", self.network.cluster.admin_kubeconfig()).envs([
-            ("CLUSTER_NAME", self.network.cluster.options.name.as_str()),
-            ("CLUSTER_DOMAIN", "cluster.local"),
-            ("CLUSTER_DNS", CLUSTER_DNS),
-            ("LOCAL_IP", LOCAL_IP),
-            ("HTTP_PORT", "9254"),
-            ("NODE_IP", NODE_IP),
-        ]);
+        let mut serve = intercepting(&self.site, name);
+        add_settings(&mut serve, &self.network.cluster);
+        serve.envs([("CLUSTER_DNS", CLUSTER_DNS), ("LOCAL_IP", LOCAL_IP), ("HTTP_PORT", "9254")]);
         serve
     }
 
     pub fn start_server(&self, name: &str) -> Process {
         let server = Process::spawn(&mut self.serve(name));
-        wait_until("the server to be ready", || self.status(name).status.success());
+        self.site.wait_until_ready(name);
         server
-    }
-
-    pub fn status(&self, name: &str) -> Output {
-        self.site.command().args(["status", "--control", name]).output().unwrap()
     }
 
     /// TCP comes only to our socket, so this tells who has the address.
@@ -102,23 +89,20 @@ impl Takeover {
         // A lapse is counted only for a query that would have been handed over, which one to a held address is not.
         let reveal_lapse = || {
             let absent = format!("absent.internal.{}", self.network.cluster.options.name);
-            let query = dns::encode(&dns::query(&absent, dns::RecordType::A));
-            let socket = || dns::udp_socket(dns_address(CLUSTER_DNS), Duration::from_secs(1));
-            self.network.routed.run(|| socket()?.send(&query)).unwrap();
+            send(&client(&self.network.routed, CLUSTER_DNS), &query(&absent));
         };
         reveal_lapse();
         // A starved server may take over a second to come to a query that it was handed.
         let cluster = &self.network.cluster;
-        let query = dns::encode(&dns::query(&cluster.host(), dns::RecordType::A));
-        let reply =
-            self.network.routed.run(|| dns::try_udp(dns_address(address), &query, PATIENCE));
-        let got = reply.map(|it| dns::answers(&dns::decode(&it)));
-        if got.as_ref().is_ok_and(|it| *it == [cluster.options.address.to_string()]) {
+        let socket = client(&self.network.routed, address);
+        send(&socket, &query(&cluster.host()));
+        let got = receive_within(&socket, PATIENCE).map(|reply| dns::answers(&reply));
+        if got.as_ref().is_some_and(|it| *it == [cluster.options.address.to_string()]) {
             return;
         }
         reveal_lapse();
-        let output = self.site.command().args(["status", "--json", "--control", name]).output();
-        let status: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
+        let output = self.site.control(name, &["status", "--json"]);
+        let status: Value = serde_json::from_slice(&output.stdout).unwrap();
         let given_up = &status["kernel_cache"]["given_up"];
         assert!(
             given_up["no_heartbeat"].as_u64() > Some(0),
@@ -133,31 +117,4 @@ impl Takeover {
         [&self.network.bridged, &self.network.routed]
             .map(|pod| SteadyClient::start(pod, &servers, name))
     }
-}
-
-#[track_caller]
-pub fn assert_no_failure(clients: [SteadyClient; 2], during: &str) {
-    let answered = clients.map(|client| client.assert_no_failure(during));
-    println!("{during}: {answered:?} answered, none failed");
-}
-
-/// Each kill lasts from the signal to the process's end. Gives the figures.
-#[track_caller]
-pub fn assert_only_kills_failed(clients: [SteadyClient; 2], kills: &[Range<Instant>]) -> String {
-    // How long a query may have waited in the server on a loaded machine.
-    const IN_FLIGHT: Duration = Duration::from_millis(250);
-    let was_in_flight =
-        |sent| kills.iter().any(|kill| (kill.start - IN_FLIGHT..kill.end).contains(&sent));
-    let figures = clients.map(SteadyClient::finish).map(|mut report| {
-        let (answered, lost) = (report.answered, report.failures.len());
-        report.failures.retain(|failure| !was_in_flight(failure.sent));
-        assert!(report.failures.is_empty(), "{report:#?} beside {kills:#?}");
-        format!("{} kills: {answered} queries answered, {lost} lost\n", kills.len())
-    });
-    figures.concat()
-}
-
-pub fn stop(mut process: Process) {
-    process.signal(Signal::TERM);
-    assert!(process.wait_for_exit().success());
 }
