@@ -176,8 +176,8 @@ impl Drop for Scripted {
         for stream in self.shared.connections.lock().unwrap().iter().filter_map(Weak::upgrade) {
             let _ = stream.shutdown(Shutdown::Both);
         }
-        // Wake both threads so that they see the flag.
-        let _ = TcpStream::connect(self.address);
+        // Wake both threads so that they see the flag. A packet rule of the test may drop the connection.
+        let _ = TcpStream::connect_timeout(&self.address, Duration::from_secs(1));
         let _ = dns::udp_socket(self.address, PATIENCE).and_then(|socket| socket.send(&[]));
     }
 }
