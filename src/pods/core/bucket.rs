@@ -27,4 +27,8 @@ impl Bucket {
         self.tokens = (self.tokens(now) + tokens).clamp(-self.capacity, self.capacity);
         self.updated = now;
     }
+
+    pub fn limit_to(&mut self, most: f32, now: Time) {
+        (self.tokens, self.updated) = (self.tokens(now).min(most), now);
+    }
 }

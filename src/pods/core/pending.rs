@@ -26,6 +26,8 @@ pub struct Pending {
     /// Whether the client has sent it again, so that a reply may be to either.
     pub is_resent: bool,
     pub retries_left: u8,
+    /// When it was first retried on a path that had led to a live replica.
+    pub retried_on_known_path: Option<Time>,
     /// Whether the program may yet be asked for an expired answer to it.
     pub may_get_expired: bool,
     /// When the query, or its latest retry, left.

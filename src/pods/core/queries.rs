@@ -173,6 +173,7 @@ impl Queries {
                 may_keep_reply,
                 is_resent: false,
                 retries_left: if is_retried { MAX_RETRIES } else { 0 },
+                retried_on_known_path: None,
                 may_get_expired: self.help() != Help::Nothing && !origin.is_claimed,
                 last_sent: sent,
             };
@@ -275,7 +276,7 @@ impl Queries {
                 self.gates.remove(&flow, out);
             }
             if pending.shows_slowness(reply.time) {
-                self.retries.note_slow_reply(flow.pod, now);
+                self.retries.pause(flow.pod, now);
             }
             self.note_contact(&origin, reply, now, out);
             self.report_answer(pending, None, reply, answer.ok(), out);
@@ -310,7 +311,7 @@ impl Queries {
         }
         self.gates.keep_after_reply(&original, true);
         let pending = self.pending.remove(&original)?;
-        self.retries.note_rescue(sent.pod, now);
+        self.retries.note_rescue(&pending, sent, now);
         let message = [&pending.query[..ID_SIZE], &reply.payload[ID_SIZE..]].concat();
         out.push(Action::Kernel(Change::Send(
             pending.origin.reply(Signature::RacingReply, message),

@@ -5,6 +5,9 @@
 //!
 //! A bucket empties too slowly for a CoreDNS that is only just keeping up, where a few dozen retries make a queue that
 //! lasts for seconds. So retries also pause as soon as a late reply shows that queries are waiting, and not lost.
+//!
+//! A CoreDNS with a short queue drops queries and is never late. Most retries then earn their token back, though each
+//! pushes out another query. So retries also pause once a replica that is known to work has dropped one.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -30,7 +33,7 @@ const REWARD: f32 = 0.1;
 const OWN_TOKENS: f32 = 4.0;
 /// Outside names are often just slow, so they leave a pod's last tokens to names in the cluster's domain.
 const KEPT_FOR_CLUSTER: f32 = 4.0;
-const PAUSE_WHEN_SLOW: Duration = Duration::from_secs(3);
+const PAUSE_WHEN_BUSY: Duration = Duration::from_secs(3);
 /// How long a path that worked is reused. It is less than the life of a conntrack entry.
 const PATH_LIFE: Duration = Duration::from_secs(20);
 
@@ -101,7 +104,7 @@ impl Retries {
     /// replica itself does the server choose another.
     pub fn path(
         &mut self,
-        query: &Pending,
+        query: &mut Pending,
         cluster: &ClusterDns,
         random: &mut StdRng,
         now: Time,
@@ -116,7 +119,10 @@ impl Retries {
             now.since(*worked) > PATH_LIFE || is_repeat && *worked <= query.last_sent
         });
         match *known {
-            Some((path, _)) if servers.contains(&path.server) => path,
+            Some((path, _)) if servers.contains(&path.server) => {
+                query.retried_on_known_path.get_or_insert(now);
+                path
+            }
             _ => Path { port: random_port(random), server: *servers.choose(random).expect("one") },
         }
     }
@@ -131,9 +137,15 @@ impl Retries {
         self.pod(retry.pod).path = Some((path, now));
     }
 
-    pub fn note_rescue(&mut self, pod: PodSerial, now: Time) {
+    pub fn note_rescue(&mut self, query: &Pending, retry: &Origin, now: Time) {
         (self.rescued, self.last_rescue) = (self.rescued + 1, Some(now));
-        self.add(pod, 1.0 + REWARD, now);
+        self.add(retry.pod, 1.0 + REWARD, now);
+        // An earlier retry was dropped, and not just slow, since this one has overtaken it.
+        if query.retried_on_known_path.is_some_and(|it| it < retry.time) {
+            self.pause(retry.pod, now);
+            // Or the pod would retry again while its neighbours keep the node paused.
+            self.pod(retry.pod).bucket.limit_to(POD_TOKENS - OWN_TOKENS, now);
+        }
     }
 
     /// The query that a retry rescued has been answered after all.
@@ -141,10 +153,10 @@ impl Retries {
         self.add(pod, -1.0 - REWARD, now);
     }
 
-    /// A pod's own query has been answered late, though CoreDNS had the answer in memory.
-    pub fn note_slow_reply(&mut self, pod: PodSerial, now: Time) {
-        self.node_paused_until = now + PAUSE_WHEN_SLOW;
-        self.pod(pod).paused_until = now + PAUSE_WHEN_SLOW;
+    /// One of this pod's queries has shown that CoreDNS is busy.
+    pub fn pause(&mut self, pod: PodSerial, now: Time) {
+        self.node_paused_until = now + PAUSE_WHEN_BUSY;
+        self.pod(pod).paused_until = now + PAUSE_WHEN_BUSY;
     }
 
     /// The replica that a port led to may be gone.

@@ -116,7 +116,8 @@ impl PodDriver {
                     "the cluster's DNS answers no pod, so pods get their expired answers until it does"
                 )
             }
-            (true, false) => info!("the cluster's DNS answers again"),
+            // A pause of the server, or a new policy, also ends an outage, so CoreDNS may still be down.
+            (true, false) => info!("the cluster's DNS no longer counts as down"),
             _ => {}
         }
         if let Some(forwarder) = self.views.cluster_forwarder() {

@@ -35,7 +35,7 @@ fn a_pod_keeps_its_own_answers_unless_it_was_denied_before() {
         assert_eq!(node.server.metric("sidecar_dns_cluster_dns_down", &[]), 1.0);
 
         node.dns.process.signal(Signal::CONT);
-        node.server.process.wait_for_log("the cluster's DNS answers again");
+        node.server.process.wait_for_log("the cluster's DNS no longer counts as down");
         assert_eq!(ask(&node.client(), &query(SHORT)).answers[0].ttl, 3);
     });
 }

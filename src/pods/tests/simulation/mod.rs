@@ -82,6 +82,11 @@ fn a_slow_or_overloaded_cluster() {
 }
 
 #[test]
+fn an_overloaded_cluster_that_drops_queries_but_is_never_late() {
+    simulate(100, Schedule::with_a_short_queue, |it| it.rescued > 20);
+}
+
+#[test]
 fn a_troubled_neighbour() {
     simulate(200, Schedule::with_neighbours, |it| it.rescued > 20);
 }

@@ -10,8 +10,10 @@ use crate::wire::Rcode;
 /// The first of the promise's two limits. For this long after our server stops running, the program still trusts it.
 const HEARTBEAT: Ms = 200;
 const OUTAGE_EVIDENCE: Ms = 2000;
-/// For each server that starts: its probes, and what its full buckets allow.
+/// For each server that starts: its probes, and what the node's full bucket allows.
 const BURST: usize = 100;
+/// The retries that a pod may make without the node's tokens.
+const BURST_FOR_POD: usize = 4;
 /// Two ticks of a server that has nothing else to do.
 const TICKS: Ms = 100;
 
@@ -143,7 +145,8 @@ fn reach(schedule: &Schedule, with: &History, without: &History) -> Verdict {
 /// What one replica drops, another that has room may get.
 fn load(schedule: &Schedule, with: &History, without: &History) -> Verdict {
     let (with, without) = (with.load, without.load);
-    let burst = BURST * schedule.events.iter().filter(|it| it.1 == Event::Start).count();
+    let starts = schedule.events.iter().filter(|it| it.1 == Event::Start).count();
+    let burst = starts * (BURST + BURST_FOR_POD * schedule.clients.len());
     let most = |without: usize| without + without / 10 + burst;
     let is_bounded =
         with.troubled <= most(without.troubled) && with.all <= most(without.all) + without.dropped;

@@ -277,6 +277,28 @@ impl Schedule {
         schedule
     }
 
+    /// The replicas drop what they cannot answer within 60 ms, so no reply is late.
+    pub fn with_a_short_queue(seed: u64) -> Self {
+        let (mut schedule, mut random) = Self::new(seed, Focus::Load, 1 + seed as usize % 12);
+        let (random, count) = (&mut random, 1500);
+        schedule.ring_size = 4000;
+        schedule.clients.fill(Client::TriesOnce);
+        let outside_share = one_of(random, &[0, 50, 100]);
+        for index in 0..count {
+            let is_outside = random.u8(..100) < outside_share;
+            let name = if is_outside { Name::Outside(index) } else { Name::Absent(index) };
+            let (at, pod) = (random.u64(1..LENGTH), random.usize(..schedule.clients.len()));
+            schedule.look_up(at, pod, name, false);
+        }
+        let usable = if schedule.routing.is_local { 1 } else { schedule.routing.replicas };
+        let percent = one_of(random, &[100, 115, 130, 200]);
+        let cost = LENGTH * usable as u64 * percent / 100 / u64::from(count);
+        let overloaded = Condition::Overloaded { cost, queue: 60 / cost };
+        let replicas = 0..schedule.routing.replicas;
+        schedule.events.extend(replicas.map(|replica| (0, Event::Replica(replica, overloaded))));
+        schedule
+    }
+
     pub fn with_neighbours(seed: u64) -> Self {
         let (mut schedule, mut random) = Self::new(seed, Focus::Neighbours, 2 + seed as usize % 12);
         let random = &mut random;
