@@ -11,7 +11,7 @@ use std::time::Instant;
 
 pub use driver::{Driver, DryRun, Step, within};
 pub use reply::Reply;
-pub use routes::{Misses, PerRoute, Route, Routes};
+pub use routes::{MissCounts, PerRoute, Route, Routes};
 pub use trace::{Resolution, Trace};
 
 use crate::cache::Kind;

@@ -16,12 +16,12 @@ pub struct Route {
     /// Its place among the block's routes.
     pub index: usize,
     pub chain: Arc<Chain>,
-    pub misses: Misses,
+    pub misses: MissCounts,
 }
 
 /// Counts of clients' queries that had to wait for an upstream.
 #[derive(Default)]
-pub struct Misses {
+pub struct MissCounts {
     pub started: AtomicU64,
     pub ended: AtomicU64,
     /// Those that ended in an error.

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 
 use super::Router;
 use crate::cache::Cache;
-use crate::chain::{Chain, Misses, Route, Routes};
+use crate::chain::{Chain, MissCounts, Route, Routes};
 use crate::cluster::ChangeWatch;
 use crate::config::Config;
 use crate::corefile::{Located, Problems};
@@ -143,7 +143,7 @@ impl Block {
                         labels,
                         index,
                         chain: chain.clone(),
-                        misses: Misses::default(),
+                        misses: MissCounts::default(),
                     }),
                 )
             });
@@ -195,7 +195,7 @@ fn router(address: SocketAddr, blocks: &[&Block]) -> Router {
             labels,
             index: 0,
             chain,
-            misses: Misses::default(),
+            misses: MissCounts::default(),
         },
         forwards,
     )

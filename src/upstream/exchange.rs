@@ -12,7 +12,7 @@ use futures_util::future::{Either, select};
 use smallvec::SmallVec;
 use tokio::time::{Instant, timeout_at};
 
-use super::policy::{Attempt, Client, HealthState, Query, Step};
+use super::policy::{Attempt, Client, Decision, HealthState, QueryState};
 use super::{ForwardError, Forwarder, Response, Upstream, UpstreamRequest};
 use crate::metrics::GLOBAL;
 use crate::tasks;
@@ -82,7 +82,7 @@ impl Forwarder {
             let upstream = order[attempt.upstream].clone();
             Box::pin(upstream.attempt(question.clone(), client, attempt, client_load))
         };
-        let mut query = Query::new(&self.plan, client, &order, Instant::now());
+        let mut query = QueryState::new(&self.plan, client, &order, Instant::now());
         // A late reply still shows that its upstream lives.
         let leave = |attempt: Attempt, result| {
             order[attempt.upstream].clone().count_later(attempt.sent, result)
@@ -93,14 +93,14 @@ impl Forwarder {
         }
         let (mut ended, mut running) = (None::<(Attempt, _)>, SmallVec::<[_; 1]>::new());
         let (index, result) = loop {
-            let step = query.on(ended.as_ref(), Instant::now());
+            let decision = query.on(ended.as_ref(), Instant::now());
             if let Some((attempt, result)) = ended.filter(|_| !query.has_followed_up) {
                 order[attempt.upstream].count(attempt.sent, &result);
             }
             running.extend(query.outbox.drain(..).map(|attempt| (attempt, send(attempt))));
-            let wake = match step {
-                Step::Wait(wake) => wake,
-                Step::Finish(index, result) => break (index, result),
+            let wake = match decision {
+                Decision::Wait(wake) => wake,
+                Decision::Finish(index, result) => break (index, result),
             };
             // There is nearly always just one attempt, for which `FuturesUnordered` would cost two large allocations.
             let first_to_end = poll_fn(|context| {

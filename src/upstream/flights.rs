@@ -14,7 +14,7 @@ type Channel<T> = Option<watch::Sender<Option<T>>>;
 
 pub(super) struct Flights<T>(Mutex<HashMap<Arc<Question>, Channel<T>>>);
 
-pub(super) enum Role<T> {
+pub(super) enum FlightRole<T> {
     Lead(Lead<T>),
     Follow(Follower<T>),
 }
@@ -34,12 +34,12 @@ impl<T> Default for Flights<T> {
 }
 
 impl<T> Flights<T> {
-    pub fn join(self: &Arc<Self>, question: &Arc<Question>) -> Role<T> {
+    pub fn join(self: &Arc<Self>, question: &Arc<Question>) -> FlightRole<T> {
         match self.0.lock().entry(question.clone()) {
-            Entry::Occupied(mut flight) => Role::Follow(Follower::of(flight.get_mut())),
+            Entry::Occupied(mut flight) => FlightRole::Follow(Follower::of(flight.get_mut())),
             Entry::Vacant(slot) => {
                 slot.insert(None);
-                Role::Lead(Lead { flights: self.clone(), question: Some(question.clone()) })
+                FlightRole::Lead(Lead { flights: self.clone(), question: Some(question.clone()) })
             }
         }
     }

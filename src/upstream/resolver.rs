@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use super::admission::Permit;
-use super::flights::{Flights, Follower, Lead, Role};
+use super::flights::{FlightRole, Flights, Follower, Lead};
 use super::policy::SLOW;
 use super::{Condition, ForwardError, Forwarder, LastMinute, Response};
 use crate::cache::Cache;
@@ -52,7 +52,7 @@ pub struct UpstreamRequest {
 
 /// An admitted request's role, as leader or follower, in the flight for its question.
 pub struct Admitted {
-    role: Role<Shared>,
+    role: FlightRole<Shared>,
     permit: Permit,
 }
 
@@ -105,13 +105,13 @@ impl Resolver {
         let forwarder = self.forwarders_for(request.question.name.view()).next()?;
         let role = self.join(request);
         let permit = match role {
-            Role::Lead(_) => forwarder.admit(request),
-            Role::Follow(_) => forwarder.followers.admit(request.client, request.places),
+            FlightRole::Lead(_) => forwarder.admit(request),
+            FlightRole::Follow(_) => forwarder.followers.admit(request.client, request.places),
         };
         Some(Admitted { role, permit: permit? })
     }
 
-    fn join(&self, request: &UpstreamRequest) -> Role<Shared> {
+    fn join(&self, request: &UpstreamRequest) -> FlightRole<Shared> {
         self.flights[request.protocol as usize].join(&request.question)
     }
 
@@ -124,8 +124,8 @@ impl Resolver {
         let Admitted { role, permit } = admitted;
         // Boxed, or else each follower would be as large as a leader.
         let result = match role {
-            Role::Lead(lead) => Box::pin(self.lead(request, lead, permit)).await,
-            Role::Follow(follower) => {
+            FlightRole::Lead(lead) => Box::pin(self.lead(request, lead, permit)).await,
+            FlightRole::Follow(follower) => {
                 permit.run(pin!(self.follow(request, follower))).await.flatten()
             }
         };
@@ -175,9 +175,9 @@ impl Resolver {
             }
             is_first = false;
             follower = match self.join(request) {
-                Role::Follow(follower) => follower,
+                FlightRole::Follow(follower) => follower,
                 // The flight gets its own task, since later followers need it to outlast this client's deadline.
-                Role::Lead(lead) => {
+                FlightRole::Lead(lead) => {
                     let (permit, follower) = (forwarder.admit(request)?, lead.follow());
                     let (resolver, request) = (self.clone(), request.clone());
                     tokio::spawn(async move { resolver.lead(&request, lead, permit).await });

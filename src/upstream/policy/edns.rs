@@ -11,7 +11,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default, Clone, Copy)]
-pub enum Edns {
+pub enum EdnsSupport {
     /// The additions are sent, and any failure turns them off.
     #[default]
     Untested,
@@ -21,7 +21,7 @@ pub enum Edns {
     Off { next_trial: Instant, pause: Duration },
 }
 
-impl Edns {
+impl EdnsSupport {
     pub fn works(self) -> bool {
         matches!(self, Self::Works { .. })
     }

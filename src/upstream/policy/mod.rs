@@ -15,7 +15,7 @@ use std::time::Duration;
 
 pub(super) use health::DOWN_AFTER;
 pub use health::HealthState;
-pub(super) use query::{Query, Step};
+pub(super) use query::{Decision, QueryState};
 pub(super) use standing::{HasStanding, Standing};
 use tokio::time::Instant;
 

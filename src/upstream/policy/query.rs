@@ -5,7 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::edns::Edns;
+use super::edns::EdnsSupport;
 use super::table::{Next, Round};
 use super::{Attempt, Client, HasStanding, Kind, Level, SLOW, Way};
 use crate::upstream::{AttemptError, AttemptResult, Plan, Selection, Transport};
@@ -17,7 +17,7 @@ const MAX_HELD_SIZE: usize = 2048;
 /// The time reserved before the deadline for asking for such a reply again.
 const LAST_TRY: Duration = Duration::from_secs(1);
 
-pub enum Step {
+pub enum Decision {
     /// Wait for an attempt to end, but no later than this time.
     Wait(Instant),
     /// The query is over. Holds the index of the upstream that gave the result.
@@ -25,7 +25,7 @@ pub enum Step {
 }
 
 /// The state machine of one query. It allocates nothing in the usual case of one or two upstreams and one attempt.
-pub struct Query<'a, U> {
+pub struct QueryState<'a, U> {
     plan: &'a Plan,
     client: Client,
     upstreams: &'a [&'a U],
@@ -55,7 +55,7 @@ struct Turn {
     reply: Option<(StoredAnswer, Instant)>,
 }
 
-impl<'a, U: HasStanding> Query<'a, U> {
+impl<'a, U: HasStanding> QueryState<'a, U> {
     /// `upstreams` must not be empty. On return, the outbox holds any trials for upstreams that are down.
     pub fn new(plan: &'a Plan, client: Client, upstreams: &'a [&'a U], now: Instant) -> Self {
         let turn = |it: &&U| Turn {
@@ -87,8 +87,8 @@ impl<'a, U: HasStanding> Query<'a, U> {
         query
     }
 
-    /// To be called at the start, when an attempt has ended, and at the time of the last [`Step::Wait`].
-    pub fn on(&mut self, ended: Option<&(Attempt, AttemptResult)>, now: Instant) -> Step {
+    /// To be called at the start, when an attempt has ended, and at the time of the last [`Decision::Wait`].
+    pub fn on(&mut self, ended: Option<&(Attempt, AttemptResult)>, now: Instant) -> Decision {
         (self.now, self.has_followed_up) = (now, false);
         ended.inspect(|(attempt, result)| self.note(*attempt, result.clone()));
         for slow in self
@@ -99,13 +99,13 @@ impl<'a, U: HasStanding> Query<'a, U> {
             self.upstreams[slow.upstream]
                 .standing(|it| it.health.note_silence(&self.client, slow.sent, None));
         }
-        let step = self.result().or_else(|| {
+        let decision = self.result().or_else(|| {
             self.send_what_is_due();
             self.result()
         });
         // An overdue attempt sets no timer: it waits for the budget, or for the free attempt to end.
         let due = self.turns.iter().filter_map(|turn| turn.due).filter(|at| *at > now);
-        step.unwrap_or(Step::Wait(due.fold(self.deadline().min(now + SLOW), Instant::min)))
+        decision.unwrap_or(Decision::Wait(due.fold(self.deadline().min(now + SLOW), Instant::min)))
     }
 
     fn deadline(&self) -> Instant {
@@ -154,7 +154,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
             if is_first && kind == Kind::Free {
                 it.budget.earn();
             }
-            had_additions.is_none() && !matches!(it.edns, Edns::Off { .. })
+            had_additions.is_none() && !matches!(it.edns, EdnsSupport::Off { .. })
         });
         round.first_sent.get_or_insert(self.now);
         round.tried.clear();
@@ -301,7 +301,7 @@ impl<'a, U: HasStanding> Query<'a, U> {
     }
 
     /// `None` while it is worth waiting.
-    fn result(&mut self) -> Option<Step> {
+    fn result(&mut self) -> Option<Decision> {
         let all = 0..self.turns.len();
         let is_done = |index: usize| {
             let will_ask = self.turns[index].due.is_some() && self.attempts_left > 0;
@@ -319,6 +319,6 @@ impl<'a, U: HasStanding> Query<'a, U> {
         };
         let reply = chosen.and_then(|index| Some((index, Ok(self.turns[index].reply.take()?.0))));
         let (index, result) = reply.unwrap_or_else(|| self.fallback.clone());
-        Some(Step::Finish(index, result))
+        Some(Decision::Finish(index, result))
     }
 }

@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::budget::Budget;
-use super::edns::Edns;
+use super::edns::EdnsSupport;
 use super::health::Health;
 use super::pace::Pace;
 use super::{Attempt, Client, Kind, Level};
@@ -13,7 +13,7 @@ use crate::wire::Flags;
 #[derive(Default)]
 pub struct Standing {
     pub health: Health,
-    pub(super) edns: Edns,
+    pub(super) edns: EdnsSupport,
     /// Whether the upstream has ever set AD. If so it understands the flag, so even `AsSent` queries ask for it.
     pub(super) sets_ad: bool,
     pub(super) budget: Budget,
