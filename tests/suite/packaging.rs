@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use testbed::process::{command, run};
 use testbed::scratch::Scratch;
@@ -13,9 +14,22 @@ fn target() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("install")
 }
 
+/// Without the variables that cargo gives a test. ring's build script watches them, so ring and all that uses it would
+/// be built again, both here and by the next `cargo test`.
+fn cargo() -> Command {
+    let mut cargo = command("cargo");
+    let prefixes = ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"];
+    for (name, _) in std::env::vars() {
+        if prefixes.iter().any(|prefix| name.starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
 fn install_and_serve(source: &[&str]) {
     let home = Scratch::default();
-    run(command("cargo")
+    run(cargo()
         .current_dir(home.root())
         .env("CARGO_TARGET_DIR", target())
         // Dependencies that the tests' own build has with the same features are not compiled again.
@@ -51,7 +65,7 @@ fn installs_from_a_git_url() {
 #[test]
 #[ignore = "needs cargo tar"]
 fn installs_from_its_package() {
-    run(command("cargo").current_dir(CHECKOUT).env("CARGO_TARGET_DIR", target()).args([
+    run(cargo().current_dir(CHECKOUT).env("CARGO_TARGET_DIR", target()).args([
         "package",
         "--package",
         "sidecar-dns",
