@@ -57,7 +57,7 @@ pub(super) fn explain_for_pod(instance: &Instance, asked: &PodQuery) -> Result<P
         Some(cache) => cache.follow(pod, *nameserver, &query)?,
         None => at_socket(instance, *nameserver),
     };
-    let PodQuestion { router, entries, way } = question.ok_or_else(|| {
+    let PodQuestion { router, entries, destination } = question.ok_or_else(|| {
         let server = nameserver.map_or("the cluster's DNS".into(), |it| it.to_string());
         format!(
             "the pod `{}` asks {server}, and this server sees no query to that address",
@@ -71,7 +71,7 @@ pub(super) fn explain_for_pod(instance: &Instance, asked: &PodQuery) -> Result<P
 
     let mut explanation =
         Explanation::new(&router, &query, client, live.then_some(&instance.environment.runtime));
-    let source = match (way, explanation.outcome) {
+    let source = match (destination, explanation.outcome) {
         _ if !entries.is_empty() => StepSource::Entry,
         (Destination::Denied { parent, left }, _) => {
             (explanation.rcode, explanation.answer) =
@@ -103,7 +103,7 @@ fn at_socket(instance: &Instance, nameserver: Option<IpAddr>) -> Option<PodQuest
     let takes = |it: IpAddr| it.is_unspecified() || nameserver.is_none_or(|asked| asked == it);
     let address = *instance.sockets.lock().iter().find(|it| takes(it.ip()))?;
     let router = instance.pipeline.load().routers.iter().find(|it| it.address == address)?.clone();
-    Some(PodQuestion { router, entries: Vec::new(), way: Destination::Server })
+    Some(PodQuestion { router, entries: Vec::new(), destination: Destination::Server })
 }
 
 impl Explanation {

@@ -229,11 +229,11 @@ fn announce(instance: &Instance, routers: &[Arc<Router>], cause: Option<&str>) {
 #[derive(Default)]
 struct Stall {
     /// Each route's counts at the last two checks.
-    history: Vec<[MissCounts; 2]>,
+    history: Vec<[MissSample; 2]>,
 }
 
 #[derive(Clone, Copy)]
-struct MissCounts {
+struct MissSample {
     started: u64,
     failed: u64,
 }
@@ -243,7 +243,7 @@ impl Stall {
         let mut has_begun = false;
         for (index, route) in routers.iter().flat_map(|it| it.routes.all()).enumerate() {
             let misses = &route.misses;
-            let now = MissCounts {
+            let now = MissSample {
                 started: misses.started.load(Relaxed),
                 failed: misses.failed.load(Relaxed),
             };

@@ -16,10 +16,10 @@ mod serve;
 mod setup_node;
 mod status;
 mod stub;
+mod symptoms;
 mod table;
 mod tail;
 mod top;
-mod trouble;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

@@ -1,8 +1,8 @@
 //! `sidecar-dns status`.
 
 use super::remote::{Remote, addresses, state};
+use super::symptoms::symptoms;
 use super::table::{age, count, latency, paragraphs, share, table};
-use super::trouble::troubles;
 use super::{Error, Output};
 use crate::admin::report::{
     CacheStatus, KernelCacheStatus, PodQueries, Request, SearchShortcutStatus, SourceStatus,
@@ -24,7 +24,7 @@ fn show_status(status: &Status) -> String {
         status.pid,
         age(status.uptime_seconds)
     );
-    let lines = troubles(status).into_iter().filter_map(|it| it.line);
+    let lines = symptoms(status).into_iter().filter_map(|it| it.line);
     head.extend(lines.map(|line| format!("  {}\n", Escaped(&line))));
     paragraphs([
         head,

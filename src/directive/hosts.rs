@@ -70,7 +70,10 @@ impl Directive for Hosts {
             inline.extend(hosts.inline.iter().map(|entry| Record {
                 name: entry.name.view(),
                 address: entry.address,
-                origin: Provenance { place: &entry.at.file, line: NonZeroU32::new(entry.at.line) },
+                provenance: Provenance {
+                    place: &entry.at.file,
+                    line: NonZeroU32::new(entry.at.line),
+                },
             }));
             let scope = hosts.scope.clone();
             let binding =

@@ -90,7 +90,7 @@ pub const TABLE: &[Row] = &[
     Row::Stage(sources::serve),
     Row::of::<file::File>(),
     Row::of::<cache::Cache>(),
-    Row::of::<service_watch::ServiceWatch>(),
+    Row::of::<service_watch::ServiceWatchDirective>(),
     Row::of::<search_shortcut::SearchShortcut>(),
     Row::of::<r#loop::Loop>(),
     Row::of::<forward::Forward>(),

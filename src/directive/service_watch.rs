@@ -9,9 +9,9 @@ use crate::cluster::cluster_domain;
 use crate::corefile::{Located, Node, Problem, Problems, Zones};
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct ServiceWatch(ServiceWatchSettings);
+pub struct ServiceWatchDirective(ServiceWatchSettings);
 
-impl Directive for ServiceWatch {
+impl Directive for ServiceWatchDirective {
     const NAME: &'static str = "service_watch";
 
     fn parse(

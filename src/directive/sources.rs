@@ -134,9 +134,9 @@ impl SourceHandler {
             if binding.scope.covers(name) {
                 trace.notes.extend(feed.trouble_note());
             } else if let Some(record) = feed.snapshot().records.iter().find(|it| it.name == name) {
-                let origin = record.origin;
+                let provenance = record.provenance;
                 trace.note(format!(
-                    "{origin} has the name, but it is outside that directive's zones"
+                    "{provenance} has the name, but it is outside that directive's zones"
                 ));
             }
         }

@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::error;
 
 use super::attach::{Attacher, LoadedProgram, Messages};
-use super::core::{Core, Help, Settings};
-use super::driver::{Command, Job, PodDriver, Snapshot};
+use super::core::{Core, CoreSettings, Help};
+use super::driver::{Command, DriverSnapshot, Job, PodDriver};
 use super::kernel::layout::Shared;
 use super::kernel::{Kernel, Time};
 use super::routing::{Addresses, Intercepted, Views};
@@ -33,7 +33,7 @@ const ATTEMPTS_AS_PODS: u32 = 3;
 
 pub struct PodCache {
     pub(super) commands: mpsc::UnboundedSender<Command>,
-    pub(super) snapshot: Arc<ArcSwap<Snapshot>>,
+    pub(super) snapshot: Arc<ArcSwap<DriverSnapshot>>,
     pub(super) shared: &'static Shared,
     pub(super) intercepted: Intercepted,
     /// The driver has its own copy, and never takes this lock.
@@ -84,7 +84,8 @@ impl PodCache {
         });
         let ((commands, inbox), snapshot) =
             (mpsc::unbounded_channel(), Arc::<ArcSwap<_>>::default());
-        let core = Core::new(Settings { cluster_domain: cluster_domain(), help }, rand::make_rng());
+        let core =
+            Core::new(CoreSettings { cluster_domain: cluster_domain(), help }, rand::make_rng());
         let driver = PodDriver::new(core, kernel, environment, commands.clone(), snapshot.clone());
         let guard = environment.liveness_guard();
         environment.runtime.spawn(async move {

@@ -118,7 +118,7 @@ impl PodCache {
             None => Vec::new(),
         };
         let name = query.name();
-        let way = match view.plan_for(&Lookup::of(query)) {
+        let destination = match view.plan_for(&Lookup::of(query)) {
             _ if !view.is_intercepted => Destination::Server,
             _ if self.only_observes() => Destination::Cluster,
             Some(plan) if plan.does_more(name) => Destination::Server,
@@ -133,7 +133,7 @@ impl PodCache {
             }
             _ => Destination::Cluster,
         };
-        Ok(Some(PodQuestion { router: view.router.clone(), entries, way }))
+        Ok(Some(PodQuestion { router: view.router.clone(), entries, destination }))
     }
 
     fn only_observes(&self) -> bool {
@@ -162,7 +162,7 @@ pub struct PodQuestion {
     /// The router of the address that the pod asks.
     pub router: Arc<Router>,
     pub entries: Vec<PodEntry>,
-    pub way: Destination,
+    pub destination: Destination,
 }
 
 /// Where a pod's query goes when it finds no entry.

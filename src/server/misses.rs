@@ -15,6 +15,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::{Environment, sockets};
 use crate::pipeline::Miss;
 use crate::sys::{BATCH, Ends};
+use crate::upstream::send_together;
 
 /// With more misses than this in one batch, the worker is busy and leaves them all to the runtime.
 const MAX_STARTED_BY_WORKER: usize = 2;
@@ -51,7 +52,7 @@ impl Misses {
                 runnable.schedule();
             } else {
                 let _context = self.runtime.enter();
-                runnable.run();
+                send_together(|| _ = runnable.run());
             }
         }
     }
@@ -61,12 +62,14 @@ impl Misses {
 async fn run(mut queue: UnboundedReceiver<Job>, socket: Arc<UdpSocket>) {
     let (mut jobs, mut replies) = (Vec::new(), Vec::new());
     while queue.recv_many(&mut jobs, BATCH).await > 0 {
-        for job in jobs.drain(..) {
-            match job {
-                Job::Resume(runnable) => _ = runnable.run(),
-                Job::Send(reply, ends) => replies.push((reply, ends)),
+        send_together(|| {
+            for job in jobs.drain(..) {
+                match job {
+                    Job::Resume(runnable) => _ = runnable.run(),
+                    Job::Send(reply, ends) => replies.push((reply, ends)),
+                }
             }
-        }
+        });
         sockets::send(&socket, replies.iter().map(|(reply, ends)| (&reply[..], *ends)));
         replies.clear();
     }

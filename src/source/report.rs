@@ -87,7 +87,7 @@ impl Sources {
                     data: None,
                     ttl,
                     kind: feed.kind,
-                    origin: record.origin.to_string(),
+                    origin: record.provenance.to_string(),
                     age_seconds: now
                         .duration_since(feed.condition().changed)
                         .unwrap_or_default()

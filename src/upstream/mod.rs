@@ -34,8 +34,8 @@ pub use settings::{HealthCheck, Selection, Settings, Tls, Transport};
 pub use target::{HostTarget, Target, UpstreamAddress};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
-pub use transport::connector;
 use transport::{AttemptError, AttemptResult, Dial};
+pub use transport::{connector, send_together};
 
 use crate::cache::Cache;
 use crate::cluster::{Clusters, ServiceWatch};

@@ -22,7 +22,7 @@ pub fn parse(text: &str, path: &str) -> Result<HostsFile, String> {
     // A carriage return alone also ends a line, as in files from old Macs.
     let lines = text.lines().flat_map(|line| line.split('\r'));
     for (number, line) in (1..).zip(lines) {
-        let origin = Provenance { place: path, line: NonZeroU32::new(number) };
+        let provenance = Provenance { place: path, line: NonZeroU32::new(number) };
         let content = line.split('#').next().unwrap_or_default();
         // Files joined with `cat` may have byte order marks in the middle.
         let words = content.trim_start_matches('\u{feff}').split_whitespace();
@@ -34,12 +34,12 @@ pub fn parse(text: &str, path: &str) -> Result<HostsFile, String> {
                 Ok(entry) => parsed.records.push(Record {
                     name: entry.name.view(),
                     address: entry.address,
-                    origin,
+                    provenance,
                 }),
                 Err(cause) => {
                     parsed.skipped += 1;
                     if parsed.warnings.len() < MAX_WARNINGS {
-                        parsed.warnings.push(format!("{origin}: entry skipped: {cause}"));
+                        parsed.warnings.push(format!("{provenance}: entry skipped: {cause}"));
                     }
                 }
             }

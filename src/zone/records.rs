@@ -27,7 +27,7 @@ struct Packed {
 pub struct Record<'a> {
     pub name: NameRef<'a>,
     pub address: IpAddr,
-    pub origin: Provenance<'a>,
+    pub provenance: Provenance<'a>,
 }
 
 /// A file and line, or an EndpointSlice.
@@ -39,15 +39,15 @@ pub struct Provenance<'a> {
 
 impl Records {
     pub fn push(&mut self, record: Record<'_>) {
-        if self.places.last().is_none_or(|last| **last != *record.origin.place) {
-            self.places.push(record.origin.place.into());
+        if self.places.last().is_none_or(|last| **last != *record.provenance.place) {
+            self.places.push(record.provenance.place.into());
         }
         self.entries.push(Packed {
             name_start: self.names.len() as u32,
             name_length: record.name.wire().len() as u8,
             address: record.address,
             place: self.places.len() as u32 - 1,
-            line: record.origin.line,
+            line: record.provenance.line,
         });
         self.names.extend_from_slice(record.name.wire());
     }
@@ -66,7 +66,7 @@ impl Records {
         Record {
             name: NameRef::from_canonical(name),
             address: entry.address,
-            origin: Provenance { place: &self.places[entry.place as usize], line: entry.line },
+            provenance: Provenance { place: &self.places[entry.place as usize], line: entry.line },
         }
     }
 

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::ServerReport;
 use crate::admin::report::{Status, UNSEEN};
+use crate::cli::symptoms::symptoms;
 use crate::cli::table::{age, count, paragraphs, share, table};
-use crate::cli::trouble::troubles;
 use crate::cli::{Error, Output, json, print};
 
 /// Servers differ in version during an upgrade. So the status is kept as it came, and a figure that it lacks is shown
@@ -31,15 +31,15 @@ impl Server {
         self.at("/ready") == true
     }
 
-    fn troubles(&self) -> Vec<String> {
+    fn symptoms(&self) -> Vec<String> {
         match self.status.as_ref().map(Status::deserialize) {
-            Some(Ok(status)) => troubles(&status).into_iter().map(|it| it.brief).collect(),
+            Some(Ok(status)) => symptoms(&status).into_iter().map(|it| it.brief).collect(),
             Some(Err(error)) => vec![format!("its status cannot be read: {error}")],
             None => Vec::from_iter(self.error.clone()),
         }
     }
 
-    fn row(&self, troubles: &[String]) -> [String; 11] {
+    fn row(&self, symptoms: &[String]) -> [String; 11] {
         let ready = if self.status.is_none() {
             "?"
         } else if self.is_ready() {
@@ -63,7 +63,7 @@ impl Server {
             text(self.at("/kernel_cache/replies")),
             queries.map_or("-".into(), |it| it.to_string()),
             saved.zip(queries).map_or("-".into(), |(saved, all)| share(saved, all)),
-            if troubles.is_empty() { well.into() } else { troubles.join("; ") },
+            if symptoms.is_empty() { well.into() } else { symptoms.join("; ") },
         ]
     }
 }
@@ -89,8 +89,8 @@ pub(super) fn merge(
         if is_json {
             print(&format!("{}\n{}", if all == 0 { '[' } else { ',' }, json(&server)?.trim_end()))?;
         } else {
-            let troubles = server.troubles();
-            rows.push((!troubles.is_empty(), server.row(&troubles)));
+            let symptoms = server.symptoms();
+            rows.push((!symptoms.is_empty(), server.row(&symptoms)));
         }
         has_kernel_cache |= !server.at("/kernel_cache").is_null();
         (all, ready) = (all + 1, ready + usize::from(server.is_ready()));

@@ -108,7 +108,7 @@ impl Entries {
         self.slots.get(usize::from(slot))?.as_ref()
     }
 
-    pub fn freshness(&self, record: &EntryRecord, now: Time) -> Expiry {
+    pub fn expiry(&self, record: &EntryRecord, now: Time) -> Expiry {
         let share = self.shares.get(&record.owner.pod);
         let is_current = share.is_some_and(|it| record.starts >= it.since)
             && (record.generation == 0 || record.generation >= self.generation);
@@ -128,13 +128,16 @@ impl Entries {
     }
 
     /// Removes the entry for this query. Any new reply outdates it, even one that cannot be cached.
-    pub fn forget(&mut self, owner: Owner, query: &Query<'_>, out: &mut Vec<Action>) -> Option<()> {
-        let hash = self.hasher.hash_one(key(owner, &normalize(query))?);
-        self.remove(*self.shares.get(&owner.pod)?.slots.get(&hash)?, out);
-        Some(())
+    pub fn forget(&mut self, owner: Owner, query: &Query<'_>, out: &mut Vec<Action>) {
+        if let Some(key) = key(owner, &normalize(query))
+            && let Some(share) = self.shares.get(&owner.pod)
+            && let Some(&slot) = share.slots.get(&self.hasher.hash_one(key))
+        {
+            self.remove(slot, out);
+        }
     }
 
-    /// `None` if the reply is not kept after all.
+    /// Keeps the reply, unless it is of no use or there is no room for it.
     pub fn insert(
         &mut self,
         origin: &Origin,
@@ -142,15 +145,21 @@ impl Entries {
         learned: &Learned<'_>,
         cluster_domain: NameRef<'_>,
         out: &mut Vec<Action>,
-    ) -> Option<()> {
+    ) {
         let Learned { message, time, life, is_from_cluster, subjects, mut summary, .. } = *learned;
         let (owner, normalized) = (origin.owner(), normalize(query));
-        let key = key(owner, &normalized)?;
-        self.shares.get(&owner.pod).filter(|share| origin.time >= share.since)?;
+        let Some(key) = key(owner, &normalized) else { return };
+        if self.shares.get(&owner.pod).is_none_or(|share| origin.time < share.since) {
+            return;
+        }
         // Compressed, it takes less room, and its records' names take each client's spelling from its question.
-        let compressed = if is_from_cluster { Some(with_compression(message)?) } else { None };
-        let mut entry =
-            KernelEntry::new(query, compressed.as_deref().unwrap_or(message), time, life)?;
+        let entry = match is_from_cluster {
+            true => {
+                with_compression(message).and_then(|it| KernelEntry::new(query, &it, time, life))
+            }
+            false => KernelEntry::new(query, message, time, life),
+        };
+        let Some(mut entry) = entry else { return };
         let (size, header) = (entry.size(), &mut entry.header);
         summary.written.size = header.size.into();
         header.is_reported = learned.is_logged;
@@ -167,7 +176,9 @@ impl Entries {
         header.may_be_stale =
             is_from_cluster && !is_outside_denial && !summary.written.flags.has(Flags::TC);
         let is_of_use = header.lasts_ms > 0 || header.may_be_stale;
-        (is_of_use && self.make_room(owner.pod, size.weight(), out)).then_some(())?;
+        if !is_of_use || !self.make_room(owner.pod, size.weight(), out) {
+            return;
+        }
 
         let slot = self.free_slots.pop().unwrap_or_else(|| {
             self.slots.push(None);
@@ -175,7 +186,7 @@ impl Entries {
         });
         self.serial += 1;
         (header.serial, header.slot) = (self.serial, slot);
-        let share = self.shares.get_mut(&owner.pod)?;
+        let share = self.shares.get_mut(&owner.pod).expect("it was found above");
         share.slots.insert(self.hasher.hash_one(key), slot);
         share.weight += size.weight();
         self.weight += size.weight();
@@ -192,7 +203,6 @@ impl Entries {
             is_used: false,
         });
         out.push(Action::Kernel(Change::StoreEntry(key.into(), entry)));
-        Some(())
     }
 
     fn make_room(&mut self, pod: PodSerial, weight: usize, out: &mut Vec<Action>) -> bool {
@@ -248,7 +258,7 @@ impl Entries {
         let half = self.capacity / 2;
         for slot in slots.map(|it| it as u16) {
             let Some(record) = self.get(slot) else { continue };
-            let is_gone = match self.freshness(record, now) {
+            let is_gone = match self.expiry(record, now) {
                 _ if is_outdated(record) => true,
                 Expiry::Live => false,
                 Expiry::Ended => true,

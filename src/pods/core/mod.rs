@@ -27,7 +27,7 @@ pub use entries::{Entries, Expiry};
 pub use event::{Arrived, Event, SendOn, Tick};
 pub use origin::{Origin, Owner};
 use parents::Parents;
-pub use queries::{Counts, Help, Queries, Settings};
+pub use queries::{CoreSettings, Counts, Help, Queries};
 pub use quota::Quota;
 use rand::rngs::StdRng;
 pub use record::{EntryRecord, Learned, Parent, ParentReply, ReplySummary};
@@ -70,7 +70,7 @@ fn bears_on(change: &PolicyChange, namespace: Option<&String>) -> bool {
 }
 
 impl Core {
-    pub fn new(settings: Settings, random: StdRng) -> Self {
+    pub fn new(settings: CoreSettings, random: StdRng) -> Self {
         let (namespaces, unsettled, entries, parents) = Default::default();
         let queries = Queries::new(settings, random);
         Self { phase: Phase::Starting, namespaces, unsettled, entries, parents, queries }
@@ -146,7 +146,9 @@ impl Core {
             Event::Learned { origin, query, entry } => {
                 entries.forget(origin.owner(), query, out);
                 let domain = queries.settings.cluster_domain.view();
-                entry.and_then(|it| entries.insert(&origin, query, &it, domain, out));
+                if let Some(entry) = entry {
+                    entries.insert(&origin, query, &entry, domain, out);
+                }
             }
             Event::Used(slot) => entries.mark_used(slot),
             Event::Sweep { slots, is_outdated } => entries.sweep(slots, is_outdated, now, out),

@@ -18,6 +18,13 @@ const WAIT_OUTSIDE: Duration = Duration::from_millis(400);
 /// glibc's default timeout. After it, the client no longer waits for the reply.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
+/// A retry that used the port and address of an earlier one that was answered.
+#[derive(Clone, Copy)]
+pub struct KnownPathRetry {
+    pub path_worked: Time,
+    pub sent: Time,
+}
+
 pub struct Pending {
     pub origin: Origin,
     pub query: Box<[u8]>,
@@ -26,8 +33,8 @@ pub struct Pending {
     /// Whether the client has sent it again, so that a reply may be to either.
     pub is_resent: bool,
     pub retries_left: u8,
-    /// When it was first retried on a path that had led to a live replica.
-    pub retried_on_known_path: Option<Time>,
+    /// Its first retry on a known path. If a later one is answered before it, it counts as dropped.
+    pub known_path_retry: Option<KnownPathRetry>,
     /// Whether the program may yet be asked for an expired answer to it.
     pub may_get_expired: bool,
     /// When the query, or its latest retry, left.

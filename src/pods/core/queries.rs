@@ -13,7 +13,7 @@ use super::gates::{Gates, Purpose};
 use super::origin::{Origin, Owner};
 use super::outage::Outage;
 use super::pending::{Pending, PendingQueries};
-use super::retries::{MAX_RETRIES, Path, Retries, random_port};
+use super::retries::{MAX_RETRIES, Retries, random_port};
 use crate::pods::kernel::entry::lacks_question;
 use crate::pods::kernel::layout::{Flow, ID_SIZE, PodSerial, Signature};
 use crate::pods::kernel::{Change, Time};
@@ -24,7 +24,7 @@ use crate::wire::{
 /// How many pods `Event::AskAsPods` probes from, since a network policy may block some.
 const MAX_ASKERS: usize = 4;
 
-pub struct Settings {
+pub struct CoreSettings {
     pub cluster_domain: Name,
     pub help: Help,
 }
@@ -56,7 +56,7 @@ struct Pod {
 }
 
 pub struct Queries {
-    pub(super) settings: Settings,
+    pub(super) settings: CoreSettings,
     pub(super) cluster: ClusterDns,
     pub(super) outage: Outage,
     pub(super) access: AccessChecks,
@@ -70,7 +70,7 @@ pub struct Queries {
 }
 
 impl Queries {
-    pub(super) fn new(settings: Settings, random: StdRng) -> Self {
+    pub(super) fn new(settings: CoreSettings, random: StdRng) -> Self {
         let (cluster, outage, access, pods, pending, gates, retries, last_failure) =
             Default::default();
         Self {
@@ -173,7 +173,7 @@ impl Queries {
                 may_keep_reply,
                 is_resent: false,
                 retries_left: if is_retried { MAX_RETRIES } else { 0 },
-                retried_on_known_path: None,
+                known_path_retry: None,
                 may_get_expired: self.help() != Help::Nothing && !origin.is_claimed,
                 last_sent: sent,
             };
@@ -245,7 +245,18 @@ impl Queries {
         match self.gates.purpose(&flow).filter(|_| reply.is_from_network) {
             Some(&mut Purpose::Ours { sent, original }) => {
                 self.gates.note_answered(&flow, now);
-                self.note_reply_to_us(&sent, original.filter(|_| is_current), reply, now, out);
+                let original = original.filter(|_| is_current);
+                self.note_contact(&sent, reply, now, out);
+                if rcode(reply).is_conclusive() {
+                    self.retries.note_answer(&sent, now);
+                }
+                match original {
+                    Some(original) => self.rescue(original, &sent, reply, now, out),
+                    None if rcode(reply) == Rcode::REFUSED => {
+                        self.access.settle(sent.owner(), false, now, out)
+                    }
+                    None => {}
+                }
             }
             Some(Purpose::Query { is_rescued, .. }) if *is_rescued => {
                 *is_rescued = false;
@@ -262,12 +273,13 @@ impl Queries {
         is_current: bool,
         now: Time,
         out: &mut Vec<Action>,
-    ) -> Option<()> {
-        let answer = check(&self.pending.get_mut(&flow)?.query, reply);
+    ) {
+        let Some(pending) = self.pending.get_mut(&flow) else { return };
+        let answer = check(&pending.query, reply);
         if answer == Err(ReplyError::Mismatch) {
-            return None;
+            return;
         }
-        let mut pending = self.pending.remove(&flow)?;
+        let mut pending = self.pending.remove(&flow).expect("it was found above");
         pending.may_keep_reply &= is_current;
         let origin = pending.origin;
         if reply.is_from_network {
@@ -276,48 +288,38 @@ impl Queries {
                 self.gates.remove(&flow, out);
             }
             if pending.shows_slowness(reply.time) {
-                self.retries.pause(flow.pod, now);
+                self.retries.pause(&pending, now);
             }
             self.note_contact(&origin, reply, now, out);
             self.report_answer(pending, None, reply, answer.ok(), out);
         }
-        Some(())
     }
 
-    fn note_reply_to_us(
+    /// Gives a retry's answer to the pod, as the reply to its `original` query.
+    fn rescue(
         &mut self,
+        original: Flow,
         sent: &Origin,
-        original: Option<Flow>,
         reply: &Arrived<'_>,
         now: Time,
         out: &mut Vec<Action>,
-    ) -> Option<()> {
-        self.note_contact(sent, reply, now, out);
-        if rcode(reply) == Rcode::REFUSED && original.is_none() {
-            self.access.settle(sent.owner(), false, now, out);
-        }
-        if rcode(reply).is_conclusive() {
-            self.retries.note_answer(sent, now);
-        }
-        let original = original?;
-        let pending = self.pending.get_mut(&original)?;
+    ) {
+        let Some(pending) = self.pending.get_mut(&original) else { return };
         // An error is not relayed, since the pod's own query may do better. Nor is a fragmented reply, of which the
         // server sees only the start.
         pending.retries_left = 0;
-        let answer =
-            check(&pending.query, reply).ok().filter(|it| it.view().rcode.is_conclusive())?;
-        if !self.is_racing(&original, now) {
-            return None;
+        let Ok(answer) = check(&pending.query, reply) else { return };
+        if !answer.view().rcode.is_conclusive() || !self.is_racing(&original, now) {
+            return;
         }
         self.gates.keep_after_reply(&original, true);
-        let pending = self.pending.remove(&original)?;
+        let pending = self.pending.remove(&original).expect("it was found above");
         self.retries.note_rescue(&pending, sent, now);
         let message = [&pending.query[..ID_SIZE], &reply.payload[ID_SIZE..]].concat();
         out.push(Action::Kernel(Change::Send(
             pending.origin.reply(Signature::RacingReply, message),
         )));
         self.report_answer(pending, Some(sent), reply, Some(answer), out);
-        Some(())
     }
 
     /// The cluster's DNS has replied to the query that left as `sent`.
@@ -419,12 +421,10 @@ impl Queries {
         if self.retries.allows(pending, now)
             && self.gates.guard_query(flow, pending.origin.time, now, out)
         {
-            let Path { port, server } =
-                self.retries.path(pending, &self.cluster, &mut self.random, now);
-            let sent = pending.origin.redirected(port, server, now);
+            let path = self.retries.path(pending, &self.cluster, &mut self.random, now);
+            let sent = pending.origin.redirected(path.port, path.server, now);
             if self.gates.send_ours(sent, &pending.query, Some(flow), self.random.random(), out) {
-                self.retries.note_sent(flow.pod, now);
-                pending.retries_left -= 1;
+                self.retries.note_sent(pending, path, now);
             }
         }
         pending.last_sent = now;

@@ -7,7 +7,7 @@
 //! lasts for seconds. So retries also pause as soon as a late reply shows that queries are waiting, and not lost.
 //!
 //! A CoreDNS with a short queue drops queries and is never late. Most retries then earn their token back, though each
-//! pushes out another query. So retries also pause once a replica that is known to work has dropped one.
+//! pushes out another query. So retries also pause when replicas keep dropping them between answers.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use rand::seq::IndexedRandom;
 use super::bucket::Bucket;
 use super::cluster::ClusterDns;
 use super::origin::Origin;
-use super::pending::Pending;
+use super::pending::{KnownPathRetry, Pending};
 use crate::pods::kernel::Time;
 use crate::pods::kernel::layout::{FIRST_OWN_PORT, PodSerial};
 
@@ -39,22 +39,44 @@ const PATH_LIFE: Duration = Duration::from_secs(20);
 
 /// A retry's source port and destination. Behind a Service's address, conntrack takes the same port to the same
 /// replica.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Path {
     pub port: u16,
     pub server: SocketAddr,
 }
 
+#[derive(Default)]
+struct Pause {
+    cluster_names_until: Time,
+    outside_names_until: Time,
+}
+
+impl Pause {
+    /// What befell an outside name may be its own servers' doing, so it does not pause retries of cluster names.
+    fn start(&mut self, cause: &Pending, now: Time) {
+        self.outside_names_until = now + PAUSE_WHEN_BUSY;
+        if cause.is_in_cluster {
+            self.cluster_names_until = now + PAUSE_WHEN_BUSY;
+        }
+    }
+
+    fn holds(&self, query: &Pending, now: Time) -> bool {
+        now < if query.is_in_cluster { self.cluster_names_until } else { self.outside_names_until }
+    }
+}
+
 struct Pod {
     bucket: Bucket,
-    paused_until: Time,
+    pause: Pause,
     /// The last path that led to a live replica, and when it did.
     path: Option<(Path, Time)>,
 }
 
 pub struct Retries {
     node: Bucket,
-    node_paused_until: Time,
+    node_pause: Pause,
+    /// When the first of the retries that were lately dropped on a known path left.
+    first_drop: Option<Time>,
     pods: HashMap<PodSerial, Pod>,
     pub sent: u64,
     pub rescued: u64,
@@ -66,7 +88,8 @@ impl Default for Retries {
     fn default() -> Self {
         Self {
             node: NODE_BUCKET,
-            node_paused_until: Time(0),
+            node_pause: Pause::default(),
+            first_drop: None,
             pods: HashMap::default(),
             sent: 0,
             rescued: 0,
@@ -83,7 +106,7 @@ impl Retries {
     fn pod(&mut self, pod: PodSerial) -> &mut Pod {
         self.pods.entry(pod).or_insert(Pod {
             bucket: POD_BUCKET,
-            paused_until: Time(0),
+            pause: Pause::default(),
             path: None,
         })
     }
@@ -93,18 +116,20 @@ impl Retries {
     }
 
     pub fn allows(&mut self, query: &Pending, now: Time) -> bool {
-        let node_allows = now >= self.node_paused_until && self.node.tokens(now) >= 1.0;
+        let node_allows = !self.node_pause.holds(query, now) && self.node.tokens(now) >= 1.0;
         let pod = self.pod(query.origin.pod);
         let left = pod.bucket.tokens(now) - 1.0;
         let kept = if query.is_in_cluster { 0.0 } else { KEPT_FOR_CLUSTER };
-        now >= pod.paused_until && left >= kept && (left >= POD_TOKENS - OWN_TOKENS || node_allows)
+        !pod.pause.holds(query, now)
+            && left >= kept
+            && (left >= POD_TOKENS - OWN_TOKENS || node_allows)
     }
 
     /// A retry goes to the address that the pod asked, so that the network chooses the replica. Only if the pod asked a
     /// replica itself does the server choose another.
     pub fn path(
         &mut self,
-        query: &mut Pending,
+        query: &Pending,
         cluster: &ClusterDns,
         random: &mut StdRng,
         now: Time,
@@ -119,17 +144,20 @@ impl Retries {
             now.since(*worked) > PATH_LIFE || is_repeat && *worked <= query.last_sent
         });
         match *known {
-            Some((path, _)) if servers.contains(&path.server) => {
-                query.retried_on_known_path.get_or_insert(now);
-                path
-            }
+            Some((path, _)) if servers.contains(&path.server) => path,
             _ => Path { port: random_port(random), server: *servers.choose(random).expect("one") },
         }
     }
 
-    pub fn note_sent(&mut self, pod: PodSerial, now: Time) {
+    pub fn note_sent(&mut self, query: &mut Pending, path: Path, now: Time) {
         self.sent += 1;
-        self.add(pod, -1.0, now);
+        query.retries_left -= 1;
+        self.add(query.origin.pod, -1.0, now);
+        if let Some((known, path_worked)) = self.pod(query.origin.pod).path
+            && known == path
+        {
+            query.known_path_retry.get_or_insert(KnownPathRetry { path_worked, sent: now });
+        }
     }
 
     pub fn note_answer(&mut self, retry: &Origin, now: Time) {
@@ -140,11 +168,18 @@ impl Retries {
     pub fn note_rescue(&mut self, query: &Pending, retry: &Origin, now: Time) {
         (self.rescued, self.last_rescue) = (self.rescued + 1, Some(now));
         self.add(retry.pod, 1.0 + REWARD, now);
-        // An earlier retry was dropped, and not just slow, since this one has overtaken it.
-        if query.retried_on_known_path.is_some_and(|it| it < retry.time) {
-            self.pause(retry.pod, now);
+        if let Some(overtaken) = query.known_path_retry.filter(|it| it.sent < retry.time) {
+            self.note_drop(query, overtaken, now);
+        }
+    }
+
+    /// A replica that has just hung drops retries too, but only on paths that last worked before the first drop.
+    fn note_drop(&mut self, query: &Pending, retry: KnownPathRetry, now: Time) {
+        self.first_drop.take_if(|it| now.since(*it) > PATH_LIFE);
+        if *self.first_drop.get_or_insert(retry.sent) < retry.path_worked {
+            self.pause(query, now);
             // Or the pod would retry again while its neighbours keep the node paused.
-            self.pod(retry.pod).bucket.limit_to(POD_TOKENS - OWN_TOKENS, now);
+            self.pod(query.origin.pod).bucket.limit_to(POD_TOKENS - OWN_TOKENS, now);
         }
     }
 
@@ -153,14 +188,15 @@ impl Retries {
         self.add(pod, -1.0 - REWARD, now);
     }
 
-    /// One of this pod's queries has shown that CoreDNS is busy.
-    pub fn pause(&mut self, pod: PodSerial, now: Time) {
-        self.node_paused_until = now + PAUSE_WHEN_BUSY;
-        self.pod(pod).paused_until = now + PAUSE_WHEN_BUSY;
+    /// This query has shown that CoreDNS is busy.
+    pub fn pause(&mut self, query: &Pending, now: Time) {
+        self.node_pause.start(query, now);
+        self.pod(query.origin.pod).pause.start(query, now);
     }
 
     /// The replica that a port led to may be gone.
     pub fn forget_paths(&mut self) {
+        self.first_drop = None;
         self.pods.values_mut().for_each(|pod| pod.path = None);
     }
 

@@ -45,17 +45,19 @@ pub struct Candidate<'a> {
 }
 
 impl PodDriver {
-    pub(super) fn note_answer(&mut self, answered: &Answered) -> Option<()> {
+    pub(super) fn note_answer(&mut self, answered: &Answered) {
         let Answered { origin, time, .. } = answered;
-        let (view, query) =
-            (self.views.get(origin.view.id)?.clone(), Query::parse(&answered.query)?);
-        let (plan, arrival) =
-            (view.plan_for(&Lookup::of(&query))?, observe::arrival(origin, *time));
+        let Some(view) = self.views.get(origin.view.id).cloned() else { return };
+        let Some(query) = Query::parse(&answered.query) else { return };
+        let Some(plan) = view.plan_for(&Lookup::of(&query)) else { return };
+        let arrival = observe::arrival(origin, *time);
         if view.is_intercepted {
             observe::answered_by_cluster(&plan.route, &query, &arrival, answered);
         }
-        let answer = answered.answer.as_ref().filter(|_| !origin.is_avoidable)?.view();
-        answer.rcode.is_conclusive().then_some(())?;
+        let Some(answer) = answered.answer.as_ref().map(StoredAnswer::view) else { return };
+        if origin.is_avoidable || !answer.rcode.is_conclusive() {
+            return;
+        }
         let entry = answered.message.as_deref().and_then(|message| {
             let author = match view.is_intercepted {
                 true => Author::Cluster,
@@ -70,7 +72,6 @@ impl PodDriver {
         {
             self.on(Event::DeniedBelow(plan.parents(origin.view.id, query.name())));
         }
-        Some(())
     }
 
     pub(super) fn judge_parent(

@@ -22,6 +22,6 @@ mod waiting;
 
 pub use command::Command;
 pub use job::{HeldEntry, Holders, Job};
-pub use snapshot::Snapshot;
+pub use snapshot::DriverSnapshot;
 pub use state::PodDriver;
 pub use usage::{Totals, UNKNOWN_NAMESPACE};

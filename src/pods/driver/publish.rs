@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::{info, warn};
 
-use super::snapshot::{Snapshot, SnapshotInputs};
+use super::snapshot::{DriverSnapshot, SnapshotInputs};
 use super::state::PodDriver;
 use crate::pods::kernel::Time;
 use crate::pods::status::{GiveUp, KernelCacheStatus};
@@ -46,7 +46,7 @@ impl PodDriver {
         }
         let (has_found_pods, is_routed) = (figures.scan.is_some(), figures.is_routed);
         let totals = self.usage.totals();
-        self.snapshot.store(Arc::new(Snapshot { status, totals, has_found_pods, is_routed }));
+        self.snapshot.store(Arc::new(DriverSnapshot { status, totals, has_found_pods, is_routed }));
     }
 
     fn take_counts(&mut self) {

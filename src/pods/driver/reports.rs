@@ -40,9 +40,9 @@ impl PodDriver {
                     size,
                 }));
             }
-            (ReportKind::Replayed, _) => _ = self.note_replay(report, origin(to, from), payload),
+            (ReportKind::Replayed, _) => self.note_replay(report, origin(to, from), payload),
             (ReportKind::Denied, Some(view)) => {
-                _ = self.note_denial(&view, report, origin(to, from), payload)
+                self.note_denial(&view, report, origin(to, from), payload)
             }
             _ => {}
         }
@@ -53,14 +53,17 @@ impl PodDriver {
         self.on(Event::Passed { origin, query });
     }
 
-    fn note_replay(&mut self, report: &Report, origin: Origin, reply: &[u8]) -> Option<()> {
+    fn note_replay(&mut self, report: &Report, origin: Origin, reply: &[u8]) {
         self.figures.replays += 1;
         // The slot may have gone to another entry meanwhile.
-        let record =
-            self.core.entries().get(report.slot).filter(|it| it.owner == origin.owner())?;
-        let question = Query::parse(&record.query)?.question_bytes();
-        let spelled = reply.get(HEADER_SIZE..HEADER_SIZE + question.len())?;
-        spelled.eq_ignore_ascii_case(question).then_some(())?;
+        let Some(record) = self.core.entries().get(report.slot) else { return };
+        let Some(question) = Query::parse(&record.query).map(|it| it.question_bytes()) else {
+            return;
+        };
+        let Some(spelled) = reply.get(HEADER_SIZE..HEADER_SIZE + question.len()) else { return };
+        if record.owner != origin.owner() || !spelled.eq_ignore_ascii_case(question) {
+            return;
+        }
         let mut query = record.query.to_vec();
         query[..ID_SIZE].copy_from_slice(&reply[..ID_SIZE]);
         query[HEADER_SIZE..][..spelled.len()].copy_from_slice(spelled);
@@ -69,24 +72,16 @@ impl PodDriver {
         if report.is_stale {
             self.on(Event::GaveExpired { origin, query: &query });
         }
-        Some(())
     }
 
-    fn note_denial(
-        &mut self,
-        view: &View,
-        report: &Report,
-        origin: Origin,
-        reply: &[u8],
-    ) -> Option<()> {
-        let packet = observe::query_of_denial(reply)?;
-        let query = Query::parse(&packet)?;
-        let plan = view.plan_for(&Lookup::of(&query))?;
+    fn note_denial(&mut self, view: &View, report: &Report, origin: Origin, reply: &[u8]) {
+        let Some(packet) = observe::query_of_denial(reply) else { return };
+        let Some(query) = Query::parse(&packet) else { return };
+        let Some(plan) = view.plan_for(&Lookup::of(&query)) else { return };
         observe::denied(plan, report, &origin, &query, reply);
         if report.is_stale {
             self.on(Event::GaveExpired { origin, query: &packet });
         }
         self.on(Event::ShortcutUsed(plan.parents(origin.view.id, query.name())));
-        Some(())
     }
 }

@@ -8,7 +8,7 @@ use crate::pods::core::ClusterDns;
 use crate::pods::status::{GiveUp, KernelCacheStatus};
 
 #[derive(Default)]
-pub struct Snapshot {
+pub struct DriverSnapshot {
     /// Its `trouble` has only what the driver knows of.
     pub status: KernelCacheStatus,
     /// By the label of each namespace.

@@ -13,7 +13,7 @@ use super::command::Command;
 use super::job::Sweeps;
 use super::prober::Prober;
 use super::resolvers::Resolvers;
-use super::snapshot::{Snapshot, SnapshotInputs};
+use super::snapshot::{DriverSnapshot, SnapshotInputs};
 use super::usage::Usage;
 use super::waiting::HandedOver;
 use crate::metrics::UpstreamMetrics;
@@ -37,7 +37,7 @@ pub struct PodDriver {
     pub(super) environment: Arc<Environment>,
     /// Lets the tasks that the driver spawns send their results back.
     pub(super) commands: UnboundedSender<Command>,
-    pub(super) snapshot: Arc<ArcSwap<Snapshot>>,
+    pub(super) snapshot: Arc<ArcSwap<DriverSnapshot>>,
     pub(super) figures: SnapshotInputs,
     pub(super) interfaces: BTreeMap<PodSerial, Vec<String>>,
     /// Includes the pods that are left out.
@@ -65,7 +65,7 @@ impl PodDriver {
         kernel: Kernel,
         environment: &Arc<Environment>,
         commands: UnboundedSender<Command>,
-        snapshot: Arc<ArcSwap<Snapshot>>,
+        snapshot: Arc<ArcSwap<DriverSnapshot>>,
     ) -> Self {
         Self {
             core,

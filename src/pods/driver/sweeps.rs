@@ -77,7 +77,7 @@ impl PodDriver {
     fn visit(&self, slot: u16, pass: &mut Pass, now: Time) {
         let entries = self.core.entries();
         let Some(record) = entries.get(slot) else { return };
-        let is_live = match entries.freshness(record, now) {
+        let is_live = match entries.expiry(record, now) {
             Expiry::Live => true,
             Expiry::Expired if self.figures.is_outage => false,
             Expiry::Expired | Expiry::Ended => return,

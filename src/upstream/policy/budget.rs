@@ -9,20 +9,20 @@ const PER_SECOND: f32 = 20.0;
 
 #[derive(Default)]
 pub struct Budget {
-    debt: f32,
-    last_spent: Option<Instant>,
+    spent: f32,
+    last_try: Option<Instant>,
 }
 
 impl Budget {
     pub fn earn(&mut self) {
-        self.debt = (self.debt - PER_QUERY).max(0.0);
+        self.spent = (self.spent - PER_QUERY).max(0.0);
     }
 
     pub fn spend(&mut self, now: Instant) -> bool {
-        let pause = self.last_spent.replace(now).map_or(0.0, |last| (now - last).as_secs_f32());
-        self.debt = (self.debt - pause * PER_SECOND).max(0.0);
-        let can_afford = self.debt + 1.0 <= BURST;
-        self.debt += f32::from(can_afford);
+        let pause = self.last_try.replace(now).map_or(0.0, |last| (now - last).as_secs_f32());
+        self.spent = (self.spent - pause * PER_SECOND).max(0.0);
+        let can_afford = self.spent + 1.0 <= BURST;
+        self.spent += f32::from(can_afford);
         can_afford
     }
 }

@@ -27,7 +27,7 @@ pub enum HealthState {
 }
 
 #[derive(Default)]
-pub struct Health {
+pub struct UpstreamHealth {
     pub is_looping: bool,
     pub last_reply: Option<Instant>,
     outage: Option<Outage>,
@@ -47,7 +47,7 @@ struct Outage {
     is_gone: [bool; 2],
 }
 
-impl Health {
+impl UpstreamHealth {
     pub fn state(&self) -> HealthState {
         match &self.outage {
             _ if self.is_looping => HealthState::Looping,

@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use super::budget::Budget;
 use super::edns::EdnsSupport;
-use super::health::Health;
+use super::health::UpstreamHealth;
 use super::pace::Pace;
 use super::{Attempt, Client, Kind, Level};
 use crate::upstream::{AttemptError, AttemptResult, Settings};
@@ -12,7 +12,7 @@ use crate::wire::Flags;
 
 #[derive(Default)]
 pub struct Standing {
-    pub health: Health,
+    pub health: UpstreamHealth,
     pub(super) edns: EdnsSupport,
     /// Whether the upstream has ever set AD. If so it understands the flag, so even `AsSent` queries ask for it.
     pub(super) sets_ad: bool,

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::pending::Pending;
+use super::waiters::Waiters;
 use super::{AttemptError, AttemptResult, Plan, Request, UpstreamAddress, socket_for};
 use crate::wire::MAX_DATAGRAM;
 
@@ -35,7 +35,7 @@ pub(super) struct StreamDialer {
 
 /// A connection and the task that runs it. It closes when dropped.
 pub(super) struct Connection {
-    pub pending: Arc<Pending>,
+    pub waiters: Arc<Waiters>,
     pub opened: Instant,
     connected: Arc<OnceLock<Instant>>,
     /// Queries queue here while the connection is being made.
@@ -46,9 +46,9 @@ pub(super) struct Connection {
 impl Connection {
     pub fn open(dialer: Arc<StreamDialer>) -> Self {
         let (outgoing, queue) = mpsc::unbounded_channel();
-        let pending = Arc::new(Pending::default());
+        let waiters = Arc::new(Waiters::default());
         let connected = Arc::new(OnceLock::new());
-        let (waiting, connected_at) = (pending.clone(), connected.clone());
+        let (waiting, connected_at) = (waiters.clone(), connected.clone());
         let task = tokio::spawn(async move {
             match dialer.connect().await {
                 Ok(stream) => {
@@ -60,13 +60,13 @@ impl Connection {
             }
         });
         let (opened, _task) = (Instant::now(), AbortOnDropHandle::new(task));
-        Self { pending, opened, connected, outgoing, _task }
+        Self { waiters, opened, connected, outgoing, _task }
     }
 
     /// The time that a handshake took is added to `deadline`, as in CoreDNS.
     pub async fn exchange(&self, request: Request<'_>, deadline: Instant) -> AttemptResult {
         let start = Instant::now();
-        let (pending_reply, packet) = self.pending.register(request)?;
+        let (pending_reply, packet) = self.waiters.register(request)?;
         // If the task has ended, the wait for the reply tells why.
         let _ = self.outgoing.send(packet);
         let mut reply = pin!(pending_reply.reply());
@@ -108,7 +108,7 @@ impl StreamDialer {
 async fn relay(
     stream: Box<dyn Stream>,
     mut queue: mpsc::UnboundedReceiver<Vec<u8>>,
-    pending: &Pending,
+    waiters: &Waiters,
     dialer: &StreamDialer,
 ) {
     let expire = dialer.plan.settings.expire.max(MIN_EXPIRY);
@@ -124,7 +124,7 @@ async fn relay(
             if reader.read_exact(&mut packet).await.is_err() {
                 break;
             }
-            pending.deliver(&packet, room);
+            waiters.deliver(&packet, room);
         }
     };
     let write = async {
@@ -137,7 +137,7 @@ async fn relay(
                 count = queue.recv_many(&mut packets, 64) => if count == 0 { return },
                 () = &mut expiry => {
                     if last_use.elapsed() >= expire {
-                        if pending.close_if_idle() {
+                        if waiters.close_if_idle() {
                             return;
                         }
                         last_use = Instant::now();

@@ -1,10 +1,10 @@
 //! UDP, TCP and TLS. Each sends a message once, and says what came of it.
 
 mod connection;
-mod pending;
 mod stream;
 mod tls;
 mod udp;
+mod waiters;
 
 use std::io;
 use std::net::SocketAddr;
@@ -17,6 +17,7 @@ pub use tls::connector;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 use udp::UdpPool;
+pub use udp::send_together;
 
 use super::{Plan, UpstreamAddress};
 use crate::metrics::UpstreamMetrics;

@@ -89,7 +89,7 @@ impl StreamPool {
         let result = lease.connection.exchange(request, deadline).await;
         lease.was_answered = matches!(result, Ok(_) | Err(AttemptError::Reply(_)));
         match result {
-            Err(AttemptError::Closed) if lease.connection.pending.has_answered() => {
+            Err(AttemptError::Closed) if lease.connection.waiters.has_answered() => {
                 Err(AttemptError::Expired)
             }
             result => result,
@@ -143,7 +143,7 @@ impl StreamPool {
 
     fn is_usable(&self, connection: &Connection) -> bool {
         let max_age = self.dialer.plan.settings.max_age;
-        !connection.pending.is_closed()
+        !connection.waiters.is_closed()
             && max_age.is_none_or(|age| connection.opened.elapsed() < age)
     }
 }
@@ -153,7 +153,7 @@ impl Drop for Lease<'_> {
         let state = &mut *self.pool.state.lock();
         let is_ours = |busy: &Busy| Arc::ptr_eq(&busy.connection, &self.connection);
         let Some(index) = state.busy.iter().rposition(is_ours) else { return };
-        state.answers_out_of_order |= self.connection.pending.has_reordered();
+        state.answers_out_of_order |= self.connection.waiters.has_reordered();
         let busy = &mut state.busy[index];
         busy.queries -= 1;
         busy.is_retired |= !self.was_answered;
@@ -166,7 +166,7 @@ impl Drop for Lease<'_> {
         }
         let allowed = self.pool.dialer.plan.settings.max_idle_connections.unwrap_or(usize::MAX);
         while state.idle.len() > allowed
-            || state.idle.front().is_some_and(|idle| idle.pending.is_closed())
+            || state.idle.front().is_some_and(|idle| idle.waiters.is_closed())
         {
             state.idle.pop_front();
         }

@@ -4,6 +4,7 @@
 //! So each query takes one of a few sockets at random, and a socket is soon replaced by one on a new
 //! port that the kernel picks at random. Being connected, a socket hears only its upstream.
 
+use std::cell::RefCell;
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
@@ -19,7 +20,7 @@ use tokio::net::UdpSocket;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::pending::Pending;
+use super::waiters::Waiters;
 use super::{AttemptError, AttemptResult, Plan, Request, socket_for};
 use crate::metrics::PoolMetrics;
 use crate::wire::MAX_DATAGRAM;
@@ -49,7 +50,34 @@ struct Port {
 
 struct Channel {
     socket: UdpSocket,
-    pending: Pending,
+    waiters: Waiters,
+}
+
+thread_local! {
+    /// The queries that wait for the end of [`send_together`]. It is `None` outside that function.
+    static HELD: RefCell<Option<Vec<(Arc<Channel>, Vec<u8>)>>> = const { RefCell::new(None) };
+}
+
+/// Runs `work`, which must not panic, and only then sends the UDP queries that it made.
+///
+/// A burst wakes the upstream once. And a quick reply no longer arrives while its task is still being polled, which
+/// would cost another wake-up.
+pub fn send_together(work: impl FnOnce()) {
+    let outer = HELD.replace(Some(Vec::new()));
+    work();
+    HELD.replace(outer).into_iter().flatten().for_each(|(channel, packet)| channel.send(&packet));
+}
+
+impl Channel {
+    fn send(&self, packet: &[u8]) {
+        // tokio's own `send` would wait for a new socket to be reported writable. A full buffer is a lost packet.
+        if let Err(error) = send(&self.socket, packet, SendFlags::empty())
+            && error != Errno::AGAIN
+        {
+            // This may be an ICMP error for an earlier query. `send` has consumed it, so the reader will never see it.
+            self.waiters.close(io::Error::from(error).into());
+        }
+    }
 }
 
 impl UdpPool {
@@ -59,16 +87,11 @@ impl UdpPool {
 
     pub async fn exchange(&self, request: Request<'_>) -> AttemptResult {
         let port = self.pick()?;
-        let Channel { socket, pending } = &*port.channel;
-        let (pending_reply, packet) = pending.register(request)?;
-        // tokio's own `send` would wait for a new socket to be reported writable. A full buffer is a lost packet.
-        if let Err(error) = send(socket, &packet, SendFlags::empty())
-            && error != Errno::AGAIN
-        {
-            // This may be an ICMP error for an earlier query. `send` has consumed it, so the reader will never see it.
-            pending.close(io::Error::from(error).into());
-        }
-        drop(packet);
+        let (pending_reply, packet) = port.channel.waiters.register(request)?;
+        HELD.with_borrow_mut(|held| match held {
+            Some(held) => held.push((port.channel.clone(), packet)),
+            None => port.channel.send(&packet),
+        });
         pending_reply.reply().await
     }
 
@@ -77,7 +100,7 @@ impl UdpPool {
         let is_usable = |slot: &&mut OpenPort| {
             slot.uses < MAX_USES
                 && slot.opened.elapsed() < MAX_AGE
-                && !slot.port.channel.pending.is_closed()
+                && !slot.port.channel.waiters.is_closed()
         };
         if let Some(slot) = slot.as_mut().filter(is_usable) {
             self.metrics.hits.inc();
@@ -98,7 +121,7 @@ impl Port {
         socket.connect(&upstream.into())?;
         let channel = Arc::new(Channel {
             socket: UdpSocket::from_std(socket.into())?,
-            pending: Pending::default(),
+            waiters: Waiters::default(),
         });
         Ok(Self {
             _reader: AbortOnDropHandle::new(tokio::spawn(read_replies(channel.clone()))),
@@ -108,17 +131,17 @@ impl Port {
 }
 
 async fn read_replies(channel: Arc<Channel>) {
-    let Channel { socket, pending } = &*channel;
+    let Channel { socket, waiters } = &*channel;
     // The buffer is on the stack, since unanswered queries can keep thousands of sockets open.
     let read_one = || {
         let mut buffer = [MaybeUninit::uninit(); MAX_DATAGRAM];
         let ((packet, _), _) = recv(socket, &mut buffer, RecvFlags::empty())?;
-        pending.deliver(packet, None);
+        waiters.deliver(packet, None);
         Ok(())
     };
     loop {
         if let Err(error) = socket.async_io(Interest::READABLE | Interest::ERROR, read_one).await {
-            return pending.close(AttemptError::from(error));
+            return waiters.close(AttemptError::from(error));
         }
     }
 }

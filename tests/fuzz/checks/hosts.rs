@@ -22,7 +22,7 @@ pub fn check(input: &[u8]) -> bool {
     let text = text.replace("\r\n", "\n");
     let lines: Vec<_> = text.split(['\n', '\r']).collect();
     for record in parsed.records.iter() {
-        stands_in(record, lines[record.origin.line.unwrap().get() as usize - 1]);
+        stands_in(record, lines[record.provenance.line.unwrap().get() as usize - 1]);
     }
     can_be_written_back(&parsed.records);
     are_served(&parsed.records);

@@ -45,6 +45,34 @@ fn a_lost_packet_is_sent_again_as_the_pod() {
 
 #[test]
 #[ignore = "needs root namespaces clang nft nsenter"]
+fn retries_go_on_when_the_replica_that_answered_the_last_one_hangs() {
+    isolated(|| {
+        let node = Node::scripted(sidecar());
+        let socket = node.client();
+        let both = node.wait_for_retry(&socket, &query("held.cluster.local"));
+        answer(&both[1]);
+        receive(&socket);
+
+        let hung_ports = both.map(|it| it.peer.port());
+        node.dns.set_script(move |it| match it.name().as_str() {
+            // The pod gets this one only if retries have paused.
+            "third.cluster.local." if it.peer.port() == hung_ports[0] => {
+                it.send_after(Duration::from_millis(2500), changed_reply(it))
+            }
+            _ if hung_ports.contains(&it.peer.port()) => {}
+            _ => answer(it),
+        });
+        for name in ["second.cluster.local", "third.cluster.local"] {
+            assert_eq!(dns::answers(&ask(&socket, &query(name))), [OLD], "{name}");
+        }
+        let on_known_path = |it: &&Exchange| it.peer.port() == hung_ports[1];
+        let received = node.dns.received();
+        assert!(received.iter().filter(on_known_path).any(|it| it.name().starts_with("second")));
+    });
+}
+
+#[test]
+#[ignore = "needs root namespaces clang nft nsenter"]
 fn a_slow_query_gets_one_reply_whichever_comes_first() {
     isolated(|| {
         let node = Node::scripted(sidecar());

@@ -12,8 +12,8 @@ use crate::cache::{Kind, Subject, Subjects};
 use crate::chain::Plugin;
 use crate::cluster::PolicyChange;
 use crate::pods::core::{
-    Action, Answered, Arrived, ClusterDns, Core, EntryRecord, Event, Help, Learned, Origin, Parent,
-    ParentReply, ReplySummary, SendOn, Settings, Tick,
+    Action, Answered, Arrived, ClusterDns, Core, CoreSettings, EntryRecord, Event, Help, Learned,
+    Origin, Parent, ParentReply, ReplySummary, SendOn, Tick,
 };
 use crate::pods::kernel::Time;
 use crate::pods::kernel::entry::Life;
@@ -78,7 +78,7 @@ impl Server {
         now: Ms,
     ) -> Self {
         let core = Core::new(
-            Settings { cluster_domain: name(DOMAIN), help: Help::AnswersAndRetries },
+            CoreSettings { cluster_domain: name(DOMAIN), help: Help::AnswersAndRetries },
             StdRng::seed_from_u64(seed),
         );
         let (news, changed, output) = Default::default();

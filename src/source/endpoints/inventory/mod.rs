@@ -172,8 +172,8 @@ impl Inventory {
         let mut records = Records::default();
         for (name, slices) in &sources {
             for (address, slice) in usable(slices) {
-                let origin = Provenance { place: &slice.to_string(), line: None };
-                records.push(Record { name: name.view(), address, origin });
+                let provenance = Provenance { place: &slice.to_string(), line: None };
+                records.push(Record { name: name.view(), address, provenance });
             }
         }
         Snapshot { records, complete, expected, skipped: self.faults().len() }

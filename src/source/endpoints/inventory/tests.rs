@@ -55,7 +55,8 @@ impl Inventory {
 
     fn lines(&self) -> Vec<String> {
         let records = self.snapshot().records;
-        let line = |Record { name, address, origin }: Record| format!("{name} {address} {origin}");
+        let line =
+            |Record { name, address, provenance }: Record| format!("{name} {address} {provenance}");
         records.iter().map(line).collect()
     }
 }

@@ -15,7 +15,7 @@ use crate::wire::{Question, ReplyError, parse_reply, read_u16};
 const MAX_WAITERS: usize = 8192;
 
 #[derive(Default)]
-pub(super) struct Pending(Mutex<State>);
+pub(super) struct Waiters(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -39,12 +39,12 @@ struct Waiter {
 }
 
 pub(super) struct PendingReply<'a> {
-    pending: &'a Pending,
+    waiters: &'a Waiters,
     id: u16,
     receiver: oneshot::Receiver<AttemptResult>,
 }
 
-impl Pending {
+impl Waiters {
     /// Gives the packet to send, with an ID that cannot be predicted (RFC 5452 section 9.2).
     pub fn register(
         &self,
@@ -74,7 +74,7 @@ impl Pending {
             }
         };
         drop(state);
-        Ok((PendingReply { pending: self, id, receiver }, question.encode(id, form)))
+        Ok((PendingReply { waiters: self, id, receiver }, question.encode(id, form)))
     }
 
     /// A packet that is not the reply to a waiting query changes nothing (RFC 5452 section 9.1).
@@ -141,6 +141,6 @@ impl PendingReply<'_> {
 
 impl Drop for PendingReply<'_> {
     fn drop(&mut self) {
-        self.pending.0.lock().waiters.remove(&self.id);
+        self.waiters.0.lock().waiters.remove(&self.id);
     }
 }
