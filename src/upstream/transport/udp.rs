@@ -53,9 +53,14 @@ struct Channel {
     waiters: Waiters,
 }
 
+struct HeldQuery {
+    channel: Arc<Channel>,
+    packet: Vec<u8>,
+}
+
 thread_local! {
     /// The queries that wait for the end of [`send_together`]. It is `None` outside that function.
-    static HELD: RefCell<Option<Vec<(Arc<Channel>, Vec<u8>)>>> = const { RefCell::new(None) };
+    static HELD: RefCell<Option<Vec<HeldQuery>>> = const { RefCell::new(None) };
 }
 
 /// Runs `work`, which must not panic, and only then sends the UDP queries that it made.
@@ -65,7 +70,7 @@ thread_local! {
 pub fn send_together(work: impl FnOnce()) {
     let outer = HELD.replace(Some(Vec::new()));
     work();
-    HELD.replace(outer).into_iter().flatten().for_each(|(channel, packet)| channel.send(&packet));
+    HELD.replace(outer).into_iter().flatten().for_each(|query| query.channel.send(&query.packet));
 }
 
 impl Channel {
@@ -89,7 +94,7 @@ impl UdpPool {
         let port = self.pick()?;
         let (pending_reply, packet) = port.channel.waiters.register(request)?;
         HELD.with_borrow_mut(|held| match held {
-            Some(held) => held.push((port.channel.clone(), packet)),
+            Some(held) => held.push(HeldQuery { channel: port.channel.clone(), packet }),
             None => port.channel.send(&packet),
         });
         pending_reply.reply().await
